@@ -1,0 +1,1 @@
+//! The demo, an operator for a fleet, and short examples.

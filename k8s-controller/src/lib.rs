@@ -1,0 +1,1 @@
+//! Kubernetes controllers that report what every reconcile did.

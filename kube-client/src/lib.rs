@@ -1,0 +1,1 @@
+//! A Kubernetes client with a tuned path for object metadata.

@@ -1,0 +1,1 @@
+//! Kubernetes types and request builders, with no I/O.

@@ -1,0 +1,1 @@
+//! Watchers, caches and controllers for one Kubernetes cluster or many.

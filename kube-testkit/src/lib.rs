@@ -1,0 +1,1 @@
+//! A real Kubernetes control plane and a fault proxy for tests.
