@@ -1,0 +1,181 @@
+//! The connection to a cluster, and the parts to build one of your own.
+
+mod body;
+mod revocable;
+pub(crate) mod stats;
+
+use std::{any::Any, fmt, sync::Arc};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{Request, Response};
+use parking_lot::Mutex;
+use tower::{BoxError, Service, ServiceExt};
+
+use self::stats::Counters;
+pub use self::{
+    body::Body,
+    revocable::Revoker,
+    stats::{RequestCount, RequestStats},
+};
+use crate::{Error, Result};
+
+pub(crate) type ResponseFuture = BoxFuture<'static, Result<Response<Body>>>;
+
+/// Bounds on what the client accepts from a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The largest single object, watch event or other frame, after decompression. The default is 16 MiB.
+    pub max_frame_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_frame_bytes: 16 << 20 }
+    }
+}
+
+/// A handle on one cluster. Clones are cheap and share their connections.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    dispatcher: Arc<dyn Dispatch>,
+    counters: Arc<Counters>,
+    default_namespace: String,
+    limits: Limits,
+    shared_state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Client {
+    /// A client that sends its requests to `service`, a tower stack of your own or a mock.
+    ///
+    /// Requests reach the service with a path and query only. The server's address, credentials, deadlines and
+    /// retries are the service's business.
+    pub fn new<S, B, T>(service: S, default_namespace: T) -> Self
+    where
+        S: Service<Request<Body>, Response = Response<B>> + Send + 'static,
+        S::Future: Send + 'static,
+        S::Error: Into<BoxError>,
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
+        T: Into<String>,
+    {
+        let counters = Arc::<Counters>::default();
+        let dispatcher = Arc::new(Stack { service: service.into(), counters: Some(counters.clone()) });
+        Self::from_parts(dispatcher, counters, default_namespace.into(), Limits::default())
+    }
+
+    fn from_parts(
+        dispatcher: Arc<dyn Dispatch>,
+        counters: Arc<Counters>,
+        default_namespace: String,
+        limits: Limits,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            dispatcher,
+            counters,
+            default_namespace,
+            limits,
+            shared_state: Mutex::default(),
+        }))
+    }
+
+    /// A client over the same connections, with other limits.
+    #[must_use]
+    pub fn with_limits(self, limits: Limits) -> Self {
+        self.derive(self.0.dispatcher.clone(), limits)
+    }
+
+    fn derive(&self, dispatcher: Arc<dyn Dispatch>, limits: Limits) -> Self {
+        Self::from_parts(dispatcher, self.0.counters.clone(), self.0.default_namespace.clone(), limits)
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod that the program runs in.
+    pub fn default_namespace(&self) -> &str {
+        &self.0.default_namespace
+    }
+
+    /// The bounds on what this client accepts from the server.
+    pub fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
+    /// What this client, its clones and its revocable views have sent and received so far.
+    pub fn stats(&self) -> RequestStats {
+        self.0.counters.snapshot()
+    }
+
+    /// Sends a request and returns the response as it came: any status is `Ok`, and nothing is decompressed.
+    ///
+    /// Dropping the future, or the response's body, cancels the request.
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>> {
+        self.0.dispatcher.clone().dispatch(request).await
+    }
+
+    /// A view of this client that works until the [`Revoker`] is dropped.
+    ///
+    /// From then on the view's requests and open bodies fail with [`Error::Revoked`], and the view no longer keeps
+    /// any connection open, whoever still holds it. This client is not affected.
+    pub fn revocable(&self) -> (Client, Revoker) {
+        let (dispatcher, revoker) = revocable::view(self.0.dispatcher.clone());
+        (self.derive(dispatcher, self.0.limits), revoker)
+    }
+
+    /// The one value of type `T` that this client and its clones share.
+    #[doc(hidden)]
+    pub fn shared_state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut values = self.0.shared_state.lock();
+        values.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
+            let value = Arc::<T>::default();
+            values.push(value.clone());
+            value
+        })
+    }
+
+    /// Whether `other` is a clone of this client.
+    #[doc(hidden)]
+    pub fn same_connection(&self, other: &Client) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("default_namespace", &self.0.default_namespace).finish_non_exhaustive()
+    }
+}
+
+/// Whatever answers a client's requests.
+trait Dispatch: Send + Sync {
+    fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture;
+}
+
+/// Shares a tower service that need be neither `Clone` nor `Sync`. Callers take turns only to start a request.
+struct Stack<S> {
+    service: tokio::sync::Mutex<S>,
+    /// `None` where the transport at the bottom of the stack counts, which also sees the retries.
+    counters: Option<Arc<Counters>>,
+}
+
+impl<S, B> Dispatch for Stack<S>
+where
+    S: Service<Request<Body>, Response = Response<B>> + Send + 'static,
+    S::Future: Send + 'static,
+    S::Error: Into<BoxError>,
+    B: http_body::Body<Data = Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
+        Box::pin(async move {
+            let method = request.method().clone();
+            let call = self.service.lock().await.ready().await.map_err(Error::from_boxed)?.call(request);
+            let outcome = call.await.map(|response| response.map(Body::wrap)).map_err(Error::from_boxed);
+            match &self.counters {
+                Some(counters) => counters.record(method, outcome),
+                None => outcome,
+            }
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! What can go wrong between a call and its answer.
+
+use std::{fmt, time::Duration};
+
+use tower::BoxError;
+
+/// The result of a client operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a client operation failed. No variant holds a credential.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An established connection failed.
+    #[error("the connection to the API server failed: {}", Causes(.0))]
+    HyperError(#[source] hyper::Error),
+
+    /// A tower layer or service that the program supplied failed.
+    #[error("the request failed: {}", Causes(.0.as_ref()))]
+    Service(#[source] BoxError),
+
+    /// The parts of a request do not make valid HTTP.
+    #[error("invalid HTTP request: {0}")]
+    HttpError(#[source] http::Error),
+
+    /// The server kept the client waiting past a deadline.
+    #[error("the API server did not answer within {0:?}")]
+    Timeout(Duration),
+
+    /// The client is a [revocable view](crate::Client::revocable) that has been revoked.
+    #[error("this client's access to the cluster has been revoked")]
+    Revoked,
+}
+
+impl Error {
+    /// Recovers an error of this crate or of hyper from the box that a tower layer put it in.
+    pub(crate) fn from_boxed(error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(own) => *own,
+            Err(other) => other.downcast().map_or_else(Self::Service, |error| Self::HyperError(*error)),
+        }
+    }
+}
+
+/// Displays an error with those of its sources that its own message leaves out.
+pub(crate) struct Causes<'a>(pub(crate) &'a (dyn std::error::Error + 'static));
+
+impl fmt::Display for Causes<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        for source in std::iter::successors(self.0.source(), |error| error.source()) {
+            let cause = source.to_string();
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        f.write_str(&text)
+    }
+}
