@@ -1,1 +1,46 @@
 //! Kubernetes types and request builders, with no I/O.
+//!
+//! [`Resource`] says where a kind lives on the API server, [`Request`] builds the HTTP request for each
+//! verb, and [`ObjectList`], [`WatchEvent`] and [`Status`] are what comes back. `kube-client` sends the requests.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_core::{Request, Resource, params::ListParams};
+//!
+//! let pods = Request::new(Pod::url_path(&(), Some("shop")));
+//! let request = pods.list_metadata(&ListParams::default().limit(50))?;
+//! assert_eq!(request.uri(), "/api/v1/namespaces/shop/pods?limit=50");
+//! # Ok::<(), kube_core::request::Error>(())
+//! ```
+
+pub mod discovery;
+pub mod dynamic;
+pub mod error_boundary;
+pub mod gvk;
+pub mod labels;
+pub mod metadata;
+pub mod object;
+pub mod params;
+mod path;
+#[doc(hidden)]
+pub mod redact;
+pub mod request;
+mod resource;
+pub mod response;
+pub mod subresource;
+mod version;
+pub mod watch;
+
+pub use discovery::ApiResource;
+pub use dynamic::DynamicObject;
+pub use error_boundary::DeserializeGuard;
+pub use gvk::{GroupVersion, GroupVersionKind, GroupVersionResource};
+pub use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, ResourceScope, SubResourceScope};
+pub use labels::{Expression, ParseExpressionError, Selector, SelectorExt};
+pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, TypeMeta};
+pub use object::{NotUsed, Object, ObjectList};
+pub use request::Request;
+pub use resource::{DynamicResourceScope, Resource, ResourceExt};
+pub use response::Status;
+pub use version::Version;
+pub use watch::WatchEvent;

@@ -1,0 +1,114 @@
+//! Objects of a kind that is chosen at run time.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{DeserializeOwned, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
+
+pub use crate::discovery::ApiResource;
+use crate::{
+    ObjectMeta, Resource, TypeMeta,
+    redact::{self, Mismatch},
+    resource::{kind_from_api_resource, metadata_field},
+};
+
+/// An object of any kind: typed metadata, and the rest as JSON.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use kube_core::{ApiResource, DynamicObject};
+///
+/// let object = DynamicObject::new("limits", &ApiResource::erase::<ConfigMap>(&()))
+///     .within("shop")
+///     .data(serde_json::json!({ "data": { "workers": "4" } }));
+/// let typed: ConfigMap = object.try_parse()?;
+/// assert_eq!(typed.data.unwrap()["workers"], "4");
+/// # Ok::<(), kube_core::dynamic::ParseDynamicObjectError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DynamicObject {
+    /// The object's type. Items in lists of built-in kinds have none.
+    #[serde(flatten)]
+    pub types: Option<TypeMeta>,
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+    /// Every other top-level field, as a JSON object.
+    #[serde(flatten)]
+    pub data: Value,
+}
+
+/// A [`DynamicObject`] does not fit the type that was asked for. The message holds none of its values.
+#[derive(Debug, thiserror::Error)]
+#[error("the object does not fit the requested type: {0}")]
+pub struct ParseDynamicObjectError(Mismatch);
+
+impl DynamicObject {
+    /// An object of the given kind with nothing but a name.
+    pub fn new(name: &str, resource: &ApiResource) -> Self {
+        let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+        Self { types: Some(resource.type_meta()), metadata, data: Value::Null }
+    }
+
+    /// Sets every field besides the type and the metadata.
+    #[must_use]
+    pub fn data(self, data: Value) -> Self {
+        Self { data, ..self }
+    }
+
+    /// Sets the namespace.
+    #[must_use]
+    pub fn within(mut self, namespace: &str) -> Self {
+        self.metadata.namespace = Some(namespace.to_owned());
+        self
+    }
+
+    /// Converts to a typed object.
+    pub fn try_parse<K: Resource + DeserializeOwned>(self) -> Result<K, ParseDynamicObjectError> {
+        let value = serde_json::to_value(self).map_err(|error| Mismatch::at_root(&error));
+        value.and_then(|value| redact::from_value(&value)).map_err(ParseDynamicObjectError)
+    }
+}
+
+impl Resource for DynamicObject {
+    kind_from_api_resource!();
+    metadata_field!();
+}
+
+// Written out because `flatten` would build every value twice.
+impl<'de> Deserialize<'de> for DynamicObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(ObjectVisitor)
+    }
+}
+
+struct ObjectVisitor;
+
+impl<'de> Visitor<'de> for ObjectVisitor {
+    type Value = DynamicObject;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<DynamicObject, A::Error> {
+        let mut metadata = None;
+        let mut data = Map::new();
+        while let Some(key) = fields.next_key::<String>()? {
+            if key == "metadata" {
+                metadata = fields.next_value()?;
+            } else {
+                data.insert(key, fields.next_value()?);
+            }
+        }
+        let text = |key| data.get(key).and_then(Value::as_str).map(str::to_owned);
+        let types =
+            text("apiVersion").zip(text("kind")).map(|(api_version, kind)| TypeMeta { api_version, kind });
+        if types.is_some() {
+            data.retain(|key, _| key != "apiVersion" && key != "kind");
+        }
+        Ok(DynamicObject { types, metadata: metadata.unwrap_or_default(), data: Value::Object(data) })
+    }
+}

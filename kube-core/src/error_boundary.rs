@@ -1,0 +1,61 @@
+//! Turns an object that does not decode into a value.
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{ObjectMeta, Resource, redact, resource::kind_from_inner};
+
+/// A `K`, or the metadata of an object that did not decode as one.
+///
+/// A list of these succeeds even if some of its objects do not fit `K`.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::ConfigMap;
+/// use kube_core::{DeserializeGuard, ResourceExt};
+///
+/// let guard: DeserializeGuard<ConfigMap> = serde_json::from_str(r#"{"metadata":{"name":"a"},"data":7}"#)?;
+/// assert_eq!(guard.name_any(), "a");
+/// assert!(guard.0.is_err());
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct DeserializeGuard<K>(pub Result<K, InvalidObject>);
+
+/// An object that did not decode.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct InvalidObject {
+    /// The field and the cause, without the object's values.
+    pub error: String,
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+}
+
+impl<'de, K: DeserializeOwned> Deserialize<'de> for DeserializeGuard<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let mismatch = match redact::from_value(&value) {
+            Ok(object) => return Ok(Self(Ok(object))),
+            Err(mismatch) => mismatch,
+        };
+        let metadata: Option<ObjectMeta> =
+            redact::from_value(&value["metadata"]).map_err(serde::de::Error::custom)?;
+        Ok(Self(Err(InvalidObject { error: mismatch.to_string(), metadata: metadata.unwrap_or_default() })))
+    }
+}
+
+impl<K: Resource> Resource for DeserializeGuard<K> {
+    kind_from_inner!();
+
+    fn meta(&self) -> &ObjectMeta {
+        self.0.as_ref().map_or_else(|invalid| &invalid.metadata, K::meta)
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        self.0.as_mut().map_or_else(|invalid| &mut invalid.metadata, K::meta_mut)
+    }
+
+    fn metadata_api() -> bool {
+        K::metadata_api()
+    }
+}

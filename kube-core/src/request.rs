@@ -1,0 +1,182 @@
+//! Builds the HTTP request for each verb.
+
+use http::{
+    Method,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use serde::Serialize;
+
+use crate::{
+    params::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Query, WatchParams},
+    path,
+};
+
+/// Why a request could not be built. Nothing was sent.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The parts make no HTTP request, for example because the URL is too long.
+    #[error("cannot build the request: {0}")]
+    BuildRequest(#[source] http::Error),
+    /// The body does not serialize.
+    #[error("cannot serialize the body: {0}")]
+    SerializeBody(#[source] serde_json::Error),
+    /// A name or an option is not allowed.
+    #[error("invalid request: {0}")]
+    Validation(String),
+}
+
+pub(crate) type Built = Result<http::Request<Vec<u8>>, Error>;
+
+/// What a request addresses, below the collection's path.
+#[derive(Clone, Copy)]
+pub(crate) enum Target<'a> {
+    Collection,
+    Object(&'a str),
+    Subresource { name: &'a str, subresource: &'a str },
+}
+
+/// The reduced forms that a reply can take. Nothing else sets a metadata request apart.
+#[derive(Clone, Copy)]
+enum View {
+    Metadata,
+    MetadataList,
+}
+
+impl View {
+    fn ask(self, mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+        let accept = match self {
+            Self::Metadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            Self::MetadataList => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+        };
+        request.headers_mut().insert(ACCEPT, http::HeaderValue::from_static(accept));
+        request
+    }
+}
+
+/// Builds requests for one collection and the objects in it.
+///
+/// Names stay names. They are percent-encoded, and one that is empty, `.` or `..`, or holds `/` or `%`, is
+/// refused. The same goes for the namespace and for the names of subresources.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The collection's path, as [`Resource::url_path`](crate::Resource::url_path) gives it.
+    pub url_path: String,
+}
+
+impl Request {
+    /// A builder for the collection at this path.
+    pub fn new<S: Into<String>>(url_path: S) -> Self {
+        Self { url_path: url_path.into() }
+    }
+
+    /// Reads one object.
+    pub fn get(&self, name: &str, params: &GetParams) -> Built {
+        self.read(Target::Object(name), &params.query())
+    }
+
+    /// Reads the collection, or one page of it.
+    pub fn list(&self, params: &ListParams) -> Built {
+        self.read(Target::Collection, &params.query()?)
+    }
+
+    /// Follows the changes after `version`. An empty version begins with an event for each object that exists.
+    pub fn watch(&self, params: &WatchParams, version: &str) -> Built {
+        self.read(Target::Collection, &params.query(version)?)
+    }
+
+    /// Creates the object whose JSON is `data`.
+    pub fn create(&self, params: &PostParams, data: Vec<u8>) -> Built {
+        self.write(Method::POST, Target::Collection, &params.query()?, data)
+    }
+
+    /// Replaces an object with the JSON in `data`.
+    pub fn replace(&self, name: &str, params: &PostParams, data: Vec<u8>) -> Built {
+        self.write(Method::PUT, Target::Object(name), &params.query()?, data)
+    }
+
+    /// Changes part of an object.
+    pub fn patch<P: Serialize>(&self, name: &str, params: &PatchParams, patch: &Patch<P>) -> Built {
+        self.patch_target(Target::Object(name), params, patch)
+    }
+
+    /// Deletes one object.
+    pub fn delete(&self, name: &str, params: &DeleteParams) -> Built {
+        self.write(Method::DELETE, Target::Object(name), &Query::default(), to_json(params)?)
+    }
+
+    /// Deletes every object that `selection` would list.
+    pub fn delete_collection(&self, params: &DeleteParams, selection: &ListParams) -> Built {
+        self.write(Method::DELETE, Target::Collection, &selection.query()?, to_json(params)?)
+    }
+
+    /// Like [`get`](Self::get), and asks for the metadata alone.
+    pub fn get_metadata(&self, name: &str, params: &GetParams) -> Built {
+        self.get(name, params).map(|request| View::Metadata.ask(request))
+    }
+
+    /// Like [`list`](Self::list), and asks for the metadata alone.
+    pub fn list_metadata(&self, params: &ListParams) -> Built {
+        self.list(params).map(|request| View::MetadataList.ask(request))
+    }
+
+    /// Like [`watch`](Self::watch), and asks for the metadata alone.
+    pub fn watch_metadata(&self, params: &WatchParams, version: &str) -> Built {
+        self.watch(params, version).map(|request| View::Metadata.ask(request))
+    }
+
+    /// Like [`patch`](Self::patch), and asks for the metadata alone in reply. The patch may change any field.
+    pub fn patch_metadata<P: Serialize>(&self, name: &str, params: &PatchParams, patch: &Patch<P>) -> Built {
+        self.patch(name, params, patch).map(|request| View::Metadata.ask(request))
+    }
+
+    pub(crate) fn read(&self, target: Target<'_>, query: &Query) -> Built {
+        self.start(Method::GET, target, query)?.body(Vec::new()).map_err(Error::BuildRequest)
+    }
+
+    pub(crate) fn write(&self, method: Method, target: Target<'_>, query: &Query, json: Vec<u8>) -> Built {
+        let request = self.start(method, target, query)?;
+        request.header(CONTENT_TYPE, "application/json").body(json).map_err(Error::BuildRequest)
+    }
+
+    pub(crate) fn patch_target<P: Serialize>(
+        &self,
+        target: Target<'_>,
+        params: &PatchParams,
+        patch: &Patch<P>,
+    ) -> Built {
+        let request = self.start(Method::PATCH, target, &params.query(patch)?)?;
+        let (media_type, body) = patch.encode()?;
+        request.header(CONTENT_TYPE, media_type).body(body).map_err(Error::BuildRequest)
+    }
+
+    fn start(
+        &self,
+        method: Method,
+        target: Target<'_>,
+        query: &Query,
+    ) -> Result<http::request::Builder, Error> {
+        path::check_collection(&self.url_path)?;
+        let mut uri = self.url_path.clone();
+        let mut descend = |what, segment| {
+            path::check_segment(what, segment)?;
+            uri.push('/');
+            uri.extend(path::encode(segment));
+            Ok(())
+        };
+        match target {
+            Target::Collection => {}
+            Target::Object(name) => descend("name", name)?,
+            Target::Subresource { name, subresource } => {
+                descend("name", name)?;
+                descend("subresource", subresource)?;
+            }
+        }
+        uri.push_str(query.as_str());
+        Ok(http::Request::builder().method(method).uri(uri))
+    }
+}
+
+pub(crate) fn to_json(body: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(body).map_err(Error::SerializeBody)
+}
