@@ -1,1 +1,3 @@
 //! Watchers, caches and controllers for one Kubernetes cluster or many.
+
+pub mod clusters;

@@ -1,0 +1,194 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use kube_client::{
+    Client,
+    client::{Body, Revoker},
+};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+/// Identifies one engagement. Never reused within a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClusterId(u64);
+
+impl ClusterId {
+    pub(super) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// A cheap handle to one engagement of a cluster.
+///
+/// The engagement ends when the provider drops the cluster or replaces its connection. From then on the
+/// handle, and every client taken from it, holds no connection and fails its requests. A rotated or
+/// returning cluster is a new `Cluster` of the same name.
+#[derive(Clone)]
+pub struct Cluster {
+    engagement: Arc<Engagement>,
+    labels: Arc<BTreeMap<String, String>>,
+}
+
+struct Engagement {
+    id: ClusterId,
+    name: Box<str>,
+    provider_len: usize,
+    namespace: Option<String>,
+    link: Link,
+    ended: CancellationToken,
+}
+
+enum Link {
+    Fixed(Client),
+    Standalone(Option<Client>),
+    Revocable {
+        view: Client,
+        original: Mutex<Option<(Client, Revoker)>>,
+    },
+    /// The provider knows the cluster but has no usable connection to it.
+    Missing,
+}
+
+impl Cluster {
+    fn new(id: ClusterId, provider: &str, name: Option<&str>, namespace: Option<String>, link: Link) -> Self {
+        let name = name.map_or_else(|| provider.into(), |name| format!("{provider}/{name}").into());
+        let ended = CancellationToken::new();
+        if matches!(link, Link::Missing) {
+            ended.cancel();
+        }
+        let engagement = Engagement { id, name, provider_len: provider.len(), namespace, link, ended };
+        Self { engagement: Arc::new(engagement), labels: Arc::default() }
+    }
+
+    pub(super) fn engage(provider: &str, name: &str, client: Client, namespace: Option<String>) -> Self {
+        let (view, revoker) = client.revocable();
+        let link = Link::Revocable { view, original: Mutex::new(Some((client, revoker))) };
+        Self::new(ClusterId::next(), provider, Some(name), namespace, link)
+    }
+
+    pub(super) fn unconnected(provider: &str, name: &str) -> Self {
+        Self::new(ClusterId::next(), provider, Some(name), None, Link::Missing)
+    }
+
+    pub(super) fn fixed(provider: &str, client: Client) -> Self {
+        Self::new(ClusterId::next(), provider, None, None, Link::Fixed(client))
+    }
+
+    /// The cluster of a controller that was given an `Api` or a stream instead of a set of clusters.
+    pub(crate) fn standalone(client: Option<Client>) -> Self {
+        Self::new(ClusterId::next(), "default", None, None, Link::Standalone(client))
+    }
+
+    pub(super) fn with_labels(&self, labels: Arc<BTreeMap<String, String>>) -> Self {
+        Self { engagement: self.engagement.clone(), labels }
+    }
+
+    /// Does nothing to a fixed cluster, whose client belongs to the program.
+    pub(super) fn disengage(&self) {
+        if let Link::Revocable { original, .. } = &self.engagement.link {
+            // Whoever sees a revoked request must already find the cluster disengaged.
+            self.engagement.ended.cancel();
+            let released = original.lock().take();
+            drop(released);
+        }
+    }
+
+    /// `provider/name`, or the provider's name alone when the provider is one `Client`.
+    pub fn name(&self) -> &str {
+        &self.engagement.name
+    }
+
+    /// The name given to [`Clusters::new`](super::Clusters::new).
+    pub fn provider(&self) -> &str {
+        &self.engagement.name[..self.engagement.provider_len]
+    }
+
+    /// The labels as they were when this handle was taken from its set.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.labels
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// A client whose requests and open watches fail once the cluster is disengaged.
+    pub fn client(&self) -> Client {
+        match &self.engagement.link {
+            Link::Fixed(client) | Link::Standalone(Some(client)) | Link::Revocable { view: client, .. } => {
+                client.clone()
+            }
+            Link::Standalone(None) => {
+                failing_client("this controller was built from a stream, so its cluster has no client".into())
+            }
+            Link::Missing => failing_client(format!("cluster {} has no valid connection", self.name())),
+        }
+    }
+
+    /// The namespace that this cluster stands for, if it is one namespace of a real cluster.
+    pub fn namespace(&self) -> Option<&str> {
+        self.engagement.namespace.as_deref()
+    }
+
+    /// False once the engagement has ended, and for a cluster that never had a valid connection.
+    pub fn is_engaged(&self) -> bool {
+        !self.engagement.ended.is_cancelled()
+    }
+
+    /// Completes when [`is_engaged`](Self::is_engaged) is false.
+    pub async fn disengaged(&self) {
+        self.engagement.ended.cancelled().await;
+    }
+
+    pub(crate) fn id(&self) -> ClusterId {
+        self.engagement.id
+    }
+
+    /// The provider's own client, while engaged.
+    pub(crate) fn connection(&self) -> Option<Client> {
+        match &self.engagement.link {
+            Link::Fixed(client) => Some(client.clone()),
+            Link::Standalone(client) => client.clone(),
+            Link::Revocable { original, .. } => original.lock().as_ref().map(|(client, _)| client.clone()),
+            Link::Missing => None,
+        }
+    }
+
+    pub(super) fn had_connection(&self) -> bool {
+        !matches!(self.engagement.link, Link::Missing)
+    }
+
+    pub(crate) fn is_fixed(&self) -> bool {
+        matches!(self.engagement.link, Link::Fixed(_) | Link::Standalone(_))
+    }
+
+    pub(crate) fn is_standalone(&self) -> bool {
+        matches!(self.engagement.link, Link::Standalone(_))
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster")
+            .field("name", &self.name())
+            .field("labels", &self.labels)
+            .field("engaged", &self.is_engaged())
+            .finish_non_exhaustive()
+    }
+}
+
+fn failing_client(message: String) -> Client {
+    let refuse = move |_: http::Request<Body>| {
+        let error = std::io::Error::new(std::io::ErrorKind::NotConnected, message.clone());
+        std::future::ready(Err::<http::Response<Body>, _>(error))
+    };
+    Client::new(tower::service_fn(refuse), "default")
+}

@@ -1,0 +1,5 @@
+//! The built-in providers.
+
+mod manual;
+
+pub use manual::ManualProvider;

@@ -1,0 +1,223 @@
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use futures::{Stream, StreamExt, stream};
+use kube_core::Selector;
+use tokio::sync::watch;
+
+use super::{Cluster, LookupError, Probing, Provider, Status, inventory::Inventory, source::Source};
+
+type Filter = Arc<dyn Fn(&Cluster) -> bool + Send + Sync>;
+
+/// A live set of clusters: those of one or more providers, perhaps filtered.
+///
+/// Clones and views are cheap and share their providers. A provider runs until the last set, stream or
+/// informer that uses it is dropped, and its clusters are then disengaged.
+#[derive(Clone)]
+pub struct Clusters {
+    parts: Arc<[Part]>,
+}
+
+#[derive(Clone)]
+struct Part {
+    source: Arc<Source>,
+    filter: Filter,
+}
+
+/// The engaged clusters of a set at one moment.
+#[derive(Clone, Debug)]
+pub(crate) struct Members {
+    /// Sorted by name, reachable or not.
+    pub(crate) clusters: Vec<Cluster>,
+    pub(crate) synced: bool,
+}
+
+/// Two different providers could give the same name to their clusters.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot merge the providers {first:?} and {second:?}, whose cluster names could collide: rename one")]
+#[non_exhaustive]
+pub struct NameCollision {
+    /// The provider's name in the first set.
+    pub first: String,
+    /// The provider's name in the second set.
+    pub second: String,
+}
+
+impl Clusters {
+    /// Starts a provider. Its clusters are named `name/…`.
+    ///
+    /// With a [`Client`](kube_client::Client) the set is synced at once, and its one cluster is called `name`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, unless the provider is a `Client`.
+    pub fn new(name: impl Into<String>, provider: impl Provider) -> Self {
+        Self::with_probing(name, provider, Probing::default())
+    }
+
+    /// Like [`new`](Self::new), with other timings for the probes.
+    pub fn with_probing(name: impl Into<String>, provider: impl Provider, probing: Probing) -> Self {
+        Self::all_of(Source::start(name.into(), provider, probing))
+    }
+
+    pub(crate) fn standalone(cluster: Cluster) -> Self {
+        Self::all_of(Source::fixed(cluster))
+    }
+
+    fn all_of(source: Arc<Source>) -> Self {
+        Self { parts: Arc::new([Part { source, filter: Arc::new(|_| true) }]) }
+    }
+
+    /// The clusters that are in either set. Two views of one provider merge into their union.
+    ///
+    /// # Errors
+    ///
+    /// If different providers have the same name, or names such as `a` and `a/b`.
+    pub fn merge(&self, other: &Clusters) -> Result<Self, NameCollision> {
+        let mut parts = self.parts.to_vec();
+        for new in other.parts.iter() {
+            let second = &new.source.name;
+            match parts
+                .iter_mut()
+                .find(|old| owns(&old.source.name, second) || owns(second, &old.source.name))
+            {
+                None => parts.push(new.clone()),
+                Some(old) if Arc::ptr_eq(&old.source, &new.source) => {
+                    let (left, right) = (old.filter.clone(), new.filter.clone());
+                    old.filter = Arc::new(move |cluster| left(cluster) || right(cluster));
+                }
+                Some(old) => {
+                    return Err(NameCollision { first: old.source.name.clone(), second: second.clone() });
+                }
+            }
+        }
+        Ok(Self { parts: parts.into() })
+    }
+
+    /// A live view of the clusters that `keep` accepts. It is asked again when labels change.
+    ///
+    /// `keep` should be quick, and depend on the cluster alone. Leaving a view does not disengage a cluster.
+    #[must_use]
+    pub fn filter(&self, keep: impl Fn(&Cluster) -> bool + Send + Sync + 'static) -> Self {
+        let keep = Arc::new(keep);
+        let narrow = |part: &Part| {
+            let (outer, keep) = (part.filter.clone(), keep.clone());
+            Part { source: part.source.clone(), filter: Arc::new(move |it| outer(it) && keep(it)) }
+        };
+        Self { parts: self.parts.iter().map(narrow).collect() }
+    }
+
+    /// A live view of the clusters whose labels match.
+    #[must_use]
+    pub fn filter_labels(&self, selector: Selector) -> Self {
+        self.filter(move |cluster| selector.matches(cluster.labels()))
+    }
+
+    /// A live view of one provider's clusters, which does not wait for the other providers to sync.
+    #[must_use]
+    pub fn filter_provider(&self, provider: &str) -> Self {
+        self.retain_providers(|name| name == provider)
+    }
+
+    /// A live view of the clusters with these qualified names, which waits only for their providers to sync.
+    #[must_use]
+    pub fn filter_names(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+        self.retain_providers(|provider| names.iter().any(|name| owns(provider, name)))
+            .filter(move |cluster| names.contains(cluster.name()))
+    }
+
+    fn retain_providers(&self, keep: impl Fn(&str) -> bool) -> Self {
+        Self { parts: self.parts.iter().filter(|part| keep(&part.source.name)).cloned().collect() }
+    }
+
+    /// Looks a cluster up by its qualified name. One whose first probe is still under way is returned.
+    ///
+    /// # Errors
+    ///
+    /// Tells apart an inventory that is not synced, a cluster that is unreachable, and one that is gone.
+    pub fn get(&self, name: &str) -> Result<Cluster, LookupError> {
+        let gone = || LookupError::Gone { name: name.to_owned() };
+        let part = self.parts.iter().find(|part| owns(&part.source.name, name)).ok_or_else(gone)?;
+        let (found, provider) = part.source.read(|inventory| (inventory.get(name), inventory.status()));
+        let Some(found) = found else {
+            provider.check_synced()?;
+            return Err(gone());
+        };
+        if !(part.filter)(&found.cluster) {
+            return Err(gone());
+        }
+        match found.unreachable {
+            None => Ok(found.cluster),
+            Some(cause) => Err(LookupError::Unreachable { name: name.to_owned(), cause }),
+        }
+    }
+
+    /// The clusters known now, reachable or not, sorted by name. Incomplete until the set is synced.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Cluster> + Send + use<> {
+        self.status().clusters.into_iter().map(|status| status.cluster)
+    }
+
+    /// The health of every provider and cluster.
+    pub fn status(&self) -> Status {
+        let mut status = Status { providers: Vec::new(), clusters: Vec::new() };
+        for part in self.parts.iter() {
+            let (provider, clusters) =
+                part.source.read(|inventory| (inventory.status(), inventory.clusters()));
+            status.providers.push(provider);
+            status.clusters.extend(clusters.into_iter().filter(|it| (part.filter)(&it.cluster)));
+        }
+        status.clusters.sort_by(|a, b| a.cluster.name().cmp(b.cluster.name()));
+        status
+    }
+
+    /// Whether every provider has announced its first complete inventory.
+    pub fn is_synced(&self) -> bool {
+        self.parts.iter().all(|part| part.source.read(Inventory::status).synced)
+    }
+
+    /// Waits for [`is_synced`](Self::is_synced), with no deadline. [`status`](Self::status) says what holds it up.
+    pub async fn wait_until_synced(&self) {
+        let mut ticks = self.changed();
+        while !self.is_synced() {
+            ticks.next().await;
+        }
+    }
+
+    pub(crate) fn members(&self) -> Members {
+        let status = self.status();
+        let synced = status.check_synced().is_ok();
+        // Not `is_engaged`: a rotation just after the snapshot must not look like a departure.
+        let clusters = status.clusters.into_iter().map(|it| it.cluster).filter(Cluster::had_connection);
+        Members { clusters: clusters.collect(), synced }
+    }
+
+    /// Ticks after `members()` may have changed since this call. Never ends.
+    pub(crate) fn changed(&self) -> impl Stream<Item = ()> + Send + Sync + Unpin + use<> {
+        self.ticks(|source| &source.members_changed)
+    }
+
+    pub(super) fn ticks(
+        &self,
+        channel: fn(&Source) -> &watch::Sender<()>,
+    ) -> impl Stream<Item = ()> + Send + Sync + Unpin + use<> {
+        let follow = |part: &Part| {
+            let start = (channel(&part.source).subscribe(), part.source.clone());
+            Box::pin(stream::unfold(start, |(mut receiver, source)| async move {
+                receiver.changed().await.ok().map(|()| ((), (receiver, source)))
+            }))
+        };
+        stream::select_all(self.parts.iter().map(follow)).chain(stream::pending())
+    }
+}
+
+impl fmt::Debug for Clusters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let providers: Vec<_> = self.parts.iter().map(|part| &part.source.name).collect();
+        f.debug_struct("Clusters").field("providers", &providers).finish_non_exhaustive()
+    }
+}
+
+/// Whether a provider of this name could give a cluster that name.
+fn owns(provider: &str, cluster: &str) -> bool {
+    cluster.strip_prefix(provider).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
