@@ -4,6 +4,11 @@ use std::{fmt, time::Duration};
 
 use tower::BoxError;
 
+use crate::{
+    client::{AuthError, ConnectError, TlsError},
+    config::{InferConfigError, KubeconfigError},
+};
+
 /// The result of a client operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,6 +16,30 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// No configuration was found.
+    #[error("cannot configure the client: {0}")]
+    InferConfig(#[source] InferConfigError),
+
+    /// A kubeconfig cannot be used.
+    #[error("cannot configure the client: {0}")]
+    InferKubeconfig(#[from] KubeconfigError),
+
+    /// A URL in a [`Config`](crate::Config) cannot be used.
+    #[error("cannot configure the client: {0}")]
+    InvalidConfig(String),
+
+    /// TLS cannot be set up.
+    #[error("cannot configure TLS: {0}")]
+    RustlsTls(#[source] TlsError),
+
+    /// There are no credentials to send.
+    #[error("cannot get credentials: {0}")]
+    Auth(#[source] AuthError),
+
+    /// No connection could be opened, so nothing was sent.
+    #[error("{0}")]
+    Connect(#[source] ConnectError),
+
     /// An established connection failed.
     #[error("the connection to the API server failed: {}", Causes(.0))]
     HyperError(#[source] hyper::Error),

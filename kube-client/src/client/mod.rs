@@ -1,7 +1,12 @@
 //! The connection to a cluster, and the parts to build one of your own.
 
 mod body;
+mod builder;
+mod config_ext;
+pub mod middleware;
+pub mod retry;
 mod revocable;
+mod stack;
 pub(crate) mod stats;
 
 use std::{any::Any, fmt, sync::Arc};
@@ -10,15 +15,21 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Response};
 use parking_lot::Mutex;
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service};
 
 use self::stats::Counters;
 pub use self::{
     body::Body,
+    builder::ClientBuilder,
+    config_ext::ConfigExt,
     revocable::Revoker,
     stats::{RequestCount, RequestStats},
 };
-use crate::{Error, Result};
+use crate::{Config, Error, Result};
+pub use crate::{
+    auth::AuthError,
+    transport::{Transport, dial::ConnectError, tls::TlsError},
+};
 
 pub(crate) type ResponseFuture = BoxFuture<'static, Result<Response<Body>>>;
 
@@ -37,6 +48,16 @@ impl Default for Limits {
 }
 
 /// A handle on one cluster. Clones are cheap and share their connections.
+///
+/// The connections and their tasks end when the last clone and the last response body are dropped.
+///
+/// ```no_run
+/// # async fn run() -> kube_client::Result<()> {
+/// let client = kube_client::Client::try_default().await?;
+/// println!("working in {}", client.default_namespace());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 
@@ -62,9 +83,12 @@ impl Client {
         B::Error: Into<BoxError>,
         T: Into<String>,
     {
-        let counters = Arc::<Counters>::default();
-        let dispatcher = Arc::new(Stack { service: service.into(), counters: Some(counters.clone()) });
-        Self::from_parts(dispatcher, counters, default_namespace.into(), Limits::default())
+        ClientBuilder::new(service, default_namespace).build()
+    }
+
+    /// A client for the cluster that [`Config::infer`] finds.
+    pub async fn try_default() -> Result<Self> {
+        Config::infer().await.map_err(Error::InferConfig)?.try_into()
     }
 
     fn from_parts(
@@ -148,34 +172,6 @@ impl fmt::Debug for Client {
 }
 
 /// Whatever answers a client's requests.
-trait Dispatch: Send + Sync {
+pub(crate) trait Dispatch: Send + Sync {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture;
-}
-
-/// Shares a tower service that need be neither `Clone` nor `Sync`. Callers take turns only to start a request.
-struct Stack<S> {
-    service: tokio::sync::Mutex<S>,
-    /// `None` where the transport at the bottom of the stack counts, which also sees the retries.
-    counters: Option<Arc<Counters>>,
-}
-
-impl<S, B> Dispatch for Stack<S>
-where
-    S: Service<Request<Body>, Response = Response<B>> + Send + 'static,
-    S::Future: Send + 'static,
-    S::Error: Into<BoxError>,
-    B: http_body::Body<Data = Bytes> + Send + 'static,
-    B::Error: Into<BoxError>,
-{
-    fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
-        Box::pin(async move {
-            let method = request.method().clone();
-            let call = self.service.lock().await.ready().await.map_err(Error::from_boxed)?.call(request);
-            let outcome = call.await.map(|response| response.map(Body::wrap)).map_err(Error::from_boxed);
-            match &self.counters {
-                Some(counters) => counters.record(method, outcome),
-                None => outcome,
-            }
-        })
-    }
 }

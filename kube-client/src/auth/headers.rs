@@ -1,0 +1,60 @@
+//! The headers that say who a request is from.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::AuthError;
+use crate::config::AuthInfo;
+
+/// What must be escaped in the key of an extra attribute, which becomes part of a header's name.
+const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+fn sensitive(text: String) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// `name` is what errors call the token.
+pub(super) fn bearer(name: &str, token: &str) -> Result<HeaderValue, String> {
+    match token.trim() {
+        "" => Err(format!("{name} is empty")),
+        token => sensitive(format!("Bearer {token}"))
+            .ok_or_else(|| format!("{name} holds a line break or another control character")),
+    }
+}
+
+pub(crate) fn basic(user: &str, password: &str) -> HeaderValue {
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    sensitive(format!("Basic {encoded}")).expect("base64 is valid in a header")
+}
+
+/// The `Impersonate-*` headers for a user's `as` fields.
+pub(crate) fn impersonation(user: &AuthInfo) -> Result<HeaderMap, AuthError> {
+    let mut headers = HeaderMap::new();
+    let mut add = |field: &str, name: &str, value: &String| {
+        let header = HeaderName::try_from(format!("impersonate-{name}")).ok().zip(value.try_into().ok());
+        header
+            .and_then(|(name, value)| headers.try_append(name, value).ok())
+            .ok_or_else(|| AuthError::Invalid(format!("{field} cannot be sent as a header")))
+    };
+    for (field, name, value) in [("as", "user", &user.impersonate), ("as-uid", "uid", &user.impersonate_uid)]
+    {
+        if let Some(value) = value.as_ref().filter(|value| !value.is_empty()) {
+            add(field, name, value)?;
+        }
+    }
+    for group in user.impersonate_groups.iter().flatten() {
+        add("as-groups", "group", group)?;
+    }
+    for (key, values) in user.impersonate_user_extra.iter().flatten() {
+        for value in values {
+            add("as-user-extra", &format!("extra-{}", utf8_percent_encode(key, NOT_IN_NAMES)), value)?;
+        }
+    }
+    if !headers.is_empty() && !headers.contains_key("impersonate-user") {
+        return Err(AuthError::Invalid("as-uid, as-groups and as-user-extra need a user in `as`".into()));
+    }
+    Ok(headers)
+}

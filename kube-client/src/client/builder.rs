@@ -1,0 +1,98 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tower::{BoxError, Layer, Service};
+
+use super::{Body, Client, Limits, Transport, stack::Stack, stats::Counters};
+use crate::{Config, Error, Result, config::Kubeconfig, transport::Route};
+
+/// Builds a [`Client`] with tower layers around its transport.
+///
+/// A layer sees each request once, before it has an address or credentials, and sees the outcome after any retries.
+///
+/// ```no_run
+/// use kube_client::{Config, client::{Body, ClientBuilder}};
+/// use tower::util::MapRequestLayer;
+///
+/// # async fn run() -> Result<(), tower::BoxError> {
+/// let log = MapRequestLayer::new(|request: http::Request<Body>| {
+///     println!("{} {}", request.method(), request.uri());
+///     request
+/// });
+/// let client = ClientBuilder::try_from(Config::infer().await?)?.with_layer(&log).build();
+/// # Ok(())
+/// # }
+/// ```
+pub struct ClientBuilder<S> {
+    service: S,
+    default_namespace: String,
+    limits: Limits,
+    /// Those of the transport, if the stack has one at its bottom.
+    counters: Option<Arc<Counters>>,
+}
+
+impl<S> ClientBuilder<S> {
+    /// Starts from a service of your own, as [`Client::new`] does.
+    pub fn new(service: S, default_namespace: impl Into<String>) -> Self {
+        Self {
+            service,
+            default_namespace: default_namespace.into(),
+            limits: Limits::default(),
+            counters: None,
+        }
+    }
+
+    /// Wraps everything so far in `layer`.
+    pub fn with_layer<L: Layer<S>>(self, layer: &L) -> ClientBuilder<L::Service> {
+        let Self { service, default_namespace, limits, counters } = self;
+        ClientBuilder { service: layer.layer(service), default_namespace, limits, counters }
+    }
+
+    /// Makes the client.
+    pub fn build<B>(self) -> Client
+    where
+        S: Service<Request<Body>, Response = Response<B>> + Send + 'static,
+        S::Future: Send + 'static,
+        S::Error: Into<BoxError>,
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
+        let counters = self.counters.clone().unwrap_or_default();
+        let stack = Stack::new(self.service, self.counters.is_none().then(|| counters.clone()));
+        Client::from_parts(Arc::new(stack), counters, self.default_namespace, self.limits)
+    }
+}
+
+impl TryFrom<Config> for ClientBuilder<Transport> {
+    type Error = Error;
+
+    fn try_from(config: Config) -> Result<Self> {
+        let route = Route::new(&config)?;
+        Ok(Self {
+            counters: Some(route.counters.clone()),
+            service: Transport(Arc::new(route)),
+            default_namespace: config.default_namespace,
+            limits: config.limits,
+        })
+    }
+}
+
+impl TryFrom<Config> for Client {
+    type Error = Error;
+
+    /// Checks the configuration and reads its files. Nothing is sent or run until the first request.
+    fn try_from(config: Config) -> Result<Self> {
+        let route = Arc::new(Route::new(&config)?);
+        Ok(Self::from_parts(route.clone(), route.counters.clone(), config.default_namespace, config.limits))
+    }
+}
+
+impl TryFrom<Kubeconfig> for Client {
+    type Error = Error;
+
+    /// Uses the current context.
+    fn try_from(kubeconfig: Kubeconfig) -> Result<Self> {
+        Config::try_from(kubeconfig)?.try_into()
+    }
+}

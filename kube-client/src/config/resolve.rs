@@ -1,0 +1,140 @@
+//! From a kubeconfig and a choice of context to a [`Config`].
+
+use http::Uri;
+
+use super::{
+    AuthInfo, Cluster, Config, Context, EntryKind, Environment, ExecAuthCluster, Kubeconfig, KubeconfigError,
+    url,
+};
+use crate::{
+    auth::{self, pem::PemSource},
+    transport::proxy::Proxy,
+};
+
+/// The extension of a cluster that is handed to credential plugins.
+const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// Which entries of a kubeconfig to use, like kubectl's `--context`, `--cluster` and `--user`.
+#[derive(Clone, Debug, Default)]
+pub struct KubeConfigOptions {
+    /// The context, in place of the current one.
+    pub context: Option<String>,
+    /// The cluster, in place of the context's.
+    pub cluster: Option<String>,
+    /// The user, in place of the context's.
+    pub user: Option<String>,
+}
+
+fn given(name: &Option<String>) -> Option<&str> {
+    name.as_deref().filter(|name| !name.is_empty())
+}
+
+impl Kubeconfig {
+    pub(crate) fn resolve(
+        &self,
+        options: &KubeConfigOptions,
+        environment: &Environment,
+    ) -> Result<Config, KubeconfigError> {
+        let context = self.choose_context(options)?;
+        let cluster_name = given(&options.cluster).unwrap_or(&context.cluster);
+        let entry = self.clusters.iter().find(|entry| entry.name == cluster_name);
+        let entry = entry.ok_or_else(|| self.missing(EntryKind::Cluster, cluster_name))?;
+        let (mut config, described) = configure(entry.cluster.clone().unwrap_or_default(), environment)
+            .map_err(|reason| self.invalid(EntryKind::Cluster, cluster_name, reason))?;
+
+        if let Some(namespace) = given(&context.namespace) {
+            config.default_namespace = namespace.to_owned();
+        }
+        let Some(name) = given(&options.user).or(given(&context.user)) else { return Ok(config) };
+        match self.auth_infos.iter().find(|entry| entry.name == name) {
+            Some(entry) => add_user(&mut config, entry.auth_info.clone().unwrap_or_default(), described)
+                .map_err(|reason| self.invalid(EntryKind::User, name, reason))?,
+            None if given(&options.user).is_some() => return Err(self.missing(EntryKind::User, name)),
+            None => tracing::warn!("{}; connecting without credentials", self.missing(EntryKind::User, name)),
+        }
+        Ok(config)
+    }
+
+    fn choose_context(&self, options: &KubeConfigOptions) -> Result<Context, KubeconfigError> {
+        let has_cluster = given(&options.cluster).is_some();
+        let Some(name) = given(&options.context).or(given(&self.current_context)) else {
+            let unset = || KubeconfigError::CurrentContextNotSet { files: self.origins.files.clone() };
+            return has_cluster.then(Context::default).ok_or_else(unset);
+        };
+        let entry = self.contexts.iter().find(|entry| entry.name == name);
+        let entry = entry.ok_or_else(|| self.missing(EntryKind::Context, name))?;
+        let context = entry.context.clone().unwrap_or_default();
+        if context.cluster.is_empty() && !has_cluster {
+            return Err(self.invalid(EntryKind::Context, name, "it names no cluster"));
+        }
+        Ok(context)
+    }
+
+    fn missing(&self, kind: EntryKind, name: &str) -> KubeconfigError {
+        KubeconfigError::MissingEntry { files: self.origins.files.clone(), kind, name: name.to_owned() }
+    }
+}
+
+/// The configuration for a cluster, and its description for credential plugins.
+fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, ExecAuthCluster), String> {
+    let server = given(&cluster.server).ok_or("it has no server")?;
+    let server = url::parse(server, &["https", "http"]).map_err(|why| format!("server {why}"))?;
+    let mut config = Config::new(url::without_secrets(&server));
+    if let Some((username, password)) = url::user_info(&server) {
+        config.auth_info.username = Some(username);
+        config.auth_info.password = Some(password.into());
+    }
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+    config.disable_compression = cluster.disable_compression.unwrap_or_default();
+    config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
+    config.proxy_url = given(&cluster.proxy_url)
+        .map(|proxy| url::parse(proxy, Proxy::SCHEMES).map_err(|why| format!("proxy-url {why}")))
+        .transpose()?;
+    environment.apply_to(&mut config)?;
+
+    let (path, data) = (given(&cluster.certificate_authority), given(&cluster.certificate_authority_data));
+    let mut authority_pem = None;
+    if let Some(authority) = PemSource::choose("certificate-authority", path, data)?
+        && is_https(&config.cluster_url)
+    {
+        if config.accept_invalid_certs {
+            return Err(format!("{authority} cannot be combined with insecure-skip-tls-verify"));
+        }
+        let pem = authority.read()?;
+        config.root_cert = Some(pem.certificates()?.iter().map(|der| der.to_vec()).collect());
+        authority_pem = Some(pem.into_bytes());
+    }
+
+    let extension = cluster.extensions.into_iter().flatten().find(|entry| entry.name == EXEC_EXTENSION);
+    let described = ExecAuthCluster {
+        server: cluster.server,
+        insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
+        certificate_authority_data: authority_pem,
+        proxy_url: cluster.proxy_url,
+        tls_server_name: cluster.tls_server_name,
+        disable_compression: cluster.disable_compression,
+        config: extension.map(|entry| entry.extension),
+    };
+    Ok((config, described))
+}
+
+fn add_user(config: &mut Config, mut user: AuthInfo, cluster: ExecAuthCluster) -> Result<(), String> {
+    auth::impersonation(&user).map_err(|error| error.to_string())?;
+    if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some(cluster);
+    }
+    if is_https(&config.cluster_url) && auth::check(&user)? {
+        config.auth_info = user;
+    } else {
+        // As in kubectl, a user's credentials are never sent in the clear.
+        config.auth_info.impersonate = user.impersonate;
+        config.auth_info.impersonate_uid = user.impersonate_uid;
+        config.auth_info.impersonate_groups = user.impersonate_groups;
+        config.auth_info.impersonate_user_extra = user.impersonate_user_extra;
+    }
+    Ok(())
+}
+
+fn is_https(url: &Uri) -> bool {
+    url.scheme_str() == Some("https")
+}

@@ -1,0 +1,58 @@
+//! URLs of servers and proxies, which may hold a password and so are never quoted.
+
+use http::Uri;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+/// What may be typed in a path but not sent.
+const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+
+/// Parses a URL with one of `schemes`. As in Go, a bare `host:port` means `http`.
+pub(crate) fn parse(text: &str, schemes: &[&str]) -> Result<Uri, String> {
+    let text = text.trim();
+    let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
+    let scheme = scheme.to_ascii_lowercase();
+    if !schemes.contains(&scheme.as_str()) {
+        return Err(format!("must have one of the schemes {}", schemes.join(", ")));
+    }
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let url: Uri = format!("{scheme}://{authority}{}", utf8_percent_encode(path, UNSENDABLE))
+        .parse()
+        .map_err(|error| format!("is not a URL: {error}"))?;
+    match url.host().and_then(|name| host_and_port(&url).strip_prefix(name).filter(|_| !name.is_empty())) {
+        None => Err("has no host".into()),
+        Some(port) if port.len() > 1 && url.port().is_none() => Err("has an invalid port".into()),
+        Some(_) => Ok(url),
+    }
+}
+
+/// The scheme, host, port and path of a URL, without its user, password and query.
+pub(crate) fn without_secrets(url: &Uri) -> Uri {
+    let builder = Uri::builder().scheme(url.scheme_str().unwrap_or("http")).authority(host_and_port(url));
+    builder.path_and_query(url.path()).build().unwrap_or_default()
+}
+
+/// The user and password of a URL, decoded.
+pub(crate) fn user_info(url: &Uri) -> Option<(String, String)> {
+    let (info, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let (user, password) = info.split_once(':').unwrap_or((info, ""));
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decode(user), decode(password)))
+}
+
+/// The host, without the brackets of an IPv6 address.
+pub(crate) fn host(url: &Uri) -> &str {
+    url.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+/// The port, or the default one of the scheme.
+pub(crate) fn port(url: &Uri) -> u16 {
+    url.port_u16().unwrap_or(match url.scheme_str() {
+        Some("https") => 443,
+        Some("socks5" | "socks5h") => 1080,
+        _ => 80,
+    })
+}
+
+fn host_and_port(url: &Uri) -> &str {
+    url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
+}

@@ -1,0 +1,155 @@
+//! Opening a socket to the server: TCP, then the proxy, then TLS.
+
+use std::{error::Error as StdError, fmt, io, sync::Arc, time::Duration};
+
+use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tower::{BoxError, ServiceExt};
+
+use super::{proxy::Proxy, tls};
+use crate::{Config, Error, Result, auth::Credentials, config::url, error::Causes};
+
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub(super) type Socket = Box<dyn Io>;
+
+/// No connection to the API server could be opened, so the request was not sent.
+#[derive(Clone, Debug)]
+pub struct ConnectError {
+    route: String,
+    cause: Arc<dyn StdError + Send + Sync>,
+}
+
+impl ConnectError {
+    /// The kind of the I/O error behind this one, such as `ConnectionRefused` or `TimedOut`.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        std::iter::successors(self.source(), |&error| error.source())
+            .find_map(|error| error.downcast_ref().map(io::Error::kind))
+    }
+}
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot connect to {}: {}", self.route, Causes(&*self.cause))
+    }
+}
+
+impl StdError for ConnectError {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.cause)
+    }
+}
+
+pub(super) struct Dialer {
+    pub(super) server: Uri,
+    pub(super) proxy: Option<Proxy>,
+    tcp: HttpConnector,
+    /// `None` for a server that speaks plain HTTP.
+    server_tls: Option<Tls>,
+    proxy_tls: Option<Tls>,
+}
+
+struct Tls {
+    connector: TlsConnector,
+    name: ServerName<'static>,
+    timeout: Option<Duration>,
+}
+
+impl Tls {
+    async fn secure(&self, socket: Socket) -> Result<TlsStream<Socket>, BoxError> {
+        let handshake = async { Ok(self.connector.connect(self.name.clone(), socket).await?) };
+        within(self.timeout, "the TLS handshake", handshake).await
+    }
+}
+
+/// Fails with `TimedOut` if `step` takes longer than `limit`.
+pub(super) async fn within<T>(
+    limit: Option<Duration>,
+    name: &str,
+    step: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    let limit = limit.unwrap_or(Duration::MAX);
+    let timed_out = |_| io::Error::new(io::ErrorKind::TimedOut, format!("{name} timed out after {limit:?}"));
+    tokio::time::timeout(limit, step).await.map_err(timed_out)?
+}
+
+/// A TCP connector with the socket options that `config` asks for.
+pub(crate) fn tcp_connector(config: &Config) -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(TCP_KEEPALIVE));
+    tcp.set_keepalive_interval(Some(TCP_KEEPALIVE / 6));
+    tcp.set_keepalive_retries(Some(3));
+    // Shared out among the host's addresses, so that one that is silent leaves time for the next.
+    tcp.set_connect_timeout(config.connect_timeout);
+    #[cfg(target_os = "linux")]
+    tcp.set_tcp_user_timeout(config.write_timeout);
+    tcp
+}
+
+impl Dialer {
+    pub(super) fn new(config: &Config, credentials: Option<Arc<Credentials>>) -> Result<Self> {
+        let server = url::parse(&config.cluster_url.to_string(), &["https", "http"])
+            .map_err(|why| Error::InvalidConfig(format!("cluster_url {why}")))?;
+        let proxy = config.proxy_url.as_ref().map(Proxy::new).transpose();
+        let proxy = proxy.map_err(|why| Error::InvalidConfig(format!("proxy_url {why}")))?;
+
+        let secure = |peer: &Uri, name: Option<&str>, credentials, protocols: &[&str]| {
+            if peer.scheme_str() != Some("https") {
+                return Ok(None);
+            }
+            let mut settings: ClientConfig = tls::client_config(config, credentials)?;
+            settings.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+            let name = tls::server_name(name.unwrap_or(url::host(peer)))?;
+            Ok(Some(Tls {
+                connector: Arc::new(settings).into(),
+                name,
+                timeout: config.tls_handshake_timeout,
+            }))
+        };
+        let protocols = if config.disable_http2 { &["http/1.1"][..] } else { &["h2", "http/1.1"] };
+        let server_tls = secure(&server, config.tls_server_name.as_deref(), credentials.clone(), protocols);
+        // As in kubectl, an HTTPS proxy is held to the cluster's certificate authority.
+        let proxy_tls =
+            proxy.as_ref().map_or(Ok(None), |proxy| secure(&proxy.address, None, credentials, &[]));
+        Ok(Self {
+            server: url::without_secrets(&server),
+            proxy,
+            tcp: tcp_connector(config),
+            server_tls: server_tls.map_err(Error::RustlsTls)?,
+            proxy_tls: proxy_tls.map_err(Error::RustlsTls)?,
+        })
+    }
+
+    /// The socket, and whether the server chose HTTP/2.
+    pub(super) async fn dial(&self) -> Result<(Socket, bool), BoxError> {
+        let first_hop = self.proxy.as_ref().map_or(&self.server, |proxy| &proxy.address);
+        let mut socket: Socket = Box::new(self.tcp.clone().oneshot(first_hop.clone()).await?.into_inner());
+        if let Some(tls) = &self.proxy_tls {
+            socket = Box::new(tls.secure(socket).await?);
+        }
+        if let Some(proxy) = self.proxy.as_ref().filter(|proxy| !proxy.forwards(&self.server)) {
+            socket = proxy.tunnel(socket, &self.server).await?;
+        }
+        let Some(tls) = &self.server_tls else { return Ok((socket, false)) };
+        let secured = tls.secure(socket).await?;
+        let is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Box::new(secured), is_http2))
+    }
+
+    pub(super) fn error(&self, cause: BoxError) -> ConnectError {
+        let route = match &self.proxy {
+            Some(proxy) => format!("{} through the proxy {}", self.server, proxy.address),
+            None => self.server.to_string(),
+        };
+        ConnectError { route, cause: cause.into() }
+    }
+}

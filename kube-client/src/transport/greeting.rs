@@ -1,0 +1,70 @@
+//! Waiting for an HTTP/2 server's first frame, which hyper's handshake does not do.
+//!
+//! That frame holds the stream limit. And under TLS 1.3 it is the first sign that the server accepted the client's
+//! certificate, so a refusal becomes a failure to connect and not a lost request.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    sync::oneshot,
+};
+
+use super::dial::Socket;
+
+pub(super) struct Greeted {
+    socket: Socket,
+    has_read: bool,
+    report: Option<oneshot::Sender<io::Result<()>>>,
+}
+
+/// Wraps a socket. The future ends when the socket's user has dealt with the first bytes, or failed to get any.
+pub(super) fn watch(socket: Socket) -> (Greeted, impl Future<Output = io::Result<()>>) {
+    let (report, greeting) = oneshot::channel();
+    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
+    (Greeted { socket, has_read: false, report: Some(report) }, async move {
+        greeting.await.unwrap_or_else(|_| Err(closed()))
+    })
+}
+
+impl AsyncRead for Greeted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // The reader comes back for more only once it has applied what it got.
+        if self.has_read
+            && let Some(report) = self.report.take()
+        {
+            let _ = report.send(Ok(()));
+        }
+        let filled = buf.filled().len();
+        let read = Pin::new(&mut self.socket).poll_read(cx, buf);
+        self.has_read |= buf.filled().len() > filled;
+        if let Poll::Ready(Err(error)) = &read
+            && let Some(report) = self.report.take()
+        {
+            let _ = report.send(Err(io::Error::new(error.kind(), error.to_string())));
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Greeted {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

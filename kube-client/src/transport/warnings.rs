@@ -1,0 +1,75 @@
+//! The server's `Warning` headers, such as those about deprecated APIs and unknown fields.
+
+use std::{collections::HashSet, hash::BuildHasher};
+
+use http::{HeaderMap, header::WARNING};
+use parking_lot::Mutex;
+
+/// How many different warnings are remembered. Beyond that the memory starts afresh.
+const REMEMBERED: usize = 1024;
+
+/// The hashes of the warnings that have been logged.
+#[derive(Default)]
+pub(super) struct Warnings(Mutex<HashSet<u64>>);
+
+impl Warnings {
+    pub(super) fn log(&self, headers: &HeaderMap) {
+        for header in headers.get_all(WARNING) {
+            for text in parse(&String::from_utf8_lossy(header.as_bytes())) {
+                if self.is_new(&text) {
+                    tracing::warn!(target: "kube_client::warning", "{text}");
+                }
+            }
+        }
+    }
+
+    fn is_new(&self, text: &str) -> bool {
+        let mut seen = self.0.lock();
+        let hash = seen.hasher().hash_one(text);
+        if seen.len() >= REMEMBERED && !seen.contains(&hash) {
+            seen.clear();
+        }
+        seen.insert(hash)
+    }
+}
+
+/// The texts of a header such as `299 - "one", 299 - "two"`. Other codes come from caches, not from Kubernetes.
+fn parse(header: &str) -> Vec<String> {
+    let mut texts = Vec::new();
+    let mut rest = header;
+    while let Some((prefix, quoted)) = rest.split_once('"') {
+        let mut characters = quoted.chars();
+        let mut text = String::new();
+        while let Some(character) = characters.next().filter(|&character| character != '"') {
+            let character = if character == '\\' { characters.next() } else { Some(character) };
+            text.extend(character.filter(|character| !character.is_control()));
+        }
+        if prefix.trim_start_matches([',', ' ']).starts_with("299 ") && !text.is_empty() {
+            texts.push(text);
+        }
+        rest = characters.as_str();
+    }
+    texts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_are_split_and_unquoted() {
+        let header = r#"299 - "field \"a, b\"" "Sat, 25 Aug 2012", 110 cache "stale", 299 - "cut \"#;
+        assert_eq!(parse(header), [r#"field "a, b""#, "cut "]);
+        assert!(parse("299 - unquoted").is_empty());
+    }
+
+    #[test]
+    fn memory_is_bounded() {
+        let warnings = Warnings::default();
+        for number in 0..3 * REMEMBERED {
+            assert!(warnings.is_new(&number.to_string()));
+            assert!(!warnings.is_new(&number.to_string()));
+            assert!(warnings.0.lock().len() <= REMEMBERED);
+        }
+    }
+}
