@@ -1,1 +1,40 @@
 //! A real Kubernetes control plane and a fault proxy for tests.
+//!
+//! [`ControlPlane`] runs etcd and kube-apiserver on loopback and finds their binaries by itself.
+//! [`FaultProxy`] stands between a client and that server, and misbehaves on demand.
+//!
+//! ```no_run
+//! use kube_testkit::{ControlPlane, Fault, FaultProxy, Match};
+//!
+//! # async fn test() -> Result<(), kube_testkit::Error> {
+//! let cluster = ControlPlane::shared().await?;
+//! let namespace = cluster.namespace().await?;
+//!
+//! let proxy = FaultProxy::start(&cluster).await?;
+//! proxy.inject(Match::any().path_contains(&namespace).times(2), Fault::status(503));
+//! let client = proxy.client().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The kit runs on Linux and macOS.
+
+mod access;
+mod admin;
+pub mod binaries;
+mod control_plane;
+mod error;
+mod pki;
+mod port;
+mod proxy;
+mod upstream;
+mod user;
+mod wait;
+pub mod workload;
+
+pub use control_plane::{Builder, ControlPlane, EtcdVersion};
+pub use error::{Error, Result};
+pub use pki::CertifiedKey;
+pub use proxy::{Fault, FaultProxy, Injection, LoggedRequest, Match, Traffic};
+pub use user::{User, allow};
+pub use wait::{Outcome, eventually, eventually_within};

@@ -1,0 +1,102 @@
+//! The requests with which the kit sets tests up.
+
+use http::{Method, header::CONTENT_TYPE};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::{Client, client::Body};
+use serde_json::{Value, json};
+
+use crate::{Error, Result, error::BoxError, wait};
+
+pub(crate) struct Admin(pub(crate) Client);
+
+impl Admin {
+    pub(crate) async fn get(&self, path: &str) -> Result<Value> {
+        self.call(Method::GET, path, "application/json", Vec::new()).await
+    }
+
+    pub(crate) async fn create(&self, path: &str, object: &Value) -> Result<Value> {
+        self.call(Method::POST, path, "application/json", object.to_string().into()).await
+    }
+
+    pub(crate) async fn apply(&self, path: &str, object: &Value) -> Result<Value> {
+        let path = format!("{path}?fieldManager=kube-testkit&force=true");
+        self.call(Method::PATCH, &path, "application/apply-patch+yaml", object.to_string().into()).await
+    }
+
+    pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.call(Method::PATCH, path, "application/merge-patch+json", patch.to_string().into()).await
+    }
+
+    async fn call(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Value> {
+        let request = http::Request::builder().method(&method).uri(path).header(CONTENT_TYPE, content_type);
+        let exchange = async {
+            let response = self.0.send(request.body(Body::from(body))?).await?;
+            let status = response.status();
+            let bytes = response.into_body().collect_bytes().await?;
+            let answer = serde_json::from_slice::<Value>(&bytes);
+            if status.is_success() {
+                return Ok::<_, BoxError>(answer?);
+            }
+            Err(format!("{status}: {}", answer.unwrap_or_default()["message"].as_str().unwrap_or("")).into())
+        };
+        exchange.await.map_err(Error::request(format!("{method} {path}")))
+    }
+
+    pub(crate) async fn create_namespace(&self) -> Result<String> {
+        let name = unique_name("test");
+        self.apply_namespace(&name).await?;
+        Ok(name)
+    }
+
+    pub(crate) async fn apply_namespace(&self, name: &str) -> Result<()> {
+        let metadata = json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "kube-testkit" } });
+        let namespace = json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata });
+        self.apply(&format!("/api/v1/namespaces/{}", segment(name)?), &namespace).await?;
+        // A full cluster admits no pod until the namespace has this account.
+        self.apply_service_account(name, "default").await
+    }
+
+    pub(crate) async fn apply_service_account(&self, namespace: &str, name: &str) -> Result<()> {
+        let account = json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": { "name": name } });
+        self.apply(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}"), &account)
+            .await
+            .map(drop)
+    }
+
+    pub(crate) async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
+        let (group, plural) = (&crd.spec.group, &crd.spec.names.plural);
+        let name = format!("{plural}.{group}");
+        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", segment(&name)?);
+        self.apply(&path, &json!(crd)).await?;
+
+        for version in crd.spec.versions.iter().filter(|version| version.served) {
+            let root = format!("/apis/{group}/{}", version.name);
+            wait::until(&format!("{root}/{plural} to be served"), || async {
+                self.get(&format!("{root}/{plural}?limit=1")).await?;
+                // Discovery catches up by itself, a little later.
+                let (versions, resources) = (self.get("/apis").await?, self.get(&root).await?);
+                let listed = find(&versions["groups"], "name", group)
+                    .and_then(|group| find(&group["versions"], "version", &version.name))
+                    .and(find(&resources["resources"], "name", plural));
+                listed.map(drop).ok_or(BoxError::from("discovery does not list it"))
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a name that would change the meaning of a path.
+pub(crate) fn segment(name: &str) -> Result<&str> {
+    let plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
+    plain.then_some(name).ok_or_else(|| Error::request(format!("use the name {name:?}"))("it is no DNS name"))
+}
+
+fn find<'a>(list: &'a Value, key: &str, value: &str) -> Option<&'a Value> {
+    list.as_array()?.iter().find(|item| item[key] == value)
+}
+
+pub(crate) fn unique_name(prefix: &str) -> String {
+    format!("{prefix}-{:012x}", fastrand::u64(..1 << 48))
+}

@@ -1,0 +1,167 @@
+//! Finds the programs that tests run, and fetches those that are missing.
+//!
+//! Fetched programs are kept in `KUBE_TEST_CACHE`, or else in `kube-testkit` under `XDG_CACHE_HOME` or
+//! `~/.cache`. Any number of processes may ask at once: one fetches, and the others wait for it.
+
+mod archive;
+mod cache;
+mod conda;
+
+use std::{
+    env,
+    ffi::OsString,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use archive::Archive;
+use cache::Entry;
+
+use crate::{Error, Result};
+
+const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const CONTROL_PLANE: &str = "etcd, kube-apiserver and kubectl";
+const CONTROL_PLANE_PACKAGES: &[&str] = &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
+const CONTROL_PLANE_ADVICE: &str = "Set KUBEBUILDER_ASSETS to a folder that holds all three (`setup-envtest use -p path` \
+    prints one), or unset it and put micromamba, mamba or conda on PATH.";
+const PROMTOOL_ADVICE: &str = "Put promtool on PATH (it comes with Prometheus: `apt-get install prometheus`, \
+    `brew install prometheus`), or put micromamba, mamba or conda on PATH.";
+
+/// The programs of a control plane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binaries {
+    /// The path of etcd.
+    pub etcd: PathBuf,
+    /// The path of kube-apiserver.
+    pub kube_apiserver: PathBuf,
+    /// The path of kubectl.
+    pub kubectl: PathBuf,
+}
+
+impl Binaries {
+    /// Takes the programs from the first of these sources:
+    ///
+    /// 1. the folder `KUBEBUILDER_ASSETS`, which must hold them all if it is set;
+    /// 2. the cache;
+    /// 3. conda-forge, if micromamba, mamba or conda is on `PATH`;
+    /// 4. the Kubernetes project's envtest archive, checked against its SHA-512.
+    ///
+    /// `KUBE_TEST_ETCD` names an etcd binary to use instead of that source's.
+    pub async fn find() -> Result<Self> {
+        Sources::from_env().control_plane().await
+    }
+}
+
+/// The path of Prometheus's `promtool`: from `PATH`, the cache, or conda-forge.
+pub async fn promtool() -> Result<PathBuf> {
+    Sources::from_env().promtool().await
+}
+
+/// Any kubectl, so that tests on an existing cluster fetch nothing where one is installed.
+pub(crate) async fn kubectl() -> Result<PathBuf> {
+    let sources = Sources::from_env();
+    match sources.which("kubectl") {
+        Some(installed) => Ok(installed),
+        None => Ok(sources.control_plane().await?.kubectl),
+    }
+}
+
+/// An empty variable counts as unset. The path is absolute, since servers run in a folder of their own.
+pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(name)?).ok()
+}
+
+/// All that the search takes from the environment.
+struct Sources {
+    assets: Option<PathBuf>,
+    etcd: Option<PathBuf>,
+    cache: PathBuf,
+    path: OsString,
+    archive: Option<Archive>,
+}
+
+impl Sources {
+    fn from_env() -> Self {
+        let user_cache = || {
+            let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+            path_from_env("XDG_CACHE_HOME").unwrap_or_else(home).join("kube-testkit")
+        };
+        Self {
+            assets: path_from_env("KUBEBUILDER_ASSETS"),
+            etcd: path_from_env("KUBE_TEST_ETCD"),
+            cache: path_from_env("KUBE_TEST_CACHE").unwrap_or_else(user_cache),
+            path: env::var_os("PATH").unwrap_or_default(),
+            archive: Archive::official(),
+        }
+    }
+
+    async fn control_plane(&self) -> Result<Binaries> {
+        let missing =
+            |cause| Error::MissingBinary { wanted: CONTROL_PLANE, cause, advice: CONTROL_PLANE_ADVICE };
+        let folder = match &self.assets {
+            Some(assets) => assets.clone(),
+            None => self.fetch_control_plane().await.map_err(missing)?,
+        };
+        let [etcd, kube_apiserver, kubectl] = PROGRAMS.map(|program| folder.join(program));
+        if let Some(chosen) = self.etcd.as_ref().filter(|chosen| !is_executable(chosen)) {
+            return Err(Error::MissingBinary {
+                wanted: "etcd",
+                cause: format!("{} is no executable file", chosen.display()),
+                advice: "Set KUBE_TEST_ETCD to the path of an etcd binary, or unset it.",
+            });
+        }
+        let etcd = self.etcd.clone().unwrap_or(etcd);
+        if let Some(absent) = [&etcd, &kube_apiserver, &kubectl].into_iter().find(|path| !is_executable(path))
+        {
+            return Err(missing(format!("{} is no executable file", absent.display())));
+        }
+        Ok(Binaries { etcd, kube_apiserver, kubectl })
+    }
+
+    async fn fetch_control_plane(&self) -> Result<PathBuf, String> {
+        let entry = Entry::new(&self.cache, "kubernetes-1.34", &PROGRAMS);
+        entry
+            .get_or_fill(|| async {
+                let Err(from_conda) = self.install(&entry, CONTROL_PLANE_PACKAGES).await else {
+                    return Ok(());
+                };
+                let from_archive = match &self.archive {
+                    Some(archive) => archive.unpack(&entry).await,
+                    None => Err("there is no envtest archive for this platform".into()),
+                };
+                from_archive.map_err(|cause| format!("{from_conda}; and {cause}"))
+            })
+            .await
+    }
+
+    async fn promtool(&self) -> Result<PathBuf> {
+        if let Some(installed) = self.which("promtool") {
+            return Ok(installed);
+        }
+        let entry = Entry::new(&self.cache, "prometheus", &["promtool"]);
+        let folder = entry.get_or_fill(|| self.install(&entry, &["prometheus"])).await;
+        let missing = |cause| Error::MissingBinary { wanted: "promtool", cause, advice: PROMTOOL_ADVICE };
+        Ok(folder.map_err(missing)?.join("promtool"))
+    }
+
+    async fn install(&self, entry: &Entry, packages: &[&str]) -> Result<(), String> {
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.which(name));
+        conda::install(&installer.ok_or("none of micromamba, mamba and conda is on PATH")?, packages, entry)
+            .await
+    }
+
+    fn which(&self, program: &str) -> Option<PathBuf> {
+        env::split_paths(&self.path).map(|folder| folder.join(program)).find(|path| is_executable(path))
+    }
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Writes past the test harness's capture, so that a long first run does not look like a hang.
+fn announce(message: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "kube-testkit: {message}");
+}

@@ -1,0 +1,303 @@
+//! The API server that tests run against.
+
+mod etcd;
+mod existing;
+mod local;
+mod process;
+
+use std::{
+    ffi::OsString,
+    fmt,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+pub use etcd::EtcdVersion;
+use futures::{
+    FutureExt,
+    channel::oneshot,
+    future::{BoxFuture, Shared},
+};
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube_client::{Client, Config};
+use local::Local;
+
+use crate::{
+    CertifiedKey, Error, Result, User,
+    access::{self, Endpoint},
+    admin::Admin,
+    allow,
+    binaries::{Binaries, path_from_env},
+};
+
+/// A real API server: etcd and kube-apiserver on loopback, or an existing cluster.
+///
+/// Clones refer to the same server, and belong to no runtime or thread. A local server's processes and
+/// files go with the last clone, or with this process however it ends. It has no kubelet, scheduler or
+/// controller manager: pods stay as written, and nothing collects garbage or empties deleted namespaces.
+///
+/// ```no_run
+/// # async fn test() -> Result<(), kube_testkit::Error> {
+/// let cluster = kube_testkit::ControlPlane::shared().await?;
+/// let client = cluster.client().await?;
+/// let namespace = cluster.namespace().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct ControlPlane(Arc<Inner>);
+
+struct Inner {
+    endpoint: Endpoint,
+    kubeconfig: String,
+    kubeconfig_path: PathBuf,
+    local: Option<Local>,
+    shared: bool,
+}
+
+/// Options for a private [`ControlPlane`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    apiserver_args: Vec<OsString>,
+    etcd: Option<PathBuf>,
+}
+
+impl Builder {
+    /// Adds an argument for kube-apiserver after the kit's own, such as `--feature-gates=WatchList=false`.
+    /// Paths in it must be absolute.
+    pub fn apiserver_arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.apiserver_args.push(arg.into());
+        self
+    }
+
+    /// Runs this etcd binary instead of the one that [`Binaries::find`] gives.
+    pub fn etcd(mut self, binary: impl Into<PathBuf>) -> Self {
+        self.etcd = Some(binary.into());
+        self
+    }
+
+    /// Starts the control plane and waits until it is ready.
+    pub async fn start(self) -> Result<ControlPlane> {
+        self.launch(false).await
+    }
+
+    async fn launch(self, shared: bool) -> Result<ControlPlane> {
+        let local = Local::start(self).await?;
+        let endpoint = local.endpoint.clone();
+        let kubeconfig = endpoint.kubeconfig(&local.token);
+        let kubeconfig_path = local.write("kubeconfig", &kubeconfig)?;
+        Ok(ControlPlane(Arc::new(Inner {
+            endpoint,
+            kubeconfig,
+            kubeconfig_path,
+            local: Some(local),
+            shared,
+        })))
+    }
+}
+
+impl ControlPlane {
+    /// The control plane that all tests of this process share: the cluster that the kubeconfig in
+    /// `KUBE_TEST_KUBECONFIG` names if that is set, and otherwise [`shared_local`](Self::shared_local).
+    pub async fn shared() -> Result<Self> {
+        match path_from_env("KUBE_TEST_KUBECONFIG") {
+            Some(kubeconfig) => Self::existing(kubeconfig).await,
+            None => Self::shared_local().await,
+        }
+    }
+
+    /// The local control plane that all tests of this process share, started at the first call.
+    ///
+    /// For tests that need what an existing cluster lacks, such as [`client_ca`](Self::client_ca).
+    pub async fn shared_local() -> Result<Self> {
+        type Start = Shared<BoxFuture<'static, Result<ControlPlane, Arc<Error>>>>;
+        static START: OnceLock<Start> = OnceLock::new();
+
+        let start = START.get_or_init(|| {
+            // The first caller's runtime may end, or have its time paused, while others still wait.
+            let (sender, receiver) = oneshot::channel();
+            std::thread::spawn(|| {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+                let runtime = runtime.map_err(Error::io("start a runtime"));
+                sender.send(runtime.and_then(|runtime| runtime.block_on(Self::builder().launch(true))))
+            });
+            let panicked = |_| Err(Error::Unsupported("the thread that starts the control plane panicked"));
+            receiver.map(move |started| started.unwrap_or_else(panicked).map_err(Arc::new)).boxed().shared()
+        });
+        start.clone().await.map_err(Error::Shared)
+    }
+
+    /// Starts a private local control plane, which a test may stop and restart.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
+    }
+
+    /// Options for a private local control plane.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The cluster of the current context in this kubeconfig, whose user should be an administrator.
+    ///
+    /// What tests create there stays, so use a cluster that you can throw away.
+    pub async fn existing(kubeconfig_path: impl Into<PathBuf>) -> Result<Self> {
+        let kubeconfig_path = kubeconfig_path.into();
+        let (endpoint, kubeconfig) = existing::load(&kubeconfig_path).await?;
+        Ok(Self(Arc::new(Inner { endpoint, kubeconfig, kubeconfig_path, local: None, shared: true })))
+    }
+
+    /// A new administrator's client, with connections of its own on the calling runtime.
+    pub async fn client(&self) -> Result<Client> {
+        access::client(&self.0.kubeconfig).await
+    }
+
+    /// The configuration of an administrator's client.
+    pub async fn config(&self) -> Result<Config> {
+        access::config(&self.0.kubeconfig).await
+    }
+
+    /// The text of an administrator's kubeconfig, with no file paths in it.
+    pub fn kubeconfig(&self) -> String {
+        self.0.kubeconfig.clone()
+    }
+
+    /// The path of an administrator's kubeconfig.
+    pub fn kubeconfig_path(&self) -> &Path {
+        &self.0.kubeconfig_path
+    }
+
+    /// The server's address, such as `https://127.0.0.1:16443`.
+    ///
+    /// A local server's certificate also holds for `localhost`, `kubernetes` and `kubernetes.default.svc`.
+    pub fn url(&self) -> &str {
+        &self.0.endpoint.url
+    }
+
+    /// The CA of the server's certificate, in PEM. Empty if an existing cluster's kubeconfig names none.
+    pub fn ca_pem(&self) -> &str {
+        &self.0.endpoint.ca_pem
+    }
+
+    /// An administrator's bearer token. On an existing cluster, each call makes a [`User`] with all rights.
+    pub async fn token(&self) -> Result<String> {
+        if let Some(local) = &self.0.local {
+            return Ok(local.token.clone());
+        }
+        let any_path = PolicyRule {
+            non_resource_urls: Some(vec!["*".into()]),
+            verbs: vec!["*".into()],
+            ..Default::default()
+        };
+        Ok(self.user([allow("*", &["*"], &["*"]), any_path]).await?.token().into())
+    }
+
+    /// The version of etcd, which is unknown for an existing cluster.
+    pub fn etcd_version(&self) -> Option<EtcdVersion> {
+        self.0.local.as_ref().map(|local| local.etcd_version)
+    }
+
+    /// The folder with a local control plane's `kube-apiserver.log`, `etcd.log` and data.
+    pub fn folder(&self) -> Option<&Path> {
+        self.0.local.as_ref().map(Local::folder)
+    }
+
+    /// A `kubectl` command that is set to this cluster and leaves the user's own configuration alone.
+    /// [`Binaries::find`] gives the bare path.
+    pub async fn kubectl(&self) -> Result<tokio::process::Command> {
+        let mut command = tokio::process::Command::new(Binaries::find().await?.kubectl);
+        command.env("KUBECONFIG", self.kubeconfig_path()).env("KUBERC", "off").kill_on_drop(true);
+        if let Some(folder) = self.folder() {
+            command.env("KUBECACHEDIR", folder.join("kubectl"));
+        }
+        Ok(command)
+    }
+
+    /// Creates a namespace that no other test uses, and gives its name.
+    pub async fn namespace(&self) -> Result<String> {
+        Admin(self.client().await?).create_namespace().await
+    }
+
+    /// Creates or updates a CRD, and waits until every served version answers and is in discovery.
+    /// Several tests may install the same CRD at once.
+    pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
+        Admin(self.client().await?).install_crd(crd).await
+    }
+
+    /// Makes a user with these rights in the whole cluster, and waits until they are in force.
+    ///
+    /// ```no_run
+    /// # use kube_testkit::{ControlPlane, Error, allow};
+    /// # async fn test(cluster: ControlPlane) -> Result<(), Error> {
+    /// let reader = cluster.user([allow("", &["pods"], &["list", "watch"])]).await?;
+    /// let client = reader.client().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn user(&self, rules: impl IntoIterator<Item = PolicyRule>) -> Result<User> {
+        let rules = rules.into_iter().collect();
+        User::create(&self.0.endpoint, &self.0.kubeconfig, None, rules).await
+    }
+
+    /// Makes a user with these rights in one namespace, and waits until they are in force.
+    pub async fn user_in(
+        &self,
+        namespace: &str,
+        rules: impl IntoIterator<Item = PolicyRule>,
+    ) -> Result<User> {
+        let rules = rules.into_iter().collect();
+        User::create(&self.0.endpoint, &self.0.kubeconfig, Some(namespace), rules).await
+    }
+
+    /// Issues a client certificate that a local server accepts. The group `system:masters` has all rights.
+    pub fn client_certificate(&self, user: &str, group: Option<&str>) -> Result<CertifiedKey> {
+        self.local()?.client_ca.issue_client(user, group)
+    }
+
+    /// The CA by which a local server checks client certificates, with its key, to sign other kinds with.
+    pub fn client_ca(&self) -> Result<CertifiedKey> {
+        Ok(self.local()?.client_ca.certified_key())
+    }
+
+    /// Shuts a private control plane's API server down in good order. etcd keeps running.
+    pub async fn stop(&self) -> Result<()> {
+        self.private()?.stop().await;
+        Ok(())
+    }
+
+    /// Ends a private control plane's API server with SIGKILL. etcd keeps running.
+    pub async fn kill(&self) -> Result<()> {
+        self.private()?.kill().await;
+        Ok(())
+    }
+
+    /// Starts a private control plane's API server again, with the same address, certificates and data,
+    /// and waits until it is ready. One that still runs is killed first.
+    pub async fn restart(&self) -> Result<()> {
+        self.private()?.restart().await
+    }
+
+    fn local(&self) -> Result<&Local> {
+        let advice =
+            "an existing cluster cannot do this: use ControlPlane::shared_local or ControlPlane::start";
+        self.0.local.as_ref().ok_or(Error::Unsupported(advice))
+    }
+
+    fn private(&self) -> Result<&Local> {
+        let advice = "other tests use this control plane: stop only one from ControlPlane::start";
+        if self.0.shared { Err(Error::Unsupported(advice)) } else { self.local() }
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.0.endpoint
+    }
+}
+
+impl fmt::Debug for ControlPlane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControlPlane").field("url", &self.url()).finish_non_exhaustive()
+    }
+}

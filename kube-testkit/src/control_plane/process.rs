@@ -1,0 +1,136 @@
+//! Processes and a folder that cannot outlive this process.
+//!
+//! No destructor runs on SIGKILL, but the kernel closes pipes. So each server runs under a shell that
+//! kills it when its standard input closes, and another shell removes the folder once this process and
+//! all those shells are gone. They have process groups of their own, so that they survive a signal to ours.
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::{self, PipeWriter, Write},
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// Takes a log file and a command line. Each line of input is a signal for the command.
+const SUPERVISOR: &str = r#"
+log=$1; shift
+exec 3<&0
+"$@" >>"$log" 2>&1 </dev/null 3<&- &
+server=$!
+{ while read -r signal; do kill -s "$signal" "$server"; done; kill -s KILL "$server"; } <&3 >/dev/null &
+relay=$!
+wait "$server"
+status=$?
+kill "$relay"
+wait "$relay"
+exit "$status"
+"#;
+const JANITOR: &str = r#"read -r _; rm -rf -- "$1""#;
+const LOG_LINES: usize = 20;
+
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", script, "kube-testkit"]).stderr(Stdio::null()).process_group(0);
+    command
+}
+
+/// A private temporary folder. Drop it after the processes that were started in it.
+pub(super) struct Folder {
+    path: PathBuf,
+    /// The folder stays while any copy of this is open.
+    lease: Option<PipeWriter>,
+    janitor: Child,
+}
+
+impl Folder {
+    pub(super) fn create() -> Result<Self> {
+        let create = || {
+            let private = fs::Permissions::from_mode(0o700);
+            let folder = tempfile::Builder::new().prefix("kube-testkit-").permissions(private).tempdir()?;
+            let (released, lease) = io::pipe()?;
+            let janitor = shell(JANITOR).arg(folder.path()).stdin(released).stdout(Stdio::null()).spawn()?;
+            Ok(Self { path: folder.keep(), lease: Some(lease), janitor })
+        };
+        create().map_err(Error::io("create a temporary folder"))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
+        let path = self.path.join(name);
+        fs::write(&path, content).map_err(Error::io(format!("write {}", path.display())))?;
+        Ok(path)
+    }
+
+    /// Starts `program` in this folder, with its output appended to the file `log`.
+    pub(super) fn spawn(&self, program: &Path, args: &[OsString], log: &str) -> Result<Process> {
+        let log = self.path.join(log);
+        let spawn = || {
+            let lease = self.lease.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
+            let mut command = shell(SUPERVISOR);
+            command.arg(&log).arg(program).args(args).current_dir(&self.path);
+            // etcd refuses to start when a variable repeats one of its flags.
+            for (name, _) in std::env::vars_os() {
+                if name.as_encoded_bytes().starts_with(b"ETCD_") && name != "ETCD_UNSUPPORTED_ARCH" {
+                    command.env_remove(name);
+                }
+            }
+            command.stdin(Stdio::piped()).stdout(lease).spawn()
+        };
+        let supervisor = spawn().map_err(Error::io(format!("start {}", program.display())))?;
+        Ok(Process { program: program.into(), log, supervisor: Mutex::new(supervisor) })
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.lease = None;
+        let _ = self.janitor.wait();
+    }
+}
+
+/// A server, which is killed when this is dropped.
+pub(super) struct Process {
+    program: PathBuf,
+    log: PathBuf,
+    supervisor: Mutex<Child>,
+}
+
+impl Process {
+    /// Asks the server to shut down.
+    pub(super) fn terminate(&self) {
+        if let Some(signals) = &mut self.supervisor.lock().stdin {
+            // This fails only if the server has ended already.
+            let _ = signals.write_all(b"TERM\n");
+        }
+    }
+
+    /// Fails, with the end of its log, if the server has ended.
+    pub(super) fn check_running(&self) -> Result<()> {
+        let status = self.supervisor.lock().try_wait().map_err(Error::io("check on a server"))?;
+        status.map_or(Ok(()), |status| Err(self.failure(format!("ended with {status}"))))
+    }
+
+    pub(super) fn failure(&self, cause: String) -> Error {
+        let log = fs::read(&self.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.lines().collect();
+        let log = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
+        Error::Start { program: self.program.clone(), cause, log }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // `wait` closes the supervisor's input first.
+        let _ = self.supervisor.get_mut().wait();
+    }
+}

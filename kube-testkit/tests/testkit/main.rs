@@ -1,0 +1,8 @@
+//! The test kit against real servers.
+#![allow(clippy::unwrap_used)]
+
+mod control_plane;
+mod lifetime;
+mod proxy;
+mod requests;
+mod workload;
