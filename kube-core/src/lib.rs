@@ -13,6 +13,11 @@
 //! # Ok::<(), kube_core::request::Error>(())
 //! ```
 
+#[cfg(feature = "derive")]
+#[doc(hidden)]
+#[path = "derive_support.rs"]
+pub mod __private;
+pub mod crd;
 pub mod discovery;
 pub mod dynamic;
 pub mod error_boundary;
@@ -27,15 +32,20 @@ pub mod redact;
 pub mod request;
 mod resource;
 pub mod response;
+#[cfg(feature = "derive")]
+mod schema;
 pub mod subresource;
 mod version;
 pub mod watch;
 
+pub use crd::CustomResourceExt;
 pub use discovery::ApiResource;
 pub use dynamic::DynamicObject;
 pub use error_boundary::DeserializeGuard;
 pub use gvk::{GroupVersion, GroupVersionKind, GroupVersionResource};
 pub use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, ResourceScope, SubResourceScope};
+#[cfg(feature = "derive")]
+pub use kube_core_derive::{CustomResource, Resource};
 pub use labels::{Expression, ParseExpressionError, Selector, SelectorExt};
 pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, TypeMeta};
 pub use object::{NotUsed, Object, ObjectList};

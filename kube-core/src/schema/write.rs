@@ -1,0 +1,159 @@
+//! Writes a node as a CRD's schema.
+
+use serde_json::{Map, Value, json};
+
+use super::node::{Node, Type};
+
+const LIST_TYPE: &str = "x-kubernetes-list-type";
+const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+
+pub(super) fn write(node: &Node) -> Value {
+    let mut notes = node.notes.clone();
+    // The server forbids this keyword. Its own word for a set holds only for scalars.
+    let unique = notes.remove("uniqueItems") == Some(Value::Bool(true));
+    if unique && node.items.as_deref().is_some_and(is_plain_scalar) {
+        notes.entry(LIST_TYPE).or_insert("set".into());
+    }
+    let mut schema = Value::Object(notes.into_iter().chain(node.checks.clone()).collect());
+
+    let (keyword, value) = match node.of {
+        Type::Any | Type::Null => (PRESERVE, json!(true)),
+        Type::IntOrString => ("x-kubernetes-int-or-string", json!(true)),
+        Type::Boolean => ("type", json!("boolean")),
+        Type::Integer => ("type", json!("integer")),
+        Type::Number => ("type", json!("number")),
+        Type::String => ("type", json!("string")),
+        Type::Array => ("type", json!("array")),
+        Type::Object => ("type", json!("object")),
+    };
+    schema[keyword] = value;
+    if node.nullable {
+        schema["nullable"] = true.into();
+    }
+    if let Some(choices) = choices(node) {
+        schema["enum"] = choices;
+    }
+    if !node.required.is_empty() {
+        schema["required"] = json!(node.required);
+    }
+    for (name, property) in &node.properties {
+        let mut written = write(property);
+        if is_condition_list(name, property) {
+            written[LIST_TYPE] = "map".into();
+            written["x-kubernetes-list-map-keys"] = json!(["type"]);
+        }
+        schema["properties"][name] = written;
+    }
+    match node.others.as_deref() {
+        Some(values) if is_map(node, values) => schema["additionalProperties"] = write(values),
+        // A schema cannot describe both named fields and the rest.
+        Some(_) => schema[PRESERVE] = true.into(),
+        None => {}
+    }
+    if let Some(items) = &node.items {
+        schema["items"] = write(items);
+    } else if node.of == Type::Array {
+        schema["items"] = write(&Node::anything());
+    }
+    write_unions(node, node, &mut schema);
+    schema
+}
+
+fn is_map(node: &Node, values: &Node) -> bool {
+    node.properties.is_empty() && (values.of != Type::Any || !values.unions.is_empty())
+}
+
+fn is_plain_scalar(node: &Node) -> bool {
+    matches!(node.of, Type::Boolean | Type::Integer | Type::Number | Type::String) && !node.nullable
+}
+
+/// Keyed by `type`, such a list lets each controller apply its own conditions and leave the others alone.
+fn is_condition_list(name: &str, list: &Node) -> bool {
+    let is_condition = |item: &Node| {
+        let keyed =
+            item.required.contains("type") && item.properties.get("type").is_some_and(is_plain_scalar);
+        keyed && item.of == Type::Object && !item.nullable && item.properties.contains_key("status")
+    };
+    (name.ends_with("conditions") || name.ends_with("Conditions"))
+        && list.of == Type::Array
+        && !list.notes.contains_key(LIST_TYPE)
+        && list.items.as_deref().is_some_and(is_condition)
+}
+
+/// The server checks null against `enum` too.
+fn choices(node: &Node) -> Option<Value> {
+    let choices = node.choices.as_ref()?.iter().cloned();
+    Some(choices.chain(node.nullable.then_some(Value::Null)).collect())
+}
+
+/// Writes the unions of `node`, for a value whose shape is `shape`.
+fn write_unions(node: &Node, shape: &Node, schema: &mut Value) {
+    let mut written = Vec::new();
+    for (junctor, branches) in &node.unions {
+        let listed = shape.choices.is_some() && branches.iter().all(|branch| branch.choices.is_some());
+        let restrictions: Vec<_> = branches.iter().map(|branch| restriction(branch, shape)).collect();
+        if !listed && !restrictions.contains(&json!({})) {
+            written.push((*junctor, Value::from(restrictions)));
+        }
+    }
+    match &written[..] {
+        [] => {}
+        [(junctor, restrictions)] => schema[junctor] = restrictions.clone(),
+        several => {
+            schema["allOf"] = several.iter().map(|(junctor, list)| json!({ *junctor: list })).collect()
+        }
+    }
+}
+
+/// What `branch` demands beyond `shape`, in the keywords that are allowed within a union.
+fn restriction(branch: &Node, shape: &Node) -> Value {
+    let mut checks: Map<_, _> = branch.checks.clone();
+    if checks == shape.checks {
+        checks.clear();
+    }
+    // These formats restrict nothing, and would tie the branch to a type.
+    if matches!(branch.of, Type::Integer | Type::Number) {
+        checks.remove("format");
+    }
+    let mut schema = Value::Object(checks);
+    match choices(branch) {
+        Some(listed) if Some(&listed) != choices(shape).as_ref() => schema["enum"] = listed,
+        None if branch.of != shape.of => restrict_type(branch.of, &mut schema),
+        _ => {}
+    }
+    let required: Vec<_> = branch.required.difference(&shape.required).collect();
+    if !required.is_empty() {
+        schema["required"] = json!(required);
+    }
+    let narrower =
+        |branch: &Node, shape: Option<&Node>| Some(restriction(branch, shape?)).filter(|it| *it != json!({}));
+    // The server allows no union to speak of a field called `metadata`.
+    for (name, property) in branch.properties.iter().filter(|(name, _)| *name != "metadata") {
+        if let Some(restricted) = narrower(property, shape.properties.get(name)) {
+            schema["properties"][name] = restricted;
+        }
+    }
+    if let Some(restricted) =
+        branch.items.as_deref().and_then(|items| narrower(items, shape.items.as_deref()))
+    {
+        schema["items"] = restricted;
+    }
+    if branch.unions != shape.unions {
+        write_unions(branch, shape, &mut schema);
+    }
+    schema
+}
+
+/// `type` is not allowed within a union. But a bound applies only to values of its own type, so bounds
+/// that contradict each other fail for exactly that type, and their negation holds for exactly that type.
+fn restrict_type(of: Type, schema: &mut Value) {
+    let (least, most) = match of {
+        Type::Object => ("minProperties", "maxProperties"),
+        Type::Array => ("minItems", "maxItems"),
+        Type::String => ("minLength", "maxLength"),
+        Type::Integer | Type::Number => ("minimum", "maximum"),
+        Type::Boolean => return schema["enum"] = json!([true, false]),
+        Type::Any | Type::Null | Type::IntOrString => return,
+    };
+    schema["not"] = json!({ least: 1, most: 0 });
+}
