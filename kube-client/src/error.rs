@@ -2,11 +2,16 @@
 
 use std::{fmt, time::Duration};
 
+use kube_core::Status;
 use tower::BoxError;
 
 use crate::{
     client::{AuthError, ConnectError, TlsError},
     config::{InferConfigError, KubeconfigError},
+};
+pub use crate::{
+    decode::{DecodeError, ResponseError},
+    discovery::DiscoveryError,
 };
 
 /// The result of a client operation.
@@ -16,6 +21,30 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// The server answered with an error.
+    #[error("the API server answered: {0}")]
+    Api(#[source] Box<Status>),
+
+    /// One object does not fit its Rust type. Unlike any other error, it does not end a list or watch stream.
+    #[error(transparent)]
+    Decode(#[from] Box<DecodeError>),
+
+    /// The response is too large, cut short or malformed.
+    #[error(transparent)]
+    Response(#[from] ResponseError),
+
+    /// A name or an option is not allowed, so nothing was sent.
+    #[error(transparent)]
+    BuildRequest(#[from] kube_core::request::Error),
+
+    /// An object that was to be sent does not serialize.
+    #[error("cannot serialize the object: {0}")]
+    SerdeError(#[source] serde_json::Error),
+
+    /// The server does not serve a group or a kind.
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
+
     /// No configuration was found.
     #[error("cannot configure the client: {0}")]
     InferConfig(#[source] InferConfigError),

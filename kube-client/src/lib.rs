@@ -1,11 +1,33 @@
 //! A Kubernetes client with a tuned path for object metadata.
+//!
+//! A [`Config`] says how to reach a cluster, a [`Client`] holds the connections to it, and an [`Api`] reads and
+//! writes the objects of one kind. [`Discovery`] finds the kinds that a server has.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_client::{Api, Client, ResourceExt};
+//!
+//! # async fn example() -> kube_client::Result<()> {
+//! let pods: Api<Pod> = Api::default_namespaced(Client::try_default().await?);
+//! for pod in pods.list_metadata(&Default::default()).await? {
+//!     println!("{} {:?}", pod.name_any(), pod.labels());
+//! }
+//! # Ok(())
+//! # }
+//! ```
 
+pub mod api;
 mod auth;
 pub mod client;
 pub mod config;
+mod decode;
+pub mod discovery;
 pub mod error;
 mod transport;
 
+pub use api::Api;
 pub use client::Client;
 pub use config::Config;
+pub use discovery::Discovery;
 pub use error::{Error, Result};
+pub use kube_core::{self as core, Resource, ResourceExt};

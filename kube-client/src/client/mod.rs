@@ -4,6 +4,7 @@ mod body;
 mod builder;
 mod config_ext;
 pub mod middleware;
+mod requests;
 pub mod retry;
 mod revocable;
 mod stack;

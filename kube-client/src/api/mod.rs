@@ -1,0 +1,231 @@
+//! Typed access to the objects of one kind.
+
+pub mod entry;
+mod list;
+mod subresource;
+mod verbs;
+
+use std::{any::TypeId, fmt};
+
+use http::{HeaderValue, header::ACCEPT};
+pub use kube_core::{
+    ApiResource, DeserializeGuard, DynamicObject, GroupVersionKind, GroupVersionResource, ListMeta, NotUsed,
+    Object, ObjectList, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Request, Resource, ResourceExt,
+    Selector, Status, TypeMeta, WatchEvent,
+    params::{
+        DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+        PropagationPolicy, ValidationDirective, VersionMatch, WatchParams,
+    },
+    subresource::{EvictParams, LogParams, Scale, ScaleSpec, ScaleStatus},
+};
+use kube_core::{ClusterResourceScope, NamespaceResourceScope};
+
+pub use self::{
+    list::ListEvent,
+    subresource::{Evict, Log, Resize},
+};
+use crate::{
+    Client, Result,
+    decode::{Codec, body::Reply},
+};
+
+type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
+
+/// The objects of kind `K`, in one namespace or in the whole cluster.
+///
+/// An `Api<PartialObjectMeta<K>>` asks for metadata alone, as gzipped protobuf. If the server answers with JSON
+/// or with whole objects, it gives the same values.
+///
+/// ```no_run
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube_client::{Api, Client, ResourceExt, api::ListParams};
+///
+/// # async fn example(client: Client) -> kube_client::Result<()> {
+/// let pods = Api::<Pod>::namespaced(client, "shop").without_managed_fields();
+/// for pod in pods.list_metadata(&ListParams::default().labels("app=cart")).await? {
+///     println!("{}", pod.name_any());
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Api<K> {
+    client: Client,
+    request: Request,
+    namespace: Option<String>,
+    metadata_only: bool,
+    codec: Codec<K>,
+}
+
+impl<K: Resource> Api<K> {
+    /// A cluster-scoped kind, or a namespaced one across all namespaces, which can only be listed and watched.
+    pub fn all(client: Client) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::all_with(client, &Default::default())
+    }
+
+    /// The objects in one namespace. If its name is empty or not allowed in a path, every call fails.
+    pub fn namespaced(client: Client, namespace: &str) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+        K::DynamicType: Default,
+    {
+        Self::namespaced_with(client, namespace, &Default::default())
+    }
+
+    /// The objects in the client's [default namespace](Client::default_namespace).
+    pub fn default_namespaced(client: Client) -> Self
+    where
+        K: Resource<Scope = NamespaceResourceScope>,
+        K::DynamicType: Default,
+    {
+        Self::default_namespaced_with(client, &Default::default())
+    }
+
+    /// Like [`all`](Self::all), for a kind that is chosen at run time.
+    pub fn all_with(client: Client, dyntype: &K::DynamicType) -> Self {
+        Self::new(client, None, dyntype)
+    }
+
+    /// Like [`namespaced`](Self::namespaced), for a kind that is chosen at run time.
+    pub fn namespaced_with(client: Client, namespace: &str, dyntype: &K::DynamicType) -> Self {
+        Self::new(client, Some(namespace), dyntype)
+    }
+
+    /// Like [`default_namespaced`](Self::default_namespaced), for a kind that is chosen at run time.
+    pub fn default_namespaced_with(client: Client, dyntype: &K::DynamicType) -> Self {
+        Self::new(client.clone(), Some(client.default_namespace()), dyntype)
+    }
+
+    /// For code that is generic over the scope. The namespace is ignored if the type `K` is cluster-scoped.
+    pub fn in_scope(client: Client, namespace: Option<&str>, dyntype: &K::DynamicType) -> Self
+    where
+        K: 'static,
+    {
+        let cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        Self::new(client, namespace.filter(|_| !cluster_scoped), dyntype)
+    }
+
+    fn new(client: Client, namespace: Option<&str>, dyntype: &K::DynamicType) -> Self {
+        Self {
+            client,
+            request: Request::new(K::url_path(dyntype, namespace)),
+            namespace: namespace.map(str::to_owned),
+            metadata_only: K::metadata_api(),
+            codec: Codec { from_metadata: K::from_metadata(), managed_fields: true },
+        }
+    }
+}
+
+impl<K> Api<K> {
+    /// The same objects, as metadata alone.
+    pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
+        let Self { client, request, namespace, codec, .. } = self.clone();
+        let codec = Codec {
+            from_metadata: Some(ObjectMeta::into_response_partial),
+            managed_fields: codec.managed_fields,
+        };
+        Api { client, request, namespace, metadata_only: true, codec }
+    }
+
+    /// Leaves `metadata.managedFields` out of every object that is returned.
+    ///
+    /// It is skipped before it is built, which saves most of the time and memory that metadata takes. Writing such
+    /// an object back does not erase the server's record.
+    #[must_use]
+    pub fn without_managed_fields(mut self) -> Self {
+        self.codec.managed_fields = false;
+        self
+    }
+
+    /// The path of the collection, such as `/api/v1/namespaces/shop/pods`.
+    pub fn resource_url(&self) -> &str {
+        &self.request.url_path
+    }
+
+    /// The namespace, unless this covers the whole cluster.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The client that sends the requests.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Gives up all but the client.
+    pub fn into_client(self) -> Client {
+        self.client
+    }
+
+    /// Sends a request, and asks for no more than a `K` can hold.
+    async fn send(&self, request: Built, shape: Shape) -> Result<Reply> {
+        let mut request = request?;
+        if self.metadata_only {
+            let accept = shape.accept_metadata(self.codec.from_metadata.is_some());
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+        }
+        self.client.reply(request).await
+    }
+}
+
+/// What a request is answered with. A watch counts as objects: the server ends one that asks for a list at once.
+#[derive(Clone, Copy)]
+enum Shape {
+    Object,
+    List,
+    ObjectOrStatus,
+    ListOrStatus,
+}
+
+impl Shape {
+    /// Metadata as protobuf, else as JSON, else whole objects.
+    fn accept_metadata(self, reads_protobuf: bool) -> &'static str {
+        macro_rules! accept {
+            ($kind:literal: $($format:literal),+) => {
+                concat!($("application/", $format, ";as=", $kind, ";g=meta.k8s.io;v=v1,",)+ "application/json")
+            };
+        }
+        match self {
+            Self::Object if reads_protobuf => {
+                accept!("PartialObjectMetadata": "vnd.kubernetes.protobuf", "json")
+            }
+            Self::List if reads_protobuf => {
+                accept!("PartialObjectMetadataList": "vnd.kubernetes.protobuf", "json")
+            }
+            Self::Object | Self::ObjectOrStatus => accept!("PartialObjectMetadata": "json"),
+            Self::List | Self::ListOrStatus => accept!("PartialObjectMetadataList": "json"),
+        }
+    }
+}
+
+impl<K> Clone for Api<K> {
+    fn clone(&self) -> Self {
+        Self {
+            client: self.client.clone(),
+            request: self.request.clone(),
+            namespace: self.namespace.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<K> fmt::Debug for Api<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Api")
+            .field("url", &self.resource_url())
+            .field("metadata_only", &self.metadata_only)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<K> From<Api<K>> for Client {
+    fn from(api: Api<K>) -> Self {
+        api.client
+    }
+}
+
+fn to_json(object: &impl serde::Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(object).map_err(crate::Error::SerdeError)
+}

@@ -1,0 +1,71 @@
+//! Sends requests that `kube_core::Request`, or the program, has built, and decodes the replies.
+
+use std::io;
+
+use either::Either;
+use futures::{AsyncBufRead, Stream, TryStreamExt};
+use http::{HeaderValue, Request, header::ACCEPT_ENCODING};
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube_core::{Status, WatchEvent};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Client, Error, Result,
+    decode::{Codec, body::Reply, malformed},
+};
+
+/// Each of these turns a status other than 2xx into [`Error::Api`], and inflates a gzipped reply. Those that
+/// return the whole body refuse one that is larger than the [frame limit](Client::limits).
+impl Client {
+    /// Sends a request, and decodes the reply as JSON.
+    pub async fn request<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
+        self.reply(request).await?.object(Codec::default()).await
+    }
+
+    /// Sends a request, and returns the reply as text.
+    pub async fn request_text(&self, request: Request<Vec<u8>>) -> Result<String> {
+        let bytes = self.reply(request).await?.bytes().await?;
+        String::from_utf8(bytes).map_err(|_| malformed("it is not UTF-8"))
+    }
+
+    /// Sends a request that may be answered with a [`Status`] instead of an object, as a delete is.
+    pub async fn request_status<T: DeserializeOwned>(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<Either<T, Status>> {
+        self.reply(request).await?.object_or_status(Codec::default()).await
+    }
+
+    /// Sends a request, and reads the reply as it arrives. Each I/O error wraps an [`Error`].
+    pub async fn request_stream(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<impl AsyncBufRead + Send + Unpin + use<>> {
+        // gzip is not offered, since a proxy that took it up could hold lines back.
+        let reply = self.reply_as_asked(request).await?;
+        Ok(reply.chunks().map_err(io::Error::other).into_async_read())
+    }
+
+    /// Sends a watch request, and decodes its JSON events. Errors are as in [`Api::watch`](crate::Api::watch).
+    pub async fn request_events<T: DeserializeOwned>(
+        &self,
+        request: Request<Vec<u8>>,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<T>>> + Send + Unpin + use<T>> {
+        Ok(self.reply(request).await?.events(Codec::default()))
+    }
+
+    /// The server's version.
+    pub async fn apiserver_version(&self) -> Result<Info> {
+        self.request(Request::get("/version").body(Vec::new()).map_err(Error::HttpError)?).await
+    }
+
+    /// Offers gzip, unless the request says what it accepts.
+    pub(crate) async fn reply(&self, mut request: Request<Vec<u8>>) -> Result<Reply> {
+        request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
+        self.reply_as_asked(request).await
+    }
+
+    async fn reply_as_asked(&self, request: Request<Vec<u8>>) -> Result<Reply> {
+        Reply::accept(self.send(request.map(Into::into)).await?, self.limits().max_frame_bytes).await
+    }
+}

@@ -1,0 +1,248 @@
+//! Feeds a response's body to the decoders.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use either::Either;
+use futures::{Stream, stream};
+use http::{
+    HeaderMap, Response, StatusCode,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body::Body as _;
+use kube_core::{Status, TypeMeta, WatchEvent};
+use serde::de::DeserializeOwned;
+use tokio::task::coop;
+
+use super::{
+    BoxFramer, Codec, Encoding, Format, ListPart, ResponseError, Span,
+    buffer::Buffer,
+    codec,
+    cutter::{Cutter, Step},
+    json::Marks,
+    malformed,
+};
+use crate::{Error, Result, client::Body};
+
+/// The most of an error's body that is read.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+/// The most of it that is quoted if it is no `Status`.
+const MAX_QUOTED_BYTES: usize = 1 << 10;
+
+/// The body of a successful response, with what its headers say about it.
+pub(crate) struct Reply {
+    body: Body,
+    format: Format,
+    buffer: Buffer,
+    limit: usize,
+}
+
+impl Reply {
+    /// Turns a response without a 2xx status into [`Error::Api`].
+    pub(crate) async fn accept(response: Response<Body>, limit: usize) -> Result<Self> {
+        let (head, body) = response.into_parts();
+        let reply = Self::new(&head.headers, body, limit);
+        if head.status.is_success() {
+            return reply;
+        }
+        let mut status = match reply {
+            Ok(reply) => reply.into_failure(head.status).await,
+            Err(_) => plain_failure(head.status, b""),
+        };
+        if status.code == 0 {
+            status.code = head.status.as_u16();
+        }
+        if let Some(seconds) =
+            head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok())
+        {
+            status.details.get_or_insert_default().retry_after_seconds = seconds;
+        }
+        Err(Error::Api(status))
+    }
+
+    fn new(headers: &HeaderMap, body: Body, limit: usize) -> Result<Self> {
+        let header =
+            |name| headers.get(name).map(|value| value.as_bytes().to_ascii_lowercase()).unwrap_or_default();
+        let gzip = match header(CONTENT_ENCODING).as_slice() {
+            b"" | b"identity" => false,
+            b"gzip" | b"x-gzip" => true,
+            _ => return Err(malformed("its Content-Encoding is not gzip")),
+        };
+        let protobuf = header(CONTENT_TYPE).starts_with(b"application/vnd.kubernetes.protobuf");
+        let format = if protobuf { Format::Protobuf } else { Format::Json };
+        Ok(Self { body, format, buffer: Buffer::new(gzip), limit })
+    }
+
+    async fn into_failure(mut self, code: StatusCode) -> Box<Status> {
+        self.limit = self.limit.min(MAX_ERROR_BYTES);
+        // The code matters more than a body that is too long or breaks off, so what arrived has to do.
+        let _ = self.read_to_end().await;
+        let status = codec::status(&self.whole(), self.buffer.unread());
+        match status
+            .filter(|status| status.is_failure() || !status.message.is_empty() || !status.reason.is_empty())
+        {
+            Some(status) => status,
+            None if self.format == Format::Protobuf => plain_failure(code, b""),
+            None => plain_failure(code, self.buffer.unread()),
+        }
+    }
+
+    /// Adds to the buffer. False means that the body has ended.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
+        ready!(poll_budget(cx));
+        if self.buffer.fill()? || ready!(poll_chunk(&mut self.body, &mut self.buffer, cx))? {
+            return Poll::Ready(Ok(true));
+        }
+        Poll::Ready(self.buffer.finish().map(|()| false))
+    }
+
+    async fn read_to_end(&mut self) -> Result<()> {
+        while poll_fn(|cx| self.poll_fill(cx)).await? {
+            if self.buffer.unread().len() > self.limit {
+                return Err(ResponseError::FrameTooLarge { limit: self.limit }.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn whole(&self) -> Span {
+        let bytes = self.buffer.unread();
+        let encoding = match self.format {
+            Format::Json => Encoding::Json(Marks::of(bytes)),
+            Format::Protobuf => Encoding::WrappedProtobuf,
+        };
+        Span { range: 0..bytes.len(), encoding }
+    }
+
+    fn decode_whole<K: DeserializeOwned>(&mut self, codec: Codec<K>) -> Result<K> {
+        let span = self.whole();
+        let bytes = self.buffer.consume(span.range.end);
+        codec.object(span, bytes)
+    }
+
+    /// Reads the body as one frame.
+    pub(crate) async fn bytes(mut self) -> Result<Vec<u8>> {
+        self.read_to_end().await?;
+        Ok(self.buffer.unread().to_vec())
+    }
+
+    pub(crate) async fn object<K: DeserializeOwned>(mut self, codec: Codec<K>) -> Result<K> {
+        self.read_to_end().await?;
+        self.decode_whole(codec)
+    }
+
+    /// Reads a JSON body that may be a `Status` instead of the object.
+    pub(crate) async fn object_or_status<K: DeserializeOwned>(
+        mut self,
+        codec: Codec<K>,
+    ) -> Result<Either<K, Status>> {
+        self.read_to_end().await?;
+        // A custom kind may be called Status too.
+        let is_status = |types: TypeMeta| types.kind == "Status" && types.api_version == "v1";
+        if serde_json::from_slice(self.buffer.unread()).is_ok_and(is_status) {
+            self.decode_whole(Codec::default()).map(Either::Right)
+        } else {
+            self.decode_whole(codec).map(Either::Left)
+        }
+    }
+
+    /// The body in pieces of bounded size.
+    pub(crate) fn chunks(self) -> impl Stream<Item = Result<Bytes>> + Send + Unpin {
+        let mut open = Some(self);
+        stream::poll_fn(move |cx| {
+            while let Some(reply) = &mut open {
+                let available = reply.buffer.unread().len();
+                if available > 0 {
+                    return Poll::Ready(Some(Ok(Bytes::copy_from_slice(reply.buffer.consume(available)))));
+                }
+                let filled = ready!(reply.poll_fill(cx));
+                if !matches!(filled, Ok(true)) {
+                    open = None;
+                    filled?;
+                }
+            }
+            Poll::Ready(None)
+        })
+    }
+
+    pub(crate) fn list<K: DeserializeOwned>(
+        self,
+        codec: Codec<K>,
+    ) -> impl Stream<Item = Result<ListPart<K>>> + Send + Unpin {
+        let framer = self.format.list_framer(self.limit);
+        self.frames(framer, move |frame, bytes| codec.list_part(frame, bytes))
+    }
+
+    pub(crate) fn events<K: DeserializeOwned>(
+        self,
+        codec: Codec<K>,
+    ) -> impl Stream<Item = Result<WatchEvent<K>>> + Send + Unpin {
+        let framer = self.format.watch_framer(self.limit);
+        self.frames(framer, move |frame, bytes| codec.event(frame, bytes))
+    }
+
+    /// Decodes each frame. Any error but [`Error::Decode`] ends the stream, and frees the body at once.
+    fn frames<F, T>(
+        self,
+        framer: BoxFramer<F>,
+        decode: impl Fn(F, &mut [u8]) -> Result<T> + Send,
+    ) -> impl Stream<Item = Result<T>> + Send + Unpin {
+        let mut open = Some((self.body, Cutter::new(self.buffer, framer, self.limit)));
+        stream::poll_fn(move |cx| {
+            let Some((body, cutter)) = &mut open else { return Poll::Ready(None) };
+            let item = ready!(poll_frame(body, cutter, &decode, cx));
+            if !matches!(item, Some(Ok(_) | Err(Error::Decode(_)))) {
+                open = None;
+            }
+            Poll::Ready(item)
+        })
+    }
+}
+
+fn poll_frame<F, T>(
+    body: &mut Body,
+    cutter: &mut Cutter<F>,
+    decode: impl Fn(F, &mut [u8]) -> Result<T>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<T>>> {
+    loop {
+        ready!(poll_budget(cx));
+        match cutter.step()? {
+            Step::Frame(frame, bytes) => return Poll::Ready(Some(decode(frame, bytes))),
+            Step::Again => {}
+            Step::Starved => {
+                if !ready!(poll_chunk(body, &mut cutter.buffer, cx))? {
+                    return Poll::Ready(cutter.finish().err().map(Err));
+                }
+            }
+        }
+    }
+}
+
+/// One chunk can inflate to thousands of frames, which must not keep other tasks from running.
+fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
+    coop::poll_proceed(cx).map(|permit| permit.made_progress())
+}
+
+/// Moves the body's next chunk into the buffer. False means that the body has ended.
+fn poll_chunk(body: &mut Body, buffer: &mut Buffer, cx: &mut Context<'_>) -> Poll<Result<bool>> {
+    let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) else {
+        buffer.rest();
+        return Poll::Pending;
+    };
+    let Some(frame) = frame.transpose()? else { return Poll::Ready(Ok(false)) };
+    buffer.push(frame.into_data().unwrap_or_default());
+    Poll::Ready(Ok(true))
+}
+
+/// Stands in for the `Status` that a proxy, or the server for a group that it does not serve, leaves out.
+fn plain_failure(code: StatusCode, body: &[u8]) -> Box<Status> {
+    let phrase = code.canonical_reason().unwrap_or("Unknown");
+    let text = String::from_utf8_lossy(body[..body.len().min(MAX_QUOTED_BYTES)].trim_ascii());
+    let message = if text.is_empty() { phrase } else { &text };
+    Status::failure(message, &phrase.replace(' ', "")).with_code(code.as_u16()).boxed()
+}

@@ -1,0 +1,102 @@
+//! JSON bodies.
+
+mod framers;
+mod scanner;
+
+use std::ops::Range;
+
+use kube_core::{ObjectMeta, redact::Mismatch};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub(super) use self::{
+    framers::{ListFramer, WatchFramer},
+    scanner::Marks,
+};
+use super::DecodeError;
+
+/// Decodes a whole object.
+pub(super) fn object<T: DeserializeOwned>(
+    bytes: &mut [u8],
+    marks: &Marks,
+    managed_fields: bool,
+) -> Result<T, Box<DecodeError>> {
+    let bytes = without(bytes, marks.managed_fields.clone().filter(|_| !managed_fields));
+    parse(bytes).map_err(|mismatch| {
+        let metadata = Marks::of(bytes).metadata.map(|range| identity(&bytes[range]));
+        DecodeError::new(metadata.unwrap_or_default(), mismatch)
+    })
+}
+
+/// Decodes an object's metadata and reads no more of it, whether or not the server sent more.
+pub(super) fn metadata(
+    bytes: &mut [u8],
+    marks: &Marks,
+    managed_fields: bool,
+) -> Result<ObjectMeta, Box<DecodeError>> {
+    let not_an_object = || {
+        let mismatch = Mismatch { path: "metadata".into(), cause: "it identifies no object".into() };
+        DecodeError::new(ObjectMeta::default(), mismatch)
+    };
+    let range = marks.metadata.clone().ok_or_else(not_an_object)?;
+    let cut = marks.managed_fields.as_ref().filter(|_| !managed_fields);
+    let cut = cut.map(|cut| cut.start - range.start..cut.end - range.start);
+    let bytes = without(&mut bytes[range], cut);
+    match parse(bytes) {
+        Ok(ObjectMeta { name: None, generate_name: None, uid: None, creation_timestamp: None, .. }) => {
+            Err(not_an_object())
+        }
+        Ok(metadata) => Ok(metadata),
+        Err(Mismatch { path, cause }) => {
+            let path = format!("metadata.{path}").trim_end_matches('.').to_owned();
+            Err(DecodeError::new(identity(bytes), Mismatch { path, cause }))
+        }
+    }
+}
+
+/// Closes the gap that `cut` leaves by moving the shorter side.
+fn without(bytes: &mut [u8], cut: Option<Range<usize>>) -> &[u8] {
+    let Some(cut) = cut else { return bytes };
+    if cut.start <= bytes.len() - cut.end {
+        bytes.copy_within(..cut.start, cut.len());
+        &bytes[cut.len()..]
+    } else {
+        bytes.copy_within(cut.end.., cut.start);
+        &bytes[..bytes.len() - cut.len()]
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
+    // Checking the whole at once is faster than serde_json's check of each string.
+    let Ok(text) = str::from_utf8(bytes) else {
+        return Err(Mismatch { path: String::new(), cause: "it is not UTF-8".into() });
+    };
+    serde_json::from_str(text).map_err(|error| {
+        // Tracking the path costs an allocation for every key, so only a failure pays for it.
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
+            Err(located) => located.into(),
+            Ok(_) => Mismatch::at_root(&error),
+        }
+    })
+}
+
+/// Salvages what identifies an object from the JSON of its metadata.
+fn identity(metadata: &[u8]) -> ObjectMeta {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Identity {
+        name: Value,
+        namespace: Value,
+        uid: Value,
+        resource_version: Value,
+    }
+    let found: Identity = serde_json::from_slice(metadata).unwrap_or_default();
+    let text = |value: Value| value.as_str().map(str::to_owned);
+    ObjectMeta {
+        name: text(found.name),
+        namespace: text(found.namespace),
+        uid: text(found.uid),
+        resource_version: text(found.resource_version),
+        ..ObjectMeta::default()
+    }
+}

@@ -1,0 +1,116 @@
+//! Reads the fields of a message in place.
+
+use prost::encoding::{WireType, decode_key, decode_varint};
+
+use super::Damaged;
+
+/// The start of a field.
+pub(super) struct Header {
+    pub(super) tag: u32,
+    /// The value of a varint field.
+    number: Option<u64>,
+    /// The bytes that follow the header.
+    pub(super) length: usize,
+    pub(super) delimited: bool,
+}
+
+impl Header {
+    /// A key and a varint take at most ten bytes each.
+    pub(super) const MAX_BYTES: usize = 20;
+
+    #[inline]
+    pub(super) fn read(input: &mut &[u8]) -> Result<Self, Damaged> {
+        let (tag, wire_type) = decode_key(input)?;
+        let (number, length) = match wire_type {
+            WireType::Varint => (Some(decode_varint(input)?), 0),
+            WireType::LengthDelimited => (None, usize::try_from(decode_varint(input)?).map_err(|_| Damaged)?),
+            WireType::ThirtyTwoBit => (None, 4),
+            WireType::SixtyFourBit => (None, 8),
+            // Kubernetes has no groups, and without them nothing here recurses.
+            WireType::StartGroup | WireType::EndGroup => return Err(Damaged),
+        };
+        Ok(Self { tag, number, length, delimited: wire_type == WireType::LengthDelimited })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+    Fixed,
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn bytes(self) -> Result<&'a [u8], Damaged> {
+        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Damaged) }
+    }
+
+    pub(super) fn int(self) -> Result<i64, Damaged> {
+        if let Self::Number(number) = self { Ok(number.cast_signed()) } else { Err(Damaged) }
+    }
+
+    pub(super) fn fields(self) -> Result<Fields<'a>, Damaged> {
+        self.bytes().map(Fields)
+    }
+
+    pub(super) fn string(self) -> Result<String, Damaged> {
+        let bytes = self.bytes()?;
+        Ok(str::from_utf8(bytes).map_or_else(|_| as_go_would_mend(bytes), str::to_owned))
+    }
+
+    /// Protobuf sends an unset string as an empty one, where JSON leaves it out.
+    pub(super) fn optional_string(self) -> Result<Option<String>, Damaged> {
+        self.string().map(|text| Some(text).filter(|text| !text.is_empty()))
+    }
+}
+
+/// A server can store strings that are not UTF-8. In JSON it replaces each bad byte, and so must we to agree.
+#[cold]
+fn as_go_would_mend(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
+    }
+    text
+}
+
+/// The fields of a message that are still to be read.
+#[derive(Clone, Copy)]
+pub(super) struct Fields<'a>(pub(super) &'a [u8]);
+
+impl<'a> Fields<'a> {
+    #[inline]
+    pub(super) fn next(&mut self) -> Result<Option<(u32, Field<'a>)>, Damaged> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let header = Header::read(&mut self.0)?;
+        let bytes = self.0.split_off(..header.length).ok_or(Damaged)?;
+        let field = match header.number {
+            Some(number) => Field::Number(number),
+            None if header.delimited => Field::Bytes(bytes),
+            None => Field::Fixed,
+        };
+        Ok(Some((header.tag, field)))
+    }
+
+    /// The first field with this tag.
+    pub(super) fn find(mut self, wanted: u32) -> Result<Option<Field<'a>>, Damaged> {
+        while let Some((tag, field)) = self.next()? {
+            if tag == wanted {
+                return Ok(Some(field));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds an element of the repeated field `tag`. The first one makes room for exactly those still to come.
+    pub(super) fn push<T>(mut self, tag: u32, list: &mut Option<Vec<T>>, element: T) {
+        let list = list.get_or_insert_with(|| {
+            let later = std::iter::from_fn(|| self.next().ok()?).filter(|(other, _)| *other == tag);
+            Vec::with_capacity(1 + later.count())
+        });
+        list.push(element);
+    }
+}

@@ -1,0 +1,201 @@
+//! Decodes messages straight into the values that their JSON would give.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, OwnerReference, Time};
+use kube_core::{
+    ListMeta, ObjectMeta, Status, TypeMeta,
+    redact::Mismatch,
+    response::{StatusCause, StatusDetails, StatusSummary},
+};
+
+use super::{
+    Damaged, MAGIC,
+    fields::{Field, Fields},
+};
+use crate::decode::DecodeError;
+
+/// A `runtime.Unknown`: a message with the name of its type.
+pub(in crate::decode) struct Envelope<'a> {
+    types: &'a [u8],
+    pub(in crate::decode) message: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    pub(in crate::decode) fn open(bytes: &'a [u8]) -> Result<Self, Damaged> {
+        let fields = Fields(bytes.strip_prefix(MAGIC).ok_or(Damaged)?);
+        let part = |tag| fields.find(tag)?.ok_or(Damaged)?.bytes();
+        Ok(Self { types: part(1)?, message: part(2)? })
+    }
+
+    pub(in crate::decode) fn types(&self) -> Result<TypeMeta, Damaged> {
+        type_meta(self.types)
+    }
+
+    pub(in crate::decode) fn is_status(&self) -> bool {
+        matches!(Fields(self.types).find(2), Ok(Some(Field::Bytes(b"Status"))))
+    }
+}
+
+/// Reads a message into a value, with one arm for each known tag.
+macro_rules! read_fields {
+    ($fields:expr, |$field:ident| { $($tag:pat => $action:expr,)+ }) => {{
+        let mut fields = $fields;
+        while let Some((tag, $field)) = fields.next()? {
+            match tag {
+                $($tag => $action,)+
+                _ => {}
+            }
+        }
+    }};
+}
+
+pub(super) fn type_meta(bytes: &[u8]) -> Result<TypeMeta, Damaged> {
+    let mut types = TypeMeta::default();
+    read_fields!(Fields(bytes), |field| {
+        1 => types.api_version = field.string()?,
+        2 => types.kind = field.string()?,
+    });
+    Ok(types)
+}
+
+pub(in crate::decode) fn list_meta(bytes: &[u8]) -> Result<ListMeta, Damaged> {
+    let mut meta = ListMeta::default();
+    read_fields!(Fields(bytes), |field| {
+        1 => meta.self_link = field.optional_string()?,
+        2 => meta.resource_version = field.optional_string()?,
+        3 => meta.continue_ = field.optional_string()?,
+        4 => meta.remaining_item_count = Some(field.int()?),
+    });
+    Ok(meta)
+}
+
+/// Decodes the metadata of a `PartialObjectMetadata` or of a whole object. Both have it in their first field.
+pub(in crate::decode) fn metadata(
+    object: &[u8],
+    managed_fields: bool,
+) -> Result<ObjectMeta, Box<DecodeError>> {
+    let mut meta = ObjectMeta::default();
+    match merge_metadata(&mut meta, object, managed_fields) {
+        Ok(()) => Ok(meta),
+        Err(Damaged) => {
+            let mismatch = Mismatch { path: "metadata".into(), cause: "its protobuf is damaged".into() };
+            Err(DecodeError::new(meta, mismatch))
+        }
+    }
+}
+
+fn merge_metadata(meta: &mut ObjectMeta, object: &[u8], managed_fields: bool) -> Result<(), Damaged> {
+    let mut rest = Fields(object).find(1)?.ok_or(Damaged)?.fields()?;
+    while let Some((tag, field)) = rest.next()? {
+        match tag {
+            1 => meta.name = field.optional_string()?,
+            2 => meta.generate_name = field.optional_string()?,
+            3 => meta.namespace = field.optional_string()?,
+            4 => meta.self_link = field.optional_string()?,
+            5 => meta.uid = field.optional_string()?,
+            6 => meta.resource_version = field.optional_string()?,
+            7 => meta.generation = Some(field.int()?).filter(|&generation| generation != 0),
+            8 => meta.creation_timestamp = time(field)?,
+            9 => meta.deletion_timestamp = time(field)?,
+            10 => meta.deletion_grace_period_seconds = Some(field.int()?),
+            11 => insert_entry(meta.labels.get_or_insert_default(), field)?,
+            12 => insert_entry(meta.annotations.get_or_insert_default(), field)?,
+            13 => rest.push(tag, &mut meta.owner_references, owner_reference(field)?),
+            14 => rest.push(tag, &mut meta.finalizers, field.string()?),
+            17 if managed_fields => rest.push(tag, &mut meta.managed_fields, managed_fields_entry(field)?),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// An unset time is an empty message. Nanoseconds are left out, as they are in JSON.
+fn time(message: Field<'_>) -> Result<Option<Time>, Damaged> {
+    let Some(seconds) = message.fields()?.find(1)? else { return Ok(None) };
+    jiff::Timestamp::from_second(seconds.int()?).map(|time| Some(Time(time))).map_err(|_| Damaged)
+}
+
+fn insert_entry(map: &mut BTreeMap<String, String>, message: Field<'_>) -> Result<(), Damaged> {
+    let (mut key, mut value) = (String::new(), String::new());
+    read_fields!(message.fields()?, |field| {
+        1 => key = field.string()?,
+        2 => value = field.string()?,
+    });
+    map.insert(key, value);
+    Ok(())
+}
+
+fn owner_reference(message: Field<'_>) -> Result<OwnerReference, Damaged> {
+    let mut owner = OwnerReference::default();
+    read_fields!(message.fields()?, |field| {
+        1 => owner.kind = field.string()?,
+        3 => owner.name = field.string()?,
+        4 => owner.uid = field.string()?,
+        5 => owner.api_version = field.string()?,
+        6 => owner.controller = Some(field.int()? != 0),
+        7 => owner.block_owner_deletion = Some(field.int()? != 0),
+    });
+    Ok(owner)
+}
+
+fn managed_fields_entry(message: Field<'_>) -> Result<ManagedFieldsEntry, Damaged> {
+    let mut entry = ManagedFieldsEntry::default();
+    read_fields!(message.fields()?, |field| {
+        1 => entry.manager = field.optional_string()?,
+        2 => entry.operation = field.optional_string()?,
+        3 => entry.api_version = field.optional_string()?,
+        4 => entry.time = time(field)?,
+        6 => entry.fields_type = field.optional_string()?,
+        7 => entry.fields_v1 = fields_v1(field)?,
+        8 => entry.subresource = field.optional_string()?,
+    });
+    Ok(entry)
+}
+
+fn fields_v1(message: Field<'_>) -> Result<Option<FieldsV1>, Damaged> {
+    match message.fields()?.find(1)?.map(Field::bytes).transpose()? {
+        None | Some([]) => Ok(None),
+        Some(json) => serde_json::from_slice(json).map_err(|_| Damaged),
+    }
+}
+
+pub(in crate::decode) fn status(bytes: &[u8]) -> Result<Status, Damaged> {
+    let mut status = Status::default();
+    read_fields!(Fields(bytes), |field| {
+        1 => status.metadata = Some(list_meta(field.bytes()?)?),
+        2 => status.status = match field.bytes()? {
+            b"Success" => Some(StatusSummary::Success),
+            b"Failure" => Some(StatusSummary::Failure),
+            _ => None,
+        },
+        3 => status.message = field.string()?,
+        4 => status.reason = field.string()?,
+        5 => status.details = Some(status_details(field)?),
+        6 => status.code = field.int()?.try_into().map_err(|_| Damaged)?,
+    });
+    Ok(status)
+}
+
+fn status_details(message: Field<'_>) -> Result<StatusDetails, Damaged> {
+    let mut details = StatusDetails::default();
+    read_fields!(message.fields()?, |field| {
+        1 => details.name = field.string()?,
+        2 => details.group = field.string()?,
+        3 => details.kind = field.string()?,
+        4 => details.causes.push(status_cause(field)?),
+        5 => details.retry_after_seconds = field.int()?.try_into().unwrap_or(0),
+        6 => details.uid = field.string()?,
+    });
+    Ok(details)
+}
+
+fn status_cause(message: Field<'_>) -> Result<StatusCause, Damaged> {
+    let mut cause = StatusCause::default();
+    read_fields!(message.fields()?, |field| {
+        1 => cause.reason = field.string()?,
+        2 => cause.message = field.string()?,
+        3 => cause.field = field.string()?,
+    });
+    Ok(cause)
+}
