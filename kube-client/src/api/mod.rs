@@ -139,6 +139,11 @@ impl<K> Api<K> {
         self
     }
 
+    /// Whether returned objects keep `metadata.managedFields`.
+    pub fn keeps_managed_fields(&self) -> bool {
+        self.codec.managed_fields
+    }
+
     /// The path of the collection, such as `/api/v1/namespaces/shop/pods`.
     pub fn resource_url(&self) -> &str {
         &self.request.url_path

@@ -1,0 +1,65 @@
+use std::time::Duration;
+
+use crate::backoff::ExponentialBackoff;
+
+/// How a controller runs its reconciles.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(super) debounce: Duration,
+    pub(super) concurrency: u16,
+    pub(super) reconcile_timeout: Option<Duration>,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) backoff: ExponentialBackoff,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            debounce: Duration::ZERO,
+            concurrency: 64,
+            reconcile_timeout: None,
+            // Kubernetes kills a pod 30 s after SIGTERM by default, and a lease is still to be released.
+            shutdown_timeout: Duration::from_secs(25),
+            backoff: ExponentialBackoff::new(Duration::from_millis(50), Duration::from_secs(300)),
+        }
+    }
+}
+
+impl Config {
+    /// Reconciles an object only after its triggers have paused for this long, or after ten times as long if they
+    /// never pause. Off by default.
+    #[must_use]
+    pub fn debounce(mut self, pause: Duration) -> Self {
+        self.debounce = pause;
+        self
+    }
+
+    /// Sets how many objects are reconciled at once: 64 by default, and 0 for no limit.
+    #[must_use]
+    pub fn concurrency(mut self, limit: u16) -> Self {
+        self.concurrency = limit;
+        self
+    }
+
+    /// Cancels a reconcile that takes longer than this, and retries it with backoff. There is no limit by default.
+    #[must_use]
+    pub fn reconcile_timeout(mut self, limit: Duration) -> Self {
+        self.reconcile_timeout = Some(limit);
+        self
+    }
+
+    /// Sets how long a graceful shutdown waits for running reconciles before it cancels them: 25 s by default.
+    #[must_use]
+    pub fn shutdown_timeout(mut self, limit: Duration) -> Self {
+        self.shutdown_timeout = limit;
+        self
+    }
+
+    /// Sets each object's delays after a panic, a timeout, or an error under
+    /// [`run_requests`](super::Controller::run_requests). By default they double from 50 ms to 5 minutes.
+    #[must_use]
+    pub fn backoff(mut self, backoff: ExponentialBackoff) -> Self {
+        self.backoff = backoff;
+        self
+    }
+}

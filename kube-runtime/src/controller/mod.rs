@@ -1,0 +1,330 @@
+//! Runs a reconciler for each object whose state may have changed.
+
+mod action;
+mod backlog;
+mod config;
+mod engine;
+mod error;
+mod input;
+mod members;
+mod monitor;
+mod queue;
+mod request;
+mod runs;
+mod secondary;
+mod shutdown;
+mod trigger;
+
+use std::{
+    borrow::Borrow,
+    error::Error as StdError,
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use futures::{FutureExt, Stream, StreamExt, TryFuture, TryFutureExt, future::BoxFuture, stream::SelectAll};
+use kube_client::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+
+pub use self::{
+    action::Action,
+    config::Config,
+    error::{Error, Failure, RunnerError},
+    monitor::{Monitor, NotReady, QueueObserver, QueueStatus},
+    request::{ReconcileReason, ReconcileRequest, Request},
+    trigger::{trigger_others, trigger_owners, trigger_self},
+};
+use self::{
+    engine::Engine,
+    input::Inputs,
+    monitor::{BoardWriter, StoreProbe},
+    shutdown::Shutdown,
+};
+use crate::{
+    Cluster, Informer,
+    health::Probe,
+    reflector::{ObjectRef, Store},
+    watcher,
+};
+
+enum Primary {
+    Informer { is_fleet: bool },
+    Stream { cluster: Cluster, probe: Arc<dyn Probe> },
+}
+
+/// Reconciles the objects of one kind whenever they, or objects related to them, change.
+///
+/// Once faults stop, every object is reconciled in its latest state, and so is the owner of everything that changed
+/// or vanished. No object is reconciled twice at once, and triggers that come meanwhile are merged into one more run.
+/// Nothing runs in a cluster until the caches of all inputs there have synced. A reconcile that panics fails alone.
+///
+/// Nothing happens until the stream from [`run`](Self::run) or [`run_requests`](Self::run_requests) is polled, and
+/// dropping that stream cancels the reconciles under way.
+///
+/// ```no_run
+/// use std::sync::Arc;
+///
+/// use futures::StreamExt;
+/// use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+/// use kube_client::{Api, Client, ResourceExt};
+/// use kube_runtime::{Controller, controller::{Action, Request}, watcher};
+///
+/// async fn reconcile(request: Request<Deployment>, _: Arc<()>) -> anyhow::Result<Action> {
+///     println!("{} because of {:?}", request.object.name_any(), request.reasons);
+///     Ok(Action::await_change())
+/// }
+///
+/// # async fn example(client: Client) {
+/// Controller::new(Api::<Deployment>::all(client.clone()), watcher::Config::default())
+///     .owns(Api::<ConfigMap>::all(client), watcher::Config::default())
+///     .shutdown_on_signal()
+///     .run_requests(reconcile, Arc::new(()))
+///     .for_each(|_| async {})
+///     .await;
+/// # }
+/// ```
+pub struct Controller<K: Resource> {
+    primary: Primary,
+    store: Store<K>,
+    dyntype: K::DynamicType,
+    config: Config,
+    inputs: SelectAll<Inputs<K>>,
+    /// The informers to wait for.
+    secondaries: Vec<Weak<dyn Probe>>,
+    standby: Vec<BoxFuture<'static, ()>>,
+    shutdown: Shutdown,
+    board: BoardWriter,
+    observer: Option<Arc<dyn QueueObserver>>,
+}
+
+impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
+    /// A controller of the objects that `api` covers.
+    #[must_use]
+    pub fn new(api: Api<K>, config: watcher::Config) -> Self
+    where
+        K: Clone + DeserializeOwned,
+        K::DynamicType: Default,
+    {
+        Self::new_with(api, config, K::DynamicType::default())
+    }
+
+    /// [`new`](Self::new) for a kind that is known only at run time.
+    #[must_use]
+    pub fn new_with(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self
+    where
+        K: Clone + DeserializeOwned,
+    {
+        Self::for_informer(&Informer::standalone(api, config, dyntype))
+    }
+
+    /// A controller of an informer's objects, in all its present and future clusters.
+    #[must_use]
+    pub fn for_informer(objects: &Informer<K>) -> Self {
+        let members = objects.clusters().members().clusters;
+        let primary = Primary::Informer { is_fleet: !matches!(&*members, [only] if only.is_fixed()) };
+        let inputs = input::from_primary_informer(objects);
+        Self::with_primary(primary, objects.probe(), inputs, objects.union(), objects.dyntype().clone())
+    }
+
+    /// A controller of the objects that a stream yields. `reader` is the store that the stream's reflector writes.
+    ///
+    /// The controller ends when all its inputs have ended and their triggers have run.
+    ///
+    /// ```no_run
+    /// use k8s_openapi::api::apps::v1::Deployment;
+    /// use kube_client::Api;
+    /// use kube_runtime::{Controller, WatchStreamExt, metadata_watcher, predicates, reflector, watcher};
+    ///
+    /// # fn example(api: Api<Deployment>) {
+    /// let (reader, writer) = reflector::store();
+    /// let stream = reflector(writer, metadata_watcher(api, watcher::Config::default()))
+    ///     .applied_objects()
+    ///     .predicate_filter(predicates::generation, Default::default());
+    /// let controller = Controller::for_stream(stream, reader).shutdown_on_signal();
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn for_stream(
+        objects: impl Stream<Item = watcher::Result<K>> + Send + 'static,
+        reader: Store<K>,
+    ) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::for_stream_with(objects, reader, K::DynamicType::default())
+    }
+
+    /// [`for_stream`](Self::for_stream) for a kind that is known only at run time.
+    #[must_use]
+    pub fn for_stream_with(
+        objects: impl Stream<Item = watcher::Result<K>> + Send + 'static,
+        reader: Store<K>,
+        dyntype: K::DynamicType,
+    ) -> Self {
+        Self::streaming(objects, reader, dyntype)
+    }
+
+    /// A controller of the objects that a [`ReflectHandle`](crate::reflector::ReflectHandle) yields.
+    #[must_use]
+    pub fn for_shared_stream(objects: impl Stream<Item = Arc<K>> + Send + 'static, reader: Store<K>) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::for_shared_stream_with(objects, reader, K::DynamicType::default())
+    }
+
+    /// [`for_shared_stream`](Self::for_shared_stream) for a kind that is known only at run time.
+    #[must_use]
+    pub fn for_shared_stream_with(
+        objects: impl Stream<Item = Arc<K>> + Send + 'static,
+        reader: Store<K>,
+        dyntype: K::DynamicType,
+    ) -> Self {
+        Self::streaming(objects.map(Ok), reader, dyntype)
+    }
+
+    fn streaming<T: Borrow<K>>(
+        objects: impl Stream<Item = watcher::Result<T>> + Send + 'static,
+        store: Store<K>,
+        dyntype: K::DynamicType,
+    ) -> Self {
+        let probe: Arc<dyn Probe> =
+            Arc::new(StoreProbe { kind: K::kind(&dyntype).into_owned(), store: store.clone() });
+        let weak = Arc::downgrade(&probe);
+        let primary = Primary::Stream { cluster: Cluster::standalone(None), probe };
+        Self::with_primary(primary, weak, input::from_primary_stream(objects), store, dyntype)
+    }
+
+    fn with_primary(
+        primary: Primary,
+        probe: Weak<dyn Probe>,
+        inputs: Inputs<K>,
+        store: Store<K>,
+        dyntype: K::DynamicType,
+    ) -> Self {
+        let board = BoardWriter::default();
+        board.lock().probes.push(probe);
+        Self {
+            primary,
+            store,
+            dyntype,
+            config: Config::default(),
+            inputs: SelectAll::from_iter([inputs]),
+            secondaries: Vec::new(),
+            standby: Vec::new(),
+            shutdown: Shutdown::default(),
+            board,
+            observer: None,
+        }
+    }
+
+    /// Sets the concurrency, debounce, timeouts and backoff.
+    #[must_use]
+    pub fn with_config(mut self, config: Config) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Gives a controller that runs from a stream the client of its [`Request::cluster`]. Other controllers know
+    /// their clients, and ignore this one.
+    #[must_use]
+    pub fn with_client(mut self, client: Client) -> Self {
+        if let Primary::Stream { cluster, .. } = &mut self.primary {
+            *cluster = Cluster::standalone(Some(client));
+        }
+        self
+    }
+
+    /// Reports the start and end of each run to `observer`, in place of any earlier one.
+    #[must_use]
+    pub fn with_queue_observer(mut self, observer: Arc<dyn QueueObserver>) -> Self {
+        self.observer = Some(observer);
+        self
+    }
+
+    /// The cache of the controller's own objects, of all its clusters together.
+    #[must_use]
+    pub fn store(&self) -> Store<K> {
+        self.store.clone()
+    }
+
+    /// A view of the controller's watches and queue, also of inputs that are added later.
+    #[must_use]
+    pub fn monitor(&self) -> Monitor {
+        self.board.monitor()
+    }
+
+    /// Keeps the controller on standby until `go` completes: it watches and queues, but reconciles nothing.
+    #[must_use]
+    pub fn start_after(mut self, go: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.standby.push(go.boxed());
+        self
+    }
+
+    /// Shuts down when `trigger` completes: nothing new starts, and the stream ends when the reconciles under way
+    /// have, or have been cancelled at the [deadline](Config::shutdown_timeout).
+    #[must_use]
+    pub fn graceful_shutdown_on(mut self, trigger: impl Future<Output = ()> + Send + 'static) -> Self {
+        self.shutdown.drain_on(trigger);
+        self
+    }
+
+    /// Shuts down [gracefully](Self::graceful_shutdown_on) on Ctrl-C or SIGTERM, and at once on a second signal.
+    ///
+    /// The process no longer ends on these signals by itself.
+    #[must_use]
+    pub fn shutdown_on_signal(mut self) -> Self {
+        self.shutdown.on_signals();
+        self
+    }
+
+    /// Runs `reconciler`, and asks `error_policy` what follows each of its errors. The stream reports each run.
+    pub fn run<Fut, Ctx>(
+        self,
+        mut reconciler: impl FnMut(Arc<K>, Arc<Ctx>) -> Fut,
+        error_policy: impl Fn(Arc<K>, &Fut::Error, Arc<Ctx>) -> Action,
+        context: Arc<Ctx>,
+    ) -> impl Stream<Item = Result<(ObjectRef<K>, Action), Error<Fut::Error, watcher::Error>>> + Unpin
+    where
+        Fut: TryFuture<Ok = Action, Error: StdError + Send + 'static> + Send + 'static,
+    {
+        let policy_context = Arc::clone(&context);
+        Engine::new(
+            self,
+            move |request: Request<K>| {
+                TryFutureExt::into_future(reconciler(request.object, Arc::clone(&context)))
+            },
+            move |object, error: &Fut::Error| Some(error_policy(object, error, Arc::clone(&policy_context))),
+        )
+    }
+
+    /// Runs `reconciler` with a [`Request`] that says where and why. An object that fails is retried with its own
+    /// [backoff](Config::backoff), unless the error holds a [`Failure`] that says otherwise. The stream reports each
+    /// run.
+    pub fn run_requests<Fut, E, Ctx>(
+        self,
+        mut reconciler: impl FnMut(Request<K>, Arc<Ctx>) -> Fut,
+        context: Arc<Ctx>,
+    ) -> impl Stream<Item = Result<(ObjectRef<K>, Action), Error<Failure, watcher::Error>>> + Unpin
+    where
+        Fut: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<Box<dyn StdError + Send + Sync>> + 'static,
+    {
+        Engine::new(
+            self,
+            move |request| {
+                reconciler(request, Arc::clone(&context)).map_err(|error: E| Failure::plain(error.into()))
+            },
+            |_, failure: &Failure| failure.action(),
+        )
+    }
+}
+
+impl<K: Resource> fmt::Debug for Controller<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller")
+            .field("kind", &K::kind(&self.dyntype))
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! A view of a running controller, for probes and metrics.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use slab::Slab;
+use tokio::time::Instant;
+
+use crate::{
+    Clusters,
+    clusters::NotSynced,
+    health::{Probe, Vitals, WatchHealth},
+    reflector::Store,
+};
+
+/// Hears of each run of a controller. The methods are called from the controller's stream, so they must be quick.
+pub trait QueueObserver: Send + Sync + 'static {
+    /// A run starts, this long after it was first asked for.
+    fn run_started(&self, waited: Duration) {
+        let _ = waited;
+    }
+
+    /// A run ended, in whatever way, after this long.
+    fn run_finished(&self, took: Duration) {
+        let _ = took;
+    }
+}
+
+/// A snapshot of a controller's queue.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// Live changes that wait for a slot.
+    pub live: usize,
+    /// Start-up and resync work that waits for a slot.
+    pub background: usize,
+    /// Runs under way.
+    pub running: usize,
+    /// The sum of their ages.
+    pub unfinished_work: Duration,
+    /// The age of the oldest.
+    pub longest_running: Duration,
+    /// Runs asked for so far. Triggers that were merged count once.
+    pub added: u64,
+    /// Retries that were planned after failures, so far.
+    pub retries: u64,
+}
+
+/// Why a controller is not ready.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotReady {
+    /// A provider has not said which clusters exist.
+    #[error(transparent)]
+    Inventory(NotSynced),
+    /// A watch has not synced, or has been failing for a while.
+    #[error("{0}")]
+    Watch(Box<WatchHealth>),
+    /// The controller has ended, or was dropped.
+    #[error("the controller has stopped")]
+    Stopped,
+}
+
+#[derive(Default)]
+pub(super) struct Board {
+    pub(super) probes: Vec<Weak<dyn Probe>>,
+    pub(super) queue: QueueStatus,
+    pub(super) started: Slab<Instant>,
+    stopped: bool,
+}
+
+/// The controller's own handle. Monitors see it dropped.
+#[derive(Default)]
+pub(super) struct BoardWriter(Arc<Mutex<Board>>);
+
+impl BoardWriter {
+    pub(super) fn lock(&self) -> parking_lot::MutexGuard<'_, Board> {
+        self.0.lock()
+    }
+
+    pub(super) fn monitor(&self) -> Monitor {
+        Monitor(Arc::clone(&self.0))
+    }
+}
+
+impl Drop for BoardWriter {
+    fn drop(&mut self) {
+        *self.lock() = Board { stopped: true, ..Board::default() };
+    }
+}
+
+/// A cloneable view of a controller's watches and queue. It keeps neither alive.
+#[derive(Clone)]
+pub struct Monitor(Arc<Mutex<Board>>);
+
+impl Monitor {
+    fn probes(&self) -> Vec<Arc<dyn Probe>> {
+        self.0.lock().probes.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The state of each watch of each input.
+    pub fn watches(&self) -> Vec<WatchHealth> {
+        self.probes().iter().flat_map(|probe| probe.watches()).collect()
+    }
+
+    /// The set of clusters of each input that is not a stream.
+    pub fn clusters(&self) -> Vec<Clusters> {
+        self.probes().iter().filter_map(|probe| probe.clusters()).collect()
+    }
+
+    /// Whether the controller knows its clusters, and its watches [are ready](WatchHealth::is_ready). Watches
+    /// [in a fleet](WatchHealth::in_fleet) do not count, since each holds up only its own cluster.
+    pub fn check_ready(&self) -> Result<(), NotReady> {
+        if self.0.lock().stopped {
+            return Err(NotReady::Stopped);
+        }
+        for clusters in self.clusters() {
+            clusters.status().check_synced().map_err(NotReady::Inventory)?;
+        }
+        // A watch with an error says more than one that is merely slow.
+        let unready = self.watches().into_iter().filter(|watch| !watch.in_fleet && !watch.is_ready());
+        unready
+            .min_by_key(|watch| watch.error.is_none())
+            .map_or(Ok(()), |watch| Err(NotReady::Watch(Box::new(watch))))
+    }
+
+    /// The state of the queue.
+    pub fn queue(&self) -> QueueStatus {
+        let (board, now) = (self.0.lock(), Instant::now());
+        let ages = || board.started.iter().map(|(_, started)| now - *started);
+        QueueStatus {
+            running: board.started.len(),
+            unfinished_work: ages().sum(),
+            longest_running: ages().max().unwrap_or_default(),
+            ..board.queue
+        }
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").field("queue", &self.queue()).finish_non_exhaustive()
+    }
+}
+
+/// The name of the one cluster that streams stand for.
+const STREAM_CLUSTER: &str = "default";
+
+/// The health of a primary stream is that of the reflector behind its store.
+pub(super) struct StoreProbe<K> {
+    pub(super) kind: String,
+    pub(super) store: Store<K>,
+}
+
+impl<K: Send + Sync> Probe for StoreProbe<K> {
+    fn watches(&self) -> Vec<WatchHealth> {
+        self.store.shards().iter().map(|shard| shard.health(STREAM_CLUSTER, &self.kind)).collect()
+    }
+}
+
+/// Of a secondary stream, only the items are known.
+pub(super) struct StreamProbe {
+    pub(super) kind: String,
+    pub(super) vitals: Mutex<Vitals>,
+}
+
+impl Probe for StreamProbe {
+    fn watches(&self) -> Vec<WatchHealth> {
+        vec![self.vitals.lock().health(STREAM_CLUSTER, &self.kind, Instant::now())]
+    }
+}

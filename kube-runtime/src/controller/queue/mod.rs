@@ -1,0 +1,304 @@
+//! What is to be reconciled, and when. It does no I/O, and is told the time.
+
+mod lanes;
+
+use std::{
+    collections::BTreeSet,
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use slab::Slab;
+use tokio::time::Instant;
+
+pub(super) use self::lanes::Lane;
+use self::lanes::{Lanes, Ticket};
+use super::ReconcileReason;
+use crate::backoff::deadline;
+
+const MAX_REASONS: usize = 8;
+/// Triggers that never pause still run after this many debounce periods.
+const MAX_DEBOUNCES: u32 = 10;
+/// A requeue of a success for this long or longer is a resync, and yields to live changes.
+const RESYNC: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key<C> {
+    pub(super) cluster: C,
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
+impl<C> Key<C> {
+    pub(super) fn new(cluster: C, (namespace, name): (Option<&str>, &str)) -> Self {
+        Self { cluster, namespace: namespace.map(str::to_owned), name: name.to_owned() }
+    }
+}
+
+/// A run that has been asked for and has not started.
+struct Wanted {
+    lane: Lane,
+    reasons: Vec<ReconcileReason>,
+    since: Instant,
+    /// Its place among the ready. Without one, it waits for a debounce or for the run under way.
+    ticket: Option<Ticket>,
+}
+
+#[derive(Clone, Copy)]
+enum Alarm {
+    Debounce,
+    Requeue(Lane),
+    Retry(Lane),
+}
+
+struct Entry<C> {
+    key: Key<C>,
+    wanted: Option<Wanted>,
+    alarm: Option<(Instant, Alarm)>,
+    /// The lane of the run under way.
+    running: Option<Lane>,
+    /// Its cluster left during the run under way.
+    orphaned: bool,
+    retries: u32,
+    /// A hash of the UID that `retries` counts for.
+    identity: u64,
+}
+
+/// A run that may start now. It holds a slot until [`Queue::finish`].
+pub(super) struct Turn {
+    pub(super) id: usize,
+    pub(super) reasons: Vec<ReconcileReason>,
+    pub(super) waited: Duration,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Next {
+    /// Nothing more until a trigger.
+    Rest,
+    Requeue(Duration),
+    Retry(Duration),
+}
+
+pub(super) struct Queue<C> {
+    entries: Slab<Entry<C>>,
+    by_key: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+    lanes: Lanes<C>,
+    alarms: BTreeSet<(Instant, usize)>,
+    debounce: Duration,
+    /// Runs asked for, not counting those that were merged into another.
+    pub(super) added: u64,
+}
+
+impl<C: Copy + Ord + Hash> Queue<C> {
+    pub(super) fn new(limit: usize, debounce: Duration, is_fleet: bool) -> Self {
+        Self {
+            entries: Slab::new(),
+            by_key: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+            lanes: Lanes::new(limit, is_fleet),
+            alarms: BTreeSet::new(),
+            debounce,
+            added: 0,
+        }
+    }
+
+    /// The objects that wait, run or have an alarm.
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The objects in a lane that wait only for a slot.
+    pub(super) fn depth(&self, lane: Lane) -> usize {
+        self.lanes.depth(lane)
+    }
+
+    /// Whether a trigger has not had its run yet.
+    pub(super) fn has_wanted(&self) -> bool {
+        self.depth(Lane::Live) + self.depth(Lane::Background) > 0
+            || self.entries.iter().any(|(_, entry)| entry.wanted.is_some())
+    }
+
+    pub(super) fn key(&self, id: usize) -> &Key<C> {
+        &self.entries[id].key
+    }
+
+    pub(super) fn next_alarm(&self) -> Option<Instant> {
+        self.alarms.first().map(|(time, _)| *time)
+    }
+
+    pub(super) fn open(&mut self, cluster: C) {
+        self.lanes.open(cluster);
+    }
+
+    pub(super) fn trigger(&mut self, key: Key<C>, lane: Lane, reason: ReconcileReason, now: Instant) {
+        let hash = self.hasher.hash_one(&key);
+        let id = self.find(hash, &key).unwrap_or_else(|| {
+            let entry = Entry {
+                key,
+                wanted: None,
+                alarm: None,
+                running: None,
+                orphaned: false,
+                retries: 0,
+                identity: 0,
+            };
+            let id = self.entries.insert(entry);
+            self.by_key.insert_unique(hash, id, |id| self.hasher.hash_one(&self.entries[*id].key));
+            id
+        });
+        let (since, is_ready) = self.want(id, lane, reason, now);
+        let latest = deadline(since, self.debounce.saturating_mul(MAX_DEBOUNCES));
+        let due = deadline(now, self.debounce).min(latest);
+        self.set_alarm(id, (due > now && !is_ready).then_some((due, Alarm::Debounce)));
+        self.settle(id);
+    }
+
+    /// Rings the alarms that are due.
+    pub(super) fn advance(&mut self, now: Instant) {
+        while let Some(&(_, id)) = self.alarms.first().filter(|(time, _)| *time <= now) {
+            match self.set_alarm(id, None) {
+                Some(Alarm::Requeue(lane)) => {
+                    self.want(id, lane, ReconcileReason::ReconcilerRequestedRetry, now);
+                }
+                Some(Alarm::Retry(lane)) => {
+                    self.entries[id].retries = self.entries[id].retries.saturating_add(1);
+                    self.want(id, lane, ReconcileReason::ErrorPolicyRequestedRetry, now);
+                }
+                Some(Alarm::Debounce) | None => {}
+            }
+            self.settle(id);
+        }
+    }
+
+    pub(super) fn pop(&mut self, now: Instant) -> Option<Turn> {
+        let id = self.lanes.pop()?;
+        let entry = &mut self.entries[id];
+        let wanted = entry.wanted.take()?;
+        entry.running = Some(wanted.lane);
+        Some(Turn { id, reasons: wanted.reasons, waited: now - wanted.since })
+    }
+
+    /// The number of this attempt. An object that took the name of a failing one starts at 1.
+    pub(super) fn attempt(&mut self, id: usize, uid: Option<&str>) -> u32 {
+        let (entry, identity) = (&mut self.entries[id], self.hasher.hash_one(uid));
+        if std::mem::replace(&mut entry.identity, identity) != identity {
+            entry.retries = 0;
+        }
+        entry.retries.saturating_add(1)
+    }
+
+    pub(super) fn finish(&mut self, id: usize, next: Next, now: Instant) {
+        let entry = &mut self.entries[id];
+        let Some(lane) = entry.running.take() else { return };
+        self.lanes.release(entry.key.cluster);
+        if !matches!(next, Next::Retry(_)) {
+            entry.retries = 0;
+        }
+        // A trigger that came during the run is sooner than any requeue, and that run decides anew.
+        if entry.wanted.is_none() && !entry.orphaned {
+            let alarm = match next {
+                Next::Rest => None,
+                Next::Requeue(delay) if delay >= RESYNC => Some((delay, Alarm::Requeue(Lane::Background))),
+                Next::Requeue(delay) => Some((delay, Alarm::Requeue(lane))),
+                Next::Retry(delay) => Some((delay, Alarm::Retry(lane))),
+            };
+            self.set_alarm(id, alarm.map(|(delay, alarm)| (deadline(now, delay), alarm)));
+        }
+        self.settle(id);
+    }
+
+    /// Drops what is planned for an object.
+    pub(super) fn forget(&mut self, key: &Key<C>) {
+        if let Some(id) = self.find(self.hasher.hash_one(key), key) {
+            self.cancel(id);
+        }
+    }
+
+    /// Drops what is planned for the objects that `keep` rejects.
+    pub(super) fn retain(&mut self, keep: impl Fn(&Key<C>) -> bool) {
+        let ids: Vec<usize> =
+            self.entries.iter().filter(|(_, entry)| !keep(&entry.key)).map(|(id, _)| id).collect();
+        ids.into_iter().for_each(|id| self.cancel(id));
+    }
+
+    /// Drops all that is planned for a cluster, for good. Its runs under way must still be finished.
+    pub(super) fn remove_cluster(&mut self, cluster: C) {
+        self.retain(|key| key.cluster != cluster);
+        self.lanes.remove_cluster(cluster);
+        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.key.cluster == cluster) {
+            entry.orphaned = true;
+        }
+    }
+
+    fn find(&self, hash: u64, key: &Key<C>) -> Option<usize> {
+        self.by_key.find(hash, |id| self.entries[*id].key == *key).copied()
+    }
+
+    /// Returns since when the run is wanted, and whether it was waiting only for a slot.
+    fn want(&mut self, id: usize, lane: Lane, reason: ReconcileReason, now: Instant) -> (Instant, bool) {
+        let entry = &mut self.entries[id];
+        let Some(wanted) = &mut entry.wanted else {
+            self.added += 1;
+            entry.wanted = Some(Wanted { lane, reasons: vec![reason], since: now, ticket: None });
+            return (now, false);
+        };
+        if wanted.reasons.len() < MAX_REASONS && !wanted.reasons.contains(&reason) {
+            wanted.reasons.push(reason);
+        }
+        let is_ready = wanted.ticket.is_some();
+        if lane > wanted.lane {
+            wanted.lane = lane;
+            if let Some(ticket) = wanted.ticket.take() {
+                self.lanes.withdraw(entry.key.cluster, ticket);
+            }
+        }
+        (wanted.since, is_ready)
+    }
+
+    fn cancel(&mut self, id: usize) {
+        let entry = &mut self.entries[id];
+        if let Some(ticket) = entry.wanted.take().and_then(|wanted| wanted.ticket) {
+            self.lanes.withdraw(entry.key.cluster, ticket);
+        }
+        self.set_alarm(id, None);
+        self.settle(id);
+    }
+
+    fn set_alarm(&mut self, id: usize, alarm: Option<(Instant, Alarm)>) -> Option<Alarm> {
+        let former = std::mem::replace(&mut self.entries[id].alarm, alarm);
+        if let Some((time, _)) = former {
+            self.alarms.remove(&(time, id));
+        }
+        if let Some((time, _)) = alarm {
+            self.alarms.insert((time, id));
+        }
+        former.map(|(_, alarm)| alarm)
+    }
+
+    /// Moves an entry that waits for nothing more into its lane, or out of the queue.
+    fn settle(&mut self, id: usize) {
+        let entry = &mut self.entries[id];
+        if entry.running.is_some() || entry.alarm.is_some() {
+            return;
+        }
+        if let Some(wanted) = &mut entry.wanted {
+            wanted.ticket.get_or_insert_with(|| self.lanes.push(entry.key.cluster, wanted.lane, id));
+            return;
+        }
+        let hash = self.hasher.hash_one(&entry.key);
+        if let Ok(found) = self.by_key.find_entry(hash, |other| *other == id) {
+            found.remove();
+        }
+        self.entries.remove(id);
+        // The room that a start-up needed is not needed again soon.
+        if self.entries.is_empty() && self.entries.capacity() > 1024 {
+            (self.entries, self.by_key) = Default::default();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,113 @@
+//! Turns streams of objects into streams of triggers.
+
+use futures::{Stream, TryStream, TryStreamExt, stream};
+use hashbrown::HashMap;
+use kube_client::Resource;
+
+use super::{ReconcileReason, ReconcileRequest};
+use crate::{
+    predicates::hash_of,
+    reflector::{
+        ObjectRef,
+        stored::{Owners, key_of},
+    },
+};
+
+/// A stream of objects does not say which are deleted, so the owners of at least this many recent children are
+/// remembered, and of at most twice as many.
+const REMEMBERED_CHILDREN: usize = 50_000;
+
+/// Triggers each object of the stream itself.
+pub fn trigger_self<K, S>(
+    stream: S,
+    dyntype: K::DynamicType,
+) -> impl Stream<Item = Result<ReconcileRequest<K>, S::Error>>
+where
+    K: Resource<DynamicType: Clone>,
+    S: TryStream<Ok = K>,
+{
+    stream.map_ok(move |object| ReconcileRequest {
+        obj_ref: ObjectRef::from_obj_with(&object, dyntype.clone()),
+        reason: ReconcileReason::ObjectUpdated,
+    })
+}
+
+/// Triggers the objects that `mapper` names for each object of the stream, whose kind is `dyntype`.
+pub fn trigger_others<S, K, I>(
+    stream: S,
+    mut mapper: impl FnMut(S::Ok) -> I,
+    dyntype: <S::Ok as Resource>::DynamicType,
+) -> impl Stream<Item = Result<ReconcileRequest<K>, S::Error>>
+where
+    S: TryStream<Ok: Resource<DynamicType: Clone>>,
+    K: Resource,
+    I: IntoIterator<Item = ObjectRef<K>>,
+{
+    let triggers = move |object: S::Ok| {
+        let reason = related(ObjectRef::from_obj_with(&object, dyntype.clone()));
+        let request = |obj_ref| Ok(ReconcileRequest { obj_ref, reason: reason.clone() });
+        stream::iter(mapper(object).into_iter().map(request).collect::<Vec<_>>())
+    };
+    stream.map_ok(triggers).try_flatten()
+}
+
+pub(super) fn related<Other: Resource>(changed: ObjectRef<Other>) -> ReconcileReason {
+    ReconcileReason::RelatedObjectUpdated { obj_ref: Box::new(changed.erase()) }
+}
+
+/// Triggers the owners of each object of the stream, by owner reference or [stamp](crate::owner::OwnerStamp). When an
+/// object's owners change, the former ones are triggered too.
+pub fn trigger_owners<Owner, S>(
+    stream: S,
+    owner_type: Owner::DynamicType,
+    child_type: <S::Ok as Resource>::DynamicType,
+) -> impl Stream<Item = Result<ReconcileRequest<Owner>, S::Error>>
+where
+    S: TryStream<Ok: Resource<DynamicType: Clone>>,
+    Owner: Resource<DynamicType: Clone>,
+{
+    let mut memory = OwnerMemory::<Owner>::new(owner_type);
+    trigger_others(stream, move |child| memory.owners_of(&child), child_type)
+}
+
+/// An owner's cluster, namespace and name.
+type Remembered = (Option<Box<str>>, Option<Box<str>>, Box<str>);
+
+/// The owners that each child had when it last came.
+struct OwnerMemory<Owner: Resource> {
+    dyntype: Owner::DynamicType,
+    recent: HashMap<u64, Box<[Remembered]>>,
+    older: HashMap<u64, Box<[Remembered]>>,
+}
+
+impl<Owner: Resource<DynamicType: Clone>> OwnerMemory<Owner> {
+    fn new(dyntype: Owner::DynamicType) -> Self {
+        Self { dyntype, recent: HashMap::new(), older: HashMap::new() }
+    }
+
+    /// The child's present and former owners.
+    fn owners_of(&mut self, child: &impl Resource) -> Vec<ObjectRef<Owner>> {
+        let meta = child.meta();
+        let mut owners = Owners::of(meta).of_kind::<Owner>(meta.namespace.as_deref(), &self.dyntype);
+        let remember = |owner: &ObjectRef<Owner>| {
+            let text = |text: &Option<String>| text.as_deref().map(Box::from);
+            (text(&owner.extra.cluster), text(&owner.namespace), Box::from(&*owner.name))
+        };
+        let present: Box<[Remembered]> = owners.iter().map(remember).collect();
+        let key = hash_of(&key_of(meta));
+        let former = self.recent.remove(&key).or_else(|| self.older.remove(&key)).unwrap_or_default();
+        for (cluster, namespace, name) in former.into_iter().filter(|owner| !present.contains(owner)) {
+            let mut owner = ObjectRef::new_with(&name, self.dyntype.clone());
+            owner.namespace = namespace.map(String::from);
+            owner.extra.cluster = cluster.map(String::from);
+            owners.push(owner);
+        }
+        if !present.is_empty() {
+            if self.recent.len() >= REMEMBERED_CHILDREN {
+                self.older = std::mem::take(&mut self.recent);
+            }
+            self.recent.insert(key, present);
+        }
+        owners
+    }
+}

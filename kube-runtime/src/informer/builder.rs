@@ -1,0 +1,156 @@
+use std::{collections::BTreeSet, sync::Arc};
+
+use kube_client::{Api, Resource};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Informer,
+    cache::{Cache, Open},
+    feed::{Feed, MakePacker},
+};
+use crate::{Cluster, Clusters, reflector::packed::Packer, watcher};
+
+/// The choices of an [`Informer`] beyond its watcher's configuration.
+///
+/// ```no_run
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube_runtime::{Clusters, Informer};
+///
+/// # fn example(clusters: Clusters) {
+/// let pods = Informer::<Pod>::builder(&clusters).namespaces(["shop", "billing"]).packed().start();
+/// # }
+/// ```
+#[must_use = "nothing is watched until `start`"]
+pub struct Builder<K: Resource> {
+    clusters: Clusters,
+    dyntype: K::DynamicType,
+    config: watcher::Config,
+    namespaces: Option<BTreeSet<String>>,
+    packer: Option<MakePacker<K>>,
+}
+
+impl<K> Builder<K>
+where
+    K: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + Sync + 'static,
+{
+    /// Sets the selectors and other options of the watches.
+    pub fn config(mut self, config: watcher::Config) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Watches only these namespaces, each on its own, so that a Role in each is enough. It has no effect on a
+    /// cluster-scoped kind.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.namespaces = Some(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Keeps objects encoded and compressed, as a [`packed_store`](crate::reflector::packed_store) does.
+    pub fn packed(mut self) -> Self
+    where
+        K: Serialize,
+    {
+        self.packer = Some(Packer::new);
+        self
+    }
+
+    /// Starts watching.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Informer<K> {
+        let Self { clusters, dyntype, mut config, namespaces, packer } = self;
+        config.managed_fields.get_or_insert(false);
+        let kind = dyntype.clone();
+        let open = move |cluster: &Cluster| {
+            let Some(client) = cluster.connection() else { return Vec::new() };
+            let mut apis: Vec<Api<K>> = wanted(namespaces.as_ref(), cluster.namespace())
+                .into_iter()
+                .map(|namespace| Api::in_scope(client.clone(), namespace, &kind))
+                .collect();
+            apis.dedup_by(|a, b| a.resource_url() == b.resource_url());
+            apis.into_iter().map(|api| Feed::shared(api, &config, packer)).collect()
+        };
+        Informer::unstarted(clusters, dyntype, Box::new(open)).started()
+    }
+}
+
+/// The namespaces to watch in a cluster that may itself be one namespace. `None` stands for all.
+fn wanted<'a>(chosen: Option<&'a BTreeSet<String>>, only: Option<&'a str>) -> Vec<Option<&'a str>> {
+    match chosen {
+        None => vec![only],
+        Some(chosen) => chosen
+            .iter()
+            .map(String::as_str)
+            .filter(|name| only.is_none_or(|only| only == *name))
+            .map(Some)
+            .collect(),
+    }
+}
+
+impl<K> Informer<K>
+where
+    K: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + Sync + 'static,
+{
+    /// Starts an informer of what `api` covers, in one cluster that is named `default`.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn new(api: Api<K>, mut config: watcher::Config) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        config.managed_fields.get_or_insert(false);
+        Self::standalone(api, config, K::DynamicType::default()).started()
+    }
+
+    /// Begins an informer over the present and future members of `clusters`.
+    pub fn builder(clusters: &Clusters) -> Builder<K>
+    where
+        K::DynamicType: Default,
+    {
+        Self::builder_with(clusters, K::DynamicType::default())
+    }
+
+    /// [`builder`](Self::builder) for a kind that is known only at run time.
+    pub fn builder_with(clusters: &Clusters, dyntype: K::DynamicType) -> Builder<K> {
+        Builder {
+            clusters: clusters.clone(),
+            dyntype,
+            config: Default::default(),
+            namespaces: None,
+            packer: None,
+        }
+    }
+
+    /// An informer that starts when it is first subscribed to.
+    pub(crate) fn standalone(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self {
+        let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
+        Self::unstarted(clusters, dyntype, Box::new(move |_| vec![Feed::shared(api.clone(), &config, None)]))
+    }
+
+    fn unstarted(clusters: Clusters, dyntype: K::DynamicType, open: Open<K>) -> Self {
+        let cache = Cache::new(clusters, K::kind(&dyntype).into_owned(), open);
+        Self { cache, dyntype: Arc::new(dyntype), filter: None }
+    }
+
+    fn started(self) -> Self {
+        self.cache.start();
+        self
+    }
+}
+
+impl Clusters {
+    /// Starts an [`Informer`] of a kind in the present and future members of this set. [`Informer::builder`] has more
+    /// choices.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn informer<K>(&self, config: watcher::Config) -> Informer<K>
+    where
+        K: Resource<DynamicType: Clone + Default> + Clone + DeserializeOwned + Send + Sync + 'static,
+    {
+        Informer::builder(self).config(config).start()
+    }
+}

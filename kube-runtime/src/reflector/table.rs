@@ -1,0 +1,129 @@
+//! The objects of one watch, by key and by index.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use kube_client::Resource;
+use slab::Slab;
+
+use super::{
+    index::{Postings, Source},
+    stored::{Key, Stored},
+};
+
+struct Slot<K> {
+    stored: Stored<K>,
+    /// Whether the list under way has mentioned the object.
+    seen: bool,
+}
+
+pub(super) struct Table<K> {
+    slots: Slab<Slot<K>>,
+    /// Numbers of slots. The keys stay inside the objects, so they are not held twice.
+    by_key: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+    indexes: Vec<Postings<K>>,
+}
+
+impl<K> Default for Table<K> {
+    fn default() -> Self {
+        Self {
+            slots: Slab::new(),
+            by_key: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+            indexes: Vec::new(),
+        }
+    }
+}
+
+impl<K> Table<K> {
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Stored<K>> {
+        self.slots.iter().map(|(_, slot)| &slot.stored)
+    }
+}
+
+impl<K: Resource> Table<K> {
+    fn find(&self, key: Key<'_>) -> Option<usize> {
+        self.by_key.find(self.hasher.hash_one(key), |id| self.slots[*id].stored.key() == key).copied()
+    }
+
+    pub(super) fn get(&self, key: Key<'_>) -> Option<&Stored<K>> {
+        self.find(key).map(|id| &self.slots[id].stored)
+    }
+
+    /// Puts an object under its key, and returns what was there. `decoded` is the same object, if it is at hand.
+    pub(super) fn put(&mut self, stored: Stored<K>, decoded: Option<&K>) -> Option<Stored<K>> {
+        let found = self.find(stored.key());
+        let slot = Slot { stored, seen: true };
+        let (id, old) = match found {
+            Some(id) => (id, Some(std::mem::replace(&mut self.slots[id], slot).stored)),
+            None => {
+                let id = self.slots.insert(slot);
+                let hash = |id: &usize| self.hasher.hash_one(self.slots[*id].stored.key());
+                self.by_key.insert_unique(hash(&id), id, hash);
+                (id, None)
+            }
+        };
+        self.indexes.retain(Postings::is_wanted);
+        for index in &mut self.indexes {
+            index.insert(id, &self.slots[id].stored, decoded);
+        }
+        old
+    }
+
+    pub(super) fn remove(&mut self, key: Key<'_>) -> Option<Stored<K>> {
+        self.find(key).map(|id| self.remove_slot(id))
+    }
+
+    fn remove_slot(&mut self, id: usize) -> Stored<K> {
+        let stored = self.slots.remove(id).stored;
+        if let Ok(entry) = self.by_key.find_entry(self.hasher.hash_one(stored.key()), |other| *other == id) {
+            entry.remove();
+        }
+        for index in &mut self.indexes {
+            index.remove(id);
+        }
+        stored
+    }
+
+    pub(super) fn begin_list(&mut self) {
+        for (_, slot) in &mut self.slots {
+            slot.seen = false;
+        }
+    }
+
+    /// Spares the object under `key` from the next sweep, if `is_same` holds for it.
+    pub(super) fn keep_if(&mut self, key: Key<'_>, is_same: impl FnOnce(&Stored<K>) -> bool) -> bool {
+        let Some(id) = self.find(key).filter(|id| is_same(&self.slots[*id].stored)) else { return false };
+        self.slots[id].seen = true;
+        true
+    }
+
+    /// Removes what the list did not mention.
+    pub(super) fn sweep(&mut self) -> Vec<Stored<K>> {
+        let unseen: Vec<usize> = self.slots.iter().filter(|(_, slot)| !slot.seen).map(|(id, _)| id).collect();
+        unseen.into_iter().map(|id| self.remove_slot(id)).collect()
+    }
+
+    /// `None` if that index has not been built.
+    pub(super) fn lookup(&self, source: &Source<K>, value: &str) -> Option<Vec<Stored<K>>> {
+        let index = self.indexes.iter().find(|index| index.is_for(source))?;
+        Some(index.slots(value).map(|id| self.slots[id].stored.clone()).collect())
+    }
+
+    pub(super) fn build_index(&mut self, source: &Source<K>) {
+        self.indexes.retain(Postings::is_wanted);
+        if self.indexes.iter().any(|index| index.is_for(source)) {
+            return;
+        }
+        let mut index = Postings::new(source.clone());
+        for (id, slot) in &self.slots {
+            index.insert(id, &slot.stored, None);
+        }
+        self.indexes.push(index);
+    }
+}

@@ -1,0 +1,196 @@
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use kube_client::{Resource, core::ObjectMeta};
+use parking_lot::RwLockWriteGuard;
+use tokio::time::Instant;
+
+use super::{
+    ReflectHandle, Store,
+    mailbox::{Delta, Mailbox},
+    packed::Packer,
+    shard::{Contents, Shard},
+    stored::{Stored, key_of},
+};
+use crate::watcher::{self, Event};
+
+/// The one writer of a [`Store`]. It is usually handed to a [`reflector`](crate::reflector()).
+pub struct Writer<K> {
+    shard: Arc<Shard<K>>,
+    packer: Option<Packer<K>>,
+}
+
+impl<K> Writer<K> {
+    pub(crate) fn with_packer(packer: Option<Packer<K>>) -> Self {
+        Self { shard: Shard::new(), packer }
+    }
+
+    pub(crate) fn shard(&self) -> &Arc<Shard<K>> {
+        &self.shard
+    }
+
+    /// A reader of this writer's store.
+    #[must_use]
+    pub fn as_reader(&self) -> Store<K> {
+        Store::of(vec![Arc::clone(&self.shard)])
+    }
+
+    /// A stream of what is cached, and then of every object that changes. Always `Some`.
+    #[must_use]
+    pub fn subscribe(&self) -> Option<ReflectHandle<K>> {
+        Some(ReflectHandle::new(Arc::clone(&self.shard)))
+    }
+
+    /// `None` once the store has been discarded, which a last write must not undo.
+    fn contents(&self) -> Option<RwLockWriteGuard<'_, Contents<K>>> {
+        Some(self.shard.contents.write()).filter(|_| !self.shard.is_closed())
+    }
+
+    pub(crate) fn record_recovery(&self) {
+        self.shard.contents.write().vitals.record_recovery();
+    }
+
+    pub(crate) fn forward_error(&self, error: watcher::Error) {
+        let error = Arc::new(error);
+        self.shard.contents.write().tell_subscribers(|mailbox| mailbox.push_error(Arc::clone(&error)));
+    }
+}
+
+impl<K: Resource + Clone> Writer<K> {
+    /// The writer of an empty store, for a kind that may be known only at run time.
+    pub fn new(_dyntype: K::DynamicType) -> Self {
+        Self::default()
+    }
+
+    /// Applies one event. This is how a test fills a store without a cluster.
+    ///
+    /// Listed objects are written in place as they come. [`Event::InitDone`] removes those that the list did not hold,
+    /// and makes the store ready.
+    pub fn apply_watcher_event(&mut self, event: &Event<K>) {
+        self.apply(event);
+    }
+
+    /// Applies an event, and returns the objects that it shows to be gone without saying so.
+    pub(super) fn apply(&mut self, event: &Event<K>) -> Vec<Stored<K>> {
+        match event {
+            Event::Apply(object) => return Vec::from_iter(self.put(Cow::Borrowed(object), false)),
+            Event::InitApply(object) => return Vec::from_iter(self.put(Cow::Borrowed(object), true)),
+            Event::Delete(object) => self.delete(object),
+            Event::Init => self.begin_list(),
+            Event::InitDone => return self.finish_list(),
+        }
+        Vec::new()
+    }
+
+    /// [`apply`](Self::apply) without the copy of the object.
+    pub(crate) fn consume(&mut self, event: Event<K>) {
+        match event {
+            Event::Apply(object) => drop(self.put(Cow::Owned(object), false)),
+            Event::InitApply(object) => drop(self.put(Cow::Owned(object), true)),
+            other => self.apply_watcher_event(&other),
+        }
+    }
+
+    /// Notes an error, and returns the object that it shows to be gone.
+    pub(crate) fn apply_error(&mut self, error: &watcher::Error) -> Option<Stored<K>> {
+        let mut contents = self.contents()?;
+        contents.vitals.record_error(error, Instant::now());
+        let watcher::Error::Undecodable(error) = error else { return None };
+        let meta = error.metadata();
+        let is_same = |cached: &Stored<K>| meta.uid.is_none() || cached.uid() == meta.uid.as_deref();
+        if !error.is_deletion() && contents.table.keep_if(key_of(meta), is_same) {
+            return None;
+        }
+        let gone = contents.table.remove(key_of(meta))?;
+        announce_deletion(&mut contents, &gone);
+        Some(gone)
+    }
+
+    /// Returns the object of another UID that had this name.
+    fn put(&mut self, object: Cow<'_, K>, listed: bool) -> Option<Stored<K>> {
+        let meta = object.meta();
+        if listed && self.contents()?.table.keep_if(key_of(meta), |cached| is_unchanged(cached, meta)) {
+            return None;
+        }
+        let (new, decoded) = match self.packer.as_mut().and_then(|packer| packer.pack(&object)) {
+            Some(packed) => (Stored::Packed(packed), Some(object)),
+            None => (Stored::Decoded(Arc::new(object.into_owned())), None),
+        };
+        let mut contents = self.contents()?;
+        let mut old = contents.table.put(new.clone(), decoded.as_deref());
+        let replaced = old.take_if(|old| old.uid() != new.uid());
+        if let Some(replaced) = &replaced {
+            announce_deletion(&mut contents, replaced);
+        }
+        if !listed {
+            contents.vitals.record_recovery();
+        }
+        let change = Delta { old, new: Some(new), initial: listed && !self.shard.is_synced() };
+        contents.tell_subscribers(|mailbox| mailbox.push(change.clone()));
+        replaced
+    }
+
+    fn delete(&mut self, object: &K) {
+        let Some(mut contents) = self.contents() else { return };
+        contents.vitals.record_recovery();
+        let cached = contents.table.remove(key_of(object.meta()));
+        announce_deletion(
+            &mut contents,
+            &cached.unwrap_or_else(|| Stored::Decoded(Arc::new(object.clone()))),
+        );
+    }
+
+    fn begin_list(&mut self) {
+        let Some(mut contents) = self.contents() else { return };
+        contents.listing = true;
+        contents.table.begin_list();
+    }
+
+    fn finish_list(&mut self) -> Vec<Stored<K>> {
+        let Some(mut contents) = self.contents() else { return Vec::new() };
+        contents.listing = false;
+        contents.vitals.record_list();
+        contents.vitals.record_recovery();
+        let swept = contents.table.sweep();
+        for gone in &swept {
+            announce_deletion(&mut contents, gone);
+        }
+        if !self.shard.is_synced() {
+            self.shard.progress.send_modify(|progress| progress.synced = true);
+            contents.tell_subscribers(Mailbox::push_synced);
+        }
+        swept
+    }
+}
+
+fn is_unchanged<K: Resource>(cached: &Stored<K>, meta: &ObjectMeta) -> bool {
+    meta.resource_version.is_some()
+        && cached.resource_version() == meta.resource_version.as_deref()
+        && cached.uid() == meta.uid.as_deref()
+}
+
+fn announce_deletion<K: Resource>(contents: &mut Contents<K>, gone: &Stored<K>) {
+    contents.tell_subscribers(|mailbox| {
+        mailbox.push(Delta { old: Some(gone.clone()), new: None, initial: false })
+    });
+}
+
+impl<K> Default for Writer<K> {
+    fn default() -> Self {
+        Self::with_packer(None)
+    }
+}
+
+impl<K> Drop for Writer<K> {
+    fn drop(&mut self) {
+        self.shard.close();
+    }
+}
+
+impl<K> fmt::Debug for Writer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("len", &self.shard.len())
+            .field("packed", &self.packer.is_some())
+            .finish()
+    }
+}

@@ -1,0 +1,74 @@
+use std::{
+    future::ready,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures::{Stream, StreamExt};
+use kube_client::Resource;
+use tokio::time::Instant;
+
+use crate::{
+    predicates::{Predicate, PredicateConfig, Sieve},
+    watcher::{self, Event},
+};
+
+pin_project_lite::pin_project! {
+    /// The stream of [`applied_objects`](super::WatchStreamExt::applied_objects) and
+    /// [`touched_objects`](super::WatchStreamExt::touched_objects).
+    #[must_use = "streams do nothing unless polled"]
+    pub struct Objects<S> {
+        #[pin]
+        events: S,
+        with_deletes: bool,
+    }
+}
+
+impl<S> Objects<S> {
+    pub(super) fn new(events: S, with_deletes: bool) -> Self {
+        Self { events, with_deletes }
+    }
+
+    /// [`WatchStreamExt::predicate_filter`](super::WatchStreamExt::predicate_filter) at the point where deletes can
+    /// still be told from other changes: the predicate does not hold them back, and the object is forgotten.
+    pub fn predicate_filter<K, P>(
+        self,
+        predicate: P,
+        config: PredicateConfig,
+    ) -> impl Stream<Item = watcher::Result<K>>
+    where
+        S: Stream<Item = watcher::Result<Event<K>>>,
+        K: Resource,
+        P: Predicate<K>,
+    {
+        let mut sieve = Sieve::new(predicate, &config);
+        let events = self.events.filter(move |item| {
+            ready(match item {
+                Ok(Event::Apply(object) | Event::InitApply(object)) => sieve.passes(object, Instant::now()),
+                Ok(Event::Delete(object)) => {
+                    sieve.forget(object);
+                    true
+                }
+                _ => true,
+            })
+        });
+        Objects::new(events, self.with_deletes)
+    }
+}
+
+impl<S: Stream<Item = watcher::Result<Event<K>>>, K> Stream for Objects<S> {
+    type Item = watcher::Result<K>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut this = self.project();
+        loop {
+            return Poll::Ready(match ready!(this.events.as_mut().poll_next(cx)) {
+                Some(Ok(Event::Apply(object) | Event::InitApply(object))) => Some(Ok(object)),
+                Some(Ok(Event::Delete(object))) if *this.with_deletes => Some(Ok(object)),
+                Some(Ok(_)) => continue,
+                Some(Err(error)) => Some(Err(error)),
+                None => None,
+            });
+        }
+    }
+}

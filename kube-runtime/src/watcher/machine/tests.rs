@@ -1,0 +1,157 @@
+use super::*;
+
+/// A machine whose list ended at version 7, and the time.
+fn watching(config: Config) -> (Machine, Instant) {
+    let (mut machine, now) = (Machine::new(config), Instant::now());
+    machine.next_request();
+    assert!(machine.handle_open(now));
+    machine.handle_page_metadata(None, Some("7".into()));
+    assert_eq!(machine.handle_end(now), End::Listed);
+    (machine, now)
+}
+
+fn page(machine: &mut Machine) -> ListParams {
+    match machine.next_request() {
+        Request::Page(params) => params,
+        other => panic!("expected a page, got {other:?}"),
+    }
+}
+
+fn watch(machine: &mut Machine) -> (bool, String) {
+    match machine.next_request() {
+        Request::Watch(params, version) => (params.send_initial_events, version),
+        other => panic!("expected a watch, got {other:?}"),
+    }
+}
+
+fn delay(machine: &Machine, now: Instant) -> Duration {
+    machine.not_before().map_or(Duration::ZERO, |time| time - now)
+}
+
+#[test]
+fn a_watch_resumes_from_the_last_version() {
+    let (mut machine, now) = watching(Config::default());
+    assert_eq!(watch(&mut machine), (false, "7".into()));
+    assert!(!machine.handle_open(now));
+    machine.handle_version(Some("9"));
+    machine.handle_version(None);
+    assert_eq!(machine.handle_end(now), End::Routine);
+    assert_eq!(machine.not_before(), None);
+    assert_eq!(watch(&mut machine), (false, "9".into()));
+}
+
+#[test]
+fn an_expired_token_leads_to_one_unpaged_list() {
+    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    assert_eq!(page(&mut machine).limit, Some(500));
+    machine.handle_open(now);
+    machine.handle_page_metadata(Some("next".into()), Some("7".into()));
+    assert_eq!(machine.handle_end(now), End::Routine);
+    assert_eq!(page(&mut machine).continue_token.as_deref(), Some("next"));
+    assert!(!machine.handle_fault(Fault::Expired, now));
+    let again = page(&mut machine);
+    assert_eq!((again.limit, again.continue_token), (None, None));
+}
+
+#[test]
+fn a_token_that_repeats_is_an_error() {
+    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    for expected in [End::Routine, End::NoVersion] {
+        page(&mut machine);
+        machine.handle_open(now);
+        machine.handle_page_metadata(Some("same".into()), Some("7".into()));
+        assert_eq!(machine.handle_end(now), expected);
+    }
+}
+
+#[test]
+fn only_the_first_list_may_be_stale() {
+    let config = Config::default().any_semantic();
+    assert_eq!(page(&mut Machine::new(config.clone())).resource_version.as_deref(), Some("0"));
+    let (mut machine, now) = watching(config);
+    machine.next_request();
+    machine.handle_fault(Fault::Expired, now);
+    assert_eq!(page(&mut machine).resource_version, None);
+}
+
+#[test]
+fn only_the_first_expiry_relists_at_once() {
+    let (mut machine, now) = watching(Config::default());
+    for waits in [false, true] {
+        machine.next_request();
+        assert!(!machine.handle_fault(Fault::Expired, now));
+        assert_eq!(machine.not_before().is_some(), waits);
+    }
+}
+
+#[test]
+fn refusals_wait_longer_until_a_healthy_stretch() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..8 {
+        machine.next_request();
+        machine.handle_open(now);
+        assert_eq!(machine.handle_end(now), End::ClosedEarly);
+    }
+    assert!(delay(&machine, now) > Duration::from_secs(20));
+
+    for (lasted, forgiven) in [(Duration::from_secs(5), false), (HEALTHY_STRETCH, true)] {
+        machine.next_request();
+        machine.handle_open(now);
+        machine.handle_version(Some(&lasted.as_secs().to_string()));
+        assert!(machine.handle_fault(Fault::Denied, now + lasted));
+        assert_eq!(delay(&machine, now + lasted) < Duration::from_secs(1), forgiven);
+    }
+}
+
+#[test]
+fn an_outage_is_probed_often_and_the_version_is_checked_after_it() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..20 {
+        machine.next_request();
+        assert!(machine.handle_fault(Fault::Unavailable, now));
+        assert!(delay(&machine, now) <= Duration::from_secs(5));
+    }
+    assert!(matches!(machine.next_request(), Request::Verify(_)));
+    assert!(!machine.handle_open(now));
+    machine.handle_end(now);
+    assert_eq!(watch(&mut machine), (false, "7".into()));
+}
+
+#[test]
+fn a_watch_that_keeps_breaking_at_one_version_relists() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..BREAKS_BEFORE_RELIST {
+        watch(&mut machine);
+        machine.handle_open(now);
+        machine.handle_fault(Fault::Unavailable, now);
+    }
+    assert_eq!(page(&mut machine).continue_token, None);
+}
+
+#[test]
+fn a_refused_streaming_list_falls_back_and_is_tried_in_the_next_cycle() {
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
+    assert_eq!(watch(&mut machine), (true, String::new()));
+    assert!(machine.handle_fault(Fault::Throttled, now));
+    assert!(watch(&mut machine).0);
+    assert!(!machine.handle_fault(Fault::Other, now));
+    page(&mut machine);
+    machine.handle_open(now);
+    machine.handle_page_metadata(None, Some("7".into()));
+    machine.handle_end(now);
+    machine.next_request();
+    machine.handle_fault(Fault::Expired, now);
+    assert!(watch(&mut machine).0);
+}
+
+#[test]
+fn an_ignored_streaming_list_is_not_tried_again() {
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
+    machine.next_request();
+    machine.handle_open(now);
+    assert_eq!(machine.patience(), MARKER_PATIENCE);
+    machine.handle_streaming_ignored();
+    page(&mut machine);
+    machine.handle_fault(Fault::Expired, now);
+    page(&mut machine);
+}
