@@ -30,4 +30,4 @@ pub use client::Client;
 pub use config::Config;
 pub use discovery::Discovery;
 pub use error::{Error, Result};
-pub use kube_core::{self as core, Resource, ResourceExt};
+pub use kube_core::{self as core, CustomResourceExt, Resource, ResourceExt};

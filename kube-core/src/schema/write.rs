@@ -30,9 +30,7 @@ pub(super) fn write(node: &Node) -> Value {
     if node.nullable {
         schema["nullable"] = true.into();
     }
-    if let Some(choices) = choices(node) {
-        schema["enum"] = choices;
-    }
+    write_choices(node, &mut schema);
     if !node.required.is_empty() {
         schema["required"] = json!(node.required);
     }
@@ -80,27 +78,33 @@ fn is_condition_list(name: &str, list: &Node) -> bool {
         && list.items.as_deref().is_some_and(is_condition)
 }
 
-/// The server checks null against `enum` too.
-fn choices(node: &Node) -> Option<Value> {
-    let choices = node.choices.as_ref()?.iter().cloned();
-    Some(choices.chain(node.nullable.then_some(Value::Null)).collect())
+fn write_choices(node: &Node, schema: &mut Value) {
+    match &node.choices {
+        // The server refuses null by an `enum` even if it is listed there, but does not look into `allOf` for it.
+        Some(choices) if node.nullable => demand_also(json!({ "enum": choices }), schema),
+        Some(choices) => schema["enum"] = json!(choices),
+        None => {}
+    }
+}
+
+fn demand_also(restriction: Value, schema: &mut Value) {
+    match &mut schema["allOf"] {
+        Value::Array(all) => all.push(restriction),
+        none => *none = json!([restriction]),
+    }
 }
 
 /// Writes the unions of `node`, for a value whose shape is `shape`.
 fn write_unions(node: &Node, shape: &Node, schema: &mut Value) {
-    let mut written = Vec::new();
     for (junctor, branches) in &node.unions {
         let listed = shape.choices.is_some() && branches.iter().all(|branch| branch.choices.is_some());
         let restrictions: Vec<_> = branches.iter().map(|branch| restriction(branch, shape)).collect();
-        if !listed && !restrictions.contains(&json!({})) {
-            written.push((*junctor, Value::from(restrictions)));
+        if listed || restrictions.contains(&json!({})) {
+            continue;
         }
-    }
-    match &written[..] {
-        [] => {}
-        [(junctor, restrictions)] => schema[junctor] = restrictions.clone(),
-        several => {
-            schema["allOf"] = several.iter().map(|(junctor, list)| json!({ *junctor: list })).collect()
+        match schema.get(junctor) {
+            None => schema[junctor] = restrictions.into(),
+            Some(_) => demand_also(json!({ *junctor: restrictions }), schema),
         }
     }
 }
@@ -116,10 +120,10 @@ fn restriction(branch: &Node, shape: &Node) -> Value {
         checks.remove("format");
     }
     let mut schema = Value::Object(checks);
-    match choices(branch) {
-        Some(listed) if Some(&listed) != choices(shape).as_ref() => schema["enum"] = listed,
-        None if branch.of != shape.of => restrict_type(branch.of, &mut schema),
-        _ => {}
+    if branch.choices != shape.choices {
+        write_choices(branch, &mut schema);
+    } else if branch.choices.is_none() && branch.of != shape.of {
+        restrict_type(branch.of, &mut schema);
     }
     let required: Vec<_> = branch.required.difference(&shape.required).collect();
     if !required.is_empty() {
@@ -152,7 +156,7 @@ fn restrict_type(of: Type, schema: &mut Value) {
         Type::Array => ("minItems", "maxItems"),
         Type::String => ("minLength", "maxLength"),
         Type::Integer | Type::Number => ("minimum", "maximum"),
-        Type::Boolean => return schema["enum"] = json!([true, false]),
+        Type::Boolean => return demand_also(json!({ "enum": [true, false] }), schema),
         Type::Any | Type::Null | Type::IntOrString => return,
     };
     schema["not"] = json!({ least: 1, most: 0 });

@@ -1,0 +1,485 @@
+//! Derived CRDs on the real server.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
+};
+
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, PodTemplateSpec},
+    apimachinery::pkg::{apis::meta::v1::Condition, runtime::RawExtension, util::intstr::IntOrString},
+};
+use kube_client::{
+    Api, Client, CustomResourceExt, Error,
+    api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams},
+};
+use kube_core::{CustomResource, Resource, crd::merge_crds, object::HasSpec};
+use kube_testkit::ControlPlane;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+/// Gives each item the derives that a part of a spec needs.
+macro_rules! shapes {
+    ($($item:item)*) => { $(#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)] $item)* };
+}
+
+struct Installed<K> {
+    cluster: ControlPlane,
+    client: Client,
+    namespace: String,
+    untyped: Api<DynamicObject>,
+    kind: std::marker::PhantomData<K>,
+}
+
+impl<K: CustomResourceExt + HasSpec<Spec: Serialize + DeserializeOwned + PartialEq + Debug>> Installed<K> {
+    async fn new() -> Self {
+        let cluster = ControlPlane::shared().await.unwrap();
+        cluster.install_crd(&K::crd()).await.unwrap();
+        let (client, namespace) = (cluster.client().await.unwrap(), cluster.namespace().await.unwrap());
+        let untyped = Api::namespaced_with(client.clone(), &namespace, &K::api_resource());
+        Self { cluster, client, namespace, untyped, kind: std::marker::PhantomData }
+    }
+
+    /// What the server would store for this spec, or why it is invalid.
+    async fn stored(&self, spec: &Value) -> Result<Value, String> {
+        let object = DynamicObject::new("a", &K::api_resource()).data(json!({ "spec": spec }));
+        match self.untyped.create(&PostParams { dry_run: true, ..Default::default() }, &object).await {
+            Ok(mut created) => Ok(created.data["spec"].take()),
+            Err(Error::Api(status)) if status.code == 422 => Err(status.message),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Both as a person writes it and as the type does, the spec comes back equal.
+    async fn round_trips(&self, written: &Value) {
+        let spec: K::Spec = serde_json::from_value(written.clone()).unwrap();
+        for sent in [written, &json!(spec)] {
+            let stored = self.stored(sent).await.unwrap_or_else(|refusal| panic!("{sent}: {refusal}"));
+            assert_eq!(serde_json::from_value::<K::Spec>(stored).unwrap(), spec);
+        }
+    }
+
+    /// The spec round-trips, and the server stores no damaged copy of it that the type cannot read.
+    async fn is_exact_for(&self, written: Value) {
+        self.round_trips(&written).await;
+        for damaged in damage(&written) {
+            if let Ok(stored) = self.stored(&damaged).await {
+                let decoded = serde_json::from_value::<K::Spec>(stored);
+                assert!(decoded.is_ok(), "the server accepts {damaged}, but: {decoded:?}");
+            }
+        }
+    }
+}
+
+/// Copies of `value` in which one part is missing or something else.
+fn damage(value: &Value) -> Vec<Value> {
+    let mut copies = vec![json!(true), json!(-5_000_000_000_i64), json!("?"), json!([]), json!({})];
+    for (key, part) in value.as_object().into_iter().flatten() {
+        for replacement in damage(part).into_iter().chain([Value::Null]) {
+            copies.push(value.clone());
+            copies.last_mut().unwrap()[key] = replacement;
+        }
+    }
+    if let Some(first) = value.get(0) {
+        copies.extend(damage(first).into_iter().map(|item| json!([item])));
+    }
+    copies
+}
+
+shapes! {
+    enum Colour {
+        Red,
+        Green,
+    }
+
+    enum Documented {
+        /// With docs, schemars writes a union instead of a list.
+        On,
+        Off,
+    }
+
+    struct Point {
+        x: i32,
+        y: Option<u8>,
+    }
+
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Plain", namespaced)]
+    struct PlainSpec {
+        name: String,
+        ratio: Option<f64>,
+        colour: Option<Colour>,
+        switch: Option<Documented>,
+        point: Option<Point>,
+        list: Option<Vec<Option<Colour>>>,
+        set: Option<BTreeSet<String>>,
+        map: Option<BTreeMap<String, Point>>,
+        pair: Option<(u16, u16)>,
+    }
+}
+
+#[tokio::test]
+async fn options_unit_enums_maps_and_lists() {
+    let kind = Installed::<Plain>::new().await;
+    kind.round_trips(&json!({ "name": "" })).await;
+    kind.is_exact_for(json!({
+        "name": "a", "ratio": 0.5, "colour": "Red", "switch": "On", "point": { "x": -1, "y": 255 },
+        "list": ["Green", null], "set": ["a", "b"], "map": { "k": { "x": 1 } }, "pair": [1, 2],
+    }))
+    .await;
+}
+
+shapes! {
+    enum External {
+        Circle { radius: u32 },
+        Label(String),
+    }
+
+    enum Mixed {
+        Nothing,
+        At(Point),
+    }
+
+    #[serde(tag = "type", rename_all = "lowercase")]
+    enum Internal {
+        None,
+        Disk { size: u32, colour: Option<Documented>, #[serde(default = "three")] copies: u8 },
+        Bucket { size: String, colour: Colour },
+        At(Point),
+    }
+
+    #[serde(tag = "kind", content = "value")]
+    enum Adjacent {
+        Empty,
+        Count(i16),
+        Names(Vec<String>),
+        At(Point),
+    }
+
+    #[serde(untagged)]
+    enum Untagged {
+        Inline { text: String },
+        Reference { secret: String, key: Option<String> },
+    }
+
+    #[serde(untagged)]
+    enum OneOrMany {
+        Flag(bool),
+        One(String),
+        Many(Vec<String>),
+        At(Point),
+    }
+
+    #[serde(untagged)]
+    enum Port {
+        Number(u16),
+        Name(String),
+    }
+
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Choice", namespaced)]
+    struct ChoiceSpec {
+        external: Option<External>,
+        mixed: Option<Mixed>,
+        internal: Option<Internal>,
+        adjacent: Option<Adjacent>,
+        untagged: Option<Untagged>,
+        several: Option<OneOrMany>,
+        port: Option<Port>,
+    }
+}
+
+fn three() -> u8 {
+    3
+}
+
+#[tokio::test]
+async fn tagged_and_untagged_enums() {
+    let kind = Installed::<Choice>::new().await;
+    for spec in [
+        json!({ "external": { "Circle": { "radius": 1 } } }),
+        json!({ "external": { "Label": "a" } }),
+        json!({ "mixed": "Nothing" }),
+        json!({ "mixed": { "At": { "x": 1 } } }),
+        json!({ "internal": { "type": "none" } }),
+        json!({ "internal": { "type": "disk", "size": 1, "colour": "On" } }),
+        json!({ "internal": { "type": "disk", "size": 1 } }),
+        json!({ "internal": { "type": "bucket", "size": "1Gi", "colour": "Red" } }),
+        json!({ "internal": { "type": "at", "x": 1 } }),
+        json!({ "adjacent": { "kind": "Empty" } }),
+        json!({ "adjacent": { "kind": "Count", "value": 1 } }),
+        json!({ "adjacent": { "kind": "Names", "value": ["a"] } }),
+        json!({ "adjacent": { "kind": "At", "value": { "x": 1 } } }),
+        json!({ "untagged": { "text": "a" } }),
+        json!({ "untagged": { "secret": "a", "key": "b" } }),
+        json!({ "several": false }),
+        json!({ "several": ["a"] }),
+        json!({ "several": { "x": 1 } }),
+        json!({ "port": 80 }),
+        json!({ "port": "http" }),
+    ] {
+        kind.is_exact_for(spec).await;
+    }
+    let both = json!({ "external": { "Label": "a", "Circle": { "radius": 1 } } });
+    assert!(kind.stored(&both).await.is_err());
+    // One variant's default is not added to the others.
+    let none = json!({ "internal": { "type": "none" } });
+    assert_eq!(kind.stored(&none).await.unwrap(), none);
+}
+
+shapes! {
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Flat", namespaced)]
+    struct FlatSpec {
+        name: String,
+        #[serde(flatten)]
+        point: Point,
+        #[serde(flatten)]
+        storage: Internal,
+        #[serde(flatten)]
+        source: Untagged,
+        #[serde(flatten)]
+        shape: Option<External>,
+    }
+}
+
+#[tokio::test]
+async fn flattened_structs_and_enums() {
+    let kind = Installed::<Flat>::new().await;
+    kind.is_exact_for(json!({ "name": "a", "x": 1, "type": "none", "text": "t" })).await;
+    kind.is_exact_for(json!({ "name": "a", "x": 1, "type": "disk", "size": 1, "text": "t", "Label": "l" }))
+        .await;
+}
+
+shapes! {
+    struct Extensible {
+        known: u8,
+        #[serde(flatten)]
+        rest: BTreeMap<String, String>,
+    }
+
+    struct Tree {
+        name: String,
+        children: Vec<Tree>,
+    }
+
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Loose", namespaced)]
+    struct LooseSpec {
+        any: Value,
+        surge: Option<IntOrString>,
+        values: Option<BTreeMap<String, Value>>,
+        list: Option<Vec<Value>>,
+        raw: Option<RawExtension>,
+        extensible: Option<Extensible>,
+        tree: Option<Tree>,
+        by_number: Option<BTreeMap<u16, String>>,
+        tuple: Option<(String, bool, Point)>,
+        template: Option<PodTemplateSpec>,
+    }
+}
+
+#[tokio::test]
+async fn free_form_json_int_or_string_and_recursion_are_not_pruned() {
+    let kind = Installed::<Loose>::new().await;
+    let deep = json!({ "a": [1, { "b": null }], "c": { "d": "e" }, "f": null });
+    let leaf = json!({ "name": "c", "children": [] });
+    let container = json!({ "name": "c", "resources": { "limits": { "cpu": "100m" } } });
+    for spec in [
+        json!({ "any": null, "surge": 1 }),
+        json!({ "any": "text", "surge": "25%" }),
+        json!({ "any": deep, "values": deep, "list": [1, null, deep], "raw": deep }),
+        json!({ "any": 1, "extensible": { "known": 1, "other": "kept" }, "by_number": { "80": "http" } }),
+        json!({ "any": 1, "tree": { "name": "a", "children": [{ "name": "b", "children": [leaf] }] } }),
+        json!({ "any": 1, "tuple": ["a", true, { "x": 1 }] }),
+        json!({ "any": 1, "template": { "metadata": { "labels": { "a": "b" } }, "spec": { "containers": [container] } } }),
+    ] {
+        kind.round_trips(&spec).await;
+    }
+    assert!(kind.stored(&json!({ "any": 1, "surge": true })).await.is_err());
+}
+
+shapes! {
+    #[derive(Default)]
+    struct Limits {
+        soft: u32,
+        colour: Option<Colour>,
+    }
+
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
+    #[kube(shortname = "wdg", category = "shapes", selectable = ".spec.team")]
+    #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
+    #[kube(printcolumn(name = "Team", type_ = "string", json_path = ".spec.team"))]
+    struct WidgetSpec {
+        #[serde(default)]
+        replicas: u32,
+        #[serde(default = "three")]
+        #[schemars(range(min = 1, max = 5))]
+        copies: u8,
+        #[serde(default)]
+        limits: Limits,
+        #[serde(default)]
+        team: Option<String>,
+    }
+
+    struct WidgetStatus {
+        replicas: Option<u32>,
+        #[serde(default)]
+        conditions: Vec<Condition>,
+    }
+}
+
+async fn widget(kind: &Installed<Widget>, name: &str, spec: Value) -> Api<Widget> {
+    let widgets = Api::<Widget>::namespaced(kind.client.clone(), &kind.namespace);
+    widgets
+        .create(&PostParams::default(), &Widget::new(name, serde_json::from_value(spec).unwrap()))
+        .await
+        .unwrap();
+    widgets
+}
+
+#[tokio::test]
+async fn the_server_fills_in_defaults() {
+    let stored = Installed::<Widget>::new().await.stored(&json!({})).await.unwrap();
+    assert_eq!(stored, json!({ "replicas": 0, "copies": 3, "limits": { "soft": 0, "colour": null } }));
+}
+
+#[tokio::test]
+async fn the_server_refuses_an_integer_that_the_field_cannot_hold() {
+    let kind = Installed::<Widget>::new().await;
+    kind.round_trips(&json!({ "limits": { "soft": u32::MAX } })).await;
+    for (spec, field) in [
+        (json!({ "limits": { "soft": 5_000_000_000_u64 } }), "spec.limits.soft"),
+        (json!({ "limits": { "soft": -1 } }), "spec.limits.soft"),
+        (json!({ "copies": 6 }), "spec.copies"),
+        (json!({ "copies": 0 }), "spec.copies"),
+    ] {
+        let refusal = kind.stored(&spec).await.unwrap_err();
+        assert!(refusal.contains(field), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn two_controllers_that_apply_different_conditions_settle() {
+    let widgets = widget(&Installed::new().await, "a", json!({})).await;
+    let mut versions = Vec::new();
+    for manager in ["Ready", "Synced", "Ready", "Synced"] {
+        let condition = json!({
+            "type": manager, "status": "True", "reason": "Done", "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        let patch = json!({ "apiVersion": "shapes.example.com/v1", "kind": "Widget", "status": { "conditions": [condition] } });
+        let written =
+            widgets.patch_status("a", &PatchParams::apply(manager), &Patch::Apply(patch)).await.unwrap();
+        versions.push(written.metadata.resource_version);
+    }
+    assert_eq!(versions[1], versions[3], "the second round changed something");
+    let conditions = widgets.get("a").await.unwrap().status.unwrap().conditions;
+    assert_eq!(conditions.iter().map(|condition| &condition.type_).collect::<Vec<_>>(), ["Ready", "Synced"]);
+}
+
+#[tokio::test]
+async fn scale_field_selectors_short_names_and_columns_work() {
+    let kind = Installed::new().await;
+    widget(&kind, "a", json!({ "team": "red" })).await;
+    let widgets = widget(&kind, "b", json!({ "team": "blue" })).await;
+    let scale = Patch::Merge(json!({ "spec": { "replicas": 4 } }));
+    widgets.patch_scale("b", &PatchParams::default(), &scale).await.unwrap();
+    let blue = widgets.list(&ListParams::default().fields("spec.team=blue")).await.unwrap();
+    assert_eq!(blue.items.iter().map(|widget| widget.spec.replicas).collect::<Vec<_>>(), [4]);
+
+    let cache = tempfile::tempdir().unwrap();
+    let mut kubectl = kind.cluster.kubectl().await.unwrap();
+    kubectl.env("KUBECACHEDIR", cache.path()).args(["get", "wdg", "--namespace", &kind.namespace]);
+    let table = String::from_utf8(kubectl.output().await.unwrap().stdout).unwrap();
+    assert_eq!(table.split_whitespace().collect::<Vec<_>>(), ["NAME", "TEAM", "a", "red", "b", "blue"]);
+}
+
+shapes! {
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1beta1", kind = "Policy", root = "OldPolicy", namespaced)]
+    #[kube(deprecated = "use v1")]
+    struct OldPolicySpec {
+        name: String,
+    }
+
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Policy", namespaced)]
+    struct PolicySpec {
+        name: String,
+        weight: Option<u8>,
+    }
+}
+
+#[tokio::test]
+async fn merged_versions_serve_the_same_objects() {
+    let cluster = ControlPlane::shared().await.unwrap();
+    cluster.install_crd(&merge_crds(vec![OldPolicy::crd(), Policy::crd()], "v1").unwrap()).await.unwrap();
+    let (client, namespace) = (cluster.client().await.unwrap(), cluster.namespace().await.unwrap());
+    let old = OldPolicy::new("a", OldPolicySpec { name: "kept".into() });
+    Api::namespaced(client.clone(), &namespace).create(&PostParams::default(), &old).await.unwrap();
+    let new: Policy = Api::namespaced(client, &namespace).get("a").await.unwrap();
+    assert_eq!(new.spec, PolicySpec { name: "kept".into(), weight: None });
+}
+
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[kube(group = "shapes.example.com", version = "v1", kind = "Unchecked", namespaced, schema = "disabled")]
+struct UncheckedSpec {
+    text: String,
+}
+
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[kube(group = "shapes.example.com", version = "v1", kind = "Handmade", namespaced, schema = "manual")]
+struct HandmadeSpec {
+    text: Option<String>,
+    port: Option<IntOrString>,
+}
+
+impl JsonSchema for Handmade {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Handmade".into()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let spec = json!({
+            "type": "object",
+            "properties": {
+                "text": { "type": "string", "nullable": true, "x-kubernetes-validations": [{ "rule": "self != 'no'" }] },
+                "port": { "x-kubernetes-int-or-string": true, "anyOf": [{ "type": "integer" }, { "type": "string" }] },
+            },
+            "anyOf": [{ "required": ["text"] }, { "required": ["port"] }],
+        });
+        let metadata = generator.subschema_for::<ObjectMeta>();
+        schemars::json_schema!({ "type": "object", "properties": { "metadata": metadata, "spec": spec } })
+    }
+}
+
+#[tokio::test]
+async fn disabled_and_manual_schemas() {
+    Installed::<Unchecked>::new().await.round_trips(&json!({ "text": "kept" })).await;
+    let kind = Installed::<Handmade>::new().await;
+    kind.round_trips(&json!({ "text": "yes" })).await;
+    kind.round_trips(&json!({ "port": 80 })).await;
+    assert!(kind.stored(&json!({ "text": "no" })).await.unwrap_err().contains("self != 'no'"));
+    assert!(kind.stored(&json!({})).await.is_err());
+}
+
+#[derive(Resource, Clone, Debug, Deserialize, Serialize)]
+#[resource(inherit = ConfigMap)]
+struct Motto {
+    metadata: ObjectMeta,
+    data: BTreeMap<String, Colour>,
+}
+
+#[tokio::test]
+async fn a_derived_view_is_stored_as_the_kind_it_inherits() {
+    let cluster = ControlPlane::shared().await.unwrap();
+    let (client, namespace) = (cluster.client().await.unwrap(), cluster.namespace().await.unwrap());
+    let metadata = ObjectMeta { name: Some("a".into()), ..Default::default() };
+    let motto = Motto { metadata, data: [("sky".into(), Colour::Red)].into() };
+    Api::namespaced(client.clone(), &namespace).create(&PostParams::default(), &motto).await.unwrap();
+    let stored: ConfigMap = Api::namespaced(client, &namespace).get("a").await.unwrap();
+    assert_eq!(stored.data.unwrap()["sky"], "Red");
+}

@@ -1,0 +1,6 @@
+//! kube-core through its public API.
+#![allow(clippy::unwrap_used)]
+
+#[cfg(feature = "derive")]
+mod derive;
+mod derive_misuse;
