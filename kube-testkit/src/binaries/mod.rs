@@ -6,6 +6,8 @@
 mod archive;
 mod cache;
 mod conda;
+#[cfg(test)]
+mod tests;
 
 use std::{
     env,
