@@ -1,0 +1,40 @@
+set positional-arguments
+
+# List the recipes
+default:
+    @just --list --unsorted
+
+# Run all tests: on a throwaway kind cluster where kind and Docker work, else on a local control plane
+test *args:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    if [ -z "${KUBE_TEST_KUBECONFIG:-}" ] && command -v kind >/dev/null && docker info >/dev/null 2>&1; then
+        folder=$(mktemp -d)
+        cluster=(--name "kube-test-$$" --kubeconfig "$folder/kubeconfig")
+        trap 'kind delete cluster "${cluster[@]}" || true; rm -rf "$folder"' EXIT
+        if kind create cluster "${cluster[@]}" --wait 3m; then
+            export KUBE_TEST_KUBECONFIG="$folder/kubeconfig"
+        else
+            echo "kind could not create a cluster; using a local control plane" >&2
+        fi
+    fi
+    cargo test --workspace --all-features "$@"
+
+# Check formatting, types, lints and documentation, with warnings denied
+lint:
+    cargo fmt --all --check
+    cargo check --workspace --all-features
+    cargo clippy --workspace --all-features --all-targets -- -D warnings
+    RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
+
+# Run the demo on a control plane of its own
+demo *args:
+    cargo run --release -p kube-examples -- "$@"
+
+# Run the benchmark
+bench *args:
+    cargo run --release --manifest-path bench/Cargo.toml -- "$@"
+
+# Package the library crates, and build each from its package
+package *args:
+    K8S_OPENAPI_ENABLED_VERSION=1.34 cargo package --workspace --exclude kube-examples --all-features "$@"
