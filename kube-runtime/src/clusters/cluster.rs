@@ -68,7 +68,10 @@ impl Cluster {
     }
 
     pub(super) fn engage(provider: &str, name: &str, client: Client, namespace: Option<String>) -> Self {
-        let (view, revoker) = client.revocable();
+        let (mut view, revoker) = client.revocable();
+        if let Some(namespace) = &namespace {
+            view = with_default_namespace(view, namespace);
+        }
         let link = Link::Revocable { view, original: Mutex::new(Some((client, revoker))) };
         Self::new(ClusterId::next(), provider, Some(name), namespace, link)
     }
@@ -134,6 +137,7 @@ impl Cluster {
     }
 
     /// The namespace that this cluster stands for, if it is one namespace of a real cluster.
+    /// It is then the default namespace of [`client`](Self::client) too.
     pub fn namespace(&self) -> Option<&str> {
         self.engagement.namespace.as_deref()
     }
@@ -183,6 +187,15 @@ impl fmt::Debug for Cluster {
             .field("engaged", &self.is_engaged())
             .finish_non_exhaustive()
     }
+}
+
+fn with_default_namespace(client: Client, namespace: &str) -> Client {
+    let limits = client.limits();
+    let forward = move |request| {
+        let client = client.clone();
+        async move { client.send(request).await }
+    };
+    Client::new(tower::service_fn(forward), namespace).with_limits(limits)
 }
 
 fn failing_client(message: String) -> Client {

@@ -38,6 +38,6 @@ pub(crate) use cluster::ClusterId;
 pub use fan_out::{FanOut, FanOutError};
 pub use probe::Probing;
 pub use provider::{Announcement, Member, Provider};
-pub use providers::ManualProvider;
+pub use providers::{KubeconfigFiles, KubeconfigSecrets, ManualProvider, Namespaces};
 pub use set::{Clusters, NameCollision};
 pub use status::{ClusterStatus, LookupError, NotSynced, ProviderStatus, Status};

@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use kube_client::{Client, client::Body};
+use kube_client::{
+    Client,
+    client::{Body, retry::RetryPolicy},
+};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep, timeout},
 };
 
 use super::{Cause, Cluster};
+use crate::backoff::ExponentialBackoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -48,7 +52,7 @@ impl Probing {
 
     /// Probes `cluster` until it is disengaged or this future is dropped.
     pub(super) async fn run(self, cluster: Cluster, report: impl Fn(Result<(), Cause>)) {
-        let mut failures = 0u32;
+        let mut retries = ExponentialBackoff::new(FIRST_RETRY.min(self.interval), self.interval);
         while let Some(client) = cluster.connection() {
             // Boxed, so that a sleeping probe does not carry the size of a request.
             let result = match cluster.namespace() {
@@ -57,11 +61,10 @@ impl Probing {
             };
             drop(client);
             let pause = if result.is_ok() {
-                failures = 0;
+                retries.reset();
                 self.interval.mul_f64(1.0 - fastrand::f64() / 4.0)
             } else {
-                failures += 1;
-                (FIRST_RETRY * 2u32.saturating_pow(failures - 1)).min(self.interval)
+                retries.next_delay()
             };
             report(result);
             sleep(pause).await;
@@ -70,7 +73,8 @@ impl Probing {
 
     async fn check(&self, client: &Client) -> Result<(), Cause> {
         let exchange = async {
-            let request = http::Request::get("/api").body(Body::empty()).map_err(Cause::new)?;
+            let request = http::Request::get("/api").extension(RetryPolicy::default().max_retries(1));
+            let request = request.body(Body::empty()).map_err(Cause::new)?;
             let response = client.send(request).await.map_err(Cause::new)?;
             let status = response.status();
             // Reading to the end keeps an HTTP/1 connection for the next request.

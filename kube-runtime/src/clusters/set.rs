@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use futures::{Stream, StreamExt, stream};
-use kube_core::Selector;
+use kube_client::core::Selector;
 use tokio::sync::watch;
 
 use super::{Cluster, LookupError, Probing, Provider, Status, inventory::Inventory, source::Source};
