@@ -1,0 +1,312 @@
+use std::{fmt, future::poll_fn, pin::pin, task::Poll, time::Duration};
+
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use kube_client::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{error, info, warn};
+
+use super::{
+    InvalidTimings, LeaderStatus,
+    ballot::{self, Ballot, Verdict},
+    timings::Timings,
+};
+
+/// Why work did not run to its end under the Lease.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The timings are unsafe, so the election was not entered.
+    #[error("invalid leader election timings: {0}")]
+    InvalidTimings(#[from] InvalidTimings),
+    /// The identity is empty, which in a Lease means that nobody holds it.
+    #[error("the identity for leader election is empty")]
+    EmptyIdentity,
+    /// The Lease was lost, and the work has been dropped.
+    #[error("lost the lease {lease}: {cause}")]
+    Lost {
+        /// The Lease, as `namespace/name`.
+        lease: String,
+        /// Who took it, or why it could not be renewed.
+        cause: String,
+    },
+}
+
+/// Runs work in at most one replica at a time.
+///
+/// The identity must be unique to the replica, such as its pod's name. A replica that finds its own
+/// identity in the Lease resumes at once, so two that share one would both lead.
+#[derive(Clone)]
+pub struct LeaderElection {
+    leases: Api<Lease>,
+    name: String,
+    qualified_name: String,
+    identity: String,
+    timings: Timings,
+    status: LeaderStatus,
+}
+
+enum Attempt {
+    Won(Box<Lease>),
+    Held {
+        holder: String,
+        until: Instant,
+    },
+    /// Someone else wrote between our read and our write.
+    Raced,
+    Failed,
+}
+
+impl LeaderElection {
+    /// An election on the Lease `namespace/lease_name`, which is created if it is missing.
+    ///
+    /// `client` needs `get`, `create` and `update` on Leases. Its cluster need not be one that the work uses.
+    pub fn new(client: Client, namespace: &str, lease_name: &str, identity: &str) -> Self {
+        Self {
+            leases: Api::namespaced(client, namespace),
+            name: lease_name.to_owned(),
+            qualified_name: format!("{namespace}/{lease_name}"),
+            identity: identity.to_owned(),
+            timings: Timings::default(),
+            status: LeaderStatus::new(lease_name),
+        }
+    }
+
+    /// How long the others wait after the last renewal that they saw: 15 s by default.
+    #[must_use]
+    pub fn with_lease_duration(mut self, duration: Duration) -> Self {
+        self.timings.lease_duration = duration;
+        self
+    }
+
+    /// How long the leader goes on without a renewal: 10 s by default. Must be below the lease duration.
+    #[must_use]
+    pub fn with_renew_deadline(mut self, deadline: Duration) -> Self {
+        self.timings.renew_deadline = deadline;
+        self
+    }
+
+    /// The time between attempts: 2 s by default. The renew deadline must exceed 1.2 times this.
+    #[must_use]
+    pub fn with_retry_period(mut self, period: Duration) -> Self {
+        self.timings.retry_period = period;
+        self
+    }
+
+    /// A handle that tells whether this replica leads.
+    pub fn status(&self) -> LeaderStatus {
+        self.status.clone()
+    }
+
+    /// Checks the timings and the identity without entering the election.
+    ///
+    /// # Errors
+    ///
+    /// The error that [`run`](Self::run) would return at once.
+    pub fn validate(&self) -> Result<(), Error> {
+        self.timings.validate()?;
+        if self.identity.is_empty() { Err(Error::EmptyIdentity) } else { Ok(()) }
+    }
+
+    /// Waits for the Lease, however long that takes, then runs `work` while renewing it.
+    ///
+    /// `work` is not polled before the Lease is won, nor after the renew deadline. Tasks that it spawned
+    /// must stop when it is dropped, as a controller's reconciles do. The Lease stays held on return: call
+    /// [`release`](Self::release), or it expires.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are invalid, or the Lease is lost. `work` has been dropped by then.
+    pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, Error> {
+        self.validate()?;
+        let mut ballot = Ballot::new(self.identity.clone(), self.timings);
+        let (lease, written) = self.acquire(&mut ballot).await;
+        info!(lease = self.qualified_name, identity = self.identity, "became the leader");
+
+        let _term = self.status.begin_term();
+        let deadline = Mutex::new(written + self.timings.renew_deadline);
+        let mut renewals = pin!(self.renew(ballot, lease, written, &deadline));
+        let mut expiry = pin!(sleep_until(written));
+        let mut work = pin!(work);
+        let outcome = poll_fn(|cx| {
+            if let Poll::Ready(holder) = renewals.as_mut().poll(cx) {
+                return Poll::Ready(Err(format!("{holder} holds it now")));
+            }
+            let deadline = *deadline.lock();
+            if expiry.deadline() != deadline {
+                expiry.as_mut().reset(deadline);
+            }
+            // The clock too, because after a stall of the process the timer may not have fired yet.
+            if Instant::now() >= deadline || expiry.as_mut().poll(cx).is_ready() {
+                let cause = self.status.last_error().map(|error| format!(": {error}")).unwrap_or_default();
+                return Poll::Ready(Err(format!(
+                    "not renewed within {:?}{cause}",
+                    self.timings.renew_deadline
+                )));
+            }
+            work.as_mut().poll(cx).map(Ok)
+        });
+        outcome.await.map_err(|cause| Error::Lost { lease: self.qualified_name.clone(), cause })
+    }
+
+    /// Like [`run`](Self::run), but logs the error and returns `None`.
+    pub async fn with_lease<F: Future>(&self, work: F) -> Option<F::Output> {
+        match self.run(work).await {
+            Ok(output) => return Some(output),
+            Err(error) => error!(%error, "not leading"),
+        }
+        // Callers loop on this, and invalid settings fail without ever waiting.
+        tokio::task::yield_now().await;
+        None
+    }
+
+    /// Frees the Lease if this replica holds it, so that another need not wait for it to expire.
+    ///
+    /// It does nothing while work still runs under the Lease. A failure is logged, and costs only that wait.
+    pub async fn release(&self) {
+        let lease = &self.qualified_name;
+        match timeout(self.timings.renewal_timeout(), self.try_release()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warn!(lease, %error, "cannot release the lease; it will expire"),
+            Err(_) => warn!(lease, "releasing the lease timed out; it will expire"),
+        }
+    }
+
+    async fn try_release(&self) -> kube_client::Result<()> {
+        if self.status.is_leader() {
+            warn!(lease = self.qualified_name, "not releasing the lease, since its work is still running");
+            return Ok(());
+        }
+        // A conflict here is a cancelled renewal arriving late.
+        while let Some(mut lease) = self.leases.get_opt(&self.name).await? {
+            let Some(record) = lease.spec.take_if(|it| ballot::holder(it) == Some(&self.identity)) else {
+                break;
+            };
+            lease.spec = Some(ballot::released(record, Timestamp::now()));
+            match self.leases.replace(&self.name, &PostParams::default(), &lease).await {
+                Err(error) if is_race(&error) => {}
+                Err(error) => return Err(error),
+                Ok(_) => {
+                    self.status.saw_holder(None);
+                    info!(lease = self.qualified_name, "released the lease");
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the Lease and a time no later than its write.
+    async fn acquire(&self, ballot: &mut Ballot) -> (Box<Lease>, Instant) {
+        loop {
+            let (started, known) = (Instant::now(), self.status.holder());
+            let attempt = self.attempt(ballot, None).await;
+            let mut next = Instant::now() + self.timings.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64());
+            match attempt {
+                Attempt::Won(lease) => return (lease, started),
+                Attempt::Held { holder, until } => {
+                    if known.as_ref() != Some(&holder) {
+                        info!(lease = self.qualified_name, holder, "standing by");
+                    }
+                    next = next.min(until);
+                }
+                Attempt::Raced | Attempt::Failed => {}
+            }
+            sleep_until(next).await;
+        }
+    }
+
+    /// Moves `deadline` on with each renewal. Returns only when another replica holds the Lease.
+    async fn renew(
+        &self,
+        mut ballot: Ballot,
+        lease: Box<Lease>,
+        at: Instant,
+        deadline: &Mutex<Instant>,
+    ) -> String {
+        let Timings { retry_period, renew_deadline, .. } = self.timings;
+        let (mut cached, mut next) = (Some(lease), at + retry_period);
+        loop {
+            sleep_until(next).await;
+            let started = Instant::now();
+            if started >= *deadline.lock() {
+                return std::future::pending().await;
+            }
+            next = started + retry_period.min(self.timings.renewal_timeout());
+            match self.attempt(&mut ballot, cached.take()).await {
+                Attempt::Won(lease) => {
+                    *deadline.lock() = started + renew_deadline;
+                    (cached, next) = (Some(lease), started + retry_period);
+                }
+                Attempt::Held { holder, .. } => return holder,
+                Attempt::Raced | Attempt::Failed => {}
+            }
+        }
+    }
+
+    async fn attempt(&self, ballot: &mut Ballot, cached: Option<Box<Lease>>) -> Attempt {
+        let limit = self.timings.renewal_timeout();
+        let error = match timeout(limit, self.contend(ballot, cached)).await {
+            Ok(Ok(attempt)) => return attempt,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("the API server did not answer within {limit:?}"),
+        };
+        if self.status.failed(&error) {
+            warn!(lease = self.qualified_name, error, "cannot read or write the lease");
+        }
+        Attempt::Failed
+    }
+
+    async fn contend(&self, ballot: &mut Ballot, cached: Option<Box<Lease>>) -> kube_client::Result<Attempt> {
+        if let Some(lease) = cached {
+            match self.claim(ballot, Some(*lease)).await {
+                Err(error) if is_race(&error) || is_not_found(&error) => {}
+                result => return result,
+            }
+        }
+        let current = self.leases.get_opt(&self.name).await?;
+        let record = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
+        if let Verdict::Wait { holder, until } = ballot.handle_record(record.as_ref(), Instant::now()) {
+            self.status.saw_holder(Some(&holder));
+            return Ok(Attempt::Held { holder, until });
+        }
+        match self.claim(ballot, current).await {
+            Err(error) if is_race(&error) => Ok(Attempt::Raced),
+            result => result,
+        }
+    }
+
+    /// A write that fails if the Lease is no longer `current`.
+    async fn claim(&self, ballot: &mut Ballot, current: Option<Lease>) -> kube_client::Result<Attempt> {
+        let params = PostParams::default();
+        let written = if let Some(mut lease) = current {
+            lease.spec = Some(ballot.claim(lease.spec.take(), Timestamp::now()));
+            self.leases.replace(&self.name, &params, &lease).await?
+        } else {
+            let mut lease = Lease { spec: Some(ballot.claim(None, Timestamp::now())), ..Lease::default() };
+            lease.metadata.name = Some(self.name.clone());
+            self.leases.create(&params, &lease).await?
+        };
+        ballot.handle_record(written.spec.as_ref(), Instant::now());
+        self.status.saw_holder(Some(&self.identity));
+        Ok(Attempt::Won(Box::new(written)))
+    }
+}
+
+impl fmt::Debug for LeaderElection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeaderElection")
+            .field("lease", &self.qualified_name)
+            .field("identity", &self.identity)
+            .field("timings", &self.timings)
+            .finish_non_exhaustive()
+    }
+}
+
+fn is_race(error: &kube_client::Error) -> bool {
+    matches!(error, kube_client::Error::Api(status) if status.code == 409)
+}
+
+fn is_not_found(error: &kube_client::Error) -> bool {
+    matches!(error, kube_client::Error::Api(status) if status.code == 404)
+}

@@ -1,0 +1,21 @@
+//! Leader election on a `Lease`, which replicas built on client-go can share.
+//!
+//! ```no_run
+//! use kube_runtime::leader::LeaderElection;
+//!
+//! # async fn run_controllers() {}
+//! # async fn example(client: kube_client::Client, pod_name: &str) -> Result<(), kube_runtime::leader::Error> {
+//! let election = LeaderElection::new(client, "operators", "my-operator", pod_name);
+//! election.run(run_controllers()).await?;
+//! election.release().await;
+//! # Ok(()) }
+//! ```
+
+mod ballot;
+mod election;
+mod status;
+mod timings;
+
+pub use election::{Error, LeaderElection};
+pub use status::LeaderStatus;
+pub use timings::InvalidTimings;

@@ -1,0 +1,71 @@
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// A cheap, live view of an election, for metrics and health checks. It holds no client.
+#[derive(Clone, Debug)]
+pub struct LeaderStatus(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    lease_name: String,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Clones of an election share its identity, so several may run work at once.
+    terms: usize,
+    holder: Option<String>,
+    last_error: Option<String>,
+}
+
+/// Counts as leading until it is dropped.
+pub(super) struct Term(LeaderStatus);
+
+impl LeaderStatus {
+    pub(super) fn new(lease_name: &str) -> Self {
+        Self(Arc::new(Shared { lease_name: lease_name.to_owned(), state: Mutex::default() }))
+    }
+
+    /// The name of the Lease.
+    pub fn lease_name(&self) -> &str {
+        &self.0.lease_name
+    }
+
+    /// Whether this replica is running work under the Lease.
+    pub fn is_leader(&self) -> bool {
+        self.0.state.lock().terms > 0
+    }
+
+    /// The identity that held the Lease when it was last read or written.
+    pub fn holder(&self) -> Option<String> {
+        self.0.state.lock().holder.clone()
+    }
+
+    /// Why the latest attempt to read or write the Lease failed, if it did.
+    pub fn last_error(&self) -> Option<String> {
+        self.0.state.lock().last_error.clone()
+    }
+
+    pub(super) fn begin_term(&self) -> Term {
+        self.0.state.lock().terms += 1;
+        Term(self.clone())
+    }
+
+    pub(super) fn saw_holder(&self, holder: Option<&str>) {
+        let mut state = self.0.state.lock();
+        (state.holder, state.last_error) = (holder.map(str::to_owned), None);
+    }
+
+    /// Returns whether the error differs from the one before.
+    pub(super) fn failed(&self, error: &str) -> bool {
+        self.0.state.lock().last_error.replace(error.to_owned()).as_deref() != Some(error)
+    }
+}
+
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.0.0.state.lock().terms -= 1;
+    }
+}

@@ -1,0 +1,147 @@
+use std::{fmt::Debug, time::Duration};
+
+use k8s_openapi::ByteString;
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde::Deserialize;
+
+use super::*;
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
+    Values::from_iter([("k", text)]).require("k")
+}
+
+#[track_caller]
+fn reads<T: DeserializeOwned + PartialEq + Debug>(texts: &[&str], expected: T) {
+    for text in texts {
+        assert_eq!(read::<T>(text).as_ref(), Ok(&expected), "{text:?}");
+    }
+}
+
+#[track_caller]
+fn refuses<T: DeserializeOwned + Debug>(texts: &[&str], why: &str) {
+    for text in texts {
+        let error = read::<T>(text).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("key k: {text:?}")) && error.contains(why), "{error}");
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    #[default]
+    Fast,
+    Limited(u8),
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Proxy {
+    tag: String,
+    enabled: bool,
+    timeout: Duration,
+    ports: Vec<u16>,
+    backends: Vec<Proxy>,
+}
+
+#[test]
+fn values_are_read_as_people_type_them() {
+    reads(&["true", "True", " TRUE\r\n", "yes", "On", "1"], true);
+    reads(&["false", "False\n", "no", "OFF", "0"], false);
+    reads(&["1500", " 1500 \n", "+1500", "1_500", "\u{feff}1500", "1500\u{a0}"], 1500u32);
+    reads(&["0.25", ".25", "2.5e-1\n"], 0.25);
+    reads(&["90s", "1m30s", "1m 30s\n", "1.5m", "90 seconds", "90S", "90000ms"], Duration::from_secs(90));
+    reads(&["0", "0s"], Duration::ZERO);
+    reads(&["1.10\n", "  1.10"], "1.10".to_owned());
+    reads(&["fast", "FAST\n"], Mode::Fast);
+    reads(&["limited: 3", r#"{"limited": 3}"#], Mode::Limited(3));
+    reads(&["80, 443", "80,443,\n", "# web\r\n80\r\n443", "[80, 443]", "  - 80\n  - 443\n"], vec![80, 443]);
+    reads(&["", " \n"], None::<u8>);
+    reads(&["", "[]"], Vec::<u8>::new());
+}
+
+#[test]
+fn an_ambiguous_value_is_an_error_that_names_it() {
+    refuses::<u32>(&["1,000", "1.000", "010"], "ambiguous");
+    refuses::<f64>(&["1,5", "1,000.5"], "ambiguous");
+    refuses::<Duration>(&["30", "1.5", "5M"], "ambiguous");
+}
+
+#[test]
+fn a_wrong_value_is_an_error_that_names_it() {
+    refuses::<u8>(&["256", "-1", "", "ten", "_1"], "fits u8");
+    refuses::<f32>(&["NaN", "inf", "1e99"], "finite");
+    refuses::<bool>(&["maybe", ""], "true or false");
+    refuses::<Duration>(&["soon", "-5s", "99999999999999999999h"], "not a duration");
+    assert_eq!(read::<(u8, u8)>("1,2,3").unwrap_err().to_string(), "key k: has 3 items, not 2");
+}
+
+#[test]
+fn keys_are_fields_and_the_rest_are_unknown() {
+    let values = Values::from_iter([
+        ("tag", "v2\n"),
+        ("timeout", "5s"),
+        ("timout", "6s"),
+        ("_example", "anything"),
+        ("backends", "- tag: a\n  colour: red"),
+    ]);
+    let proxy: Proxy = values.deserialize().unwrap();
+    assert_eq!((&*proxy.tag, proxy.timeout.as_secs(), &*proxy.backends[0].tag), ("v2", 5, "a"));
+    assert_eq!(values.unknown_keys(), ["timout", "backends at [0].colour"]);
+}
+
+#[test]
+fn a_document_reads_the_same_however_it_was_saved() {
+    let yaml = "tag: 1.10\nenabled: True\ntimeout: 2s\nports:\n  - 80\n";
+    let json = "{\n\t\"tag\": \"1.10\",\n\t\"enabled\": true,\n\t\"timeout\": \"2s\",\n\t\"ports\": [80]\n}";
+    let timeout = Duration::from_secs(2);
+    let expected = Proxy { tag: "1.10".into(), enabled: true, timeout, ports: vec![80], backends: vec![] };
+    let windows = format!("\u{feff}{}", yaml.replace('\n', "\r\n"));
+    let indented = yaml.lines().map(|line| format!("  {line}  \n")).collect::<String>();
+    let merged = "base: &base {tag: 1.10, enabled: yes}\n<<: *base\ntimeout: 2s\nports: [80]";
+    for text in [yaml, json, &windows, &indented, &format!("---\n{yaml}"), merged] {
+        assert_eq!(
+            Values::from_iter([("c", text)]).document::<Proxy>("c").as_ref(),
+            Ok(&expected),
+            "{text:?}"
+        );
+    }
+
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let files = [("c".into(), ByteString(utf16)), ("latin1".into(), ByteString(b"tag: caf\xe9".into()))];
+    let values = Values::from(&ConfigMap { binary_data: Some(files.into()), ..ConfigMap::default() });
+    assert_eq!(values.document("c"), Ok(expected));
+    assert!(values.document::<Proxy>("latin1").unwrap_err().to_string().contains("save it as UTF-8"));
+    reads(&["", "# nothing set\n"], Proxy::default());
+}
+
+#[test]
+fn an_error_in_a_document_names_the_key_and_the_field() {
+    let error = |text: &str| Values::from_iter([("c.yaml", text)]).document::<Proxy>("c.yaml").unwrap_err();
+    let nested = error("backends:\n- ports: [80, http]");
+    assert_eq!(nested.key(), Some("c.yaml"));
+    assert!(
+        nested.to_string().starts_with(r#"key c.yaml at backends[0].ports[1]: "http" is not"#),
+        "{nested}"
+    );
+    for malformed in ["tag: [", "tag: a\ntag: b", "tag: a\n---\ntag: b", &"[".repeat(100_000)] {
+        assert!(error(malformed).to_string().contains("not valid YAML or JSON"), "{malformed}");
+    }
+    let missing = Values::from_iter([("c.yml", "")]).document::<Proxy>("c.yaml").unwrap_err();
+    assert_eq!(missing.to_string(), r#"key c.yaml: is missing (the keys are ["c.yml"])"#);
+}
+
+#[test]
+fn an_untyped_document_keeps_its_quoting() {
+    let value = Values::from_iter([("c", "a: 1\nb: '1'\nc: no\nd: [1.5, null, true]")]).document("c");
+    assert_eq!(value, Ok(serde_json::json!({"a": 1, "b": "1", "c": "no", "d": [1.5, null, true]})));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_text_gives_a_value_or_an_error_with_its_key(text in "([-:#&*!?{}\\[\\],. \n\"é]|tag|[0-9]{1,20}|ms|h){0,12}") {
+        let errors = [read::<Proxy>(&text).err(), read::<Duration>(&text).err(), read::<Vec<Mode>>(&text).err()];
+        prop_assert!(errors.iter().flatten().all(|error| error.key() == Some("k")));
+    }
+}
