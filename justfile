@@ -2,7 +2,7 @@ set positional-arguments
 
 # List the recipes
 default:
-    @just --list --unsorted
+    @{{ quote(just_executable()) }} --list --unsorted
 
 # Run all tests: on a throwaway kind cluster where kind and Docker work, else on a local control plane
 test *args:

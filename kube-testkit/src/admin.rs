@@ -1,5 +1,7 @@
 //! The requests with which the kit sets tests up.
 
+use std::hash::{BuildHasher, RandomState};
+
 use http::{Method, header::CONTENT_TYPE};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::{Client, client::Body};
@@ -98,5 +100,6 @@ fn find<'a>(list: &'a Value, key: &str, value: &str) -> Option<&'a Value> {
 }
 
 pub(crate) fn unique_name(prefix: &str) -> String {
-    format!("{prefix}-{:012x}", fastrand::u64(..1 << 48))
+    // Not fastrand, which two tests may have given the same seed.
+    format!("{prefix}-{:012x}", RandomState::new().hash_one(()) >> 16)
 }

@@ -5,7 +5,7 @@
 
 mod archive;
 mod cache;
-mod conda;
+mod installer;
 #[cfg(test)]
 mod tests;
 
@@ -26,8 +26,8 @@ const CONTROL_PLANE: &str = "etcd, kube-apiserver and kubectl";
 const CONTROL_PLANE_PACKAGES: &[&str] = &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
 const CONTROL_PLANE_ADVICE: &str = "Set KUBEBUILDER_ASSETS to a folder that holds all three (`setup-envtest use -p path` \
     prints one), or unset it and put micromamba, mamba or conda on PATH.";
-const PROMTOOL_ADVICE: &str = "Put promtool on PATH (it comes with Prometheus: `apt-get install prometheus`, \
-    `brew install prometheus`), or put micromamba, mamba or conda on PATH.";
+const PROMTOOL_ADVICE: &str = "Put promtool on PATH. It comes with Prometheus: `apt-get install prometheus`, \
+    `brew install prometheus`, or an archive from prometheus.io/download.";
 
 /// The programs of a control plane.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,8 @@ impl Binaries {
     }
 }
 
-/// The path of Prometheus's `promtool`: from `PATH`, the cache, or conda-forge.
+/// The path of Prometheus's `promtool`: from `PATH`, from the cache, or on Debian and its derivatives
+/// unpacked into the cache from the system's package mirror, which needs no root.
 pub async fn promtool() -> Result<PathBuf> {
     Sources::from_env().promtool().await
 }
@@ -125,7 +126,7 @@ impl Sources {
         let entry = Entry::new(&self.cache, "kubernetes-1.34", &PROGRAMS);
         entry
             .get_or_fill(|| async {
-                let Err(from_conda) = self.install(&entry, CONTROL_PLANE_PACKAGES).await else {
+                let Err(from_conda) = self.install_with_conda(&entry).await else {
                     return Ok(());
                 };
                 let from_archive = match &self.archive {
@@ -142,15 +143,20 @@ impl Sources {
             return Ok(installed);
         }
         let entry = Entry::new(&self.cache, "prometheus", &["promtool"]);
-        let folder = entry.get_or_fill(|| self.install(&entry, &["prometheus"])).await;
+        // conda-forge's prometheus package holds the server alone.
+        let unpack = || async {
+            let apt_get = self.which("apt-get").ok_or("neither it nor apt-get is on PATH")?;
+            installer::apt(&apt_get, &["promtool", "prometheus"], &entry).await
+        };
+        let folder = entry.get_or_fill(unpack).await;
         let missing = |cause| Error::MissingBinary { wanted: "promtool", cause, advice: PROMTOOL_ADVICE };
         Ok(folder.map_err(missing)?.join("promtool"))
     }
 
-    async fn install(&self, entry: &Entry, packages: &[&str]) -> Result<(), String> {
-        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.which(name));
-        conda::install(&installer.ok_or("none of micromamba, mamba and conda is on PATH")?, packages, entry)
-            .await
+    async fn install_with_conda(&self, entry: &Entry) -> Result<(), String> {
+        let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.which(name));
+        let conda = conda.ok_or("none of micromamba, mamba and conda is on PATH")?;
+        installer::conda(&conda, CONTROL_PLANE_PACKAGES, entry).await
     }
 
     fn which(&self, program: &str) -> Option<PathBuf> {

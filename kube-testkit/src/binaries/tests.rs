@@ -23,7 +23,7 @@ PATH=/usr/bin:/bin
 echo "$*" >>"$0.calls"
 while [ "$1" != --prefix ]; do shift; done
 mkdir -p "$2/bin" && cd "$2/bin" || exit 1
-touch etcd kube-apiserver kubectl promtool && chmod +x *
+touch etcd kube-apiserver kubectl && chmod +x *
 "#;
 
 /// A machine with nothing on it.
@@ -188,12 +188,17 @@ async fn a_failure_tells_what_was_tried_and_what_to_install() {
 }
 
 #[tokio::test]
-async fn promtool_comes_from_path_or_conda() {
+async fn promtool_comes_from_path_or_a_failure_says_what_to_install() {
     let machine = Machine::new();
     assert!(machine.sources.promtool().await.unwrap_err().to_string().contains("apt-get install prometheus"));
-    machine.put_on_path("mamba", INSTALLER);
-    assert!(machine.sources.promtool().await.unwrap().starts_with(&machine.sources.cache));
-    assert!(machine.calls("mamba")[0].ends_with(" prometheus"));
+    machine.put_on_path("apt-get", "echo 'no such package' >&2; exit 1");
+    assert!(machine.sources.promtool().await.unwrap_err().to_string().contains("no such package"));
     let installed = machine.put_on_path("promtool", "");
     assert_eq!(machine.sources.promtool().await.unwrap(), installed);
+}
+
+#[tokio::test]
+async fn the_promtool_of_this_machine_runs() {
+    let output = std::process::Command::new(promtool().await.unwrap()).arg("--version").output().unwrap();
+    assert!([output.stdout, output.stderr].concat().starts_with(b"promtool, version"));
 }

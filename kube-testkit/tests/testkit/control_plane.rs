@@ -9,7 +9,7 @@ use crate::requests::{TestResult, Watch, config_maps, create_named, get, post, w
 const STREAMING: &str = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
 
 /// The type of the first event of a streaming list of an empty collection.
-async fn first_streamed(client: &Client, path: &str) -> TestResult<Value> {
+pub(crate) async fn first_streamed(client: &Client, path: &str) -> TestResult<Value> {
     Ok(Watch::open(client, path, STREAMING).await?.next().await?["type"].take())
 }
 

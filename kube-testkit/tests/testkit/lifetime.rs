@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    control_plane::write_certificate_kubeconfig,
+    control_plane::{first_streamed, write_certificate_kubeconfig},
     requests::{TestResult, get},
 };
 
@@ -75,8 +75,11 @@ async fn nothing_is_left_after_sigkill() -> TestResult {
 }
 
 #[tokio::test]
-async fn nothing_is_left_after_a_drop() -> TestResult {
-    let cluster = ControlPlane::start().await?;
+async fn a_server_takes_its_flags_and_leaves_nothing_after_a_drop() -> TestResult {
+    let cluster = ControlPlane::builder().apiserver_arg("--feature-gates=WatchList=false").start().await?;
+    let refusal = first_streamed(&cluster.client().await?, "/api/v1/configmaps").await.unwrap_err();
+    assert!(refusal.to_string().starts_with("422"), "{refusal}");
+
     let folder = cluster.folder().unwrap().to_owned();
     let words = fingerprint(&folder).await?;
     drop(cluster);
