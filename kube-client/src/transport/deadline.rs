@@ -141,6 +141,9 @@ impl Deadline {
 
         self.waiting_since = Some(now);
         let nearest = if self.total.left <= self.silence.left { self.total } else { self.silence };
+        if nearest.left.is_zero() {
+            return Poll::Ready(Err(Error::Timeout(nearest.limit)));
+        }
         // The timer cannot count to `Duration::MAX`.
         self.alarm.as_mut().reset(now + nearest.left.min(Duration::from_secs(u32::MAX.into())));
         self.alarm.as_mut().poll(cx).map(|()| Err(Error::Timeout(nearest.limit)))
