@@ -189,7 +189,7 @@ impl Kind {
         let spec = schema_of(self.input.ident.to_token_stream());
         let status = match &self.options.status {
             Some(status) => {
-                let schema = schema_of(quote!(::core::option::Option<#status>));
+                let schema = schema_of(quote_spanned!(status.span()=> ::core::option::Option<#status>));
                 quote!(::core::option::Option::Some(#schema))
             }
             None => quote!(::core::option::Option::None),

@@ -54,16 +54,13 @@ pub(crate) fn resource(input: TokenStream) -> Result<TokenStream> {
 
 /// `meta` and `meta_mut`. A field of the wrong type is reported at the field.
 pub(super) fn metadata_accessors(core: &Path, field: &TokenStream) -> TokenStream {
-    let this = quote!(self);
-    let shared = quote_spanned!(field.span()=> &#this.#field);
-    let exclusive = quote_spanned!(field.span()=> &mut #this.#field);
-    quote! {
-        fn meta(&#this) -> &#core::ObjectMeta {
-            #shared
+    quote_spanned! {field.span()=>
+        fn meta(&self) -> &#core::ObjectMeta {
+            &self.#field
         }
 
-        fn meta_mut(&mut #this) -> &mut #core::ObjectMeta {
-            #exclusive
+        fn meta_mut(&mut self) -> &mut #core::ObjectMeta {
+            &mut self.#field
         }
     }
 }
