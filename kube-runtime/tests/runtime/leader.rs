@@ -161,6 +161,7 @@ async fn the_holders_stated_duration_counts_and_its_clock_does_not() -> Result<(
         Patch::Apply(json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
+            "metadata": {"name": "lock"},
             "spec": {"holderIdentity": "go", "leaseDurationSeconds": seconds, "renewTime": renewed, "leaseTransitions": 7},
         }))
     };

@@ -47,7 +47,10 @@ impl Fixture {
     }
 
     async fn write(&self, data: Value) -> Result<()> {
-        let patch = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}));
+        let metadata = json!({"name": "tuning"});
+        let patch = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
+        );
         Ok(self.maps.patch("tuning", &PatchParams::apply("test"), &patch).await.map(drop)?)
     }
 

@@ -132,12 +132,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         };
         if let Ok(truth) = text.to_ascii_lowercase().parse() {
             visitor.visit_bool(truth)
+        } else if let (true, Ok(number)) = (text.contains(['.', 'e', 'E']), scalar::float(text)) {
+            visitor.visit_f64(number)
         } else if let Ok(number) = scalar::integer(text) {
             visitor.visit_u64(number)
         } else if let Ok(number) = scalar::integer(text) {
             visitor.visit_i64(number)
-        } else if let (true, Ok(number)) = (text.contains(['.', 'e', 'E']), scalar::float(text)) {
-            visitor.visit_f64(number)
         } else {
             visitor.visit_str(text)
         }

@@ -13,7 +13,9 @@ pub(super) fn boolean(text: &str) -> Result<bool, Invalid> {
 }
 
 pub(super) fn integer<T: FromStr<Err: Display>>(text: &str) -> Result<T, Invalid> {
-    let digits = text.trim_start_matches(['+', '-']);
+    // Generators of JSON write whole numbers so, and no separator of thousands looks like it.
+    let whole = text.strip_suffix(".0").unwrap_or(text);
+    let digits = whole.trim_start_matches(['+', '-']);
     if digits.len() > 1 && digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(refuse(
             text,
@@ -24,7 +26,7 @@ pub(super) fn integer<T: FromStr<Err: Display>>(text: &str) -> Result<T, Invalid
         return Err(refuse(text, "is ambiguous: write a whole number with no separators"));
     }
     let kind = std::any::type_name::<T>();
-    let parsed = without_underscores(text).parse();
+    let parsed = without_underscores(whole).parse();
     parsed.map_err(|error| refuse(text, format_args!("is not a whole number that fits {kind} ({error})")))
 }
 

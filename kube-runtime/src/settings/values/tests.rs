@@ -47,7 +47,7 @@ struct Proxy {
 fn values_are_read_as_people_type_them() {
     reads(&["true", "True", " TRUE\r\n", "yes", "On", "1"], true);
     reads(&["false", "False\n", "no", "OFF", "0"], false);
-    reads(&["1500", " 1500 \n", "+1500", "1_500", "\u{feff}1500", "1500\u{a0}"], 1500u32);
+    reads(&["1500", " 1500 \n", "+1500", "1_500", "1500.0", "\u{feff}1500", "1500\u{a0}"], 1500u32);
     reads(&["0.25", ".25", "2.5e-1\n"], 0.25);
     reads(&["90s", "1m30s", "1m 30s\n", "1.5m", "90 seconds", "90S", "90000ms"], Duration::from_secs(90));
     reads(&["0", "0s"], Duration::ZERO);

@@ -31,9 +31,9 @@ impl Hub {
     }
 
     async fn write(&self, name: &str, labels: Value, key: &str, text: &str) -> Result<()> {
+        let metadata = json!({"name": name, "labels": labels});
         let data = json!({ key: k8s_openapi::ByteString(text.into()) });
-        let secret =
-            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"labels": labels}, "data": data});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
         Ok(self.secrets.patch(name, &PatchParams::apply("test"), &Patch::Apply(secret)).await.map(drop)?)
     }
 
