@@ -3,19 +3,27 @@
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use futures::future::{join_all, ready};
-use k8s_openapi::api::core::v1::ConfigMap;
+use futures::{
+    StreamExt,
+    future::{join_all, ready},
+};
+use k8s_openapi::api::{core::v1::ConfigMap, networking::v1::NetworkPolicy};
 use kube_client::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use kube_runtime::{
+    Controller, WatchStreamExt,
     controller::Action,
     finalizer::{self, Error, Event},
+    predicates, reflector,
     wait::{self, Condition, await_condition, conditions::is_deleted, delete::delete_and_finalize},
+    watcher,
 };
 use kube_testkit::{ControlPlane, FaultProxy, LoggedRequest, allow, eventually};
 use serde_json::json;
+use tokio::{sync::mpsc, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 const MINE: &str = "example.com/mine";
 const THEIRS: &str = "example.com/theirs";
@@ -68,6 +76,53 @@ async fn finalizers_added_at_once_are_each_added_once_and_apply_runs_in_that_pas
     let passes = join_all(names.map(|name| pass(&api, name, deleting.clone()))).await;
     assert!(passes.iter().all(|pass| matches!(pass, Some(("cleanup", _)))));
     assert_eq!(api.get_opt("it").await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_controllers_behind_a_generation_predicate_both_apply_and_clean_up() -> Result<()> {
+    let (_cluster, maps) = setup().await?;
+    let policies = Api::<NetworkPolicy>::namespaced(maps.client().clone(), maps.namespace().unwrap());
+    let (log, mut lines) = mpsc::unbounded_channel();
+    let _controllers = [MINE, THEIRS].map(|name| {
+        let (reader, writer) = reflector::store();
+        let changes = watcher(policies.clone(), watcher::Config::default())
+            .reflect(writer)
+            .applied_objects()
+            .predicate_filter(predicates::generation, Default::default());
+        let (log, errors) = (log.clone(), log.clone());
+        let reconcile = move |policy, api: Arc<Api<NetworkPolicy>>| {
+            let log = log.clone();
+            let note = move |event| {
+                let branch = if matches!(event, Event::Apply(_)) { "apply" } else { "cleanup" };
+                ready(log.send(format!("{branch} {name}")).map(|()| Action::await_change()))
+            };
+            async move { kube_runtime::finalizer(&api, name, policy, note).await }
+        };
+        let on_error = move |_, error: &Error<_>, _| {
+            errors.send(error.to_string()).unwrap();
+            Action::await_change()
+        };
+        let passes =
+            Controller::for_stream(changes, reader).run(reconcile, on_error, Arc::new(policies.clone()));
+        AbortOnDropHandle::new(tokio::spawn(passes.count()))
+    });
+    let mut both = async |branch: &str| {
+        let mut seen = Vec::new();
+        timeout(Duration::from_secs(60), async { seen.extend([lines.recv().await, lines.recv().await]) })
+            .await
+            .unwrap();
+        seen.sort();
+        assert_eq!(seen, [MINE, THEIRS].map(|name| Some(format!("{branch} {name}"))));
+    };
+
+    let policy = serde_json::from_value(json!({"metadata": {"name": "it"}, "spec": {"podSelector": {}}}))?;
+    policies.create(&PostParams::default(), &policy).await?;
+    both("apply").await;
+    let stored = policies.get("it").await?;
+    assert_eq!((stored.finalizers().len(), stored.metadata.generation), (2, Some(1)));
+    timeout(Duration::from_secs(60), delete_and_finalize(policies, "it", &DeleteParams::default())).await??;
+    both("cleanup").await;
     Ok(())
 }
 

@@ -1,21 +1,29 @@
 //! Settings from a real API server, and from the sources that need none.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{FutureExt, Stream, StreamExt};
-use k8s_openapi::api::{core::v1::ConfigMap, events::v1::Event, rbac::v1::PolicyRule};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Secret},
+    events::v1::Event,
+    rbac::v1::PolicyRule,
+};
 use kube_client::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use kube_runtime::{
+    Controller,
+    controller::Action,
     events::Recorder,
     settings::{Builder, FixedSource, Invalid, ManualSource, Settings, Source, StartError, Values},
 };
 use kube_testkit::{ControlPlane, Fault, FaultProxy, Match, allow, eventually};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 fn replicas(source: impl Source) -> Builder<u32> {
     Settings::watch(source, "tuning", |values| values.require("replicas"))
@@ -205,6 +213,32 @@ async fn many_listeners_share_one_watch_under_a_role_for_that_name_alone() -> Re
 
     drop((listeners, subscription));
     eventually("the watch to end", || async { open_watches() == 0 }).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_edit_reconciles_every_object_with_the_new_value() -> Result<()> {
+    let (it, objects) = (Fixture::new().await?, ["a", "b", "c"]);
+    let secrets = Api::<Secret>::namespaced(it.maps.client().clone(), &it.namespace);
+    for name in objects {
+        secrets
+            .create(&Default::default(), &serde_json::from_value(json!({"metadata": {"name": name}}))?)
+            .await?;
+    }
+    let settings = replicas(it.maps.clone()).or(1).start().await?;
+    let applied = Arc::new(Mutex::new(BTreeMap::new()));
+    let controller = Controller::new(secrets, Default::default()).reconcile_all_on(settings.changes());
+    let reconcile = move |secret: Arc<Secret>, applied: Arc<Mutex<BTreeMap<_, _>>>| {
+        applied.lock().insert(secret.name_any(), *settings.get());
+        std::future::ready(Ok::<_, Invalid>(Action::await_change()))
+    };
+    let passes = controller.run(reconcile, |_, _, _| Action::await_change(), applied.clone());
+    let _running = AbortOnDropHandle::new(tokio::spawn(passes.count()));
+    let all_at = |value| *applied.lock() == objects.map(|name| (name.to_owned(), value)).into();
+
+    eventually("the default to be applied", || async { all_at(1) }).await;
+    it.write(json!({"replicas": "2"})).await?;
+    eventually("the edit to be rolled out", || async { all_at(2) }).await;
     Ok(())
 }
 
