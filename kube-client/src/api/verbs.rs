@@ -59,7 +59,12 @@ impl<K: DeserializeOwned> Api<K> {
     /// # use k8s_openapi::api::core::v1::ConfigMap;
     /// # use kube_client::api::{Api, Patch, PatchParams};
     /// # async fn example(maps: Api<ConfigMap>) -> kube_client::Result<()> {
-    /// let wanted = serde_json::json!({ "apiVersion": "v1", "kind": "ConfigMap", "data": { "workers": "4" } });
+    /// let wanted = serde_json::json!({
+    ///     "apiVersion": "v1",
+    ///     "kind": "ConfigMap",
+    ///     "metadata": { "name": "limits" },
+    ///     "data": { "workers": "4" },
+    /// });
     /// maps.patch("limits", &PatchParams::apply("my-operator"), &Patch::Apply(wanted)).await?;
     /// # Ok(())
     /// # }

@@ -33,7 +33,7 @@ impl PostParams {
 #[non_exhaustive]
 pub enum Patch<T> {
     /// Server-side apply: all the fields that you manage, with `apiVersion` and `kind`. It creates a
-    /// missing object, and needs [`PatchParams::apply`].
+    /// missing object if it has `metadata.name` too, and needs [`PatchParams::apply`].
     Apply(T),
     /// A JSON Patch (RFC 6902). `T` is unused, so write `Patch::Json::<()>(operations)`.
     Json(json_patch::Patch),

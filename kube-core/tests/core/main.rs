@@ -4,3 +4,5 @@
 #[cfg(feature = "derive")]
 mod derive;
 mod derive_misuse;
+mod requests;
+mod types;

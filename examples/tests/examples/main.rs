@@ -1,0 +1,4 @@
+//! The examples against a real API server.
+#![allow(clippy::unwrap_used)]
+
+mod kubectl;
