@@ -93,8 +93,9 @@ impl Reply {
 
     /// Adds to the buffer. False means that the body has ended.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool>> {
-        ready!(poll_budget(cx));
+        let budget = ready!(coop::poll_proceed(cx));
         if self.buffer.fill()? || ready!(poll_chunk(&mut self.body, &mut self.buffer, cx))? {
+            budget.made_progress();
             return Poll::Ready(Ok(true));
         }
         Poll::Ready(self.buffer.finish().map(|()| false))
@@ -210,9 +211,14 @@ fn poll_frame<F, T>(
     cx: &mut Context<'_>,
 ) -> Poll<Option<Result<T>>> {
     loop {
-        ready!(poll_budget(cx));
+        // One chunk can inflate to thousands of frames, which must not keep other tasks from running. A poll that
+        // finds nothing is free, or a task with many idle watches would never reach its last one.
+        let budget = ready!(coop::poll_proceed(cx));
         match cutter.step()? {
-            Step::Frame(frame, bytes) => return Poll::Ready(Some(decode(frame, bytes))),
+            Step::Frame(frame, bytes) => {
+                budget.made_progress();
+                return Poll::Ready(Some(decode(frame, bytes)));
+            }
             Step::Again => {}
             Step::Starved => {
                 if !ready!(poll_chunk(body, &mut cutter.buffer, cx))? {
@@ -220,12 +226,8 @@ fn poll_frame<F, T>(
                 }
             }
         }
+        budget.made_progress();
     }
-}
-
-/// One chunk can inflate to thousands of frames, which must not keep other tasks from running.
-fn poll_budget(cx: &mut Context<'_>) -> Poll<()> {
-    coop::poll_proceed(cx).map(|permit| permit.made_progress())
 }
 
 /// Moves the body's next chunk into the buffer. False means that the body has ended.

@@ -1,10 +1,13 @@
-use futures::{FutureExt, StreamExt};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, stream};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_core::{ObjectMeta, WatchEvent};
 use serde_json::{Value, json};
 
 use super::{
-    Codec, Format, ListPart, Sent, items, metadata_codec,
+    Body, Codec, Format, ListPart, Reply, Sent, items, metadata_codec,
     wire::{Message, Style, gzip, protobuf_event, protobuf_object},
 };
 use crate::{
@@ -167,4 +170,15 @@ async fn a_long_run_of_ready_frames_lets_other_tasks_run() {
         before += 1;
     }
     assert_eq!(events.count().map(|after| before + after).await, 1000);
+}
+
+#[tokio::test]
+async fn polling_an_idle_watch_uses_none_of_its_tasks_budget() {
+    let silent = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Error>>());
+    let reply = Reply::accept(http::Response::new(Body::wrap(silent)), 1024).await.unwrap();
+    let mut events = reply.events(metadata_codec(true));
+    for _ in 0..1000 {
+        assert!(futures::poll!(events.next()).is_pending());
+    }
+    assert!(tokio::task::coop::has_budget_remaining());
 }

@@ -199,7 +199,7 @@ async fn a_secret_that_does_not_decode_is_named_but_not_quoted() -> Outcome {
     let errors = [
         pins.get("vault").await.err(),
         pins.list(&ListParams::default()).await.err(),
-        next_change(&mut pins.watch(&from_the_start(), "").await?).await.err(),
+        next_change(&mut pins.watch(&from_the_start(), "0").await?).await.err(),
     ];
     let cause = "field data.pin: invalid type: string, expected u32";
     for error in errors {

@@ -91,10 +91,19 @@ where
             assert_eq!((&*list.types.kind, &list.metadata.continue_), ("PartialObjectMetadataList", &None));
             assert_eq!(api.get(&list.items[0].name_any()).await?, list.items[0]);
 
-            let mut events = api.watch(&from_the_start(), "").await?;
-            for _ in &list {
+            // The server's cache may lag, so older states can come first.
+            let mut events = api.watch(&from_the_start(), "0").await?;
+            let mut awaited = list.items;
+            while !awaited.is_empty() {
                 let event = next_change(&mut events).await?;
-                assert!(matches!(&event, WatchEvent::Added(seen) if list.items.contains(seen)), "{event:?}");
+                let (WatchEvent::Added(seen) | WatchEvent::Modified(seen)) = event else {
+                    panic!("{event:?}")
+                };
+                for listed in
+                    awaited.extract_if(.., |listed| listed.resource_version() == seen.resource_version())
+                {
+                    assert_eq!(seen, listed);
+                }
             }
             assert!(api.list(&all.clone().labels("absent")).await?.items.is_empty());
             assert!(

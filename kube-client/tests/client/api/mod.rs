@@ -71,7 +71,7 @@ fn refusal<T>(result: kube_client::Result<T>) -> Status {
     }
 }
 
-/// With bookmarks, a watch that has no version is a streaming list, which servers on an old etcd refuse.
+/// With bookmarks, a watch from version 0 is a streaming list, which servers on an old etcd refuse.
 fn from_the_start() -> WatchParams {
     WatchParams::default().disable_bookmarks()
 }
