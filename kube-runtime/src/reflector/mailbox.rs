@@ -23,15 +23,34 @@ pub(crate) struct Delta<K> {
     pub(crate) new: Option<Stored<K>>,
     /// The object was there before the subscriber looked, so this is start-up work.
     pub(crate) initial: bool,
+    /// A delete of an object that the subscriber never heard of.
+    fleeting: bool,
 }
 
 impl<K> Clone for Delta<K> {
     fn clone(&self) -> Self {
-        Self { old: self.old.clone(), new: self.new.clone(), initial: self.initial }
+        Self { old: self.old.clone(), new: self.new.clone(), ..*self }
     }
 }
 
 impl<K> Delta<K> {
+    pub(super) fn written(old: Option<Stored<K>>, new: Stored<K>, initial: bool) -> Self {
+        Self { old, new: Some(new), initial, fleeting: false }
+    }
+
+    pub(super) fn deleted(old: Stored<K>, was_cached: bool) -> Self {
+        Self { old: Some(old), new: None, initial: false, fleeting: !was_cached }
+    }
+
+    /// One change that leads from before this one to after `last`.
+    fn followed_by(&self, last: &Self) -> Self {
+        let old = self.old.clone().filter(|_| !self.fleeting);
+        if old.is_none() && last.new.is_none() {
+            return Self { fleeting: true, ..last.clone() };
+        }
+        Self { old, new: last.new.clone(), initial: self.initial && last.initial, fleeting: false }
+    }
+
     pub(crate) fn latest(&self) -> Option<&Stored<K>> {
         self.new.as_ref().or(self.old.as_ref())
     }
@@ -155,28 +174,19 @@ impl<K: Resource> Mailbox<K> {
             }
         }
         drop(positions);
-        if spans.len() < self.changes.len() {
-            // In the order of their last changes, so that the last word on a name is also the newest.
-            spans.sort_unstable_by_key(|(_, last)| *last);
-            let changes = &self.changes;
-            let is_fleeting = |(first, last): &(usize, usize)| {
-                changes[*first].old.is_none() && changes[*last].new.is_none()
-            };
-            // Objects that came and went unseen are not bounded by the size of the cache. The newest stay, as deletes.
-            let mut excess = spans.iter().filter(|span| is_fleeting(span)).count().saturating_sub(UNMERGED);
-            let mut merged = VecDeque::with_capacity(spans.len() - excess);
-            for span in &spans {
-                let (first, last) = (&changes[span.0], &changes[span.1]);
-                if !is_fleeting(span) {
-                    let initial = first.initial && last.initial;
-                    merged.push_back(Delta { old: first.old.clone(), new: last.new.clone(), initial });
-                } else if excess == 0 {
-                    merged.push_back(last.clone());
-                } else {
-                    excess -= 1;
-                }
-            }
-            let length = merged.len();
+        // In the order of their last changes, so that the last word on a name is also the newest.
+        spans.sort_unstable_by_key(|(_, last)| *last);
+        let join = |(first, last): (usize, usize)| self.changes[first].followed_by(&self.changes[last]);
+        let mut merged: VecDeque<Delta<K>> = spans.into_iter().map(join).collect();
+        // Objects that came and went unseen are not bounded by the size of the cache, so only the newest stay.
+        let mut excess = merged.iter().filter(|change| change.fleeting).count().saturating_sub(UNMERGED);
+        merged.retain(|change| {
+            let drop = change.fleeting && excess > 0;
+            excess -= usize::from(drop);
+            !drop
+        });
+        let length = merged.len();
+        if length < self.changes.len() {
             self.changes = merged;
             self.until_synced = self.until_synced.map(|left| left.min(length));
             self.until_skipped = Some(self.until_skipped.map_or(length, |left| left.min(length)));

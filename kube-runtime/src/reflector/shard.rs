@@ -41,6 +41,12 @@ impl<K> Contents<K> {
     }
 }
 
+impl<K: Resource> Contents<K> {
+    pub(super) fn announce(&mut self, change: &Delta<K>) {
+        self.tell_subscribers(|mailbox| mailbox.push(change.clone()));
+    }
+}
+
 impl<K> Shard<K> {
     pub(super) fn new() -> Arc<Self> {
         let contents = Contents {
@@ -71,8 +77,7 @@ impl<K> Shard<K> {
     /// A mailbox that holds what is cached, and then receives every change.
     pub(crate) fn subscribe(&self) -> Arc<Mutex<Mailbox<K>>> {
         let mut contents = self.contents.write();
-        let cached =
-            contents.table.iter().map(|stored| Delta { old: None, new: Some(stored.clone()), initial: true });
+        let cached = contents.table.iter().map(|stored| Delta::written(None, stored.clone(), true));
         let mut mailbox = Mailbox::new(cached.collect());
         if self.is_synced() {
             mailbox.push_synced();

@@ -101,7 +101,7 @@ impl<K: Resource + Clone> Writer<K> {
             return None;
         }
         let gone = contents.table.remove(key_of(meta))?;
-        announce_deletion(&mut contents, &gone);
+        contents.announce(&Delta::deleted(gone.clone(), true));
         Some(gone)
     }
 
@@ -119,24 +119,24 @@ impl<K: Resource + Clone> Writer<K> {
         let mut old = contents.table.put(new.clone(), decoded.as_deref());
         let replaced = old.take_if(|old| old.uid() != new.uid());
         if let Some(replaced) = &replaced {
-            announce_deletion(&mut contents, replaced);
+            contents.announce(&Delta::deleted(replaced.clone(), true));
         }
         if !listed {
             contents.vitals.record_recovery();
         }
-        let change = Delta { old, new: Some(new), initial: listed && !self.shard.is_synced() };
-        contents.tell_subscribers(|mailbox| mailbox.push(change.clone()));
+        let change = Delta::written(old, new, listed && !self.shard.is_synced());
+        contents.announce(&change);
         replaced
     }
 
     fn delete(&mut self, object: &K) {
         let Some(mut contents) = self.contents() else { return };
         contents.vitals.record_recovery();
-        let cached = contents.table.remove(key_of(object.meta()));
-        announce_deletion(
-            &mut contents,
-            &cached.unwrap_or_else(|| Stored::Decoded(Arc::new(object.clone()))),
-        );
+        let change = match contents.table.remove(key_of(object.meta())) {
+            Some(cached) => Delta::deleted(cached, true),
+            None => Delta::deleted(Stored::Decoded(Arc::new(object.clone())), false),
+        };
+        contents.announce(&change);
     }
 
     fn begin_list(&mut self) {
@@ -152,7 +152,7 @@ impl<K: Resource + Clone> Writer<K> {
         contents.vitals.record_recovery();
         let swept = contents.table.sweep();
         for gone in &swept {
-            announce_deletion(&mut contents, gone);
+            contents.announce(&Delta::deleted(gone.clone(), true));
         }
         if !self.shard.is_synced() {
             self.shard.progress.send_modify(|progress| progress.synced = true);
@@ -166,12 +166,6 @@ fn is_unchanged<K: Resource>(cached: &Stored<K>, meta: &ObjectMeta) -> bool {
     meta.resource_version.is_some()
         && cached.resource_version() == meta.resource_version.as_deref()
         && cached.uid() == meta.uid.as_deref()
-}
-
-fn announce_deletion<K: Resource>(contents: &mut Contents<K>, gone: &Stored<K>) {
-    contents.tell_subscribers(|mailbox| {
-        mailbox.push(Delta { old: Some(gone.clone()), new: None, initial: false })
-    });
 }
 
 impl<K> Default for Writer<K> {
