@@ -3,7 +3,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod clusters;
+mod controller;
 mod events;
 mod finalizer;
+mod fleet;
+mod informer;
 mod leader;
+mod scene;
 mod settings;
+mod watcher;

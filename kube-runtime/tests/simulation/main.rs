@@ -1,0 +1,11 @@
+//! The real watcher, store and engine on paused time, against a model of the API server.
+//!
+//! These tests cover what takes minutes of waiting, or what a real server cannot be made to do.
+
+#![allow(clippy::unwrap_used)]
+
+mod engine;
+mod model;
+mod promise;
+mod subscribers;
+mod watches;

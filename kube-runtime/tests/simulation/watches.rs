@@ -1,0 +1,137 @@
+//! A watcher's timing, and its answers to servers that misbehave.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_client::{Api, ResourceExt};
+use kube_runtime::{
+    WatchStreamExt, reflector,
+    watcher::{self, Error, Event, watcher},
+};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::model::{CONFIG_MAPS, Server, Streaming, Trouble};
+
+type Events = BoxStream<'static, watcher::Result<Event<ConfigMap>>>;
+
+fn server_with(names: &[&str]) -> Server {
+    let server = Server::default();
+    names.iter().for_each(|name| server.state().put(CONFIG_MAPS, name, json!({})));
+    server
+}
+
+fn watch(server: &Server, config: watcher::Config) -> Events {
+    watcher(Api::all(server.client()), config).boxed()
+}
+
+/// What comes within `seconds`, in short.
+async fn gather(events: &mut Events, seconds: u64) -> Vec<String> {
+    let describe = |item: watcher::Result<Event<ConfigMap>>| match item {
+        Ok(Event::Init) => "init".to_owned(),
+        Ok(Event::InitDone) => "done".to_owned(),
+        Ok(Event::InitApply(object) | Event::Apply(object)) => object.name_any(),
+        Ok(Event::Delete(object)) => format!("-{}", object.name_any()),
+        Err(_) => "error".to_owned(),
+    };
+    events.take_until(tokio::time::sleep(Duration::from_secs(seconds))).map(describe).collect().await
+}
+
+fn gaps_between_requests(server: &Server) -> Vec<Duration> {
+    server.state().requests.windows(2).map(|pair| pair[1].0 - pair[0].0).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_delay_grows_while_every_attempt_is_forbidden_or_closes_at_once() {
+    for trouble in [Trouble::Status(403), Trouble::CloseAtOnce] {
+        let server = server_with(&["a"]);
+        let mut events = watch(&server, watcher::Config::default());
+        gather(&mut events, 2).await;
+        {
+            let mut state = server.state();
+            state.trouble = Some((trouble, 100));
+            state.end_watches();
+            state.requests.clear();
+        }
+        assert!(gather(&mut events, 200).await.iter().all(|item| item == "error"));
+        let gaps = gaps_between_requests(&server);
+        assert!(gaps[..6].is_sorted() && gaps[0] < Duration::from_secs(1), "{gaps:?}");
+        assert!(gaps[6..].iter().all(|gap| (22..=30).contains(&gap.as_secs())), "{gaps:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outer_backoff_overlaps_the_watchers_own() {
+    let server = server_with(&[]);
+    server.state().trouble = Some((Trouble::Refuse, 100));
+    gather(&mut watch(&server, watcher::Config::default()).default_backoff().boxed(), 100).await;
+    let gaps = gaps_between_requests(&server);
+    assert!(gaps.len() > 10 && gaps.iter().all(|gap| *gap < Duration::from_millis(5010)), "{gaps:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_was_down_for_20_s_is_watched_again_within_10_s() {
+    let server = server_with(&["a"]);
+    let mut events = watch(&server, watcher::Config::default()).default_backoff().boxed();
+    gather(&mut events, 5).await;
+    server.state().trouble = Some((Trouble::Refuse, 100));
+    server.state().break_watches();
+    gather(&mut events, 20).await;
+    {
+        let mut state = server.state();
+        state.put(CONFIG_MAPS, "b", json!({}));
+        state.compact();
+        state.trouble = None;
+    }
+    assert_eq!(gather(&mut events, 10).await, ["init", "a", "b", "done"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_that_is_too_large_leads_to_a_fresh_list() {
+    let server = server_with(&["a", "b", "c"]);
+    let mut events = watch(&server, watcher::Config::default()).reflect(reflector::store().1).boxed();
+    gather(&mut events, 5).await;
+    server.state().trouble = Some((Trouble::Refuse, 100));
+    server.state().restore();
+    gather(&mut events, 5).await;
+    server.state().put(CONFIG_MAPS, "z", json!({}));
+    server.state().trouble = None;
+    assert_eq!(gather(&mut events, 10).await, ["init", "z", "-a", "-b", "-c", "done"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_hangs_times_out_and_is_tried_again() {
+    let server = server_with(&["a"]);
+    server.state().trouble = Some((Trouble::Hang, 100));
+    let (mut events, start) = (watch(&server, watcher::Config::default()), Instant::now());
+    let first = timeout(Duration::from_secs(600), events.next()).await.unwrap();
+    assert!(matches!(first, Some(Err(Error::Stalled(_)))), "{first:?}");
+    assert_eq!(start.elapsed().as_secs(), 65);
+    server.state().trouble = None;
+    assert_eq!(gather(&mut events, 2).await, ["init", "a", "done"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_ignores_streaming_lists_is_listed_by_pages() {
+    let server = server_with(&["a", "b"]);
+    server.state().streaming = Streaming::Ignored;
+    let mut events = watch(&server, watcher::Config::default().streaming_lists());
+    assert_eq!(gather(&mut events, 11).await, ["init", "a", "b", "init", "a", "b", "done"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bookmark_spares_a_quiet_watch_the_relist() {
+    let server = server_with(&["a"]);
+    let mut events = watch(&server, watcher::Config::default());
+    gather(&mut events, 5).await;
+    {
+        let mut state = server.state();
+        state.put(crate::model::SECRETS, "elsewhere", json!({}));
+        state.send_bookmarks();
+        state.compact();
+        state.end_watches();
+        state.put(CONFIG_MAPS, "b", json!({}));
+    }
+    assert_eq!(gather(&mut events, 5).await, ["b"]);
+}
