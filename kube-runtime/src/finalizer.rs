@@ -100,7 +100,7 @@ where
         return Err(Error::InvalidFinalizer);
     }
     let latest = settle(api, Edit::Add(finalizer_name), obj).await.map_err(Error::AddFinalizer)?;
-    let Some(obj) = latest.filter(|obj| has(obj.meta(), finalizer_name)) else {
+    let Some(obj) = latest.map(|it| it.object).filter(|obj| has(obj.meta(), finalizer_name)) else {
         return Ok(Action::await_change());
     };
     if obj.meta().deletion_timestamp.is_none() {
@@ -123,8 +123,26 @@ pub async fn add<K>(api: &Api<K>, finalizer_name: &str, obj: Arc<K>) -> kube_cli
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    let latest = settle(api, Edit::Add(finalizer_name), obj).await?;
-    Ok(latest.filter(|obj| obj.meta().deletion_timestamp.is_none()))
+    Ok(ensure(api, finalizer_name, obj).await?.map(|settled| settled.object))
+}
+
+/// An object whose finalizers are as wanted.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Settled<K> {
+    pub object: Arc<K>,
+    /// False if they were so already, though perhaps not in the caller's copy.
+    pub written: bool,
+}
+
+/// [`add`], which also tells whether it wrote.
+#[doc(hidden)]
+pub async fn ensure<K>(api: &Api<K>, name: &str, obj: Arc<K>) -> kube_client::Result<Option<Settled<K>>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let latest = settle(api, Edit::Add(name), obj).await?;
+    Ok(latest.filter(|settled| settled.object.meta().deletion_timestamp.is_none()))
 }
 
 /// Removes a finalizer, making no request if `obj` lacks it. An object that is gone or recreated is no error.
@@ -163,7 +181,7 @@ fn has(meta: &ObjectMeta, name: &str) -> bool {
 }
 
 /// Makes the edit, and returns the latest state of the object unless it is gone or recreated.
-async fn settle<K>(api: &Api<K>, edit: Edit<'_>, mut obj: Arc<K>) -> kube_client::Result<Option<Arc<K>>>
+async fn settle<K>(api: &Api<K>, edit: Edit<'_>, mut obj: Arc<K>) -> kube_client::Result<Option<Settled<K>>>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
@@ -184,7 +202,7 @@ where
                 Err(error) if in_scope && code(&error) == Some(409) && conflicts < MAX_CONFLICTS => {
                     conflict = Some(error);
                 }
-                result => return result.map(|written| Some(Arc::new(written))),
+                result => return result.map(|new| Some(Settled { object: Arc::new(new), written: true })),
             }
         }
         conflicts += 1;
@@ -198,7 +216,7 @@ where
             Err(error) => return Err(conflict.filter(|_| code(&error) == Some(403)).unwrap_or(error)),
         };
     }
-    Ok(Some(obj))
+    Ok(Some(Settled { object: obj, written: false }))
 }
 
 fn code(error: &kube_client::Error) -> Option<u16> {

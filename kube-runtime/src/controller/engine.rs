@@ -54,7 +54,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     reports: VecDeque<Report<K, E>>,
     finished: bool,
     board: BoardWriter,
-    observer: Option<Arc<dyn QueueObserver>>,
+    observers: Vec<Arc<dyn QueueObserver>>,
     _store_probe: Option<Arc<dyn Probe>>,
 }
 
@@ -80,7 +80,7 @@ where
             standby,
             shutdown,
             board,
-            observer,
+            observers,
         } = controller;
         let is_fleet = matches!(primary, Primary::Informer { is_fleet: true });
         let mut backlog =
@@ -108,7 +108,7 @@ where
             reports: VecDeque::new(),
             finished: false,
             board,
-            observer,
+            observers,
             _store_probe: store_probe,
         }
     }
@@ -238,7 +238,7 @@ where
             deadline: limit.map(|(deadline, _)| deadline),
         };
         let board_slot = self.board.lock().started.insert(now);
-        if let Some(observer) = &self.observer {
+        for observer in &self.observers {
             observer.run_started(waited);
         }
         let run = Run { entry: id, part, cluster, object, attempt, board_slot };
@@ -251,7 +251,7 @@ where
     fn end(&mut self, run: Run<K>, ending: Ending<E>) {
         let now = Instant::now();
         let started = self.board.lock().started.remove(run.board_slot);
-        if let Some(observer) = &self.observer {
+        for observer in &self.observers {
             observer.run_finished(now - started);
         }
         self.recheck_readiness |= self.backlog.members.get(run.part).is_none();

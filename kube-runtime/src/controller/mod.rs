@@ -94,7 +94,7 @@ pub struct Controller<K: Resource> {
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
     board: BoardWriter,
-    observer: Option<Arc<dyn QueueObserver>>,
+    observers: Vec<Arc<dyn QueueObserver>>,
 }
 
 impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
@@ -214,7 +214,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             standby: Vec::new(),
             shutdown: Shutdown::default(),
             board,
-            observer: None,
+            observers: Vec::new(),
         }
     }
 
@@ -235,10 +235,10 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// Reports the start and end of each run to `observer`, in place of any earlier one.
+    /// Reports the start and end of each run to `observer`, besides any earlier one.
     #[must_use]
     pub fn with_queue_observer(mut self, observer: Arc<dyn QueueObserver>) -> Self {
-        self.observer = Some(observer);
+        self.observers.push(observer);
         self
     }
 

@@ -22,8 +22,8 @@ const CAPACITY: usize = 4096;
 /// `S` is whatever the driver keeps for each series. Keys are hashes, so no entry grows with its note.
 pub(super) struct Ledger<S> {
     hasher: RandomState,
-    /// Each with its count of occurrences.
-    series: Recent<(S, i32)>,
+    /// Each with its count of occurrences, and the hash of its object.
+    series: Recent<(S, i32, u64)>,
     /// For each object, type and reason: when its budget will be full again.
     budgets: Recent<Instant>,
 }
@@ -42,7 +42,8 @@ impl<S: Clone> Ledger<S> {
         now: Instant,
         start_series: impl FnOnce() -> S,
     ) -> Option<(S, i32)> {
-        let topic = self.hasher.hash_one((identity(regarding), event.type_, &event.reason));
+        let object = self.hasher.hash_one(identity(regarding));
+        let topic = self.hasher.hash_one((object, event.type_, &event.reason));
         let key =
             self.hasher.hash_one((topic, &event.action, &event.note, event.secondary.as_ref().map(identity)));
 
@@ -51,12 +52,18 @@ impl<S: Clone> Ledger<S> {
         self.budgets.insert(topic, if allowed { full_at + REFILL } else { full_at }, now);
 
         let (series, count) = match self.series.0.remove(&key) {
-            Some(((series, count), used)) if now - used < SERIES_IDLE => (series, count.saturating_add(1)),
+            Some(((series, count, _), used)) if now - used < SERIES_IDLE => (series, count.saturating_add(1)),
             _ if allowed => (start_series(), 1),
             _ => return None,
         };
-        self.series.insert(key, (series.clone(), count), now);
+        self.series.insert(key, (series.clone(), count, object), now);
         allowed.then_some((series, count))
+    }
+
+    /// Ends an object's series. Its budgets stay.
+    pub(super) fn forget(&mut self, regarding: &ObjectReference) {
+        let forgotten = self.hasher.hash_one(identity(regarding));
+        self.series.0.retain(|_, ((.., object), _)| *object != forgotten);
     }
 }
 

@@ -53,6 +53,16 @@ impl Recorder {
         Self { client, shared: self.shared.clone() }
     }
 
+    /// The source that the Events name, with its instance filled in.
+    pub fn reporter(&self) -> &Reporter {
+        &self.shared.reporter
+    }
+
+    /// Ends the series about an object, so that the next repeat is a new Event. Burst limits still apply.
+    pub fn forget(&self, reference: &ObjectReference) {
+        self.shared.ledger.lock().forget(reference);
+    }
+
     /// Publishes an Event about the object `reference`, in its namespace or else in `default`.
     ///
     /// An Event over the burst limit is not sent, and that is no error.
