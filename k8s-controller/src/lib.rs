@@ -1,1 +1,61 @@
 //! Kubernetes controllers that report what every reconcile did.
+//!
+//! Implement [`Context`], hand it to a [`Controller`], and run that alone or in a [`Manager`].
+//!
+//! ```no_run
+//! use k8s_controller::{Context, Controller, Manager, Outcome, TraceMetadata};
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube_client::{Client, ResourceExt};
+//! use kube_runtime::{controller::Action, watcher};
+//!
+//! struct Printer;
+//!
+//! #[async_trait::async_trait]
+//! impl Context for Printer {
+//!     type Resource = ConfigMap;
+//!     type Error = kube_client::Error;
+//!
+//!     async fn apply(
+//!         &self,
+//!         _: Client,
+//!         map: &ConfigMap,
+//!         trace: &mut TraceMetadata,
+//!     ) -> Result<Option<Action>, Self::Error> {
+//!         let step = trace.step("print");
+//!         println!("{}", map.name_any());
+//!         step.finish(Outcome::Completed);
+//!         Ok(None)
+//!     }
+//! }
+//!
+//! # async fn example(client: Client) -> Result<(), Box<dyn std::error::Error>> {
+//! let printer = Controller::namespaced_all(client, Printer, watcher::Config::default());
+//! Manager::new("printer").serve("127.0.0.1:8080".parse()?).add(printer).run().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`.
+
+pub mod conditions;
+mod context;
+mod controller;
+mod error;
+pub mod events;
+pub mod manager;
+#[cfg(feature = "prometheus")]
+mod metrics;
+pub mod observe;
+
+pub use kube_runtime::LeaderElection;
+
+#[cfg(feature = "prometheus")]
+pub use self::metrics::PrometheusMetrics;
+pub use self::{
+    context::Context,
+    controller::Controller,
+    error::Error,
+    manager::Manager,
+    observe::{
+        Outcome, Phase, ReconcileObserver, ReconcileRecord, Recorded, Step, StepRecord, TraceMetadata,
+    },
+};

@@ -1,0 +1,113 @@
+use std::{sync::Arc, time::Duration};
+
+use kube_client::{Client, Resource};
+use kube_runtime::{backoff::ExponentialBackoff, controller::Action};
+
+use crate::{Error, Phase, TraceMetadata, events::Event};
+
+/// What a [`Controller`](crate::Controller) does with each object of one kind. Implement it under `#[async_trait]`.
+///
+/// Both `apply` and `cleanup` must be safe to repeat, and to cancel at any `await`. Their `Client` is that of the
+/// object's cluster.
+#[async_trait::async_trait]
+pub trait Context {
+    /// The kind. With `PartialObjectMeta<K>`, only metadata is fetched and cached.
+    type Resource: Resource + Send + Sync + 'static;
+    /// The error of `apply` and `cleanup`.
+    type Error: std::error::Error;
+
+    /// A finalizer, such as `example.com/backups`, that is added before the first `apply` and holds up the object's
+    /// deletion until `cleanup` is done. Without one, `cleanup` never runs.
+    const FINALIZER_NAME: Option<&'static str> = None;
+
+    /// Brings the world in line with an object that is not being deleted. `Ok(None)` is followed by
+    /// [`success_action`](Self::success_action).
+    async fn apply(
+        &self,
+        client: Client,
+        resource: &Self::Resource,
+        trace: &mut TraceMetadata,
+    ) -> Result<Option<Action>, Self::Error>;
+
+    /// Undoes what `apply` did, however far that got. The finalizer is removed after `Ok(None)` or
+    /// `await_change`. After an error or a requeue it stays, and `cleanup` runs again.
+    async fn cleanup(
+        &self,
+        client: Client,
+        resource: &Self::Resource,
+        trace: &mut TraceMetadata,
+    ) -> Result<Option<Action>, Self::Error> {
+        let _ = (client, resource, trace);
+        Ok(None)
+    }
+
+    /// What follows an `apply` that returned `Ok(None)`: by default a resync at a random time in 40 to 60 minutes.
+    fn success_action(&self, resource: &Self::Resource) -> Action {
+        let _ = resource;
+        Action::requeue(Duration::from_secs(fastrand::u64(40 * 60..=60 * 60)))
+    }
+
+    /// What follows an error: by default a retry after a jittered delay that doubles from 1 s to 256 s.
+    ///
+    /// `retries` is 0 at the first failure, and counts the retries that waited out their delay since the last success.
+    fn error_action(
+        self: Arc<Self>,
+        resource: Arc<Self::Resource>,
+        error: &Error<Self::Error>,
+        retries: u32,
+    ) -> Action {
+        let _ = (resource, error);
+        let backoff = ExponentialBackoff::new(Duration::from_secs(1), Duration::from_secs(256));
+        Action::requeue(backoff.delay_after(retries))
+    }
+
+    /// The Event for an error, if the controller has a recorder. By default it is a Warning, `ReconcileFailed` or
+    /// `CleanupFailed`, with the chain of causes, and there is none for a [conflict](Error::is_conflict).
+    fn failure_event(
+        &self,
+        resource: &Self::Resource,
+        phase: Phase,
+        error: &Error<Self::Error>,
+    ) -> Option<Event> {
+        let _ = resource;
+        (!error.is_conflict()).then(|| Event::failure(phase, error.display_chain()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+
+    struct Plain;
+
+    #[async_trait::async_trait]
+    impl Context for Plain {
+        type Resource = ConfigMap;
+        type Error = io::Error;
+
+        async fn apply(&self, _: Client, _: &ConfigMap, _: &mut TraceMetadata) -> io::Result<Option<Action>> {
+            Ok(None)
+        }
+    }
+
+    fn assert_spread_over(seconds: std::ops::RangeInclusive<f64>, action: impl Fn() -> Action) {
+        let delays: Vec<_> = (0..100).map(|_| action().requeue_after().unwrap().as_secs_f64()).collect();
+        assert!(delays.iter().all(|delay| seconds.contains(delay)), "{delays:?}");
+        assert!(delays.iter().any(|delay| *delay != delays[0]));
+    }
+
+    #[test]
+    fn the_default_delays_are_jittered_and_bounded() {
+        fastrand::seed(1);
+        assert_spread_over(2400.0..=3600.0, || Plain.success_action(&ConfigMap::default()));
+        let error = Error::ControllerError(io::Error::other("no"));
+        for (retries, longest) in [(0, 1.0), (3, 8.0), (8, 256.0), (u32::MAX, 256.0)] {
+            let action = || Arc::new(Plain).error_action(Arc::default(), &error, retries);
+            assert_spread_over(longest * 0.75..=longest, action);
+        }
+    }
+}

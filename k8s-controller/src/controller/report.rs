@@ -1,0 +1,117 @@
+//! Reports a pass exactly once, however it ends.
+
+use std::sync::Arc;
+
+use kube_runtime::controller::ReconcileReason;
+use tokio::{runtime::Handle, time::Instant};
+use tracing::{Instrument, Span, debug, field::Empty, info, warn};
+
+use crate::{Outcome, Phase, ReconcileRecord, TraceMetadata, events::Event, observe::Subject};
+
+enum Ending {
+    /// The pass did not return: it timed out or was cancelled.
+    Dropped,
+    Succeeded(Outcome),
+    Failed {
+        error: String,
+        quiet: bool,
+    },
+}
+
+/// Dropping it reports the pass.
+pub(super) struct Report {
+    pub(super) span: Span,
+    pub(super) phase: Phase,
+    pub(super) trace: TraceMetadata,
+    subject: Arc<Subject>,
+    reasons: Vec<ReconcileReason>,
+    started: Instant,
+    deadline: Option<Instant>,
+    /// A log line would show a field twice if it were recorded twice.
+    span_has_phase: bool,
+    ending: Ending,
+}
+
+impl Report {
+    /// `phase` is what the cached object suggests. It is reported unless the pass [enters](Self::enter) another.
+    pub(super) fn start(
+        subject: Arc<Subject>,
+        phase: Phase,
+        reasons: Vec<ReconcileReason>,
+        deadline: Option<Instant>,
+    ) -> Self {
+        // The runtime's span around this one names the object.
+        let span = tracing::info_span!(
+            "reconcile",
+            controller = &*subject.controller,
+            event_type = Empty,
+            metadata = Empty
+        );
+        let (trace, started) = (TraceMetadata::of(subject.clone()), Instant::now());
+        let ending = Ending::Dropped;
+        Self { span, phase, trace, subject, reasons, started, deadline, span_has_phase: false, ending }
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        if !std::mem::replace(&mut self.span_has_phase, true) {
+            self.span.record("event_type", phase.as_str());
+        }
+    }
+
+    pub(super) fn succeed(mut self, inferred: Outcome) {
+        self.ending = Ending::Succeeded(self.trace.outcome.unwrap_or(inferred));
+    }
+
+    pub(super) fn fail(mut self, error: String, quiet: bool) {
+        self.ending = Ending::Failed { error, quiet };
+    }
+
+    /// A destructor cannot wait, so a task publishes the Event. The recorder's time limit ends that task.
+    fn time_out(&mut self) {
+        let error = "the pass was cancelled at its time limit".to_owned();
+        let (subject, event) = (self.subject.clone(), Event::failure(self.phase, error.clone()));
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(async move { subject.publish(event).await }.instrument(self.span.clone()));
+        }
+        self.ending = Ending::Failed { error, quiet: false };
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        if matches!(self.ending, Ending::Dropped) && self.deadline.is_some_and(|deadline| now >= deadline) {
+            self.time_out();
+        }
+        self.enter(self.phase);
+        if !self.trace.annotations.is_empty() && !self.span.is_disabled() {
+            self.span.record("metadata", tracing::field::display(serde_json::json!(self.trace.annotations)));
+        }
+
+        let _entered = self.span.enter();
+        let (subject, duration) = (&self.subject, now - self.started);
+        let outcome = match &self.ending {
+            Ending::Dropped => Outcome::Abandoned,
+            Ending::Succeeded(outcome) => *outcome,
+            Ending::Failed { .. } => Outcome::Failed,
+        };
+        match &self.ending {
+            Ending::Failed { error, quiet: true } => debug!(%outcome, ?duration, error, "reconciled"),
+            Ending::Failed { error, quiet: false } => warn!(%outcome, ?duration, error, "reconciled"),
+            _ => info!(%outcome, ?duration, "reconciled"),
+        }
+        let record = ReconcileRecord {
+            controller: &subject.controller,
+            kind: subject.kind(),
+            namespace: subject.object.namespace.as_deref(),
+            name: subject.name(),
+            cluster: subject.cluster.name(),
+            reasons: &self.reasons,
+            phase: self.phase,
+            outcome,
+            duration,
+        };
+        subject.observers.notify(|observer| observer.reconciled(&record));
+    }
+}

@@ -1,0 +1,119 @@
+//! Kubernetes Events about the objects that a controller reconciles.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube_client::{Client, Resource};
+use kube_runtime::events::{self as runtime, Recorder};
+pub use kube_runtime::events::{EventType, Reporter};
+
+use crate::Phase;
+
+/// A longer note is cut, at a character boundary.
+pub const MAX_NOTE_BYTES: usize = 1024;
+
+/// How long publishing may take, unless [`EventRecorder::with_timeout`] says otherwise.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Something that happened to an object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// `Warning` if it needs attention.
+    pub type_: EventType,
+    /// The cause, as one `PascalCase` word.
+    pub reason: String,
+    /// What the controller was doing, as one `PascalCase` word.
+    pub action: String,
+    /// The details, for people.
+    pub note: Option<String>,
+    /// A second object that took part.
+    pub related: Option<ObjectReference>,
+}
+
+impl Event {
+    pub(crate) fn failure(phase: Phase, note: String) -> Self {
+        let action = match phase {
+            Phase::Init | Phase::Apply => "Reconcile",
+            Phase::Cleanup | Phase::Delete => "Cleanup",
+        };
+        let reason = format!("{action}Failed");
+        Self { type_: EventType::Warning, reason, action: action.into(), note: Some(note), related: None }
+    }
+}
+
+/// Why an Event was not published.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PublishError {
+    /// The write failed.
+    #[error("cannot publish the Event: {0}")]
+    Kube(#[from] kube_client::Error),
+    /// The server did not answer in this time.
+    #[error("the Event was not published within {0:?}")]
+    Timeout(Duration),
+}
+
+/// The runtime's [`Recorder`], with a time limit. It merges repeats into a series and limits bursts.
+#[derive(Clone, Debug)]
+pub struct EventRecorder {
+    recorder: Recorder,
+    timeout: Duration,
+}
+
+impl EventRecorder {
+    /// A recorder whose client needs `create` and `patch` on Events of the group `events.k8s.io`.
+    pub fn new(client: Client, reporter: Reporter) -> Self {
+        Recorder::new(client, reporter).into()
+    }
+
+    /// Sets how long publishing may take.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Whom the Events name as their source.
+    pub fn reporter(&self) -> &Reporter {
+        self.recorder.reporter()
+    }
+
+    /// Publishes an Event about `resource`.
+    ///
+    /// # Errors
+    ///
+    /// If the write fails or takes too long. It is not tried again.
+    pub async fn publish<K: Resource<DynamicType: Default>>(
+        &self,
+        resource: &K,
+        event: &Event,
+    ) -> Result<(), PublishError> {
+        let subject = resource.object_ref(&Default::default());
+        self.publish_about(&subject, event.clone()).await
+    }
+
+    /// Ends the series about `resource`, so that the next repeat is an Event of its own.
+    pub fn forget<K: Resource<DynamicType: Default>>(&self, resource: &K) {
+        self.recorder.forget(&resource.object_ref(&Default::default()));
+    }
+
+    pub(crate) fn with_client(&self, client: Client) -> Self {
+        Self { recorder: self.recorder.with_client(client), timeout: self.timeout }
+    }
+
+    pub(crate) async fn publish_about(
+        &self,
+        subject: &ObjectReference,
+        Event { type_, reason, action, note, related }: Event,
+    ) -> Result<(), PublishError> {
+        let event = runtime::Event { type_, reason, action, note, secondary: related };
+        let published = tokio::time::timeout(self.timeout, self.recorder.publish(&event, subject)).await;
+        Ok(published.map_err(|_| PublishError::Timeout(self.timeout))??)
+    }
+}
+
+/// Shares the recorder's memory of series and bursts.
+impl From<Recorder> for EventRecorder {
+    fn from(recorder: Recorder) -> Self {
+        Self { recorder, timeout: DEFAULT_TIMEOUT }
+    }
+}

@@ -1,0 +1,176 @@
+//! The series that are read at scrape time, so that they exist only as long as what they describe.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube_client::Client;
+use kube_runtime::{Clusters, WatchHealth, controller::Monitor, leader::LeaderStatus, settings};
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+#[derive(Clone, Default)]
+pub(super) struct Sources {
+    pub(super) controllers: Vec<(String, Monitor)>,
+    pub(super) leaders: Vec<LeaderStatus>,
+    pub(super) clusters: Vec<Clusters>,
+    pub(super) settings: BTreeMap<String, Arc<dyn Fn() -> settings::Status + Send + Sync>>,
+}
+
+impl Sources {
+    pub(super) fn read(&self, prefix: &str) -> impl Iterator<Item = MetricFamily> + use<> {
+        // The names that controller-runtime's dashboards expect have no prefix.
+        let (mut common, mut own) = (Sheet::default(), Sheet::default());
+        let mut sets = self.clusters.clone();
+        for (name, monitor) in &self.controllers {
+            read_queue(&mut common, name, monitor);
+            read_watches(&mut own, name, monitor.watches());
+            sets.extend(monitor.clusters());
+        }
+        read_clusters(&mut own, &sets);
+        for leader in &self.leaders {
+            let (labels, leads) = ([("name", leader.lease_name())], leader.is_leader().into());
+            common.merge(
+                "leader_election_master_status",
+                "1 if this replica leads.",
+                &labels,
+                leads,
+                f64::max,
+            );
+        }
+        for (name, status) in &self.settings {
+            let (labels, status) = ([("settings", &**name)], status());
+            own.add(
+                "settings_rejections_total",
+                "Edits that were rejected.",
+                &labels,
+                status.rejections as f64,
+            );
+            own.all("settings_valid", "0 while an invalid edit is being ignored.", &labels, !status.rejected);
+        }
+        let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}_") };
+        common.into_families(String::new()).chain(own.into_families(prefix))
+    }
+}
+
+fn read_queue(sheet: &mut Sheet, controller: &str, monitor: &Monitor) {
+    let (labels, queue) = ([("controller", controller), ("name", controller)], monitor.queue());
+    let depth = (queue.live + queue.background) as f64;
+    sheet.add("workqueue_depth", "Objects that wait for a run.", &labels, depth);
+    sheet.add("workqueue_adds_total", "Runs that were asked for.", &labels, queue.added as f64);
+    sheet.add("workqueue_retries_total", "Retries that were planned.", &labels, queue.retries as f64);
+    let (all, oldest) = (queue.unfinished_work.as_secs_f64(), queue.longest_running.as_secs_f64());
+    sheet.add("workqueue_unfinished_work_seconds", "The summed ages of the runs under way.", &labels, all);
+    let longest = "workqueue_longest_running_processor_seconds";
+    sheet.merge(longest, "The age of the oldest run under way.", &labels, oldest, f64::max);
+}
+
+/// A selector may hold an object's name, so it is no label: the watches of one kind in one cluster are summed.
+fn read_watches(sheet: &mut Sheet, controller: &str, watches: Vec<WatchHealth>) {
+    let mut seen = std::collections::BTreeSet::new();
+    for watch in &watches {
+        let labels = [("cluster", &*watch.cluster), ("controller", controller), ("kind", &*watch.kind)];
+        let healthy = watch.synced && watch.error.is_none();
+        sheet.all("watch_healthy", "1 if the watches have synced and are not failing.", &labels, healthy);
+        // Several inputs can share one watch.
+        if seen.insert((&watch.cluster, &watch.kind, &watch.namespace, &watch.selector)) {
+            sheet.add("cache_objects", "Objects in the cache.", &labels, watch.objects as f64);
+            sheet.add("watch_lists_total", "Lists that were completed.", &labels, watch.lists as f64);
+            sheet.add("watch_errors_total", "Lists and watches that failed.", &labels, watch.errors as f64);
+            let undecodable = watch.undecodable as f64;
+            sheet.add("watch_undecodable_total", "Objects that did not decode.", &labels, undecodable);
+        }
+    }
+}
+
+fn read_clusters(sheet: &mut Sheet, sets: &[Clusters]) {
+    let mut clients = BTreeMap::<String, Vec<Client>>::new();
+    for status in sets.iter().map(Clusters::status) {
+        for provider in &status.providers {
+            let (labels, healthy) =
+                ([("provider", &*provider.name)], provider.synced && provider.failure.is_none());
+            sheet.all("provider_healthy", "1 if the inventory has synced and can be read.", &labels, healthy);
+        }
+        for member in &status.clusters {
+            let (name, client) = (member.cluster.name(), member.cluster.client());
+            let reachable = member.unreachable.is_none();
+            sheet.all("cluster_reachable", "0 if the last probe failed.", &[("cluster", name)], reachable);
+            let known = clients.entry(name.to_owned()).or_default();
+            if !known.iter().any(|known| known.same_connection(&client)) {
+                read_requests(sheet, name, &client);
+                known.push(client);
+            }
+        }
+    }
+}
+
+fn read_requests(sheet: &mut Sheet, cluster: &str, client: &Client) {
+    let stats = client.stats();
+    for entry in &stats.requests {
+        let code = entry.status.as_ref().map_or("error", |status| status.as_str());
+        let labels = [("cluster", cluster), ("code", code), ("method", entry.method.as_str())];
+        sheet.add("client_requests_total", "Requests to the API server.", &labels, entry.count as f64);
+    }
+    let bytes = stats.bytes_received as f64;
+    sheet.add("client_received_bytes_total", "Bytes of response bodies.", &[("cluster", cluster)], bytes);
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Samples by name and help, then by labels. Equal label sets are merged, as Prometheus refuses repeats.
+#[derive(Default)]
+struct Sheet(BTreeMap<(&'static str, &'static str), BTreeMap<Labels, f64>>);
+
+impl Sheet {
+    fn add(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64) {
+        self.merge(name, help, labels, value, |a, b| a + b);
+    }
+
+    fn all(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], holds: bool) {
+        self.merge(name, help, labels, holds.into(), f64::min);
+    }
+
+    fn merge(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+        value: f64,
+        merge: fn(f64, f64) -> f64,
+    ) {
+        let labels = labels.iter().map(|&(key, value)| (key, value.to_owned())).collect();
+        let samples = self.0.entry((name, help)).or_default();
+        samples.entry(labels).and_modify(|old| *old = merge(*old, value)).or_insert(value);
+    }
+
+    /// A name that ends in `_total` is a counter's.
+    fn into_families(self, prefix: String) -> impl Iterator<Item = MetricFamily> {
+        self.0.into_iter().map(move |((name, help), samples)| {
+            let kind = if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE };
+            let mut family = MetricFamily::default();
+            family.set_name(format!("{prefix}{name}"));
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            family
+                .set_metric(samples.into_iter().map(|(labels, value)| sample(kind, labels, value)).collect());
+            family
+        })
+    }
+}
+
+fn sample(kind: MetricType, labels: Labels, value: f64) -> Metric {
+    let pair = |(name, value): (&str, String)| {
+        let mut pair = LabelPair::default();
+        pair.set_name(name.to_owned());
+        pair.set_value(value);
+        pair
+    };
+    let mut metric = Metric::from_label(labels.into_iter().map(pair).collect());
+    if kind == MetricType::COUNTER {
+        let mut counter = Counter::default();
+        counter.set_value(value);
+        metric.set_counter(counter);
+    } else {
+        let mut gauge = Gauge::default();
+        gauge.set_value(value);
+        metric.set_gauge(gauge);
+    }
+    metric
+}
