@@ -44,7 +44,8 @@ impl DecodeError {
         &self.metadata
     }
 
-    /// The path of the field at fault, such as `spec.ports[0].port`. It is empty for the object as a whole.
+    /// The path of the field at fault, such as `spec.ports[0].port`. It is empty for the object as a whole,
+    /// and in one that is nested more than 64 levels deep.
     pub fn path(&self) -> &str {
         &self.mismatch.path
     }

@@ -15,6 +15,12 @@ pub(super) use self::{
 };
 use super::DecodeError;
 
+/// serde_json's own limit of 128 is too high: in a debug build, a large recursive type such as a CRD's schema
+/// would overflow a thread's 2 MiB of stack first.
+const MAX_DEPTH: usize = 100;
+/// Tracking the path of a field takes yet more stack.
+const MAX_TRACKED_DEPTH: usize = 64;
+
 /// Decodes a whole object.
 pub(super) fn object<T: DeserializeOwned>(
     bytes: &mut [u8],
@@ -22,7 +28,17 @@ pub(super) fn object<T: DeserializeOwned>(
     managed_fields: bool,
 ) -> Result<T, Box<DecodeError>> {
     let bytes = without(bytes, marks.managed_fields.clone().filter(|_| !managed_fields));
-    parse(bytes).map_err(|mismatch| {
+    let parsed = match marks.depth {
+        depth if depth <= MAX_TRACKED_DEPTH => parse(bytes),
+        depth if depth <= MAX_DEPTH => {
+            serde_json::from_slice(bytes).map_err(|error| Mismatch::at_root(&error))
+        }
+        _ => Err(Mismatch {
+            path: String::new(),
+            cause: format!("it is nested more than {MAX_DEPTH} levels deep"),
+        }),
+    };
+    parsed.map_err(|mismatch| {
         let metadata = Marks::of(bytes).metadata.map(|range| identity(&bytes[range]));
         DecodeError::new(metadata.unwrap_or_default(), mismatch)
     })

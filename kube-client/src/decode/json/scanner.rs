@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-/// Places in an object that the scan passed, as offsets from its first byte.
+/// What the scan noted about an object. Ranges count from its first byte.
 #[derive(Clone, Debug, Default)]
 pub(in crate::decode) struct Marks {
     /// The value of the top-level `metadata`.
     pub(super) metadata: Option<Range<usize>>,
     /// The `managedFields` member inside that value, with one adjoining comma.
     pub(super) managed_fields: Option<Range<usize>>,
+    /// The most brackets that were open at once.
+    pub(super) depth: usize,
 }
 
 impl Marks {
@@ -61,7 +63,10 @@ impl Scanner {
             let Some(&byte) = input.get(at) else { break None };
             match byte {
                 b'"' => (in_string, self.string.start) = (true, at),
-                b'{' | b'[' => depth += 1,
+                b'{' | b'[' => {
+                    depth += 1;
+                    self.marks.depth = self.marks.depth.max(depth);
+                }
                 // A number or a literal ends where its container goes on.
                 b'}' | b']' | b',' if depth == 0 => break Some(at),
                 b'}' | b']' => {
@@ -101,8 +106,8 @@ impl Scanner {
     fn close_member(&mut self, at: usize) {
         let Some(open) = self.metadata.take() else { return };
         let as_last_member = open.cut_start.map(|start| open.last_comma.unwrap_or(start)..at);
-        self.marks =
-            Marks { metadata: Some(open.start..at + 1), managed_fields: as_last_member.or(open.cut) };
+        self.marks.metadata = Some(open.start..at + 1);
+        self.marks.managed_fields = as_last_member.or(open.cut);
     }
 }
 

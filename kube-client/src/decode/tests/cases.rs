@@ -2,7 +2,9 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::{
+    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps,
+};
 use kube_core::{ObjectMeta, WatchEvent};
 use serde_json::{Value, json};
 
@@ -86,7 +88,7 @@ fn an_object_that_does_not_decode_costs_only_itself() {
     );
     assert_eq!((a.path(), a.is_deletion()), ("data.k", true));
     assert_eq!((b.metadata(), b.is_deletion()), (&named("b"), false));
-    assert!(b.to_string().contains("recursion limit"), "{b}");
+    assert!(b.to_string().contains("more than 100 levels"), "{b}");
     assert_eq!(c.metadata, named("c"));
 }
 
@@ -181,4 +183,18 @@ async fn polling_an_idle_watch_uses_none_of_its_tasks_budget() {
         assert!(futures::poll!(events.next()).is_pending());
     }
     assert!(tokio::task::coop::has_budget_remaining());
+}
+
+#[test]
+fn a_recursive_type_meets_the_nesting_limit_before_the_stack_ends() {
+    let nested = |depth: usize, innermost| {
+        let body = format!("{}{innermost}{}", r#"{"not":"#.repeat(depth - 1), "}".repeat(depth - 1));
+        let sent = Sent::new(Format::Json, body).gzipped(usize::MAX);
+        sent.object(Codec::<JSONSchemaProps>::default()).map_err(|error| error.to_string())
+    };
+    assert!(nested(100, "{}").is_ok());
+    assert!(nested(101, "{}").unwrap_err().contains("more than 100 levels"));
+    for depth in [64, 100] {
+        assert!(nested(depth, r#"{"type":7}"#).unwrap_err().contains("invalid type"));
+    }
 }
