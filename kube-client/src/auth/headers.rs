@@ -10,8 +10,8 @@ use crate::config::AuthInfo;
 /// What must be escaped in the key of an extra attribute, which becomes part of a header's name.
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-fn sensitive(text: String) -> Option<HeaderValue> {
-    let mut value = HeaderValue::try_from(text).ok()?;
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_bytes(text.as_bytes()).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
@@ -20,21 +20,23 @@ fn sensitive(text: String) -> Option<HeaderValue> {
 pub(super) fn bearer(name: &str, token: &str) -> Result<HeaderValue, String> {
     match token.trim() {
         "" => Err(format!("{name} is empty")),
-        token => sensitive(format!("Bearer {token}"))
+        token => sensitive(&format!("Bearer {token}"))
             .ok_or_else(|| format!("{name} holds a line break or another control character")),
     }
 }
 
 pub(crate) fn basic(user: &str, password: &str) -> HeaderValue {
     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
-    sensitive(format!("Basic {encoded}")).expect("base64 is valid in a header")
+    sensitive(&format!("Basic {encoded}")).expect("base64 is valid in a header")
 }
 
 /// The `Impersonate-*` headers for a user's `as` fields.
 pub(crate) fn impersonation(user: &AuthInfo) -> Result<HeaderMap, AuthError> {
     let mut headers = HeaderMap::new();
-    let mut add = |field: &str, name: &str, value: &String| {
-        let header = HeaderName::try_from(format!("impersonate-{name}")).ok().zip(value.try_into().ok());
+    let mut add = |field: &str, name: &str, value: &str| {
+        let header = HeaderName::try_from(format!("impersonate-{name}"))
+            .ok()
+            .zip(HeaderValue::from_bytes(value.as_bytes()).ok());
         header
             .and_then(|(name, value)| headers.try_append(name, value).ok())
             .ok_or_else(|| AuthError::Invalid(format!("{field} cannot be sent as a header")))

@@ -29,15 +29,40 @@ const DELAY_AFTER_LOST_CONNECTION: Duration = Duration::from_secs(1);
 pub struct RetryPolicy {
     retries_left: u32,
     max_delay: Duration,
+    /// The next wait of a policy that backs off by itself.
+    backoff: Option<Duration>,
+    server_aware: bool,
 }
+
+/// The delays given to [`RetryPolicy::new`] make no backoff.
+#[derive(Debug, thiserror::Error)]
+#[error("a backoff needs a longest delay that is above zero and no less than the shortest")]
+#[non_exhaustive]
+pub struct InvalidBackoff;
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self { retries_left: 10, max_delay: Duration::from_secs(60) }
+        Self { retries_left: 10, max_delay: Duration::from_secs(60), backoff: None, server_aware: true }
     }
 }
 
 impl RetryPolicy {
+    /// A keener policy, which needs no `Retry-After` to repeat any request after a 429, or a GET after a 503 or 504.
+    ///
+    /// Its waits double from `min_delay` to `max_delay`. If it is `server_aware`, it waits for as long as a
+    /// `Retry-After` asks, up to `max_delay`.
+    pub fn new(
+        min_delay: Duration,
+        max_delay: Duration,
+        max_retries: u32,
+        server_aware: bool,
+    ) -> Result<Self, InvalidBackoff> {
+        if max_delay.is_zero() || min_delay > max_delay {
+            return Err(InvalidBackoff);
+        }
+        Ok(Self { retries_left: max_retries, max_delay, backoff: Some(min_delay), server_aware })
+    }
+
     /// The default policy, which waits as long as the server asks.
     pub fn server_retry() -> Self {
         Self::default()
@@ -61,13 +86,26 @@ impl RetryPolicy {
         method: &Method,
         outcome: Result<&Response<B>, &(dyn StdError + 'static)>,
     ) -> Option<Duration> {
-        let delay = match outcome {
-            Ok(response) => retry_after(response).filter(|delay| *delay <= self.max_delay)?,
-            Err(error) if method == Method::GET && is_connection_lost(error) => DELAY_AFTER_LOST_CONNECTION,
+        let asked = match outcome {
+            Ok(response) => retry_after(response),
+            Err(error) if method == Method::GET && is_connection_lost(error) => {
+                Some(DELAY_AFTER_LOST_CONNECTION)
+            }
             Err(_) => return None,
         };
         self.retries_left = self.retries_left.checked_sub(1)?;
-        Some(delay)
+        let Some(backoff) = self.backoff else {
+            return asked.filter(|delay| outcome.is_err() || *delay <= self.max_delay);
+        };
+
+        let is_busy = outcome.is_ok_and(|response| match response.status().as_u16() {
+            429 => true,
+            503 | 504 => method == Method::GET,
+            _ => false,
+        });
+        self.backoff = Some(backoff.saturating_mul(2).min(self.max_delay));
+        let floor = asked.filter(|_| self.server_aware && outcome.is_ok()).unwrap_or_default();
+        (is_busy || asked.is_some()).then(|| backoff.max(floor).min(self.max_delay))
     }
 }
 
@@ -139,5 +177,38 @@ impl<B, E: 'static> tower::retry::Policy<Request<Body>, Response<B>, E> for Retr
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
         try_clone(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The waits, in seconds, if every attempt gets the same response.
+    fn delays(mut policy: RetryPolicy, method: Method, status: u16, retry_after: &str) -> Vec<u64> {
+        let response = Response::builder().status(status).header(RETRY_AFTER, retry_after).body(()).unwrap();
+        std::iter::from_fn(|| policy.next_delay(&method, Ok(&response)))
+            .map(|delay| delay.as_secs())
+            .collect()
+    }
+
+    #[test]
+    fn only_whole_seconds_count_as_retry_after() {
+        assert_eq!(delays(RetryPolicy::default(), Method::PUT, 500, "2"), [2; 10]);
+        for header in ["", "1.5", "-1", "Fri, 25 Dec 2026 05:00:00 GMT", "61", "99999999999999999999999"] {
+            assert!(delays(RetryPolicy::default(), Method::GET, 429, header).is_empty(), "{header}");
+        }
+    }
+
+    #[test]
+    fn a_backoff_doubles_and_still_repeats_no_uncertain_write() {
+        let policy =
+            |aware| RetryPolicy::new(Duration::from_secs(1), Duration::from_secs(5), 4, aware).unwrap();
+        assert_eq!(delays(policy(true), Method::GET, 503, ""), [1, 2, 4, 5]);
+        assert_eq!(delays(policy(true), Method::POST, 429, "3"), [3, 3, 4, 5]);
+        assert_eq!(delays(policy(false), Method::POST, 429, "3"), [1, 2, 4, 5]);
+        assert!(delays(policy(true), Method::POST, 504, "").is_empty());
+        assert!(delays(policy(true), Method::GET, 200, "1").is_empty());
+        assert!(RetryPolicy::new(Duration::MAX, Duration::from_secs(1), 1, true).is_err());
     }
 }

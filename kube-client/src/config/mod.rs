@@ -53,6 +53,7 @@ pub use crate::transport::rate_limit::RateLimit;
 /// # }
 /// ```
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Config {
     /// The API server's URL. Its path, if any, is put before the path of every request.
     pub cluster_url: Uri,

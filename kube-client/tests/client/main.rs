@@ -3,3 +3,4 @@
 
 mod api;
 mod custom_resources;
+mod transport;

@@ -1,0 +1,77 @@
+use kube_client::{Client, Error};
+use kube_testkit::ControlPlane;
+use rcgen::{BasicConstraints, CertificateParams, IsCa, date_time_ymd};
+use serde_json::{Value, json};
+
+use super::{
+    Outcome, assert_mentions, cluster_entry, config, get,
+    tls_server::{TlsServer, answer_all, for_loopback},
+};
+
+/// The error, if the handshake fails.
+async fn refusal(cluster: Value) -> Outcome<Option<String>> {
+    match get(&Client::try_from(config(cluster, json!({}))?)?, "/version").await {
+        Err(Error::Connect(error)) => Ok(Some(error.to_string())),
+        outcome => Ok(outcome.map(|_| None)?),
+    }
+}
+
+#[tokio::test]
+async fn an_unknown_authority_is_refused_unless_verification_is_off() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let other = rcgen::generate_simple_self_signed([])?.cert.pem();
+    for entry in [json!({ "server": cluster.url() }), cluster_entry(cluster.url(), &other)] {
+        assert_mentions(refusal(entry).await?.unwrap(), &[cluster.url(), "UnknownIssuer"]);
+    }
+    assert_eq!(refusal(cluster_entry(cluster.url(), &(other + cluster.ca_pem()))).await?, None);
+    assert_eq!(refusal(json!({ "server": cluster.url(), "insecure-skip-tls-verify": true })).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn tls_server_name_replaces_the_host() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let mut entry = cluster_entry(cluster.url(), cluster.ca_pem());
+    entry["tls-server-name"] = "kubernetes.default.svc".into();
+    assert_eq!(refusal(entry.clone()).await?, None);
+    entry["tls-server-name"] = "other.test".into();
+    assert_mentions(refusal(entry).await?.unwrap(), &["not valid for name", "other.test"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_real_servers_own_certificate_is_trusted_as_the_ca() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let own = std::fs::read_to_string(cluster.folder().unwrap().join("server.crt"))?;
+    let own = own.split_inclusive("-----END CERTIFICATE-----").next().unwrap();
+    assert_eq!(refusal(cluster_entry(cluster.url(), own)).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_exact_match_is_still_checked_for_name_and_dates() -> Outcome {
+    type Change = fn(&mut CertificateParams);
+    let cases: [(Change, _); 4] = [
+        (|_| {}, None),
+        (|params| params.subject_alt_names.clear(), Some("not valid for name")),
+        (|params| params.not_after = date_time_ymd(2001, 1, 1), Some("expired")),
+        (|params| params.not_before = date_time_ymd(3001, 1, 1), Some("not valid yet")),
+    ];
+    for is_ca in [IsCa::NoCa, IsCa::Ca(BasicConstraints::Unconstrained)] {
+        for (change, complaint) in cases {
+            let mut params = for_loopback();
+            params.is_ca = is_ca;
+            change(&mut params);
+            let server = TlsServer::start(params, answer_all).await?;
+            let refused = refusal(cluster_entry(&server.url, &server.certificate_pem)).await?;
+            assert_eq!(refused.is_some(), complaint.is_some(), "{refused:?}");
+            assert_mentions(refused.unwrap_or_default(), complaint.as_slice());
+        }
+        let mut params = for_loopback();
+        params.is_ca = is_ca;
+        let lookalike = TlsServer::start(params.clone(), answer_all).await?;
+        let genuine = params.self_signed(&rcgen::KeyPair::generate()?)?.pem();
+        assert!(refusal(cluster_entry(&lookalike.url, &genuine)).await?.is_some());
+    }
+    Ok(())
+}
