@@ -1,1 +1,19 @@
-//! The demo, an operator for a fleet, and short examples.
+//! Compiles the Rust examples of the README and the manual, as doctests.
+
+#![cfg(doctest)]
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(#[doc = include_str!(concat!("../../", $path))] mod $name {})*
+    };
+}
+
+pages! {
+    readme: "README.md",
+    clusters: "docs/clusters.md",
+    controllers: "docs/controllers.md",
+    custom_resources: "docs/custom-resources.md",
+    leader_election: "docs/leader-election.md",
+    settings: "docs/settings.md",
+    testing: "docs/testing.md",
+}
