@@ -35,6 +35,6 @@ demo *args:
 bench *args:
     cargo run --release --manifest-path bench/Cargo.toml -- "$@"
 
-# Package the library crates, and build each from its package
+# Build the .crate files in target/package. `.ci/check-install packages` then builds programs from them
 package *args:
-    K8S_OPENAPI_ENABLED_VERSION=1.34 cargo package --workspace --exclude kube-examples --all-features "$@"
+    cargo package --workspace --no-verify "$@"
