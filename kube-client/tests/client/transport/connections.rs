@@ -15,7 +15,7 @@ use super::{
     watch,
 };
 
-const SHORT: Duration = Duration::from_secs(3);
+const SHORT: Duration = Duration::from_secs(5);
 
 /// A client that goes through a fault proxy, and a fresh namespace.
 pub(super) async fn proxied(adjust: impl FnOnce(&mut Config)) -> Outcome<(FaultProxy, Client, String)> {

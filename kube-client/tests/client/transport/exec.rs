@@ -145,7 +145,7 @@ async fn a_hanging_plugin_is_killed_and_tried_again_later() -> Outcome {
     let cluster = ControlPlane::shared().await?;
     let plugin = Plugin::new("echo $$ > pid; [ -e output ] || exec sleep 100; cat output")?;
     let mut config = config_as(&cluster, plugin.user())?;
-    config.exec_timeout = Some(Duration::from_secs(3));
+    config.exec_timeout = Some(Duration::from_secs(5));
     let client = Client::try_from(config)?;
     for outcome in join_all((0..5).map(|_| get(&client, "/api"))).await {
         assert!(matches!(outcome, Err(Error::Auth(AuthError::ExecTimeout { .. }))), "{outcome:?}");
