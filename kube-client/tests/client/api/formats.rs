@@ -14,7 +14,7 @@ use kube_client::{
     client::Body,
     core::NamespaceResourceScope,
 };
-use kube_testkit::workload;
+use kube_testkit::{eventually, workload};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -161,10 +161,17 @@ async fn bookmarks_and_errors_decode_in_every_format() -> Outcome {
     let check = async |(rewrite, _): (Rewrite, &str)| -> Outcome<_> {
         let api = Api::<ConfigMap>::in_scope(negotiating(maps.client(), rewrite).0, maps.namespace(), &())
             .metadata();
-        // The server sends a bookmark shortly before it ends a watch.
-        let events: Vec<_> = api.watch(&WatchParams::default().timeout(5), &now).await?.try_collect().await?;
-        let Some(WatchEvent::Bookmark(bookmark)) = events.first() else { panic!("{events:?}") };
-        assert!(bookmark.metadata.resource_version.parse::<u64>()? >= now.parse()?);
+        let params = WatchParams::default().labels("absent").timeout(5);
+        let event = eventually("the bookmark that the server may send before it ends a watch", || async {
+            // It is sent only if the server's cache has seen a later version.
+            let change = Patch::Merge(json!({ "data": { "key": fastrand::u64(..).to_string() } }));
+            let mut events = api.watch(&params, &now).await.unwrap();
+            maps.patch("a", &PatchParams::default(), &change).await.unwrap();
+            events.try_next().await.unwrap()
+        })
+        .await;
+        let WatchEvent::Bookmark(bookmark) = event else { panic!("{event:?}") };
+        assert!(bookmark.metadata.resource_version.parse::<u64>()? > now.parse()?);
         Ok(refusal(api.get("absent").await))
     };
     let refusals =
