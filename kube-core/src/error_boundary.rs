@@ -1,6 +1,6 @@
 //! Turns an object that does not decode into a value.
 
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{ObjectMeta, Resource, redact, resource::kind_from_inner};
@@ -44,6 +44,13 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for DeserializeGuard<K> {
     }
 }
 
+/// Writes the `K`. An [`InvalidObject`] is an error, since its data is gone.
+impl<K: Serialize> Serialize for DeserializeGuard<K> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_ref().map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
 impl<K: Resource> Resource for DeserializeGuard<K> {
     kind_from_inner!();
 
@@ -57,5 +64,9 @@ impl<K: Resource> Resource for DeserializeGuard<K> {
 
     fn metadata_api() -> bool {
         K::metadata_api()
+    }
+
+    fn survives_json(&self) -> Option<bool> {
+        self.0.as_ref().ok()?.survives_json()
     }
 }

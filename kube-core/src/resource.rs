@@ -77,6 +77,13 @@ pub trait Resource {
         None
     }
 
+    /// Whether deserializing this object's JSON is known to give the object back, leaving aside floats, nulls, deep
+    /// nesting and fractions of seconds. With `None`, a packed store tries it.
+    #[doc(hidden)]
+    fn survives_json(&self) -> Option<bool> {
+        None
+    }
+
     /// A reference to this object, as Events use.
     fn object_ref(&self, dt: &Self::DynamicType) -> ObjectReference {
         let ObjectMeta { name, namespace, uid, .. } = self.meta();
@@ -140,6 +147,11 @@ where
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         self.metadata_mut()
+    }
+
+    fn survives_json(&self) -> Option<bool> {
+        // Other crates can implement these traits too, with serde impls that nobody generated.
+        std::any::type_name::<K>().starts_with("k8s_openapi::").then_some(true)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use kube_client::Resource;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -68,6 +68,11 @@ impl<K> Shard<K> {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.progress.borrow().closed
+    }
+
+    /// For the writer. `None` once the store has been discarded, which a last write must not undo.
+    pub(super) fn open_contents(&self) -> Option<RwLockWriteGuard<'_, Contents<K>>> {
+        Some(self.contents.write()).filter(|_| !self.is_closed())
     }
 
     pub(crate) fn is_listing(&self) -> bool {

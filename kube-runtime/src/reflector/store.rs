@@ -34,6 +34,10 @@ pub fn store_shared<K>(_buffer_size: usize) -> (Store<K>, Writer<K>) {
 /// Readers see the same [`Store`]. Each read decodes the objects that it returns, so prefer [`store()`] for a cache
 /// that is small, or that reconciles scan whole. Keys, label selectors, indexes and owners are looked up without
 /// decoding.
+///
+/// An object that does not come back the same from its own JSON is kept decoded, with one warning per store. The
+/// store cannot notice what [`Serialize`] never mentions: a `#[serde(skip)]` field comes back as its default, and a
+/// `Time` outside the metadata in whole seconds. Use [`store()`] for a type that depends on such data.
 #[must_use]
 pub fn packed_store<K: Resource + Serialize + DeserializeOwned>() -> (Store<K>, Writer<K>) {
     let writer = Writer::with_packer(Some(Packer::new()));

@@ -44,6 +44,20 @@ impl<K> Table<K> {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Stored<K>> {
         self.slots.iter().map(|(_, slot)| &slot.stored)
     }
+
+    /// No slot's number is this high.
+    pub(super) fn slot_limit(&self) -> usize {
+        self.slots.capacity()
+    }
+
+    pub(super) fn slot(&self, id: usize) -> Option<&Stored<K>> {
+        self.slots.get(id).map(|slot| &slot.stored)
+    }
+
+    /// For changing how an object is held. It must stay the same object.
+    pub(super) fn slot_mut(&mut self, id: usize) -> Option<&mut Stored<K>> {
+        self.slots.get_mut(id).map(|slot| &mut slot.stored)
+    }
 }
 
 impl<K: Resource> Table<K> {
@@ -55,8 +69,8 @@ impl<K: Resource> Table<K> {
         self.find(key).map(|id| &self.slots[id].stored)
     }
 
-    /// Puts an object under its key, and returns what was there. `decoded` is the same object, if it is at hand.
-    pub(super) fn put(&mut self, stored: Stored<K>, decoded: Option<&K>) -> Option<Stored<K>> {
+    /// Puts an object under its key, and returns its slot and what was there. `decoded` is the same object, if at hand.
+    pub(super) fn put(&mut self, stored: Stored<K>, decoded: Option<&K>) -> (usize, Option<Stored<K>>) {
         let found = self.find(stored.key());
         let slot = Slot { stored, seen: true };
         let (id, old) = match found {
@@ -72,7 +86,7 @@ impl<K: Resource> Table<K> {
         for index in &mut self.indexes {
             index.insert(id, &self.slots[id].stored, decoded);
         }
-        old
+        (id, old)
     }
 
     pub(super) fn remove(&mut self, key: Key<'_>) -> Option<Stored<K>> {

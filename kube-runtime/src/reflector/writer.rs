@@ -1,7 +1,6 @@
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use kube_client::{Resource, core::ObjectMeta};
-use parking_lot::RwLockWriteGuard;
 use tokio::time::Instant;
 
 use super::{
@@ -38,11 +37,6 @@ impl<K> Writer<K> {
     #[must_use]
     pub fn subscribe(&self) -> Option<ReflectHandle<K>> {
         Some(ReflectHandle::new(Arc::clone(&self.shard)))
-    }
-
-    /// `None` once the store has been discarded, which a last write must not undo.
-    fn contents(&self) -> Option<RwLockWriteGuard<'_, Contents<K>>> {
-        Some(self.shard.contents.write()).filter(|_| !self.shard.is_closed())
     }
 
     pub(crate) fn record_recovery(&self) {
@@ -92,7 +86,7 @@ impl<K: Resource + Clone> Writer<K> {
 
     /// Notes an error, and returns the object that it shows to be gone.
     pub(crate) fn apply_error(&mut self, error: &watcher::Error) -> Option<Stored<K>> {
-        let mut contents = self.contents()?;
+        let mut contents = self.shard.open_contents()?;
         contents.vitals.record_error(error, Instant::now());
         let watcher::Error::Undecodable(error) = error else { return None };
         let meta = error.metadata();
@@ -108,15 +102,20 @@ impl<K: Resource + Clone> Writer<K> {
     /// Returns the object of another UID that had this name.
     fn put(&mut self, object: Cow<'_, K>, listed: bool) -> Option<Stored<K>> {
         let meta = object.meta();
-        if listed && self.contents()?.table.keep_if(key_of(meta), |cached| is_unchanged(cached, meta)) {
+        if listed
+            && self.shard.open_contents()?.table.keep_if(key_of(meta), |cached| is_unchanged(cached, meta))
+        {
             return None;
         }
         let (new, decoded) = match self.packer.as_mut().and_then(|packer| packer.pack(&object)) {
             Some(packed) => (Stored::Packed(packed), Some(object)),
             None => (Stored::Decoded(Arc::new(object.into_owned())), None),
         };
-        let mut contents = self.contents()?;
-        let mut old = contents.table.put(new.clone(), decoded.as_deref());
+        let mut contents = self.shard.open_contents()?;
+        let (slot, mut old) = contents.table.put(new.clone(), decoded.as_deref());
+        if let Some(packer) = &mut self.packer {
+            packer.after_write(&mut contents.table, slot);
+        }
         let replaced = old.take_if(|old| old.uid() != new.uid());
         if let Some(replaced) = &replaced {
             contents.announce(&Delta::deleted(replaced.clone(), true));
@@ -130,8 +129,11 @@ impl<K: Resource + Clone> Writer<K> {
     }
 
     fn delete(&mut self, object: &K) {
-        let Some(mut contents) = self.contents() else { return };
+        let Some(mut contents) = self.shard.open_contents() else { return };
         contents.vitals.record_recovery();
+        if let Some(packer) = &mut self.packer {
+            packer.note_removals(1);
+        }
         let change = match contents.table.remove(key_of(object.meta())) {
             Some(cached) => Delta::deleted(cached, true),
             None => Delta::deleted(Stored::Decoded(Arc::new(object.clone())), false),
@@ -140,17 +142,20 @@ impl<K: Resource + Clone> Writer<K> {
     }
 
     fn begin_list(&mut self) {
-        let Some(mut contents) = self.contents() else { return };
+        let Some(mut contents) = self.shard.open_contents() else { return };
         contents.listing = true;
         contents.table.begin_list();
     }
 
     fn finish_list(&mut self) -> Vec<Stored<K>> {
-        let Some(mut contents) = self.contents() else { return Vec::new() };
+        let Some(mut contents) = self.shard.open_contents() else { return Vec::new() };
         contents.listing = false;
         contents.vitals.record_list();
         contents.vitals.record_recovery();
         let swept = contents.table.sweep();
+        if let Some(packer) = &mut self.packer {
+            packer.note_removals(swept.len());
+        }
         for gone in &swept {
             contents.announce(&Delta::deleted(gone.clone(), true));
         }

@@ -1,58 +1,27 @@
 //! Objects kept as compressed JSON, beside the few fields that a store needs at hand.
 
-use std::{collections::BTreeMap, sync::Arc};
+mod dictionaries;
+mod fingerprint;
+mod json;
+mod record;
+mod shared;
+#[cfg(test)]
+mod tests;
+mod workspace;
 
-use kube_client::{Resource, core::ObjectMeta};
+use kube_client::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::stored::{Key, Owners, key_of};
-
-/// One packed object. A clone shares its bytes.
-pub(crate) struct Packed<K>(Arc<Record<K>>);
-
-struct Record<K> {
-    meta: ObjectMeta,
-    bytes: Box<[u8]>,
-    decode: fn(&[u8]) -> serde_json::Result<K>,
-}
-
-impl<K> Clone for Packed<K> {
-    fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-}
-
-impl<K> Packed<K> {
-    pub(crate) fn unpack(&self) -> Option<K> {
-        let json = zstd::decode_all(&*self.0.bytes).ok()?;
-        (self.0.decode)(&json).inspect_err(|_| tracing::error!("a packed object does not decode")).ok()
-    }
-
-    pub(crate) fn key(&self) -> Key<'_> {
-        key_of(&self.0.meta)
-    }
-
-    pub(crate) fn uid(&self) -> Option<&str> {
-        self.0.meta.uid.as_deref()
-    }
-
-    pub(crate) fn resource_version(&self) -> Option<&str> {
-        self.0.meta.resource_version.as_deref()
-    }
-
-    pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        self.0.meta.labels.as_ref()?.get(key).map(String::as_str)
-    }
-
-    pub(crate) fn owners(&self) -> Owners<'_> {
-        Owners::of(&self.0.meta)
-    }
-}
+pub(crate) use self::record::Packed;
+use self::{dictionaries::Dictionaries, json::Refusal, shared::Interner, workspace::Workspace};
+use super::table::Table;
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
-    encode: fn(&K) -> serde_json::Result<Vec<u8>>,
-    decode: fn(&[u8]) -> serde_json::Result<K>,
+    encode: fn(&K, &mut Vec<u8>) -> Result<(), Refusal>,
+    dictionaries: Dictionaries<K>,
+    interner: Interner,
+    warned: bool,
 }
 
 impl<K: Resource> Packer<K> {
@@ -60,25 +29,37 @@ impl<K: Resource> Packer<K> {
     where
         K: Serialize + DeserializeOwned,
     {
-        Self { encode: |object| serde_json::to_vec(object), decode: |json| serde_json::from_slice(json) }
+        Self {
+            encode: json::encode,
+            dictionaries: Dictionaries::new(json::decode),
+            interner: Interner::default(),
+            warned: false,
+        }
     }
 
-    /// `None` if the object cannot be packed. The store then keeps it decoded.
+    /// `None` if the object would not come back the same. The store then keeps it decoded.
     pub(crate) fn pack(&mut self, object: &K) -> Option<Packed<K>> {
-        let bytes = zstd::bulk::compress(&(self.encode)(object).ok()?, 1).ok()?.into();
-        let full = object.meta();
-        let stamp = Owners::of(full).stamp;
-        let meta = ObjectMeta {
-            name: full.name.clone(),
-            namespace: full.namespace.clone(),
-            uid: full.uid.clone(),
-            resource_version: full.resource_version.clone(),
-            labels: full.labels.clone(),
-            owner_references: full.owner_references.clone(),
-            annotations: stamp
-                .map(|text| BTreeMap::from([(crate::owner::OwnerStamp::ANNOTATION.into(), text.into())])),
-            ..ObjectMeta::default()
-        };
-        Some(Packed(Arc::new(Record { meta, bytes, decode: self.decode })))
+        let meta = object.meta();
+        let packed = Workspace::with(|workspace| {
+            (self.encode)(object, workspace.plain_mut())?;
+            let shared = self.interner.intern(meta).ok_or(Refusal::Unusual)?;
+            Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Refusal::Unusual)
+        });
+        if let Err(cause) = &packed
+            && !std::mem::replace(&mut self.warned, true)
+        {
+            let (kind, name) = (std::any::type_name::<K>(), meta.name.as_deref());
+            tracing::warn!(kind, name, %cause, "a packed store keeps this object and any like it decoded");
+        }
+        packed.ok()
+    }
+
+    /// Does a bounded share of the upkeep of dictionaries, after `slot` was written.
+    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize) {
+        self.dictionaries.after_write(table, slot);
+    }
+
+    pub(super) fn note_removals(&mut self, objects: usize) {
+        self.interner.note_changes(objects);
     }
 }

@@ -1,0 +1,116 @@
+//! One packed object.
+
+use std::sync::Arc;
+
+use kube_client::core::ObjectMeta;
+
+use super::{dictionaries::Dictionary, shared::Shared, workspace::Workspace};
+use crate::reflector::stored::{Key, Owners};
+
+/// The name, the UID and the resource version.
+const FIELDS: usize = 3;
+const HEADER_BYTES: usize = FIELDS * size_of::<u16>();
+/// The length of a field that is not set.
+const ABSENT: u16 = u16::MAX;
+
+/// A clone shares its bytes.
+pub(crate) struct Packed<K> {
+    /// The lengths of the fields, their texts, and then one zstd frame.
+    bytes: Arc<[u8]>,
+    shared: Arc<Shared>,
+    dictionary: Arc<Dictionary<K>>,
+}
+
+impl<K> Clone for Packed<K> {
+    fn clone(&self) -> Self {
+        Self {
+            bytes: Arc::clone(&self.bytes),
+            shared: Arc::clone(&self.shared),
+            dictionary: Arc::clone(&self.dictionary),
+        }
+    }
+}
+
+impl<K> Packed<K> {
+    /// Packs the JSON that `workspace` holds. `None` if a field is too long for the header.
+    pub(super) fn new(
+        meta: &ObjectMeta,
+        shared: Arc<Shared>,
+        dictionary: &Arc<Dictionary<K>>,
+        workspace: &mut Workspace,
+    ) -> Option<Self> {
+        let fields = [&meta.name, &meta.uid, &meta.resource_version].map(Option::as_deref);
+        let mut header = [ABSENT.to_le_bytes(); FIELDS];
+        for (length, field) in header.iter_mut().zip(fields) {
+            if let Some(text) = field {
+                *length = u16::try_from(text.len()).ok().filter(|length| *length != ABSENT)?.to_le_bytes();
+            }
+        }
+        let texts = fields.into_iter().flatten().map(str::as_bytes);
+        let prefix = std::iter::once(header.as_flattened()).chain(texts);
+        let bytes = workspace.compress(prefix, &dictionary.content)?.into();
+        Some(Self { bytes, shared, dictionary: Arc::clone(dictionary) })
+    }
+
+    /// The same object against another dictionary. Its JSON is not parsed.
+    pub(super) fn repack(&self, dictionary: &Arc<Dictionary<K>>, workspace: &mut Workspace) -> Option<Self> {
+        self.json(workspace)?;
+        let bytes = workspace.compress([&self.bytes[..self.start_of(FIELDS)]], &dictionary.content)?.into();
+        Some(Self { bytes, shared: Arc::clone(&self.shared), dictionary: Arc::clone(dictionary) })
+    }
+
+    pub(super) fn json<'a>(&self, workspace: &'a mut Workspace) -> Option<&'a [u8]> {
+        workspace.decompress(&self.bytes[self.start_of(FIELDS)..], &self.dictionary.content)
+    }
+
+    pub(crate) fn unpack(&self) -> Option<K> {
+        let object = Workspace::with(|workspace| (self.dictionary.decode)(self.json(workspace)?));
+        if object.is_none() {
+            let (kind, name) = (std::any::type_name::<K>(), self.key().1);
+            tracing::error!(kind, name, "a packed object no longer decodes");
+        }
+        object
+    }
+
+    pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {
+        &self.dictionary
+    }
+
+    /// The size of the object's own allocation.
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn length_of(&self, field: usize) -> Option<usize> {
+        let length = u16::from_le_bytes([self.bytes[2 * field], self.bytes[2 * field + 1]]);
+        (length != ABSENT).then_some(length.into())
+    }
+
+    fn start_of(&self, field: usize) -> usize {
+        HEADER_BYTES + (0..field).filter_map(|earlier| self.length_of(earlier)).sum::<usize>()
+    }
+
+    fn field(&self, field: usize) -> Option<&str> {
+        str::from_utf8(&self.bytes[self.start_of(field)..][..self.length_of(field)?]).ok()
+    }
+
+    pub(crate) fn key(&self) -> Key<'_> {
+        (self.shared.namespace(), self.field(0).unwrap_or_default())
+    }
+
+    pub(crate) fn uid(&self) -> Option<&str> {
+        self.field(1)
+    }
+
+    pub(crate) fn resource_version(&self) -> Option<&str> {
+        self.field(2)
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.shared.label(key)
+    }
+
+    pub(crate) fn owners(&self) -> Owners<'_> {
+        self.shared.owners()
+    }
+}

@@ -1,0 +1,169 @@
+//! The metadata that objects have in common, held once.
+
+use std::{
+    hash::{BuildHasher, Hash, Hasher},
+    sync::{Arc, Weak},
+};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube_client::core::ObjectMeta;
+
+use crate::reflector::stored::Owners;
+
+/// Ends each key and value. No valid label contains it.
+const END: char = '\0';
+
+/// Labels are one flat string, so an object whose labels are unique pays for little but their text.
+pub(super) struct Shared {
+    labels: Box<str>,
+    family: Arc<Family>,
+}
+
+/// What siblings share even if their labels differ.
+struct Family {
+    namespace: Option<Box<str>>,
+    references: Box<[OwnerReference]>,
+    stamp: Option<Box<str>>,
+}
+
+impl Family {
+    fn owners(&self) -> Owners<'_> {
+        Owners { references: &self.references, stamp: self.stamp.as_deref() }
+    }
+}
+
+impl Shared {
+    pub(super) fn namespace(&self) -> Option<&str> {
+        self.family.namespace.as_deref()
+    }
+
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        let mut parts = self.labels.split_terminator(END);
+        std::iter::from_fn(|| parts.next().zip(parts.next()))
+            .find(|label| label.0 == key)
+            .map(|label| label.1)
+    }
+
+    pub(super) fn owners(&self) -> Owners<'_> {
+        self.family.owners()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Interner {
+    hasher: DefaultHashBuilder,
+    families: WeakSet<Family>,
+    shared: WeakSet<Shared>,
+    /// Writes and removals since the sets were last purged. Each may have left one dead entry in them.
+    changes: usize,
+}
+
+impl Interner {
+    /// `None` if a label contains [`END`].
+    pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<Shared>> {
+        self.note_changes(1);
+        let (namespace, owners) = (meta.namespace.as_deref(), Owners::of(meta));
+        let mut hasher = self.hasher.build_hasher();
+        (namespace, owners.stamp).hash(&mut hasher);
+        owners.references.iter().for_each(|owner| (&owner.uid, &owner.name).hash(&mut hasher));
+        let family = self.families.get_or_insert(
+            hasher.finish(),
+            |family| family.namespace.as_deref() == namespace && family.owners() == owners,
+            || Family {
+                namespace: namespace.map(Box::from),
+                references: owners.references.into(),
+                stamp: owners.stamp.map(Box::from),
+            },
+        );
+
+        let parts = || meta.labels.iter().flatten().flat_map(|(key, value)| [key, value]);
+        let mut labels = String::with_capacity(parts().map(|part| part.len() + 1).sum());
+        for part in parts() {
+            labels.push_str(part);
+            labels.push(END);
+        }
+        let count = meta.labels.as_ref().map_or(0, |labels| labels.len());
+        if labels.bytes().filter(|byte| char::from(*byte) == END).count() != 2 * count {
+            return None;
+        }
+        labels.hash(&mut hasher);
+        Some(self.shared.get_or_insert(
+            hasher.finish(),
+            |shared| Arc::ptr_eq(&shared.family, &family) && *shared.labels == labels,
+            || Shared { labels: labels.as_str().into(), family: Arc::clone(&family) },
+        ))
+    }
+
+    /// A value's contents go with its last object. This drops the entries that are left, at constant amortized cost.
+    pub(super) fn note_changes(&mut self, changes: usize) {
+        if self.changes > self.shared.0.len() / 4 {
+            self.changes = 0;
+            self.shared.purge();
+            self.families.purge();
+        }
+        // These objects are still held, so they count towards the next purge.
+        self.changes += changes;
+    }
+}
+
+/// Values with their hashes, which a dead one can no longer give.
+struct WeakSet<T>(HashTable<(u64, Weak<T>)>);
+
+impl<T> Default for WeakSet<T> {
+    fn default() -> Self {
+        Self(HashTable::new())
+    }
+}
+
+impl<T> WeakSet<T> {
+    fn get_or_insert(&mut self, hash: u64, is_it: impl Fn(&T) -> bool, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut candidates = self.0.iter_hash(hash).filter(|entry| entry.0 == hash);
+        let found = candidates.find_map(|entry| entry.1.upgrade().filter(|value| is_it(value)));
+        found.unwrap_or_else(|| {
+            let value = Arc::new(make());
+            self.0.insert_unique(hash, (hash, Arc::downgrade(&value)), |entry| entry.0);
+            value
+        })
+    }
+
+    fn purge(&mut self) {
+        self.0.retain(|entry| entry.1.strong_count() > 0);
+        self.0.shrink_to(2 * self.0.len(), |entry| entry.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labelled(value: &str) -> ObjectMeta {
+        let labels = Some([("app".into(), "shop".into()), ("pod".into(), value.into())].into());
+        ObjectMeta { namespace: Some("team".into()), labels, ..ObjectMeta::default() }
+    }
+
+    #[test]
+    fn equal_metadata_is_held_once_and_siblings_share_the_rest() {
+        let mut interner = Interner::default();
+        let [first, twin, sibling] = ["", "", "b"].map(|value| interner.intern(&labelled(value)).unwrap());
+        assert!(Arc::ptr_eq(&first, &twin));
+        assert!(Arc::ptr_eq(&first.family, &sibling.family));
+        assert_eq!(
+            [first.label("pod"), sibling.label("pod"), first.label("shop")],
+            [Some(""), Some("b"), None]
+        );
+    }
+
+    #[test]
+    fn unused_values_are_freed_and_their_entries_follow() {
+        let mut interner = Interner::default();
+        let held: Vec<_> = (0..1000).map(|n| interner.intern(&labelled(&n.to_string())).unwrap()).collect();
+        let family = Arc::downgrade(&held[0].family);
+        drop(held);
+        assert_eq!(family.strong_count(), 0);
+        for n in 0..1000 {
+            interner.intern(&labelled(&format!("passing-{n}")));
+        }
+        assert!(interner.shared.0.capacity() < 16 && interner.families.0.capacity() < 16);
+    }
+}
