@@ -7,7 +7,7 @@ use super::{
     ReflectHandle, Store,
     mailbox::{Delta, Mailbox},
     packed::Packer,
-    shard::{Contents, Shard},
+    shard::Shard,
     stored::{Stored, key_of},
 };
 use crate::watcher::{self, Event};
