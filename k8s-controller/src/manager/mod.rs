@@ -253,3 +253,19 @@ impl fmt::Debug for Manager {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_request_ends_the_wait_for_a_controller_that_does_not_drain() {
+        for (requests, ends) in [(1, false), (2, true)] {
+            let (stuck, draining) =
+                (FuturesUnordered::from_iter([pending().boxed()]), CancellationToken::new());
+            let result = supervise(stuck, stream::repeat(()).take(requests).boxed(), draining.clone());
+            assert_eq!(matches!(result.now_or_never(), Some(Ok(()))), ends);
+            assert!(draining.is_cancelled());
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Controllers and managers against a real API server.
+#![allow(clippy::unwrap_used)]
+
+mod events;
+mod manager;
+#[cfg(feature = "prometheus")]
+mod metrics;
+mod passes;
+mod scene;
+mod sources;
