@@ -1,5 +1,6 @@
 //! The examples against a real API server.
 #![allow(clippy::unwrap_used)]
 
+mod fleet;
 mod kubectl;
 mod programs;

@@ -1,0 +1,90 @@
+//! An operator that copies ConfigMaps from a hub cluster to a fleet of spokes.
+
+mod copier;
+mod spread;
+
+use std::{io::IsTerminal, net::SocketAddr};
+
+use clap::Parser;
+use futures::StreamExt;
+use k8s_controller::{Controller, LeaderElection, Manager};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_client::{Api, Client, CustomResourceExt, core::PartialObjectMeta};
+use kube_runtime::{
+    Clusters, Settings, clusters::KubeconfigSecrets, events::Recorder, informer::Change, predicates,
+    reflector::ObjectRef, watcher,
+};
+use tracing_subscriber::EnvFilter;
+
+use self::{
+    copier::{Copier, OWNER},
+    spread::{Spread, Tuning},
+};
+
+const NAME: &str = "fleet-operator";
+
+/// Copies ConfigMaps from a hub cluster to a fleet of spokes.
+#[derive(Parser)]
+#[command(name = NAME)]
+enum Command {
+    /// Print the CustomResourceDefinition of Spread
+    Crd,
+    /// Run against the hub of the usual kubeconfig
+    Run {
+        /// The hub's namespace for the lease, the spokes' Secrets and the ConfigMap fleet-settings
+        #[arg(long)]
+        namespace: String,
+        /// Where to serve /metrics, /healthz and /readyz
+        #[arg(long, default_value = "127.0.0.1:8080")]
+        listen: SocketAddr,
+    },
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "info".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).init();
+    match Command::parse() {
+        Command::Crd => print!("{}", serde_saphyr::to_string(&Spread::crd())?),
+        Command::Run { namespace, listen } => run(Client::try_default().await?, &namespace, listen).await?,
+    }
+    Ok(())
+}
+
+async fn run(client: Client, namespace: &str, listen: SocketAddr) -> anyhow::Result<()> {
+    let tuning = Settings::watch(Api::namespaced(client.clone(), namespace), "fleet-settings", Tuning::parse);
+    let tuning =
+        tuning.or_default().publish_rejections(Recorder::new(client.clone(), NAME.into())).start().await?;
+    let hub = Clusters::new("hub", client.clone());
+    let secrets = Api::namespaced(client.clone(), namespace);
+    let spokes = Clusters::new("spokes", KubeconfigSecrets::new(secrets, "fleet.example.com/cluster=true"));
+
+    let spreads = hub.informer::<Spread>(watcher::Config::default()).when_changed(predicates::generation);
+    let sources = hub.informer::<PartialObjectMeta<ConfigMap>>(watcher::Config::default());
+    let copies = spokes.informer(watcher::Config::default().labels(OWNER));
+
+    let copier = Copier { hub: hub.get("hub")?, copies: copies.clone(), tuning: tuning.clone() };
+    let copier = Controller::for_informer(&spreads, copier).with_name("copier").with_controller(|runtime| {
+        let spreads = runtime.store();
+        let readers = move |source: &Change<_>| {
+            let mut spreads = spreads.state();
+            spreads.retain(|it| {
+                it.spec.source == source.name() && it.metadata.namespace.as_deref() == source.namespace()
+            });
+            spreads.into_iter().map(|spread| ObjectRef::from_obj(&*spread))
+        };
+        runtime
+            .owns_informer(&copies)
+            .watches_informer(&sources, readers)
+            .reconcile_all_on(spokes.changes().map(drop))
+            .reconcile_all_on(tuning.changes())
+    });
+
+    // The suffix tells replicas on one host apart.
+    let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(NAME.into()), fastrand::u32(..));
+    let election = LeaderElection::new(client, namespace, NAME, &identity);
+    let manager =
+        Manager::new(NAME).leader_election(election).serve(listen).track_settings("tuning", &tuning);
+    Ok(manager.add(copier).run().await?)
+}
