@@ -11,6 +11,8 @@ use crate::{Cluster, Clusters, watcher};
 const ERROR_LIFETIME: Duration = Duration::from_secs(100);
 /// A watch that has failed for this long makes its controller not ready.
 const TOLERATED_FAILURE: Duration = Duration::from_secs(30);
+/// A watch that opens, and fails again sooner than this, has not recovered.
+const RELAPSE: Duration = Duration::from_secs(2);
 
 /// A snapshot of one watch in one cluster.
 #[derive(Clone, Debug)]
@@ -87,6 +89,8 @@ pub(crate) trait Probe: Send + Sync {
 #[derive(Debug, Default)]
 pub(crate) struct Vitals {
     failure: Option<Failure>,
+    /// When a watch opened since the failure's latest error.
+    connected: Option<Instant>,
     lists: u64,
     errors: u64,
     undecodable: u64,
@@ -106,8 +110,15 @@ impl Vitals {
             return;
         }
         self.errors += 1;
+        if self.connected.take().is_some_and(|connected| now - connected >= RELAPSE) {
+            self.failure = None;
+        }
         let first = self.failure(now).map_or(now, |failure| failure.first);
         self.failure = Some(Failure { message: error.to_string(), first, latest: now });
+    }
+
+    pub(crate) fn record_connection(&mut self, now: Instant) {
+        self.connected.get_or_insert(now);
     }
 
     pub(crate) fn record_recovery(&mut self) {
@@ -119,7 +130,9 @@ impl Vitals {
     }
 
     fn failure(&self, now: Instant) -> Option<&Failure> {
-        self.failure.as_ref().filter(|failure| now - failure.latest < ERROR_LIFETIME)
+        self.failure
+            .as_ref()
+            .filter(|failure| self.connected.is_none() && now - failure.latest < ERROR_LIFETIME)
     }
 
     /// The health of a watch that is synced and caches nothing.

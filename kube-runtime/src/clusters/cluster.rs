@@ -170,6 +170,11 @@ impl Cluster {
         !matches!(self.engagement.link, Link::Missing)
     }
 
+    /// Whether it stands for the unknown clusters whose names begin with its own.
+    pub(super) fn is_stand_in(&self) -> bool {
+        !self.had_connection() && self.name().ends_with('/')
+    }
+
     pub(crate) fn is_fixed(&self) -> bool {
         matches!(self.engagement.link, Link::Fixed(_) | Link::Standalone(_))
     }

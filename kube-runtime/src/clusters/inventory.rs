@@ -170,11 +170,13 @@ impl Inventory {
         std::mem::take(&mut self.entries).into_values().flat_map(Entry::retire)
     }
 
-    /// Looks a cluster up by its qualified name.
+    /// Looks a cluster up by its qualified name, or else what stands in for it.
     pub(super) fn get(&self, name: &str) -> Option<ClusterStatus> {
         let rest = name.strip_prefix(&self.provider)?;
-        let entry = self.entries.get(rest.strip_prefix('/').unwrap_or(rest))?;
-        (entry.cluster.name() == name).then(|| entry.status())
+        let key = rest.strip_prefix('/').unwrap_or(rest);
+        let exact = self.entries.get(key).filter(|entry| entry.cluster.name() == name);
+        let mut prefixes = key.match_indices('/').filter_map(|(slash, _)| self.entries.get(&key[..=slash]));
+        exact.or_else(|| prefixes.find(|entry| entry.cluster.is_stand_in())).map(Entry::status)
     }
 
     pub(super) fn clusters(&self) -> Vec<ClusterStatus> {

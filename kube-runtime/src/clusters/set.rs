@@ -1,4 +1,9 @@
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use futures::{Stream, StreamExt, stream};
 use kube_client::core::Selector;
@@ -95,10 +100,17 @@ impl Clusters {
 
     /// A live view of the clusters that `keep` accepts. It is asked again when labels change.
     ///
-    /// `keep` should be quick, and depend on the cluster alone. Leaving a view does not disengage a cluster.
+    /// `keep` should be quick, and depend on the cluster alone. A cluster for which it panics is left out. Leaving a
+    /// view does not disengage a cluster.
     #[must_use]
     pub fn filter(&self, keep: impl Fn(&Cluster) -> bool + Send + Sync + 'static) -> Self {
-        let keep = Arc::new(keep);
+        // Labels are outside input, and one cluster's must not stop the informers of all.
+        let keep = Arc::new(move |cluster: &Cluster| {
+            catch_unwind(AssertUnwindSafe(|| keep(cluster))).unwrap_or_else(|_| {
+                tracing::error!(cluster = cluster.name(), "a filter of clusters panicked");
+                false
+            })
+        });
         let narrow = |part: &Part| {
             let (outer, keep) = (part.filter.clone(), keep.clone());
             Part { source: part.source.clone(), filter: Arc::new(move |it| outer(it) && keep(it)) }
@@ -122,8 +134,12 @@ impl Clusters {
     #[must_use]
     pub fn filter_names(&self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names: BTreeSet<String> = names.into_iter().map(Into::into).collect();
-        self.retain_providers(|provider| names.iter().any(|name| owns(provider, name)))
-            .filter(move |cluster| names.contains(cluster.name()))
+        self.retain_providers(|provider| names.iter().any(|name| owns(provider, name))).filter(
+            move |cluster| {
+                names.contains(cluster.name())
+                    || cluster.is_stand_in() && names.iter().any(|name| name.starts_with(cluster.name()))
+            },
+        )
     }
 
     fn retain_providers(&self, keep: impl Fn(&str) -> bool) -> Self {
@@ -143,7 +159,8 @@ impl Clusters {
             provider.check_synced()?;
             return Err(gone());
         };
-        if !(part.filter)(&found.cluster) {
+        // Whether an unknown cluster would pass the filter is unknown too.
+        if !found.cluster.is_stand_in() && !(part.filter)(&found.cluster) {
             return Err(gone());
         }
         match found.unreachable {
@@ -181,6 +198,11 @@ impl Clusters {
         while !self.is_synced() {
             ticks.next().await;
         }
+    }
+
+    /// Whether the set can never hold a second cluster.
+    pub(crate) fn is_one_client(&self) -> bool {
+        matches!(&*self.parts, [only] if only.source.is_fixed())
     }
 
     pub(crate) fn members(&self) -> Members {

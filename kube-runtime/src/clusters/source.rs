@@ -68,6 +68,10 @@ impl Source {
         source
     }
 
+    pub(super) fn is_fixed(&self) -> bool {
+        self.prober.is_none()
+    }
+
     pub(super) fn read<T>(&self, read: impl FnOnce(&Inventory) -> T) -> T {
         read(&self.state.lock().inventory)
     }

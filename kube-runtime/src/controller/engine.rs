@@ -132,7 +132,9 @@ where
         let queue = &self.backlog.queue;
         let is_spent = self.inputs.is_empty() && !queue.has_wanted();
         self.finished |= stage == Stage::Over || self.runs.is_empty() && (stage > Stage::Running || is_spent);
-        let status = &mut self.board.lock().queue;
+        let mut board = self.board.lock();
+        board.stopped = self.finished;
+        let status = &mut board.queue;
         (status.live, status.background) = (queue.depth(Lane::Live), queue.depth(Lane::Background));
         status.added = queue.added;
     }

@@ -84,7 +84,7 @@ pub(super) fn from_primary_informer<K: Resource + Send + Sync + 'static>(
             })
         }
         Notice::Skipped => is_filtered.then_some(Input::All),
-        Notice::Reconnected => None,
+        Notice::Missed | Notice::Revised => None,
         Notice::Error(error) => Some(Input::Error(error.share())),
     };
     notices(informer).filter_map(move |notice| ready(input(notice))).boxed()
@@ -122,9 +122,10 @@ where
             };
             mapped(|| mapper(&change), reason, Some(&change.cluster), lane_of(&change))
         }
-        Notice::Member(..) | Notice::Left(_) | Notice::Synced(_) => vec![Input::Readiness],
+        Notice::Member(..) | Notice::Left(_) => Vec::new(),
+        Notice::Revised | Notice::Synced(_) => vec![Input::Readiness],
         // What the states that were passed over pointed to is unknown.
-        Notice::Skipped | Notice::Reconnected => vec![Input::All],
+        Notice::Skipped | Notice::Missed => vec![Input::All],
         Notice::Error(error) => vec![Input::Error(error.share())],
     };
     notices(informer).flat_map(move |notice| stream::iter(inputs(notice))).boxed()

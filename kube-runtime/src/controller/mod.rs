@@ -120,8 +120,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// A controller of an informer's objects, in all its present and future clusters.
     #[must_use]
     pub fn for_informer(objects: &Informer<K>) -> Self {
-        let members = objects.clusters().members().clusters;
-        let primary = Primary::Informer { is_fleet: !matches!(&*members, [only] if only.is_fixed()) };
+        let primary = Primary::Informer { is_fleet: !objects.clusters().is_one_client() };
         let inputs = input::from_primary_informer(objects);
         Self::with_primary(primary, objects.probe(), inputs, objects.union(), objects.dyntype().clone())
     }

@@ -70,7 +70,7 @@ pub(super) struct Board {
     pub(super) probes: Vec<Weak<dyn Probe>>,
     pub(super) queue: QueueStatus,
     pub(super) started: Slab<Instant>,
-    stopped: bool,
+    pub(super) stopped: bool,
 }
 
 /// The controller's own handle. Monitors see it dropped.

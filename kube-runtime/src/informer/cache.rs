@@ -8,7 +8,7 @@ use std::{
 
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::feed::Feed;
@@ -28,13 +28,26 @@ pub(super) struct Part<K> {
     pub(super) cluster: Cluster,
     pub(super) store: Store<K>,
     feeds: Vec<Arc<Feed<K>>>,
+    overwrites_at_join: u64,
+}
+
+impl<K> Part<K> {
+    /// Whether a state that could be read through this part has since been replaced or deleted.
+    pub(super) fn has_lost_states(&self) -> bool {
+        overwrites(&self.feeds) != self.overwrites_at_join
+    }
+}
+
+fn overwrites<K>(feeds: &[Arc<Feed<K>>]) -> u64 {
+    feeds.iter().map(|feed| feed.shard.overwrites()).sum()
 }
 
 pub(super) struct Parts<K> {
     pub(super) by_name: BTreeMap<String, Part<K>>,
     /// Whether the providers have said which clusters exist.
     pub(super) complete: bool,
-    started: bool,
+    /// Where the watches run, once started. A reader on any thread may be the first to find a new cluster.
+    runtime: Option<Handle>,
     last_id: u64,
 }
 
@@ -56,12 +69,7 @@ impl<K: Send + Sync + 'static> Cache<K> {
         let cache = Self {
             clusters,
             kind,
-            parts: Mutex::new(Parts {
-                by_name: BTreeMap::new(),
-                complete: false,
-                started: false,
-                last_id: 0,
-            }),
+            parts: Mutex::new(Parts { by_name: BTreeMap::new(), complete: false, runtime: None, last_id: 0 }),
             union: Store::of(Vec::new()),
             revision: watch::Sender::new(()),
             open,
@@ -73,9 +81,10 @@ impl<K: Send + Sync + 'static> Cache<K> {
     }
 
     pub(super) fn start(self: &Arc<Self>) {
+        let runtime = self.parts.lock().runtime.get_or_insert_with(Handle::current).clone();
         self.follower.get_or_init(|| {
             let (cache, changed) = (Arc::downgrade(self), self.clusters.changed());
-            AbortOnDropHandle::new(tokio::spawn(async move {
+            AbortOnDropHandle::new(runtime.spawn(async move {
                 let mut changed = pin!(changed);
                 while changed.next().await.is_some() {
                     let Some(cache) = cache.upgrade() else { return };
@@ -83,7 +92,6 @@ impl<K: Send + Sync + 'static> Cache<K> {
                 }
             }))
         });
-        self.parts.lock().started = true;
         self.refresh();
     }
 }
@@ -111,11 +119,12 @@ impl<K> Cache<K> {
                     let opened = !feeds.is_empty() || cluster.connection().is_some();
                     store.set_shards(feeds.iter().map(|feed| Arc::clone(&feed.shard)).collect(), opened);
                     parts.last_id += 1;
-                    Part { id: PartId(parts.last_id), cluster, store, feeds }
+                    let overwrites_at_join = overwrites(&feeds);
+                    Part { id: PartId(parts.last_id), cluster, store, feeds, overwrites_at_join }
                 }
             };
-            if parts.started {
-                part.feeds.iter().for_each(|feed| feed.start());
+            if let Some(runtime) = &parts.runtime {
+                part.feeds.iter().for_each(|feed| feed.start(runtime));
             }
             parts.by_name.insert(part.cluster.name().to_owned(), part);
         }

@@ -13,6 +13,7 @@ use hashbrown::HashMap;
 use kube_client::{Api, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -91,10 +92,10 @@ impl<K: Resource + Clone + DeserializeOwned + Send + Sync + 'static> Feed<K> {
 }
 
 impl<K> Feed<K> {
-    pub(super) fn start(&self) {
+    pub(super) fn start(&self, runtime: &Handle) {
         let mut task = self.task.lock();
         *task = task.take().map(|task| match task {
-            Task::Waiting(work) => Task::Running(AbortOnDropHandle::new(tokio::spawn(work))),
+            Task::Waiting(work) => Task::Running(AbortOnDropHandle::new(runtime.spawn(work))),
             running => running,
         });
     }
@@ -138,7 +139,7 @@ where
                 writer.apply_error(&error);
                 writer.forward_error(error);
             }
-            Step::Connected => writer.record_recovery(),
+            Step::Connected => writer.record_connection(),
         }
     }
 }

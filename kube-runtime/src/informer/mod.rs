@@ -19,6 +19,7 @@ pub(crate) use self::{
 };
 use crate::{
     Cluster, Clusters, Predicate,
+    clusters::{Cause, LookupError},
     health::{Probe, WatchHealth},
     reflector::{Store, store::WriterDropped},
 };
@@ -35,7 +36,15 @@ pub enum ReadError {
     /// A watch has not completed its first list.
     #[error("{0}")]
     NotSynced(Box<WatchHealth>),
-    /// The informer's set has no such cluster.
+    /// The cluster exists, but has no valid connection, so it is not watched.
+    #[error("cluster {name} is not watched: {cause}")]
+    Unreachable {
+        /// The cluster's name.
+        name: String,
+        /// What is wrong with its connection.
+        cause: Cause,
+    },
+    /// The inventory is complete, and the informer's set has no such cluster.
     #[error("cluster {0} is not in the informer's set")]
     NoSuchCluster(String),
 }
@@ -73,17 +82,18 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     pub fn store_in(&self, cluster: &str) -> Result<Store<K>, ReadError> {
         let find = || {
             let parts = self.cache.parts.lock();
-            let part = parts.by_name.get(cluster).filter(|part| part.cluster.is_engaged());
-            let absent = || match parts.complete {
-                true => ReadError::NoSuchCluster(cluster.to_owned()),
-                false => ReadError::InventoryNotSynced,
-            };
-            part.map(|part| part.store.clone()).ok_or_else(absent)
+            parts.by_name.get(cluster).filter(|part| part.cluster.is_engaged()).map(|part| part.store.clone())
         };
         // The caller may have heard of a new cluster before this informer did.
-        let store = find().or_else(|_| {
+        let store = find().or_else(|| {
             self.cache.refresh();
             find()
+        });
+        let store = store.ok_or_else(|| match self.cache.clusters.get(cluster) {
+            Err(LookupError::Gone { name }) => ReadError::NoSuchCluster(name),
+            Err(LookupError::Unreachable { name, cause }) => ReadError::Unreachable { name, cause },
+            // A cluster that is found now has joined or rotated since the refresh.
+            Err(LookupError::NotSynced(_)) | Ok(_) => ReadError::InventoryNotSynced,
         })?;
         self.when_ready(store, |watch| watch.cluster == cluster)
     }
@@ -148,7 +158,8 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         })
     }
 
-    /// What is cached, as additions, and then every change. A cluster that leaves causes no deletions.
+    /// What is cached, as additions, and then every change. A cluster that leaves causes no deletions. Nor does a
+    /// rotation of its connection, after which its objects come as additions again.
     ///
     /// No watch waits for a subscriber. One that falls behind gets one change per object, from the state that it last
     /// saw to the newest.

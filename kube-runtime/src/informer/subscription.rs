@@ -37,8 +37,11 @@ pub(crate) enum Notice<K> {
     Change(PartId, Change<K>),
     /// Changes were merged, so some states of objects were never delivered.
     Skipped,
-    /// A cluster was listed over a new connection. What changed since the old one ended was never delivered.
-    Reconnected,
+    /// A cluster has been listed, but some of its changes were never delivered: they came between two connections, or
+    /// before this subscription had heard of the cluster.
+    Missed,
+    /// The set of clusters changed, if only by one that came and went unseen.
+    Revised,
     Error(Arc<watcher::Error>),
 }
 
@@ -46,8 +49,7 @@ struct Member<K> {
     cluster: Cluster,
     mailboxes: Vec<Arc<Mutex<Mailbox<K>>>>,
     unsynced: usize,
-    /// It took the place of another connection to the same cluster.
-    reconnected: bool,
+    missed_changes: bool,
 }
 
 pub(crate) struct Subscription<K> {
@@ -78,6 +80,8 @@ impl<K: Resource + Send + Sync + 'static> Subscription<K> {
             notices: VecDeque::new(),
         };
         subscription.follow_clusters();
+        // What happened before the subscription began is no concern of its reader.
+        subscription.members.values_mut().for_each(|member| member.missed_changes = false);
         subscription
     }
 
@@ -114,9 +118,10 @@ impl<K: Resource + Send + Sync + 'static> Subscription<K> {
                 self.notices.push_back(Notice::Synced(id));
             }
             let (cluster, unsynced) = (part.cluster.clone(), mailboxes.len());
-            self.members
-                .insert(id, Member { cluster, mailboxes, unsynced, reconnected: replaced.contains(&id) });
+            let missed_changes = replaced.contains(&id) || part.has_lost_states();
+            self.members.insert(id, Member { cluster, mailboxes, unsynced, missed_changes });
         }
+        self.notices.push_back(Notice::Revised);
     }
 
     fn notice_of(&mut self, id: PartId, mail: Mail<K>) -> Option<Notice<K>> {
@@ -128,8 +133,8 @@ impl<K: Resource + Send + Sync + 'static> Subscription<K> {
             Mail::Error(error) => Some(Notice::Error(error)),
             Mail::Synced => {
                 member.unsynced = member.unsynced.saturating_sub(1);
-                if member.unsynced == 0 && member.reconnected {
-                    self.notices.push_back(Notice::Reconnected);
+                if member.unsynced == 0 && member.missed_changes {
+                    self.notices.push_back(Notice::Missed);
                 }
                 (member.unsynced == 0).then_some(Notice::Synced(id))
             }

@@ -31,6 +31,8 @@ pub(super) struct Contents<K> {
     pub(super) table: Table<K>,
     pub(super) vitals: Vitals,
     pub(super) listing: bool,
+    /// Changes so far that replaced or deleted a state.
+    overwrites: u64,
     subscribers: Vec<Weak<Mutex<Mailbox<K>>>>,
 }
 
@@ -43,6 +45,7 @@ impl<K> Contents<K> {
 
 impl<K: Resource> Contents<K> {
     pub(super) fn announce(&mut self, change: &Delta<K>) {
+        self.overwrites += u64::from(change.old.is_some());
         self.tell_subscribers(|mailbox| mailbox.push(change.clone()));
     }
 }
@@ -53,6 +56,7 @@ impl<K> Shard<K> {
             table: Table::default(),
             vitals: Vitals::default(),
             listing: false,
+            overwrites: 0,
             subscribers: Vec::new(),
         };
         Arc::new(Self { contents: RwLock::new(contents), progress: watch::Sender::default() })
@@ -77,6 +81,10 @@ impl<K> Shard<K> {
 
     pub(crate) fn is_listing(&self) -> bool {
         self.contents.read().listing
+    }
+
+    pub(crate) fn overwrites(&self) -> u64 {
+        self.contents.read().overwrites
     }
 
     /// A mailbox that holds what is cached, and then receives every change.

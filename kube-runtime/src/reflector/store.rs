@@ -117,10 +117,14 @@ impl<K> Store<K> {
                 }
                 Ok(())
             };
-            tokio::select! {
+            let result = tokio::select! {
                 biased;
-                _ = parts.changed() => {}
-                result = synced, if complete => return result,
+                _ = parts.changed() => continue,
+                result = synced, if complete => result,
+            };
+            // A shard that was taken out of the store on another thread just now does not fail the wait.
+            if result.is_ok() || !parts.has_changed().unwrap_or(false) {
+                return result;
             }
         }
     }

@@ -39,8 +39,8 @@ impl<K> Writer<K> {
         Some(ReflectHandle::new(Arc::clone(&self.shard)))
     }
 
-    pub(crate) fn record_recovery(&self) {
-        self.shard.contents.write().vitals.record_recovery();
+    pub(crate) fn record_connection(&self) {
+        self.shard.contents.write().vitals.record_connection(Instant::now());
     }
 
     pub(crate) fn forward_error(&self, error: watcher::Error) {

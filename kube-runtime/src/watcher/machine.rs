@@ -25,6 +25,10 @@ const LIST_SECONDS: u32 = 60;
 const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
 /// Watches that break at one version before a list skips past it.
 const BREAKS_BEFORE_RELIST: u32 = 3;
+/// Expiries without a healthy stretch, after which the user hears of them.
+const ROUTINE_EXPIRIES: u32 = 4;
+const REFUSAL: ExponentialBackoff =
+    ExponentialBackoff::new(Duration::from_millis(800), Duration::from_secs(30));
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Request {
@@ -113,8 +117,8 @@ pub(super) struct Machine {
     streaming_ignored: bool,
     /// A page token expired, so the next list goes without.
     unpaged: bool,
-    /// One expiry is routine. More without a healthy stretch must not spin.
-    expired_lately: bool,
+    /// Expiries since the last healthy stretch. One is routine, but each costs the server a whole list.
+    expiries: u32,
     breaks: u32,
     /// Asking a server that is down costs it nothing, so this stays short and its return is noticed soon.
     outage: ExponentialBackoff,
@@ -133,10 +137,10 @@ impl Machine {
             listed_before: false,
             streaming_ignored: false,
             unpaged: false,
-            expired_lately: false,
+            expiries: 0,
             breaks: 0,
             outage: ExponentialBackoff::default(),
-            refusal: ExponentialBackoff::new(Duration::from_millis(800), Duration::from_secs(30)),
+            refusal: REFUSAL,
         };
         machine.relist();
         machine
@@ -281,11 +285,9 @@ impl Machine {
         if fault == Fault::Expired {
             self.unpaged |= matches!(self.phase, Phase::Paging { token: Some(_), .. });
             self.relist();
-            if !std::mem::replace(&mut self.expired_lately, true) {
-                return false;
-            }
-            self.not_before = Some(now + self.outage.next_delay().max(SHORTEST_WATCH));
-            return false;
+            self.not_before = self.expiries.checked_sub(1).map(|waits| now + REFUSAL.delay_after(waits));
+            self.expiries = self.expiries.saturating_add(1);
+            return self.expiries > ROUTINE_EXPIRIES;
         }
         let outage = matches!(fault, Fault::Unavailable | Fault::Stalled) && !was_open;
         match (&mut self.phase, fault) {
@@ -322,7 +324,7 @@ impl Machine {
         let full_term = Duration::from_secs(self.watch_seconds.into()).max(SHORTEST_WATCH);
         if matches!(self.phase, Phase::Watching { .. }) && lasted >= HEALTHY_STRETCH.min(full_term) {
             self.refusal.reset();
-            self.expired_lately = false;
+            self.expiries = 0;
             self.breaks = 0;
         }
         lasted

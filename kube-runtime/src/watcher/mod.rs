@@ -50,8 +50,8 @@ impl<K> Event<K> {
 /// Lists and watches a kind, for as long as the stream is polled.
 ///
 /// The stream never ends. After a fault it yields an [`Error`], waits, and resumes or lists again. An expired version
-/// is routine and yields only the new list. The wait is a deadline set at the fault, so time that the caller spends
-/// elsewhere counts towards it.
+/// is routine and yields only the new list, unless it keeps happening. The wait is a deadline set at the fault, so time
+/// that the caller spends elsewhere counts towards it.
 ///
 /// ```no_run
 /// use futures::StreamExt;

@@ -14,9 +14,8 @@ use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_client::{Api, ResourceExt};
 use kube_runtime::{
-    Clusters, Config, Controller, WatchStreamExt,
+    Config, Controller, WatchStreamExt,
     backoff::ExponentialBackoff,
-    clusters::{ManualProvider, Member},
     controller::{Action, Error, Failure, NotReady, ReconcileReason, Request, RunnerError},
     reflector::{self, ObjectRef},
     watcher::{self, Event},
@@ -32,7 +31,7 @@ use crate::{
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn server_with(names: impl IntoIterator<Item: ToString>) -> Server {
+pub(crate) fn server_with(names: impl IntoIterator<Item: ToString>) -> Server {
     let server = Server::default();
     names.into_iter().for_each(|name| server.state().put(CONFIG_MAPS, &name.to_string(), json!({})));
     server
@@ -42,11 +41,11 @@ fn controller_of(server: &Server) -> Controller<ConfigMap> {
     Controller::new(Api::all(server.client()), watcher::Config::default())
 }
 
-async fn within<S: Stream + Unpin>(seconds: u32, stream: &mut S) -> Vec<S::Item> {
+pub(crate) async fn within<S: Stream + Unpin>(seconds: u32, stream: &mut S) -> Vec<S::Item> {
     stream.take_until(sleep(SECOND * seconds)).collect().await
 }
 
-async fn rest(_: Request<ConfigMap>, _: Arc<()>) -> io::Result<Action> {
+pub(crate) async fn rest(_: Request<ConfigMap>, _: Arc<()>) -> io::Result<Action> {
     Ok(Action::await_change())
 }
 
@@ -149,12 +148,15 @@ async fn shutdown_drains_and_has_a_deadline() {
         Ok::<_, io::Error>(Action::await_change())
     };
     let start = Instant::now();
-    let runs = controller_of(&server_with(["a-quick", "b-hangs", "c-never-starts"]))
+    let controller = controller_of(&server_with(["a-quick", "b-hangs", "c-never-starts"]));
+    let monitor = controller.monitor();
+    let mut runs = controller
         .with_config(Config::default().concurrency(2).shutdown_timeout(10 * SECOND))
         .graceful_shutdown_on(sleep(SECOND))
         .run_requests(reconcile, Arc::new(()));
-    let finished: Vec<_> = runs.map(|report| report.unwrap().0.name).collect().await;
+    let finished: Vec<_> = runs.by_ref().map(|report| report.unwrap().0.name).collect().await;
     assert_eq!(finished, ["a-quick"]);
+    assert!(matches!(monitor.check_ready(), Err(NotReady::Stopped)));
     assert_eq!(start.elapsed().as_secs(), 11);
 }
 
@@ -219,6 +221,22 @@ async fn a_watch_that_keeps_failing_makes_the_controller_unready_until_it_is_bac
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_keeps_closing_at_once_makes_the_controller_unready() {
+    let server = server_with(["a"]);
+    let controller = controller_of(&server);
+    let monitor = controller.monitor();
+    let mut runs = controller.run_requests(rest, Arc::new(()));
+    within(5, &mut runs).await;
+    server.state().trouble = Some((Trouble::CloseAtOnce, 100));
+    server.state().end_watches();
+    within(90, &mut runs).await;
+    assert!(monitor.check_ready().unwrap_err().to_string().contains("closed the watch at once"));
+    server.state().trouble = None;
+    within(31, &mut runs).await;
+    assert!(monitor.check_ready().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_mapper_that_panics_costs_no_trigger() {
     let server = server_with(["a"]);
     let mapper = |_: Secret| -> Option<ObjectRef<ConfigMap>> { resume_unwind(Box::new("mapper")) };
@@ -249,44 +267,5 @@ async fn a_controller_ends_with_its_streams() {
             controller.run_requests(rest, Arc::new(())).map(describe).collect::<Vec<_>>().await,
             [reports]
         );
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_cluster_whose_reconciles_hang_leaves_slots_for_one_that_joins_later() {
-    let provider = ManualProvider::new();
-    provider.add(Member::new("hung", server_with(0..200).client()));
-    let objects = Clusters::new("spokes", provider.clone()).informer::<ConfigMap>(watcher::Config::default());
-    let reconcile = |request: Request<ConfigMap>, _| async move {
-        if request.cluster.name() == "spokes/hung" {
-            pending::<()>().await;
-        }
-        Ok::<_, io::Error>(Action::await_change())
-    };
-    let controller = Controller::for_informer(&objects);
-    let monitor = controller.monitor();
-    let mut runs = controller.run_requests(reconcile, Arc::new(()));
-    within(5, &mut runs).await;
-    provider.add(Member::new("healthy", server_with(0..50).client()));
-    assert_eq!(within(5, &mut runs).await.len(), 50);
-
-    assert_eq!(monitor.queue().running, 32);
-    provider.remove("hung");
-    assert!(within(1, &mut runs).await.is_empty());
-    assert_eq!((monitor.queue().running, monitor.queue().background), (0, 0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_cluster_is_watched_only_while_its_labels_match() {
-    let (provider, server) = (ManualProvider::new(), server_with(["a"]));
-    let client = server.client();
-    let edge =
-        Clusters::new("spokes", provider.clone()).filter(|cluster| cluster.label("tier") == Some("edge"));
-    let mut runs =
-        Controller::for_informer(&edge.informer(watcher::Config::default())).run_requests(rest, Arc::new(()));
-    for (tier, watches) in [("edge", 1), ("core", 0), ("edge", 1)] {
-        provider.add(Member::new("one", client.clone()).label("tier", tier));
-        assert_eq!(within(1, &mut runs).await.len(), watches);
-        assert_eq!(server.state().open_watches(), watches);
     }
 }

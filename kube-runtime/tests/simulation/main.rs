@@ -5,7 +5,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod engine;
+mod fleet;
+mod inputs;
 mod model;
 mod promise;
 mod subscribers;
+mod threads;
 mod watches;

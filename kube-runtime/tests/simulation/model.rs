@@ -64,6 +64,8 @@ pub(crate) struct State {
     pub(crate) streaming: Streaming,
     /// The trouble, and how many requests in a hundred meet it.
     pub(crate) trouble: Option<(Trouble, u8)>,
+    /// Every watch finds its version expired, as when lists take longer than the server keeps history.
+    pub(crate) forgetful: bool,
     pub(crate) latency: Duration,
     pub(crate) requests: Vec<(Instant, String)>,
 }
@@ -173,6 +175,9 @@ impl State {
         let wants_list = query.contains_key("sendInitialEvents");
         if wants_list && self.streaming == Streaming::Refused {
             return whole(422, &status(422));
+        }
+        if self.forgetful {
+            return (200, stream::iter([Ok(line("ERROR", &status(410)))]).boxed());
         }
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let send = |line| sender.send(Ok(line)).unwrap();

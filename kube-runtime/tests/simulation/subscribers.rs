@@ -36,7 +36,7 @@ fn generations(objects: Vec<Arc<ConfigMap>>) -> BTreeMap<String, i64> {
 }
 
 /// Lets the other tasks run until they are idle.
-async fn settle() {
+pub(crate) async fn settle() {
     sleep(Duration::from_secs(1)).await;
 }
 

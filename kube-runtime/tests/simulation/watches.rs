@@ -135,3 +135,14 @@ async fn a_bookmark_spares_a_quiet_watch_the_relist() {
     }
     assert_eq!(gather(&mut events, 5).await, ["b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_expire_every_time_slow_down_and_are_reported() {
+    let server = server_with(&["a"]);
+    server.state().forgetful = true;
+    let items = gather(&mut watch(&server, watcher::Config::default()), 300).await;
+    let lists = items.iter().filter(|item| *item == "done").count();
+    assert!((10..20).contains(&lists), "{lists} lists");
+    assert_eq!(items[..9], ["init", "a", "done"].repeat(3));
+    assert!(items.contains(&"error".to_owned()));
+}
