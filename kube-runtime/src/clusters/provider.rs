@@ -62,6 +62,9 @@ pub enum Announcement {
     /// A cluster exists, but no connection can be made from its description.
     ///
     /// It keeps the connection that it has. If it has none, it is unreachable.
+    ///
+    /// A name that ends in `/` stands for a part of the inventory that cannot be read. Until it is removed, unknown
+    /// names that begin with it are unreachable, and not gone.
     Invalid {
         /// The cluster's name.
         name: String,

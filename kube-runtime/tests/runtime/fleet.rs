@@ -74,6 +74,40 @@ async fn a_hub_and_two_spokes_watch_only_what_each_was_asked_for() {
     for spoke in [&east, &west] {
         assert!(asked_for(spoke, "secrets") && !asked_for(spoke, "gadgets"));
     }
+    drop((recording, copies));
+    one_name_moves_between_servers_while_another_dies(&hub, &east, &west).await;
+}
+
+/// The second half of the test above, which spares starting its servers again.
+async fn one_name_moves_between_servers_while_another_dies(hub: &Scene, east: &Scene, west: &Scene) {
+    let provider = ManualProvider::new();
+    for (state, scene) in [("hub", hub), ("east", east), ("west", west)] {
+        scene.put_state("same", state).await;
+    }
+    provider.add(member("moving", east).await);
+    provider.add(member("dying", west).await);
+    let spokes = Clusters::new("spokes", provider.clone());
+    let objects = spokes.informer::<ConfigMap>(watcher::Config::default().labels("scene"));
+    let recording = Recording::of(Controller::for_informer(&objects));
+    recording.expect_state("same", "east").await;
+    recording.expect_state("same", "west").await;
+
+    west.plane.kill().await.unwrap();
+    east.put_state("same", "east again").await;
+    recording.expect_state("same", "east again").await;
+
+    // A rotation to a dead server is refused, and one to a live server brings only that server's objects.
+    provider.add(member("moving", west).await);
+    let refused = || spokes.status().clusters.iter().any(|status| status.rotation_error.is_some());
+    eventually("the rotation to be refused", || async { refused() }).await;
+    east.put_state("only-east", "1").await;
+    recording.expect_state("only-east", "1").await;
+    provider.add(member("moving", hub).await);
+    recording
+        .expect("the new server's object", |run| run.cluster == "spokes/moving" && run.state == "hub")
+        .await;
+    assert_eq!(objects.store_in("spokes/moving").unwrap().len(), 1);
+    assert_eq!(objects.store_in("spokes/dying").unwrap().len(), 1, "an outage deletes nothing");
 }
 
 #[tokio::test]

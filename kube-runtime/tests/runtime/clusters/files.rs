@@ -99,7 +99,7 @@ async fn each_file_of_a_folder_stands_alone() -> Result<()> {
     fs::write(file("dangling.yaml"), text.replace("cluster: c,", "cluster: nowhere,"))?;
     fs::write(file("notes.txt"), "these are our clusters")?;
     let set = follow(KubeconfigFiles::folder(folder.path()));
-    holds(&set, &["f/dangling.yaml/admin", "f/east.yaml/admin"]).await;
+    holds(&set, &["f/dangling.yaml/admin", "f/east.yaml/admin", "f/notes.txt/"]).await;
     fails_with(&set, "notes.txt").await;
     let error = set.get("f/dangling.yaml/admin").unwrap_err().to_string();
     assert!(error.contains("unreachable") && error.contains("nowhere"), "{error}");
@@ -109,5 +109,29 @@ async fn each_file_of_a_folder_stands_alone() -> Result<()> {
     fs::remove_file(file("notes.txt"))?;
     holds(&set, &["f/east.yaml/admin", "f/west.yaml/admin"]).await;
     eventually("the failure to end", || async { set.status().providers[0].failure.is_none() }).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_clusters_of_a_file_that_is_unreadable_at_start_up_are_not_gone() -> Result<()> {
+    let (cluster, folder) = (ControlPlane::shared().await?, tempfile::tempdir()?);
+    let whole = kubeconfig(&cluster, &[("admin", &cluster.token().await?)]);
+    fs::write(folder.path().join("east.yaml"), &whole)?;
+    fs::write(folder.path().join("west.yaml"), &whole[..30])?;
+    let set = follow(KubeconfigFiles::folder(folder.path()));
+    set.wait_until_synced().await;
+
+    for view in [set.clone(), set.filter_names(["f/east.yaml/admin", "f/west.yaml/admin"])] {
+        let error = view.get("f/west.yaml/admin").unwrap_err();
+        assert!(matches!(error, LookupError::Unreachable { .. }), "{error}");
+        assert!(matches!(view.get("f/east.yaml/other"), Err(LookupError::Gone { .. })));
+        let results =
+            view.fan_out(|cluster| async move { cluster.client().apiserver_version().await }).await?;
+        assert!(results["f/east.yaml/admin"].is_ok() && results["f/west.yaml/"].is_err());
+    }
+
+    fs::write(folder.path().join("west.yaml"), &whole)?;
+    holds(&set, &["f/east.yaml/admin", "f/west.yaml/admin"]).await;
+    assert!(matches!(set.get("f/west.yaml/other"), Err(LookupError::Gone { .. })));
     Ok(())
 }

@@ -131,6 +131,13 @@ impl Disk {
         Scan { changed, complete: self.complete, failure: (!errors.is_empty()).then(|| errors.join("; ")) }
     }
 
+    /// The files of a folder whose clusters are unknown, as the prefix of their names and the error.
+    pub(super) fn unread(&self) -> BTreeMap<String, String> {
+        let in_folder = matches!(self.location, Location::Folder(_));
+        let unread = self.files.iter().filter(|(_, file)| in_folder && file.content.is_none());
+        unread.filter_map(|(path, file)| Some((prefix(path), file.error.clone()?))).collect()
+    }
+
     /// Each cluster's name, where it comes from, and a kubeconfig of its context alone.
     pub(super) fn contexts(&self) -> Vec<(String, String, Kubeconfig)> {
         let content = |path| self.files.get(path)?.content.as_ref();
@@ -152,7 +159,7 @@ impl Disk {
             }
             Location::Folder(_) => {
                 for (path, file) in self.files.keys().filter_map(|path| Some((path, content(path)?))) {
-                    add(path, &format!("{}/", path.file_name().unwrap_or_default().display()), file, &[file]);
+                    add(path, &prefix(path), file, &[file]);
                 }
             }
         }
@@ -160,12 +167,17 @@ impl Disk {
     }
 }
 
+fn prefix(path: &Path) -> String {
+    format!("{}/", path.file_name().unwrap_or_default().display())
+}
+
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let is_kubeconfig = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         !name.starts_with('.')
             && !SCRATCH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-            && path.is_file()
+            && fs::metadata(path)
+                .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |it| it.is_file())
     };
     let paths: io::Result<Vec<_>> = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
     Ok(paths?.into_iter().filter(is_kubeconfig).collect())

@@ -32,7 +32,9 @@ impl KubeconfigFiles {
     /// The files of a folder, each on its own. Each cluster is named `file name/context`.
     ///
     /// Subfolders are skipped, and so are names that begin with `.` or end in `~`, `.bak`, `.lock`, `.swp` or
-    /// `.tmp`. A bad file is reported as the provider's failure, and does not hold up the others.
+    /// `.tmp`. A bad file is reported as the provider's failure, and does not hold up the others. Until it has been
+    /// read once, its clusters are unknown: the set holds an unreachable `file name/` in their place, and looking one
+    /// of them up gives [`Unreachable`](crate::clusters::LookupError::Unreachable).
     pub fn folder(path: impl Into<PathBuf>) -> Self {
         Self::at(Location::Folder(path.into()))
     }
@@ -41,10 +43,10 @@ impl KubeconfigFiles {
         Self { location, interval: Duration::from_secs(2), connector: Connector::default() }
     }
 
-    /// How often the files are looked at: every 2 s by default.
+    /// How often the files are looked at: every 2 s by default, and at most every 10 ms.
     #[must_use]
     pub fn poll_interval(mut self, interval: Duration) -> Self {
-        self.interval = interval;
+        self.interval = interval.max(Duration::from_millis(10));
         self
     }
 
@@ -59,7 +61,13 @@ impl KubeconfigFiles {
 impl Provider for KubeconfigFiles {
     fn announcements(self) -> impl Stream<Item = Announcement> + Send + 'static {
         let Self { location, interval, connector } = self;
-        let poller = Poller { disk: Disk::new(location), connector, contexts: BTreeMap::new(), health: None };
+        let poller = Poller {
+            disk: Disk::new(location),
+            connector,
+            contexts: BTreeMap::new(),
+            unread: BTreeMap::new(),
+            health: None,
+        };
         let polls = stream::unfold((Some(poller), Duration::ZERO), move |(poller, pause)| async move {
             let mut poller = poller?;
             tokio::time::sleep(pause).await;
@@ -77,6 +85,8 @@ struct Poller {
     disk: Disk,
     connector: Connector,
     contexts: BTreeMap<String, Known>,
+    /// The stand-ins for files that have never been read, with their errors.
+    unread: BTreeMap<String, String>,
     /// What was last announced: whether the inventory is complete, and what is wrong with it.
     health: Option<(bool, Option<String>)>,
 }
@@ -101,6 +111,11 @@ impl Poller {
             }
             news.extend(before.into_keys().map(Announcement::Removed));
         }
+        // After the contexts, so that a mended file's clusters are never gone in between.
+        let mut before = std::mem::replace(&mut self.unread, self.disk.unread());
+        let changed = self.unread.iter().filter(|(name, cause)| before.remove(*name).as_ref() != Some(cause));
+        news.extend(changed.map(|(name, cause)| invalid(name, cause)));
+        news.extend(before.into_keys().map(Announcement::Removed));
         let health = (scan.complete, scan.failure);
         if self.health.as_ref() != Some(&health) {
             let (complete, failure) = self.health.insert(health);
@@ -127,11 +142,11 @@ impl Known {
             (Some(Ok(old)), Ok(new)) if old.same_connection(&new) => None,
             (Some(Err(old)), Err(new)) if old == new => None,
             (_, Ok(client)) => Some(Announcement::Cluster(Member::new(name, client))),
-            (_, Err(cause)) => Some(Announcement::Invalid {
-                name: name.to_owned(),
-                labels: BTreeMap::new(),
-                cause: Cause::new(cause),
-            }),
+            (_, Err(cause)) => Some(invalid(name, &cause)),
         }
     }
+}
+
+fn invalid(name: &str, cause: &str) -> Announcement {
+    Announcement::Invalid { name: name.to_owned(), labels: BTreeMap::new(), cause: Cause::new(cause) }
 }
