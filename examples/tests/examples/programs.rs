@@ -117,3 +117,13 @@ async fn many_clusters_picks_up_a_file_that_is_added() {
     program.expect("files/one.yaml/").await;
     program.stop_with("INT").await;
 }
+
+#[tokio::test]
+async fn the_observed_example_prints_passes_and_steps() {
+    let cluster = ControlPlane::shared_local().await.unwrap();
+    let mut program = Program::example("observed", &cluster, &[]);
+    kubectl(&cluster, "create configmap counted --from-literal a=1").await;
+    program.expect("counted: step count completed").await;
+    program.expect("counted: apply completed").await;
+    program.stop_with("INT").await;
+}

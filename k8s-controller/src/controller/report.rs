@@ -98,7 +98,12 @@ impl Drop for Report {
         };
         match &self.ending {
             Ending::Failed { error, quiet: true } => debug!(%outcome, ?duration, error, "reconciled"),
-            Ending::Failed { error, quiet: false } => warn!(%outcome, ?duration, error, "reconciled"),
+            Ending::Failed { error, quiet: false } => {
+                // A filter that shows only warnings hides the spans.
+                let (controller, namespace) = (&*subject.controller, subject.object.namespace.as_deref());
+                let (cluster, name) = (subject.cluster.name(), subject.name());
+                warn!(%outcome, ?duration, controller, cluster, namespace, name, error, "reconciled");
+            }
             _ => info!(%outcome, ?duration, "reconciled"),
         }
         let record = ReconcileRecord {
