@@ -7,7 +7,7 @@ mod verbs;
 
 use std::{any::TypeId, fmt};
 
-use http::{HeaderValue, header::ACCEPT};
+use http::{HeaderValue, Method, header::ACCEPT};
 pub use kube_core::{
     ApiResource, DeserializeGuard, DynamicObject, GroupVersionKind, GroupVersionResource, ListMeta, NotUsed,
     Object, ObjectList, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Request, Resource, ResourceExt,
@@ -25,7 +25,7 @@ pub use self::{
     subresource::{Evict, Log, Resize},
 };
 use crate::{
-    Client, Result,
+    Client, Error, Result,
     decode::{Codec, body::Reply},
 };
 
@@ -53,6 +53,7 @@ pub struct Api<K> {
     request: Request,
     namespace: Option<String>,
     metadata_only: bool,
+    field_validation: Option<ValidationDirective>,
     codec: Codec<K>,
 }
 
@@ -113,6 +114,7 @@ impl<K: Resource> Api<K> {
             request: Request::new(K::url_path(dyntype, namespace)),
             namespace: namespace.map(str::to_owned),
             metadata_only: K::metadata_api(),
+            field_validation: None,
             codec: Codec { from_metadata: K::from_metadata(), managed_fields: true },
         }
     }
@@ -121,12 +123,12 @@ impl<K: Resource> Api<K> {
 impl<K> Api<K> {
     /// The same objects, as metadata alone.
     pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
-        let Self { client, request, namespace, codec, .. } = self.clone();
+        let Self { client, request, namespace, field_validation, codec, .. } = self.clone();
         let codec = Codec {
             from_metadata: Some(ObjectMeta::into_response_partial),
             managed_fields: codec.managed_fields,
         };
-        Api { client, request, namespace, metadata_only: true, codec }
+        Api { client, request, namespace, metadata_only: true, field_validation, codec }
     }
 
     /// Leaves `metadata.managedFields` out of every object that is returned.
@@ -137,6 +139,22 @@ impl<K> Api<K> {
     pub fn without_managed_fields(mut self) -> Self {
         self.codec.managed_fields = false;
         self
+    }
+
+    /// Says what the server does about unknown and repeated fields in every create, replace and patch, those of
+    /// subresources included. A patch's own [`PatchParams::field_validation`] takes precedence.
+    ///
+    /// ```no_run
+    /// # use kube_client::api::{Api, DynamicObject, ValidationDirective};
+    /// # async fn example(api: Api<DynamicObject>, manifest: DynamicObject) -> kube_client::Result<()> {
+    /// let strict = api.with_field_validation(ValidationDirective::Strict);
+    /// strict.create(&Default::default(), &manifest).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_field_validation(self, directive: ValidationDirective) -> Self {
+        Self { field_validation: Some(directive), ..self }
     }
 
     /// Whether returned objects keep `metadata.managedFields`.
@@ -164,9 +182,24 @@ impl<K> Api<K> {
         self.client
     }
 
+    /// Adds this `Api`'s field validation to a write that has none of its own.
+    fn validated(&self, request: Built) -> Result<http::Request<Vec<u8>>> {
+        let mut request = request?;
+        let query = request.uri().query();
+        if let Some(directive) = &self.field_validation
+            && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
+            && !query.is_some_and(|query| query.split('&').any(|pair| pair.starts_with("fieldValidation=")))
+        {
+            let joint = if query.is_some() { '&' } else { '?' };
+            let uri = format!("{}{joint}fieldValidation={}", request.uri(), directive.as_str());
+            *request.uri_mut() = http::Uri::try_from(uri).map_err(|error| Error::HttpError(error.into()))?;
+        }
+        Ok(request)
+    }
+
     /// Sends a request, and asks for no more than a `K` can hold.
     async fn send(&self, request: Built, shape: Shape) -> Result<Reply> {
-        let mut request = request?;
+        let mut request = self.validated(request)?;
         if self.metadata_only {
             let accept = shape.accept_metadata(self.codec.from_metadata.is_some());
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
@@ -211,6 +244,7 @@ impl<K> Clone for Api<K> {
             client: self.client.clone(),
             request: self.request.clone(),
             namespace: self.namespace.clone(),
+            field_validation: self.field_validation.clone(),
             ..*self
         }
     }
@@ -232,5 +266,5 @@ impl<K> From<Api<K>> for Client {
 }
 
 fn to_json(object: &impl serde::Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(object).map_err(crate::Error::SerdeError)
+    serde_json::to_vec(object).map_err(Error::SerdeError)
 }

@@ -28,7 +28,7 @@ impl<K: Evict> Evict for PartialObjectMeta<K> {}
 impl<K> Api<K> {
     /// Not every subresource can answer with metadata alone, so this asks for none.
     async fn subresource<T: DeserializeOwned>(&self, request: Built, codec: Codec<T>) -> Result<T> {
-        self.client.reply(request?).await?.object(codec).await
+        self.client.reply(self.validated(request)?).await?.object(codec).await
     }
 
     /// Posts `body` to a subresource, such as a ServiceAccount's `token`, and decodes the reply.

@@ -13,7 +13,7 @@ fn write_query(dry_run: bool, field_manager: Option<&str>) -> Result<Query, Erro
     Ok(Query::default().set("dryRun", dry_run.then_some("All")).set("fieldManager", field_manager))
 }
 
-/// Options for create and replace.
+/// Options for create and replace. Their field validation is set by `kube-client`'s `Api::with_field_validation`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PostParams {
     /// Whether to validate and answer, but store nothing.

@@ -10,7 +10,7 @@ use kube_client::{
     api::{
         ApiResource, DeleteParams, DeserializeGuard, DynamicObject, GetParams, ListEvent, ListParams,
         ObjectList, ObjectMeta, PartialObjectMetaExt, Patch, PatchParams, PostParams, Preconditions,
-        Selector, VersionMatch, WatchEvent, WatchParams,
+        Selector, ValidationDirective, VersionMatch, WatchEvent, WatchParams,
         entry::{CommitError, CommitValidationError},
     },
     core::Expression,
@@ -146,6 +146,31 @@ async fn each_type_of_patch_has_its_own_effect() -> Outcome {
     let misspelt = Patch::Merge(json!({ "dta": {} }));
     maps.patch("a", &plain.clone().validation_ignore(), &misspelt).await?;
     assert!(refusal(maps.patch("a", &plain.validation_strict(), &misspelt).await).message.contains("dta"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_apis_field_validation_covers_every_write_unless_a_patch_has_its_own() -> Outcome {
+    let (client, namespace) = sandbox().await?;
+    let resource = ApiResource::erase::<super::Gadget>(&());
+    let lenient = Api::<DynamicObject>::namespaced_with(client, &namespace, &resource);
+    let strict = lenient.clone().with_field_validation(ValidationDirective::Strict);
+    let typo = json!({ "spec": { "replicas": 1, "typo": 1 }, "status": { "replicas": 1, "typo": 1 } });
+    let (post, plain, patch) = (PostParams::default(), PatchParams::default(), Patch::Merge(typo.clone()));
+    let new = |name| DynamicObject::new(name, &resource).data(typo.clone());
+
+    let stored = lenient.create(&post, &new("a")).await?.data(typo.clone());
+    for status in [
+        refusal(strict.create(&post, &new("b")).await),
+        refusal(strict.create(&PostParams { dry_run: true, ..Default::default() }, &new("b")).await),
+        refusal(strict.replace("a", &post, &stored).await),
+        refusal(strict.replace_status("a", &post, &stored).await),
+        refusal(strict.patch_metadata("a", &plain, &patch).await),
+    ] {
+        assert!(status.message.contains("unknown field"), "{status}");
+    }
+    strict.patch("a", &plain.validation_ignore(), &patch).await?;
+    assert_eq!(strict.list(&ListParams::default()).await?.items.len(), 1);
     Ok(())
 }
 
