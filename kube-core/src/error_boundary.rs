@@ -1,5 +1,7 @@
 //! Turns an object that does not decode into a value.
 
+use std::fmt;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -22,13 +24,24 @@ use crate::{ObjectMeta, Resource, redact, resource::kind_from_inner};
 pub struct DeserializeGuard<K>(pub Result<K, InvalidObject>);
 
 /// An object that did not decode.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{error}")]
 pub struct InvalidObject {
     /// The field and the cause, without the object's values.
     pub error: String,
     /// The object's metadata.
     pub metadata: ObjectMeta,
+}
+
+impl fmt::Debug for InvalidObject {
+    // kubectl keeps a copy of all that it applies, a Secret's data included, in an annotation.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvalidObject")
+            .field("error", &self.error)
+            .field("namespace", &self.metadata.namespace)
+            .field("name", &self.metadata.name)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for DeserializeGuard<K> {

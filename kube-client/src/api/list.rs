@@ -32,7 +32,8 @@ impl<K: DeserializeOwned> Api<K> {
     /// Reads the collection in one request. With a `limit`, that is one page of it.
     ///
     /// It fails if any object does not fit `K`. [`list_stream`](Self::list_stream) and
-    /// [`DeserializeGuard`](kube_core::DeserializeGuard) get past such objects.
+    /// [`DeserializeGuard`](kube_core::DeserializeGuard) get past such objects. It also fails past the client's
+    /// [limit on a list](crate::client::Limits::max_list_bytes), which `list_stream` does not have.
     pub async fn list(&self, params: &ListParams) -> Result<ObjectList<K>> {
         self.collect(self.send(self.request.list(params), Shape::List).await?).await
     }
@@ -126,7 +127,7 @@ impl<K: DeserializeOwned> Api<K> {
     async fn collect(&self, reply: Reply) -> Result<ObjectList<K>> {
         let mut list =
             ObjectList { types: TypeMeta::default(), metadata: ListMeta::default(), items: Vec::new() };
-        let mut parts = reply.list(self.codec);
+        let mut parts = reply.list_within(self.codec, self.client.limits().max_list_bytes);
         while let Some(part) = parts.try_next().await? {
             match part {
                 ListPart::Types(types) => list.types = types,

@@ -35,16 +35,25 @@ pub use crate::{
 pub(crate) type ResponseFuture = BoxFuture<'static, Result<Response<Body>>>;
 
 /// Bounds on what the client accepts from a server.
+///
+/// ```
+/// let mut config = kube_client::Config::new("https://127.0.0.1:6443".parse()?);
+/// config.limits.max_frame_bytes = 64 << 20;
+/// # Ok::<(), http::uri::InvalidUri>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
     /// The largest single object, watch event or other frame, after decompression. The default is 16 MiB.
     pub max_frame_bytes: usize,
+    /// The largest list that is collected in memory, as by [`Api::list`](crate::Api::list), after decompression.
+    /// Each object counts for at least the size of its Rust type. The default is 1 GiB.
+    pub max_list_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_frame_bytes: 16 << 20 }
+        Self { max_frame_bytes: 16 << 20, max_list_bytes: 1 << 30 }
     }
 }
 

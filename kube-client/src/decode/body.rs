@@ -1,6 +1,7 @@
 //! Feeds a response's body to the decoders.
 
 use std::{
+    cell::Cell,
     future::poll_fn,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -176,6 +177,21 @@ impl Reply {
     ) -> impl Stream<Item = Result<ListPart<K>>> + Send + Unpin {
         let framer = self.format.list_framer(self.limit);
         self.frames(framer, move |frame, bytes| codec.list_part(frame, bytes))
+    }
+
+    /// Like [`list`](Self::list), for a reader that keeps every part: it fails once they add up to more than `limit`.
+    pub(crate) fn list_within<K: DeserializeOwned>(
+        self,
+        codec: Codec<K>,
+        limit: usize,
+    ) -> impl Stream<Item = Result<ListPart<K>>> + Send + Unpin {
+        let (framer, left) = (self.format.list_framer(self.limit), Cell::new(limit));
+        self.frames(framer, move |frame, bytes| {
+            // Three bytes of JSON can stand for a struct of kilobytes.
+            let cost = bytes.len().max(size_of::<K>());
+            left.set(left.get().checked_sub(cost).ok_or(ResponseError::ListTooLarge { limit })?);
+            codec.list_part(frame, bytes)
+        })
     }
 
     pub(crate) fn events<K: DeserializeOwned>(

@@ -14,6 +14,12 @@ pub enum ResponseError {
         /// The limit, in bytes after decompression.
         limit: usize,
     },
+    /// A list is larger than [`Limits`](crate::client::Limits) allows to be collected in memory.
+    #[error("the list exceeds the limit of {limit} bytes; use list_stream, or raise max_list_bytes")]
+    ListTooLarge {
+        /// The limit, in bytes after decompression.
+        limit: usize,
+    },
     /// The body ended in the middle of a frame or a list.
     #[error("the response was cut short")]
     Truncated,

@@ -55,7 +55,7 @@ fn answering(
     });
     let client = Client::new(service, "default");
     let mut limits = client.limits();
-    limits.max_frame_bytes = LIMIT;
+    (limits.max_frame_bytes, limits.max_list_bytes) = (LIMIT, 4 * LIMIT);
     (Api::default_namespaced(client.with_limits(limits)), read)
 }
 
@@ -142,6 +142,25 @@ async fn a_frame_that_never_ends_fails_at_the_limit() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_list_that_never_ends_fails_at_the_limit_unless_it_is_streamed() -> Outcome {
+    let params = ListParams::default();
+    let large = json!({ "metadata": { "name": "x".repeat(10_000) } }).to_string();
+    for (item, most_read) in [("{}", 4096), (&large, 5 * LIMIT)] {
+        let (pods, read) = answering(200, &[], b"{\"items\":[", format!("{item},").as_bytes());
+        let deleted = pods.delete_collection(&DeleteParams::default(), &params).await;
+        read.store(0, Ordering::Relaxed);
+        for error in [pods.list(&params).await.err(), deleted.err()] {
+            let expected = ResponseError::ListTooLarge { limit: 4 * LIMIT };
+            assert!(matches!(&error, Some(Error::Response(error)) if *error == expected), "{error:?}");
+        }
+        assert!(read.load(Ordering::Relaxed) < most_read);
+        let streamed = pods.list_stream(&params).take(2000).filter(|pod| std::future::ready(pod.is_ok()));
+        assert_eq!(streamed.count().await, 2000);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_protobuf_frame_is_refused_by_its_length_alone() -> Outcome {
     let protobuf = [("content-type", "application/vnd.kubernetes.protobuf")];
     let (pods, read) = answering(200, &protobuf, b"\xff\xff\xff\xff", &[0; 8192]);
@@ -208,6 +227,7 @@ async fn a_secret_that_does_not_decode_is_named_but_not_quoted() -> Outcome {
         assert!(!format!("{error:?}").contains("aHVudGVy"), "{error:?}");
     }
     let guarded = Api::<DeserializeGuard<Pins>>::namespaced(client, &namespace).get("vault").await?;
+    assert!(!format!("{guarded:?}").contains("aHVudGVy"), "{guarded:?}");
     assert_eq!(guarded.0.err().map(|invalid| invalid.error).as_deref(), Some(cause));
     Ok(())
 }
