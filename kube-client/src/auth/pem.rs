@@ -15,6 +15,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::config::text;
 
+/// The DER of 1.3.132.0.35, which names the one curve that Go signs with and *ring* does not.
+const P521_OID: &[u8] = &[0x06, 0x05, 0x2b, 0x81, 0x04, 0x00, 0x23];
+
 /// Where the PEM text of one field is.
 pub(crate) enum PemSource {
     File { field: &'static str, path: PathBuf },
@@ -126,7 +129,11 @@ impl Pem {
         let der = PrivateKeyDer::from_pem_slice(key.text.expose_secret().as_bytes())
             .map_err(|_| format!("{} holds no unencrypted PEM private key", key.name))?;
         let signer = any_supported_type(&der).map_err(|_| {
-            format!("{} is not a valid RSA (2048 to 4096 bits), P-256, P-384 or Ed25519 key", key.name)
+            let problem = match memchr::memmem::find(der.secret_der(), P521_OID) {
+                Some(_) => "is on the curve P-521, which is not supported",
+                None => "is damaged or of an unsupported kind",
+            };
+            format!("{} {problem}; use an RSA (2048 to 4096 bits), P-256, P-384 or Ed25519 key", key.name)
         })?;
         if let (Some(leaf), Some(public)) = (chain.first(), signer.public_key())
             && memchr::memmem::find(leaf, &public).is_none()
