@@ -4,7 +4,7 @@ use std::{fmt::Debug, sync::Arc};
 
 use futures::TryStreamExt;
 use http::{HeaderMap, HeaderValue, Request};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod};
 use kube_client::{
     Api, Client, Resource, ResourceExt,
     api::{
@@ -14,7 +14,7 @@ use kube_client::{
     client::Body,
     core::NamespaceResourceScope,
 };
-use kube_testkit::{eventually, workload};
+use kube_testkit::workload;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -156,22 +156,14 @@ async fn a_large_list_comes_gzipped() -> Outcome {
 #[tokio::test]
 async fn bookmarks_and_errors_decode_in_every_format() -> Outcome {
     let maps = config_maps().await?;
-    let now =
-        maps.create(&PostParams::default(), &config_map("a")).await?.resource_version().unwrap_or_default();
     let check = async |(rewrite, _): (Rewrite, &str)| -> Outcome<_> {
-        let api = Api::<ConfigMap>::in_scope(negotiating(maps.client(), rewrite).0, maps.namespace(), &())
-            .metadata();
-        let params = WatchParams::default().labels("absent").timeout(5);
-        let event = eventually("the bookmark that the server may send before it ends a watch", || async {
-            // It is sent only if the server's cache has seen a later version.
-            let change = Patch::Merge(json!({ "data": { "key": fastrand::u64(..).to_string() } }));
-            let mut events = api.watch(&params, &now).await.unwrap();
-            maps.patch("a", &PatchParams::default(), &change).await.unwrap();
-            events.try_next().await.unwrap()
-        })
-        .await;
-        let WatchEvent::Bookmark(bookmark) = event else { panic!("{event:?}") };
-        assert!(bookmark.metadata.resource_version.parse::<u64>()? > now.parse()?);
+        // A streaming list is the one sure way to a bookmark, and Events have those on any etcd.
+        let api =
+            Api::<Event>::in_scope(negotiating(maps.client(), rewrite).0, maps.namespace(), &()).metadata();
+        let event = api.watch(&WatchParams::streaming_lists().timeout(60), "").await?.try_next().await?;
+        let Some(WatchEvent::Bookmark(bookmark)) = event else { panic!("{event:?}") };
+        assert!(bookmark.metadata.resource_version.parse::<u64>()? > 0);
+        assert_eq!(bookmark.metadata.annotations["k8s.io/initial-events-end"], "true");
         Ok(refusal(api.get("absent").await))
     };
     let refusals =

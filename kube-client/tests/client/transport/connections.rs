@@ -206,6 +206,60 @@ async fn a_quiet_watch_outlives_pings_and_the_call_deadline_until_its_own() -> O
 }
 
 #[tokio::test]
+async fn the_read_timeout_ends_a_silence_before_the_headers_or_within_any_body() -> Outcome {
+    let server = TlsServer::start(for_loopback(), |_, socket| async move {
+        let mut connection = h2::server::handshake(socket).await?;
+        let mut held = Vec::new();
+        while let Some(request) = connection.accept().await {
+            let (request, mut reply) = request?;
+            let body = request.uri().query().map(|_| reply.send_response(Response::new(()), false));
+            held.push((reply, body));
+        }
+        Ok(())
+    })
+    .await?;
+    let mut config = server.config()?;
+    (config.call_timeout, config.read_timeout) = (None, Some(SHORT));
+    let client = Client::try_from(config)?;
+    let body_of = async |path| soon(open(&client, path).await.expect(path).into_body().collect_bytes()).await;
+    let (headers, bodies) = tokio::join!(
+        open(&client, "/pods"),
+        join_all(["/pods?limit=1", "/pods?watch=true", "/pods/a/log?follow=true"].map(body_of))
+    );
+    for error in bodies.into_iter().map(Result::err).chain([headers.err()]) {
+        assert!(matches!(error, Some(Error::Timeout(SHORT))), "{error:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_body_whose_stream_is_reset_does_not_pass_for_complete() -> Outcome {
+    for reason in [h2::Reason::NO_ERROR, h2::Reason::CANCEL] {
+        let (replies, mut open_bodies) = tokio::sync::mpsc::unbounded_channel();
+        let server = TlsServer::start(for_loopback(), move |_, socket| {
+            let replies = replies.clone();
+            async move {
+                let mut connection = h2::server::handshake(socket).await?;
+                while let Some(request) = connection.accept().await {
+                    let mut body = request?.1.send_response(Response::new(()), false)?;
+                    body.send_data("first line\n".into(), false)?;
+                    replies.send(body)?;
+                }
+                Ok(())
+            }
+        })
+        .await?;
+        let client = server.config()?.try_into()?;
+        let mut log = open(&client, "/pods/a/log").await?.into_body();
+        read_until(&mut log, "first line").await?;
+        open_bodies.recv().await.ok_or("the server ended")?.send_reset(reason);
+        let rest = soon(log.collect_bytes()).await;
+        assert!(matches!(rest, Err(Error::HyperError(_))), "{reason}: {rest:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_hanging_call_fails_alone() -> Outcome {
     let (proxy, client, namespace) = proxied(|config| config.call_timeout = Some(SHORT)).await?;
     let mut body = watch(&client, &namespace).await?;
