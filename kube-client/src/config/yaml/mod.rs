@@ -12,7 +12,7 @@ use std::{
 };
 
 use serde::de::DeserializeOwned;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Tag};
 
 use super::text;
 
@@ -63,7 +63,10 @@ struct Builder {
 
 fn parse(text: &str) -> Result<Node, String> {
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(text) {
+    // Another crate in the program may turn comment events on, and with them a limit on comments in a row.
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| {
             format!("line {}, column {}: {}", error.marker().line(), error.marker().col() + 1, error.info())
         })?;
