@@ -3,6 +3,5 @@
 
 #[cfg(feature = "derive")]
 mod derive;
-mod derive_misuse;
 mod requests;
 mod types;

@@ -3,7 +3,7 @@
 //! The macros' source is compiled into this test, where spans know their text and position. As a
 //! dependency of the macro crate's own tests, `span-locations` would reach every other macro too.
 
-#[path = "../../derive/src/expand/mod.rs"]
+#[path = "../derive/src/expand/mod.rs"]
 mod expand;
 
 /// Expects an error that holds `message` and covers exactly the text between `«` and `»`.
