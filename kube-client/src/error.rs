@@ -18,6 +18,18 @@ pub use crate::{
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a client operation failed. No variant holds a credential.
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use kube_client::{Api, Error};
+/// # async fn example(maps: Api<ConfigMap>, map: ConfigMap) -> Result<(), Error> {
+/// match maps.create(&Default::default(), &map).await {
+///     Err(Error::Api(status)) if status.is_already_exists() => println!("it was there"),
+///     other => drop(other?),
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -15,6 +15,18 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! | You want | Use |
+//! | --- | --- |
+//! | Metadata alone, as gzipped protobuf | [`Api::metadata`], with [`Api::without_managed_fields`] |
+//! | A collection of any size | [`Api::list_stream`] |
+//! | A kind by its name | [`Discovery::resolve_name`], then an `Api` of [`api::DynamicObject`] |
+//! | Other timeouts or limits, or a rate limit | The fields of [`Config`] |
+//! | A tower layer, or a mock | [`client::ClientBuilder`], or [`Client::new`] |
+//! | A watch that resumes, a cache or a controller | The `kube-runtime` crate |
+//!
+//! Requests need a tokio runtime. TLS is built in, with no provider to install. A program must also depend on
+//! `k8s-openapi` itself, with one of its version features, such as `v1_34`.
 
 pub mod api;
 mod auth;

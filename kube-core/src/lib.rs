@@ -12,6 +12,23 @@
 //! assert_eq!(request.uri(), "/api/v1/namespaces/shop/pods?limit=50");
 //! # Ok::<(), kube_core::request::Error>(())
 //! ```
+//!
+//! | You want | Use |
+//! | --- | --- |
+//! | Names, labels and owners, without the rest | [`PartialObjectMeta`] |
+//! | A kind that is chosen at run time | [`DynamicObject`] and [`ApiResource`] |
+//! | A kind of your own | [`crd`] |
+//! | A label selector that is built from data | [`Selector`] |
+//! | To get past objects that do not fit their type | [`DeserializeGuard`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `schema` | `JsonSchema` for k8s-openapi's types, so that your specs can hold them |
+//! | `derive` | That, `#[derive(CustomResource)]` and `#[derive(Resource)]` |
+//!
+//! A program must also depend on `k8s-openapi` itself, with one of its version features, such as `v1_34`.
 
 #[cfg(feature = "derive")]
 #[doc(hidden)]

@@ -18,6 +18,23 @@ impl k8s_openapi::ResourceScope for DynamicResourceScope {}
 /// A kind of object that an API server stores.
 ///
 /// Every k8s-openapi type with an [`ObjectMeta`] implements it, and the derive macros implement it for yours.
+///
+/// ```
+/// # #[cfg(feature = "derive")] {
+/// use k8s_openapi::api::core::v1::Secret;
+/// use kube_core::{ObjectMeta, Resource};
+///
+/// /// A Secret without its data.
+/// #[derive(Resource, serde::Deserialize)]
+/// #[resource(inherit = Secret)]
+/// struct SecretType {
+///     metadata: ObjectMeta,
+///     r#type: String,
+/// }
+///
+/// assert_eq!(SecretType::url_path(&(), Some("shop")), "/api/v1/namespaces/shop/secrets");
+/// # }
+/// ```
 pub trait Resource {
     /// What it takes to name the kind at run time: `()` if the Rust type says it all, else usually
     /// [`ApiResource`](crate::ApiResource).

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{ListMeta, object::null_as_default};
 
 /// The outcome of a request that returns no object. It is the body of every API error.
+///
+/// ```
+/// let status = kube_core::Status::failure("the name is taken", "AlreadyExists").with_code(409);
+/// assert!(status.is_already_exists() && !status.is_conflict());
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {

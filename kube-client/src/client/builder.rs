@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -24,6 +24,7 @@ use crate::{Config, Error, Result, config::Kubeconfig, transport::Route};
 /// # Ok(())
 /// # }
 /// ```
+#[must_use]
 pub struct ClientBuilder<S> {
     service: S,
     default_namespace: String,
@@ -61,6 +62,15 @@ impl<S> ClientBuilder<S> {
         let counters = self.counters.clone().unwrap_or_default();
         let stack = Stack::new(self.service, self.counters.is_none().then(|| counters.clone()));
         Client::from_parts(Arc::new(stack), counters, self.default_namespace, self.limits)
+    }
+}
+
+impl<S> fmt::Debug for ClientBuilder<S> {
+    // A service of the program's own may hold credentials.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("default_namespace", &self.default_namespace)
+            .finish_non_exhaustive()
     }
 }
 

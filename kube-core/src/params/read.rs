@@ -38,6 +38,13 @@ pub enum VersionMatch {
 }
 
 /// Options for reading or deleting a collection.
+///
+/// ```
+/// use kube_core::params::ListParams;
+///
+/// let running_carts = ListParams::default().labels("app=cart").fields("status.phase=Running");
+/// let first_page = ListParams { limit: Some(100), ..running_carts };
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ListParams {
     /// Keeps only objects whose labels match.

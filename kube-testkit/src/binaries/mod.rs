@@ -27,7 +27,7 @@ const CONTROL_PLANE_PACKAGES: &[&str] = &["kubernetes-server=1.34", "kubernetes-
 const CONTROL_PLANE_ADVICE: &str = "Set KUBEBUILDER_ASSETS to a folder that holds all three (`setup-envtest use -p path` \
     prints one), or unset it and put micromamba, mamba or conda on PATH.";
 const PROMTOOL_ADVICE: &str = "Put promtool on PATH. It comes with Prometheus: `apt-get install prometheus`, \
-    `brew install prometheus`, or an archive from prometheus.io/download.";
+    `dnf install /usr/bin/promtool`, `brew install prometheus`, or an archive from prometheus.io/download.";
 
 /// The programs of a control plane.
 #[derive(Clone, Debug, PartialEq, Eq)]

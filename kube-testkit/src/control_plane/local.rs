@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Builder, EtcdVersion,
+    ControlPlaneBuilder, EtcdVersion,
     process::{Folder, Process},
 };
 use crate::{
@@ -57,7 +57,7 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub(super) async fn start(builder: Builder) -> Result<Self> {
+    pub(super) async fn start(builder: ControlPlaneBuilder) -> Result<Self> {
         let binaries = Binaries::find().await?;
         let etcd_binary = builder.etcd.unwrap_or(binaries.etcd);
         let etcd_binary = std::path::absolute(&etcd_binary).map_err(Error::io("locate etcd"))?;

@@ -61,12 +61,12 @@ struct Inner {
 /// Options for a private [`ControlPlane`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Builder {
+pub struct ControlPlaneBuilder {
     apiserver_args: Vec<OsString>,
     etcd: Option<PathBuf>,
 }
 
-impl Builder {
+impl ControlPlaneBuilder {
     /// Adds an argument for kube-apiserver after the kit's own, such as `--feature-gates=WatchList=false`.
     /// Paths in it must be absolute.
     pub fn apiserver_arg(mut self, arg: impl Into<OsString>) -> Self {
@@ -137,8 +137,8 @@ impl ControlPlane {
     }
 
     /// Options for a private local control plane.
-    pub fn builder() -> Builder {
-        Builder::default()
+    pub fn builder() -> ControlPlaneBuilder {
+        ControlPlaneBuilder::default()
     }
 
     /// The cluster of the current context in this kubeconfig, whose user should be an administrator.
