@@ -14,7 +14,7 @@ fn fails(
     message: &str,
 ) {
     let source = marked.replace(['«', '»'], "");
-    let error = derive(source.parse().unwrap()).expect_err(marked);
+    let error = derive(source.parse().expect(marked)).expect_err(marked);
     let range = error.span().byte_range();
     assert_eq!(
         format!("{}«{}»{}", &source[..range.start], &source[range.clone()], &source[range.end..]),
