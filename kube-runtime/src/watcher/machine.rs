@@ -9,7 +9,7 @@ use kube_client::{
 use tokio::time::Instant;
 
 use super::{Config, InitialListStrategy, ListSemantic};
-use crate::backoff::ExponentialBackoff;
+use crate::backoff::{Backoff, ExponentialBackoff};
 
 /// A watch that lasted this long forgives earlier failures.
 const HEALTHY_STRETCH: Duration = Duration::from_secs(60);
@@ -281,7 +281,7 @@ impl Machine {
     /// The request or its response failed. Returns whether the user should hear of it.
     pub(super) fn handle_fault(&mut self, fault: Fault, now: Instant) -> bool {
         let was_open = self.opened.is_some();
-        self.close(now);
+        let lasted = self.close(now);
         if fault == Fault::Expired {
             self.unpaged |= matches!(self.phase, Phase::Paging { token: Some(_), .. });
             self.relist();
@@ -290,6 +290,11 @@ impl Machine {
             return self.expiries > ROUTINE_EXPIRIES;
         }
         let outage = matches!(fault, Fault::Unavailable | Fault::Stalled) && !was_open;
+        if outage {
+            // A server that restarts forgets its history, so the next expiry is routine again.
+            self.expiries = 0;
+        }
+        let was_cut = fault == Fault::Unavailable && !self.is_listing() && lasted >= SHORTEST_WATCH;
         match (&mut self.phase, fault) {
             (Phase::Streaming, Fault::Unavailable | Fault::Throttled) => {}
             (Phase::Streaming, _) => {
@@ -314,7 +319,10 @@ impl Machine {
             }
         }
         let backoff = if outage { &mut self.outage } else { &mut self.refusal };
-        self.not_before = Some(now + backoff.next_delay());
+        let delay = backoff.next_delay();
+        // Nobody refused a watch that worked until its connection went, however often that happens.
+        self.not_before =
+            Some(now + if was_cut { delay.min(self.outage.delay_after(u32::MAX)) } else { delay });
         true
     }
 

@@ -155,3 +155,27 @@ fn an_ignored_streaming_list_is_not_tried_again() {
     machine.handle_fault(Fault::Expired, now);
     page(&mut machine);
 }
+
+#[test]
+fn a_server_that_restarts_again_and_again_is_never_waited_for_long() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..10 {
+        watch(&mut machine);
+        machine.handle_open(now);
+        let now = now + HEALTHY_STRETCH / 2;
+        for _broken_then_refused in 0..2 {
+            machine.handle_fault(Fault::Unavailable, now);
+            assert!(delay(&machine, now) <= Duration::from_secs(5));
+            machine.next_request();
+        }
+        machine.handle_open(now);
+        machine.handle_end(now);
+        watch(&mut machine);
+        assert!(!machine.handle_fault(Fault::Expired, now));
+        assert_eq!(machine.not_before(), None);
+        page(&mut machine);
+        machine.handle_open(now);
+        machine.handle_page_metadata(None, Some("8".into()));
+        assert_eq!(machine.handle_end(now), End::Listed);
+    }
+}
