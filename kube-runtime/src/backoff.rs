@@ -34,15 +34,10 @@ impl ExponentialBackoff {
     }
 
     /// The delay after one more failure.
-    pub fn next_delay(&mut self) -> Duration {
+    pub(crate) fn next_delay(&mut self) -> Duration {
         let delay = self.delay_after(self.failures);
         self.failures = self.failures.saturating_add(1);
         delay
-    }
-
-    /// Starts again from the first delay.
-    pub fn reset(&mut self) {
-        self.failures = 0;
     }
 
     /// The delay that follows `earlier` delays.
@@ -68,7 +63,7 @@ impl Iterator for ExponentialBackoff {
 
 impl Backoff for ExponentialBackoff {
     fn reset(&mut self) {
-        Self::reset(self);
+        self.failures = 0;
     }
 }
 

@@ -119,30 +119,26 @@ where
 /// # Errors
 ///
 /// If a request fails, or ten retries in a row meet a conflict.
-pub async fn add<K>(api: &Api<K>, finalizer_name: &str, obj: Arc<K>) -> kube_client::Result<Option<Arc<K>>>
+pub async fn add<K>(
+    api: &Api<K>,
+    finalizer_name: &str,
+    obj: Arc<K>,
+) -> kube_client::Result<Option<Settled<K>>>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    Ok(ensure(api, finalizer_name, obj).await?.map(|settled| settled.object))
-}
-
-/// An object whose finalizers are as wanted.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Settled<K> {
-    pub object: Arc<K>,
-    /// False if they were so already, though perhaps not in the caller's copy.
-    pub written: bool,
-}
-
-/// [`add`], which also tells whether it wrote.
-#[doc(hidden)]
-pub async fn ensure<K>(api: &Api<K>, name: &str, obj: Arc<K>) -> kube_client::Result<Option<Settled<K>>>
-where
-    K: Resource + Clone + DeserializeOwned + Debug,
-{
-    let latest = settle(api, Edit::Add(name), obj).await?;
+    let latest = settle(api, Edit::Add(finalizer_name), obj).await?;
     Ok(latest.filter(|settled| settled.object.meta().deletion_timestamp.is_none()))
+}
+
+/// The result of [`add`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Settled<K> {
+    /// The object, with the finalizer.
+    pub object: Arc<K>,
+    /// Whether this call wrote it. If not, the object had it already, though perhaps not in the caller's copy.
+    pub written: bool,
 }
 
 /// Removes a finalizer, making no request if `obj` lacks it. An object that is gone or recreated is no error.

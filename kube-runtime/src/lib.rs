@@ -1,5 +1,40 @@
 //! Watchers, caches and controllers for one Kubernetes cluster or many.
 //!
+//! A [`Controller`] calls your function for each object whose state may have changed. Once faults stop, every object
+//! is reconciled in its latest state, and so is the owner of everything that changed or vanished. This one downloads
+//! and caches only metadata:
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use futures::StreamExt;
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_client::{Api, Client, ResourceExt, core::PartialObjectMeta};
+//! use kube_runtime::{Controller, controller::{Action, Request}, watcher};
+//!
+//! async fn reconcile(request: Request<PartialObjectMeta<Pod>>, _: Arc<()>) -> anyhow::Result<Action> {
+//!     println!("{} has the labels {:?}", request.object.name_any(), request.object.labels());
+//!     Ok(Action::await_change())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     let pods = Api::all(Client::try_default().await?);
+//!     Controller::new(pods, watcher::Config::default().without_managed_fields())
+//!         .shutdown_on_signal()
+//!         .run_requests(reconcile, Arc::new(()))
+//!         .for_each(|report| async {
+//!             if let Err(error) = report {
+//!                 eprintln!("{:#}", anyhow::Error::new(error));
+//!             }
+//!         })
+//!         .await;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Everything runs on tokio. Watches back off and list again by themselves, and each fails alone.
+//!
 //! | To | Use |
 //! | --- | --- |
 //! | follow the objects of a kind | [`watcher()`], [`metadata_watcher`] |
@@ -9,6 +44,10 @@
 //! | do so in one replica at a time | [`LeaderElection`] |
 //! | take settings from a ConfigMap | [`Settings`] |
 //! | clean up, report or wait | [`finalizer()`], [`events`], [`wait`] |
+//! | own objects in another cluster or namespace | [`owner`] |
+//! | see why something is not ready | [`controller::Monitor`], [`WatchHealth`] |
+
+#![warn(missing_debug_implementations)]
 
 pub mod backoff;
 pub mod clusters;

@@ -133,7 +133,7 @@ where
         let done = (Action::await_change(), Outcome::Completed);
         match report.phase {
             Phase::Init | Phase::Apply => {
-                match finalizer::ensure(&api, name, object).await.map_err(FinalizerError::AddFinalizer)? {
+                match finalizer::add(&api, name, object).await.map_err(FinalizerError::AddFinalizer)? {
                     Some(added) if added.written => Ok((Action::requeue(AFTER_INIT), Outcome::Completed)),
                     Some(had) => {
                         self.apply(client, &had.object, report).await.map_err(FinalizerError::ApplyFailed)

@@ -34,6 +34,7 @@ pub trait Provider {
 }
 
 /// The built-in providers that take effect synchronously, with no stream in between.
+#[derive(Debug)]
 pub enum Shortcut {
     Fixed(Client),
     Manual(ManualProvider),

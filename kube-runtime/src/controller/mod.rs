@@ -5,9 +5,11 @@ mod backlog;
 mod config;
 mod engine;
 mod error;
+mod failure;
 mod input;
 mod members;
 mod monitor;
+mod probes;
 mod queue;
 mod request;
 mod runs;
@@ -29,17 +31,13 @@ use serde::de::DeserializeOwned;
 pub use self::{
     action::Action,
     config::Config,
-    error::{Error, Failure, RunnerError},
+    error::{Error, RunnerError},
+    failure::Failure,
     monitor::{Monitor, NotReady, QueueObserver, QueueStatus},
     request::{ReconcileReason, ReconcileRequest, Request},
     trigger::{trigger_others, trigger_owners, trigger_self},
 };
-use self::{
-    engine::Engine,
-    input::Inputs,
-    monitor::{BoardWriter, StoreProbe},
-    shutdown::Shutdown,
-};
+use self::{engine::Engine, input::Inputs, monitor::BoardWriter, probes::StoreProbe, shutdown::Shutdown};
 use crate::{
     Cluster, Informer,
     health::Probe,

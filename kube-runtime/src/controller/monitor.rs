@@ -13,8 +13,7 @@ use tokio::time::Instant;
 use crate::{
     Clusters,
     clusters::NotSynced,
-    health::{Probe, Vitals, WatchHealth},
-    reflector::Store,
+    health::{Probe, WatchHealth},
 };
 
 /// Hears of each run of a controller. The methods are called from the controller's stream, so they must be quick.
@@ -94,6 +93,17 @@ impl Drop for BoardWriter {
 }
 
 /// A cloneable view of a controller's watches and queue. It keeps neither alive.
+///
+/// ```
+/// use kube_runtime::controller::Monitor;
+///
+/// fn readyz(monitor: &Monitor) -> (u16, String) {
+///     match monitor.check_ready() {
+///         Ok(()) => (200, format!("{} reconciles under way", monitor.queue().running)),
+///         Err(cause) => (503, cause.to_string()),
+///     }
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Monitor(Arc<Mutex<Board>>);
 
@@ -144,32 +154,5 @@ impl Monitor {
 impl fmt::Debug for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Monitor").field("queue", &self.queue()).finish_non_exhaustive()
-    }
-}
-
-/// The name of the one cluster that streams stand for.
-const STREAM_CLUSTER: &str = "default";
-
-/// The health of a primary stream is that of the reflector behind its store.
-pub(super) struct StoreProbe<K> {
-    pub(super) kind: String,
-    pub(super) store: Store<K>,
-}
-
-impl<K: Send + Sync> Probe for StoreProbe<K> {
-    fn watches(&self) -> Vec<WatchHealth> {
-        self.store.shards().iter().map(|shard| shard.health(STREAM_CLUSTER, &self.kind)).collect()
-    }
-}
-
-/// Of a secondary stream, only the items are known.
-pub(super) struct StreamProbe {
-    pub(super) kind: String,
-    pub(super) vitals: Mutex<Vitals>,
-}
-
-impl Probe for StreamProbe {
-    fn watches(&self) -> Vec<WatchHealth> {
-        vec![self.vitals.lock().health(STREAM_CLUSTER, &self.kind, Instant::now())]
     }
 }

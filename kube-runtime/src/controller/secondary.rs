@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Controller, ReconcileRequest,
     input::{self, Input},
-    monitor::StreamProbe,
+    probes::StreamProbe,
     trigger_owners,
 };
 use crate::{

@@ -1,4 +1,4 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use kube_client::{Api, Resource};
 use serde::{Serialize, de::DeserializeOwned};
@@ -152,5 +152,15 @@ impl Clusters {
         K: Resource<DynamicType: Clone + Default> + Clone + DeserializeOwned + Send + Sync + 'static,
     {
         Informer::builder(self).config(config).start()
+    }
+}
+
+impl<K: Resource> fmt::Debug for Builder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("clusters", &self.clusters)
+            .field("config", &self.config)
+            .field("namespaces", &self.namespaces)
+            .finish_non_exhaustive()
     }
 }

@@ -12,6 +12,7 @@ mod table;
 mod writer;
 
 use std::{
+    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -100,5 +101,11 @@ where
             *this.gone = gone.into_iter();
             *this.held = Some(item);
         }
+    }
+}
+
+impl<S, K> fmt::Debug for Reflect<S, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reflect").field("writer", &self.writer).finish_non_exhaustive()
     }
 }

@@ -60,6 +60,17 @@ struct Parts<K> {
 ///
 /// It lags the cluster a little, and holds only part of the objects until it [is ready](Self::wait_until_ready).
 /// Objects come in no particular order.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Node;
+/// use kube_runtime::{reflector::{self, ObjectRef}, watcher::Event};
+///
+/// let (nodes, mut writer) = reflector::store();
+/// let mut node = Node::default();
+/// node.metadata.name = Some("node-1".into());
+/// writer.apply_watcher_event(&Event::Apply(node));
+/// assert!(nodes.get(&ObjectRef::new("node-1")).is_some());
+/// ```
 pub struct Store<K> {
     parts: watch::Sender<Parts<K>>,
 }

@@ -1,5 +1,6 @@
 use std::{
     any::Any,
+    fmt,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -53,4 +54,10 @@ impl<S: TryStream<Error: 'static>, B: Backoff> Stream for StreamBackoff<S, B> {
 
 fn is_about_one_object(error: &dyn Any) -> bool {
     matches!(error.downcast_ref(), Some(watcher::Error::Undecodable(_)))
+}
+
+impl<S, B> fmt::Debug for StreamBackoff<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StreamBackoff").field("gave_up", &self.gave_up).finish_non_exhaustive()
+    }
 }

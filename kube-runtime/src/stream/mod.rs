@@ -7,11 +7,10 @@ use futures::{Stream, StreamExt, TryStream};
 use kube_client::Resource;
 
 pub use self::{backoff::StreamBackoff, objects::Objects};
-pub use crate::reflector::Reflect;
 use crate::{
     backoff::{Backoff, ExponentialBackoff},
     predicates::{Predicate, PredicateConfig, Sieve},
-    reflector::{reflector, store::Writer},
+    reflector::{Reflect, reflector, store::Writer},
     watcher::{self, Event},
 };
 

@@ -1,4 +1,5 @@
 use std::{
+    fmt,
     future::ready,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -70,5 +71,11 @@ impl<S: Stream<Item = watcher::Result<Event<K>>>, K> Stream for Objects<S> {
                 None => None,
             });
         }
+    }
+}
+
+impl<S> fmt::Debug for Objects<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Objects").field("with_deletes", &self.with_deletes).finish_non_exhaustive()
     }
 }

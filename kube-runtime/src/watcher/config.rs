@@ -85,6 +85,12 @@ impl Config {
         self
     }
 
+    /// Watches only the object of this name.
+    pub(crate) fn named(self, name: &str) -> Self {
+        let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.fields(&format!("metadata.name={name}"))
+    }
+
     /// Sets the seconds after which the server ends each watch. Below 60, it also shortens the wait for a list that
     /// has stalled.
     #[must_use]

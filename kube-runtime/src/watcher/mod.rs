@@ -99,9 +99,8 @@ pub fn watch_object<K>(api: Api<K>, name: &str) -> impl Stream<Item = Result<Opt
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
-    let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let mut listed = false;
-    watcher(api, Config::default().fields(&format!("metadata.name={name}"))).filter_map(move |item| {
+    watcher(api, Config::default().named(name)).filter_map(move |item| {
         ready(match item {
             Ok(Event::Init) => {
                 listed = false;

@@ -150,7 +150,7 @@ async fn a_failed_cleanup_keeps_the_finalizer_and_metadata_is_enough_to_remove_i
 async fn a_stale_object_never_recreates_or_touches_its_successor() -> Result<()> {
     let (_cluster, api) = setup().await?;
     let without = create(&api, &[]).await?;
-    let with = finalizer::add(&api, MINE, without.clone()).await?.unwrap();
+    let with = finalizer::add(&api, MINE, without.clone()).await?.unwrap().object;
     finalizer::remove(&api, MINE, with.clone()).await?;
     api.delete("it", &DeleteParams::default()).await?;
     assert_eq!(pass(&api, MINE, without.clone()).await, None);
@@ -170,7 +170,7 @@ async fn nothing_is_added_to_an_object_whose_deletion_has_begun_meanwhile() -> R
     let stale = create(&api, &[THEIRS]).await?;
     api.delete("it", &DeleteParams::default()).await?;
     assert_eq!(pass(&api, MINE, stale.clone()).await, None);
-    assert_eq!(finalizer::add(&api, MINE, stale).await?, None);
+    assert!(finalizer::add(&api, MINE, stale).await?.is_none());
     assert_eq!(api.get("it").await?.finalizers(), [THEIRS]);
     Ok(())
 }

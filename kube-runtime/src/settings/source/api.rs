@@ -71,8 +71,7 @@ fn share(api: &Api<ConfigMap>, name: String, key: String) -> Arc<Watch> {
 
 async fn follow(api: Api<ConfigMap>, name: String, topic: Arc<Topic>) {
     let config_map = api.describe(&name);
-    let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}")).without_managed_fields();
+    let config = watcher::Config::default().named(&name).without_managed_fields();
     let mut steps = pin!(watcher::steps(api, config));
     // What the server holds, which during a list is not yet to be published.
     let mut latest = Update::Missing;
