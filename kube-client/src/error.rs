@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use kube_core::Status;
+pub use kube_core::Status;
 use tower::BoxError;
 
 use crate::{

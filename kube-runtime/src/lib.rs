@@ -65,6 +65,11 @@ pub mod stream;
 pub mod wait;
 pub mod watcher;
 
+/// The path under which programs written for kube-rs import [`Backoff`](backoff::Backoff).
+pub mod utils {
+    pub use crate::backoff::Backoff;
+}
+
 pub use self::{
     clusters::{Cluster, Clusters},
     controller::{Config, Controller},

@@ -2,6 +2,7 @@
 
 pub mod entry;
 mod list;
+mod operations;
 mod subresource;
 mod verbs;
 
@@ -22,6 +23,7 @@ use kube_core::{ClusterResourceScope, NamespaceResourceScope};
 
 pub use self::{
     list::ListEvent,
+    operations::Restart,
     subresource::{Evict, Log, Resize},
 };
 use crate::{

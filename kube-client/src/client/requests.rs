@@ -56,7 +56,11 @@ impl Client {
 
     /// The server's version.
     pub async fn apiserver_version(&self) -> Result<Info> {
-        self.request(Request::get("/version").body(Vec::new()).map_err(Error::HttpError)?).await
+        self.get_path("/version").await
+    }
+
+    pub(crate) async fn get_path<T: DeserializeOwned>(&self, path: &'static str) -> Result<T> {
+        self.request(Request::get(path).body(Vec::new()).map_err(Error::HttpError)?).await
     }
 
     /// Offers gzip, unless the request says what it accepts.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, APIResource};
 use kube_core::{GroupVersion, GroupVersionKind, Request, params::GetParams};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope};
 use crate::{Client, Result};
@@ -11,6 +11,39 @@ use crate::{Client, Result};
 #[derive(Deserialize)]
 struct ResourceList {
     resources: Option<Vec<APIResource>>,
+}
+
+/// The documents of discovery, as the server sends them. [`Discovery`](super::Discovery) joins them.
+impl Client {
+    /// The groups other than the core group, with their versions.
+    pub async fn list_api_groups(&self) -> Result<meta::APIGroupList> {
+        self.get_path("/apis").await
+    }
+
+    /// The versions of the core group.
+    pub async fn list_core_api_versions(&self) -> Result<meta::APIVersions> {
+        self.get_path("/api").await
+    }
+
+    /// The resources of one version of a group, such as `apps/v1`.
+    pub async fn list_api_group_resources(&self, api_version: &str) -> Result<meta::APIResourceList> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        document(self, group, version).await
+    }
+
+    /// The resources of one version of the core group, such as `v1`.
+    pub async fn list_core_api_resources(&self, version: &str) -> Result<meta::APIResourceList> {
+        document(self, "", version).await
+    }
+}
+
+async fn document<T: DeserializeOwned>(client: &Client, group: &str, version: &str) -> Result<T> {
+    // The builders keep each name inside its own segment of the path.
+    let request = match group {
+        "" => Request::new("/api").get(version, &GetParams::default()),
+        group => Request::new("/apis").get_subresource(version, group),
+    };
+    client.request(request?).await
 }
 
 pub(super) fn listed(name: String, versions: Vec<String>) -> Listed {
@@ -24,12 +57,8 @@ pub(super) fn listed_group(group: meta::APIGroup) -> Listed {
 }
 
 pub(super) async fn kinds(client: &Client, version: &GroupVersion) -> Result<Vec<Kind>> {
-    // The builders keep each name inside its own segment of the path.
-    let request = match version.group.as_str() {
-        "" => Request::new("/api").get(&version.version, &GetParams::default()),
-        group => Request::new("/apis").get_subresource(&version.version, group),
-    };
-    let all = client.request::<ResourceList>(request?).await?.resources.unwrap_or_default();
+    let list: ResourceList = document(client, &version.group, &version.version).await?;
+    let all = list.resources.unwrap_or_default();
     let kind = |parent: &APIResource| {
         let (resource, mut capabilities) = describe(version, parent, &parent.name);
         for child in &all {

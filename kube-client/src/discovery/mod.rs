@@ -16,6 +16,11 @@ pub use self::group::ApiGroup;
 use self::group::{Kind, ServedVersion};
 use crate::{Client, Error, Result};
 
+/// The functions that discover one group or kind, under the path that kube-rs also has for them.
+pub mod oneshot {
+    pub use super::{group, pinned_group, pinned_kind};
+}
+
 /// The most requests that one discovery has in flight.
 const CONCURRENCY: usize = 16;
 

@@ -2,6 +2,7 @@
 
 mod handle;
 mod index;
+mod lookup;
 pub(crate) mod mailbox;
 mod object_ref;
 pub(crate) mod packed;
@@ -24,6 +25,7 @@ use kube_client::Resource;
 pub use self::{
     handle::ReflectHandle,
     index::Index,
+    lookup::Lookup,
     object_ref::{Extra, ObjectRef},
     store::{Store, packed_store, store, store_shared},
 };

@@ -55,6 +55,11 @@ impl<K: Resource + Clone> Writer<K> {
         Self::default()
     }
 
+    /// The same as [`new`](Self::new). As in [`store_shared`](super::store_shared), the size is not used.
+    pub fn new_shared(_buffer_size: usize, dyntype: K::DynamicType) -> Self {
+        Self::new(dyntype)
+    }
+
     /// Applies one event. This is how a test fills a store without a cluster.
     ///
     /// Listed objects are written in place as they come. [`Event::InitDone`] removes those that the list did not hold,

@@ -87,6 +87,11 @@ impl<K, A: Condition<K>, B: Condition<K>> Condition<K> for Or<A, B> {
     }
 }
 
+/// The object exists.
+pub fn is_created<K>() -> impl Condition<K> {
+    |obj: Option<&K>| obj.is_some()
+}
+
 /// The object with this UID is gone, even if another has taken its name.
 pub fn is_deleted<K: Resource>(uid: &str) -> impl Condition<K> + '_ {
     move |obj: Option<&K>| obj.is_none_or(|obj| obj.meta().uid.as_deref() != Some(uid))
