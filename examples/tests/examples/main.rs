@@ -1,6 +1,7 @@
 //! The examples against a real API server.
 #![allow(clippy::unwrap_used)]
 
+mod compat;
 mod fleet;
 mod kubectl;
 mod programs;

@@ -1,0 +1,50 @@
+//! Each program takes `kube` and `k8s_controller` from the parent module, and checks its own results.
+
+mod clients;
+mod custom_resources;
+mod dynamic;
+mod elected;
+mod environment;
+mod observed;
+mod operator;
+mod streams;
+mod verbs;
+mod watchers;
+mod workloads;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_testkit::ControlPlane;
+use serde_json::json;
+
+use super::{k8s_controller, kube};
+
+/// A client of the test server, whose default namespace is a fresh one.
+async fn connect() -> Result<kube::Client> {
+    Ok(kube::Client::try_from(config().await?)?)
+}
+
+async fn config() -> Result<kube::Config> {
+    // The programs play kubelet and controller manager, so they need a server that has neither.
+    let cluster = ControlPlane::shared_local().await?;
+    let kubeconfig = kube::config::Kubeconfig::read_from(cluster.kubeconfig_path())?;
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
+    config.default_namespace = cluster.namespace().await?;
+    Ok(config)
+}
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), future).await.expect("no result in 60 seconds")
+}
+
+fn config_map(name: &str, value: &str) -> ConfigMap {
+    let map =
+        json!({ "metadata": { "name": name, "labels": { "app": "shop" } }, "data": { "value": value } });
+    serde_json::from_value(map).unwrap()
+}
+
+fn value(map: &ConfigMap) -> &str {
+    map.data.as_ref().and_then(|data| data.get("value")).map_or("", String::as_str)
+}
