@@ -14,6 +14,7 @@ pages! {
     controllers: "docs/controllers.md",
     custom_resources: "docs/custom-resources.md",
     leader_election: "docs/leader-election.md",
+    migrating: "docs/migrating.md",
     observability: "docs/observability.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
