@@ -16,6 +16,7 @@ pages! {
     leader_election: "docs/leader-election.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
+    metadata_and_memory: "docs/metadata-and-memory.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
 }

@@ -1,0 +1,110 @@
+//! What the benchmark and its worker processes say to each other.
+
+use clap::{Subcommand, ValueEnum};
+use serde::{Deserialize, Serialize};
+
+pub const RECONCILES: usize = 100_000;
+pub const CLUSTERS: usize = 200;
+/// Each cluster watches the ConfigMaps of [`FLEET_NAMESPACE`] once for each of these values of [`FLEET_LABEL`].
+pub const FLEET_GROUPS: [&str; 3] = ["a", "b", "c"];
+pub const FLEET_LABEL: &str = "group";
+pub const FLEET_NAMESPACE: &str = "fleet";
+pub const OBJECTS_PER_GROUP: usize = 5;
+pub const LATENCY_WRITES: usize = 1000;
+
+/// A library with its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Side {
+    Packed,
+    Decoded,
+    KubeDefault,
+    KubeTuned,
+    GoDefault,
+    GoList,
+    GoStreaming,
+}
+
+impl Side {
+    pub const GO: [Self; 3] = [Self::GoDefault, Self::GoList, Self::GoStreaming];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Packed => "ours, packed store",
+            Self::Decoded => "ours, decoded store",
+            Self::KubeDefault => "kube-rs 5.3, default",
+            Self::KubeTuned => "kube-rs 5.3, tuned",
+            Self::GoDefault => "client-go 0.32, default",
+            Self::GoList => "client-go 0.32, tuned list",
+            Self::GoStreaming => "client-go 0.32, tuned stream",
+        }
+    }
+}
+
+/// How much of each pod is cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Depth {
+    Metadata,
+    Whole,
+}
+
+/// Each job begins with a checkpoint, which is the start that memory is counted from.
+#[derive(Clone, Copy, Debug, Subcommand)]
+pub enum Job {
+    /// Checkpoints: the cache is full; its digest and the cost of a read.
+    Fill { side: Side, depth: Depth },
+    /// Checkpoints: the cache is full; `updates` have arrived; it has listed again; its digest.
+    Follow { side: Side, updates: usize },
+    /// Checkpoint: all objects were reconciled.
+    Reconcile { side: Side },
+    /// Checkpoint: all caches are full.
+    Clusters { side: Side },
+    /// Checkpoint: the delays from writes to their reconciles.
+    Latency { side: Side },
+}
+
+impl Job {
+    pub fn side(self) -> Side {
+        let (Self::Fill { side, .. }
+        | Self::Follow { side, .. }
+        | Self::Reconcile { side }
+        | Self::Clusters { side }
+        | Self::Latency { side }) = self;
+        side
+    }
+
+    pub fn arguments(self) -> Vec<String> {
+        fn word(value: impl ValueEnum) -> String {
+            value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        }
+        let (name, last) = match self {
+            Self::Fill { depth, .. } => ("fill", Some(word(depth))),
+            Self::Follow { updates, .. } => ("follow", Some(updates.to_string())),
+            Self::Reconcile { .. } => ("reconcile", None),
+            Self::Clusters { .. } => ("clusters", None),
+            Self::Latency { .. } => ("latency", None),
+        };
+        [name.to_owned(), word(self.side())].into_iter().chain(last).collect()
+    }
+}
+
+/// One line of a worker's output. It then waits for a line of input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Checkpoint {
+    /// Seconds of user and system time on all threads, since the last checkpoint was passed.
+    pub cpu: f64,
+    pub wall: f64,
+    pub digest: Option<Digest>,
+    /// Single operations, in seconds.
+    pub timings: Vec<f64>,
+}
+
+/// Sums of hashes, so that the order of objects does not matter.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digest {
+    pub objects: usize,
+    /// Over chosen fields, in a form that Go can give too.
+    pub fields: u64,
+    /// Over all JSON but managedFields. Go writes other JSON, and leaves this out.
+    pub json: Option<u64>,
+}

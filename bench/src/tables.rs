@@ -1,0 +1,123 @@
+//! The results as Markdown.
+
+use clap::ValueEnum;
+
+use crate::{
+    goals,
+    job::{CLUSTERS, Depth, FLEET_GROUPS, LATENCY_WRITES, RECONCILES, Side},
+    measure::{Figure, Results, Work},
+};
+
+const MB: f64 = 1e6;
+
+/// A heading, a figure, its unit in bytes or seconds, and the quantile to show.
+type Column = (&'static str, Figure, f64, f64);
+
+const CACHE_COLUMNS: [Column; 5] = [
+    ("Memory, MB", Figure::Memory, MB, 0.5),
+    ("CPU, s", Figure::Cpu, 1.0, 0.5),
+    ("Wall, s", Figure::Wall, 1.0, 0.5),
+    ("Wire, MB", Figure::Wire, MB, 0.5),
+    ("One read, µs", Figure::Read, 1e-6, 0.5),
+];
+const UPDATE_COLUMNS: [Column; 4] = [
+    ("CPU, s", Figure::Cpu, 1.0, 0.5),
+    ("MB before", Figure::Memory, MB, 0.5),
+    ("MB after", Figure::MemoryAfterUpdates, MB, 0.5),
+    ("MB after a relist", Figure::MemoryAfterRelist, MB, 0.5),
+];
+const CLUSTER_COLUMNS: [Column; 2] =
+    [("Memory each, KB", Figure::Memory, 1e3, 0.5), ("Connections each", Figure::Connections, 1.0, 0.5)];
+const LATENCY_COLUMNS: [Column; 2] =
+    [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
+
+pub fn render(results: &Results) -> String {
+    let [pods, large, updates, reconciles, writes] =
+        [results.pods, results.large_pods, results.updates, RECONCILES, LATENCY_WRITES].map(grouped);
+    let sections: [(String, Work, &[Column]); 8] = [
+        (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
+        (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
+        (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..3]),
+        (format!("{large} whole pods"), Work::Large(Depth::Whole), &CACHE_COLUMNS[..3]),
+        (format!("{updates} live metadata updates"), Work::Updates, &UPDATE_COLUMNS),
+        (format!("{reconciles} no-op reconciles"), Work::Reconciles, &CACHE_COLUMNS[1..3]),
+        (
+            format!("{CLUSTERS} clusters, {} watches each", FLEET_GROUPS.len()),
+            Work::Clusters,
+            &CLUSTER_COLUMNS,
+        ),
+        (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
+    ];
+    let mut tables: Vec<_> = sections
+        .into_iter()
+        .filter_map(|(title, work, columns)| figures(results, title, work, columns))
+        .collect();
+    tables.push(ratios(results));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    tables.push(format!(
+        "kube-apiserver {}, {cores} cores, runs of each side: {}. Every cache of pods matched the server.",
+        results.server_version, results.runs
+    ));
+    tables.join("\n\n")
+}
+
+fn figures(results: &Results, title: String, work: Work, columns: &[Column]) -> Option<String> {
+    let mut rows = vec![[title].into_iter().chain(columns.iter().map(|column| column.0.into())).collect()];
+    for &side in Side::value_variants() {
+        let values = columns.iter().map(|&(_, figure, unit, share)| {
+            results.quantile(work, side, figure, share).map(|value| significant(value / unit))
+        });
+        if values.clone().any(|value| value.is_some()) {
+            rows.push(
+                [side.label().into()].into_iter().chain(values.map(Option::unwrap_or_default)).collect(),
+            );
+        }
+    }
+    if rows.len() == 1 {
+        return None;
+    }
+    if !results.has_go && matches!(work, Work::Fill(_)) {
+        rows.push(vec!["client-go: not run, Go is not installed".into()]);
+    }
+    Some(table(&rows))
+}
+
+fn ratios(results: &Results) -> String {
+    let heading = ["Work", "Figure", "Measured", "Goal", "Met"].map(String::from).to_vec();
+    let rows = goals::all(results).into_iter().map(|goal| {
+        let verdict = goal.ratio.map_or("not run", |ratio| if ratio <= goal.limit { "yes" } else { "no" });
+        let measured = goal.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default();
+        let limit = format!("≤ {}", (goal.limit * 1e3).round() / 1e3);
+        vec![goal.work.into(), goal.what.into(), measured, limit, verdict.into()]
+    });
+    table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+/// The first row is the heading.
+fn table(rows: &[Vec<String>]) -> String {
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cell = |(column, width)| format!("{:width$}", row.get(column).map_or("", String::as_str));
+        format!("| {} |", widths.iter().copied().enumerate().map(cell).collect::<Vec<_>>().join(" | "))
+    };
+    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    lines.insert(1, line(&widths.iter().map(|width| "-".repeat(*width)).collect()));
+    lines.join("\n")
+}
+
+/// About three digits.
+pub fn significant(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|bound| value < *bound).count();
+    format!("{value:.decimals$}")
+}
+
+pub fn grouped(number: usize) -> String {
+    if number < 1000 {
+        number.to_string()
+    } else {
+        format!("{},{:03}", grouped(number / 1000), number % 1000)
+    }
+}

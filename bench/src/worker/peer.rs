@@ -1,0 +1,50 @@
+//! kube-rs: as it comes, or tuned with streaming lists and without managedFields.
+
+#[expect(clippy::duplicate_mod, reason = "both libraries run the same program")]
+#[path = "jobs.rs"]
+pub mod jobs;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_rs::{
+    self as client,
+    runtime::{
+        self, WatchStreamExt,
+        reflector::{self, Store, store::Writer},
+        watcher,
+    },
+};
+
+use self::jobs::Kind;
+use crate::job::{FLEET_NAMESPACE, Side};
+
+fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> impl jobs::Events<K> {
+    let tuned = side == Side::KubeTuned;
+    watcher(api, if tuned { config.streaming_lists() } else { config }).modify(move |object| {
+        if tuned {
+            object.meta_mut().managed_fields = None;
+        }
+    })
+}
+
+fn store<K: Kind>(_: Side) -> (Store<K>, Writer<K>) {
+    reflector::store()
+}
+
+/// The caches, and what keeps them running.
+async fn fleet(
+    clients: Vec<client::Client>,
+    configs: [watcher::Config; 3],
+    side: Side,
+) -> Result<(Vec<Store<ConfigMap>>, impl Sized)> {
+    let mut stores = Vec::new();
+    for client in clients {
+        let api = client::Api::namespaced(client, FLEET_NAMESPACE);
+        stores
+            .extend(configs.iter().map(|config| jobs::cache(watch(api.clone(), config.clone(), side), side)));
+    }
+    for store in &stores {
+        store.wait_until_ready().await?;
+    }
+    Ok((stores, ()))
+}
