@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    client: "docs/client.md",
     clusters: "docs/clusters.md",
     controllers: "docs/controllers.md",
     custom_resources: "docs/custom-resources.md",

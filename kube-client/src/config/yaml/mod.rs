@@ -7,16 +7,19 @@
 mod de;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashMap},
     rc::Rc,
 };
 
 use serde::de::DeserializeOwned;
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag};
 
 use super::text;
 
 const MAX_DEPTH: usize = 64;
+/// Each repair costs another pass over the text.
+const MAX_REPAIRS: usize = 16;
 /// The most memory that a document may stand for once every alias is replaced by its value.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// What a scalar and a collection take in memory beside their content, rounded up.
@@ -61,18 +64,42 @@ struct Builder {
     bytes: usize,
 }
 
+enum Failure {
+    Syntax(ScanError),
+    Content(String),
+}
+
+/// kubectl lets a comment touch a closing quote or bracket, which YAML does not. Such a comment gets its space.
 fn parse(text: &str) -> Result<Node, String> {
+    let mut text = Cow::from(text);
+    let mut repairs = 0..MAX_REPAIRS;
+    loop {
+        let error = match build(&text) {
+            Ok(root) => return Ok(root),
+            Err(Failure::Content(why)) => return Err(why),
+            Err(Failure::Syntax(error)) => error,
+        };
+        let marker = error.marker();
+        if matches!(error.kind(), ErrorKind::CommentNotSeparated)
+            && let Some((offset, '#')) = text.char_indices().nth(marker.index())
+            && repairs.next().is_some()
+        {
+            text.to_mut().insert(offset, ' ');
+        } else {
+            return Err(format!("line {}, column {}: {}", marker.line(), marker.col() + 1, error.info()));
+        }
+    }
+}
+
+fn build(text: &str) -> Result<Node, Failure> {
     let mut builder = Builder::default();
     // Another crate in the program may turn comment events on, and with them a limit on comments in a row.
     let mut options = Options::default();
     options.set_emit_comments(false);
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| {
-            format!("line {}, column {}: {}", error.marker().line(), error.marker().col() + 1, error.info())
-        })?;
-        if let Some(root) =
-            builder.handle(event).map_err(|why| format!("line {}: {why}", span.start.line()))?
-        {
+        let (event, span) = event.map_err(Failure::Syntax)?;
+        let located = |why| Failure::Content(format!("line {}: {why}", span.start.line()));
+        if let Some(root) = builder.handle(event).map_err(located)? {
             return Ok(root);
         }
     }
