@@ -29,12 +29,14 @@ pub(super) struct Part<K> {
     pub(super) store: Store<K>,
     feeds: Vec<Arc<Feed<K>>>,
     overwrites_at_join: u64,
+    /// It took the place of another connection to the same cluster.
+    is_successor: bool,
 }
 
 impl<K> Part<K> {
-    /// Whether a state that could be read through this part has since been replaced or deleted.
+    /// Whether a state that could be read of this cluster may since have been replaced or deleted.
     pub(super) fn has_lost_states(&self) -> bool {
-        overwrites(&self.feeds) != self.overwrites_at_join
+        self.is_successor || overwrites(&self.feeds) != self.overwrites_at_join
     }
 }
 
@@ -112,6 +114,7 @@ impl<K> Cache<K> {
                 }
                 replaced => {
                     changed = true;
+                    let is_successor = replaced.is_some();
                     leaving.extend(replaced);
                     let feeds = (self.open)(&cluster);
                     let store = Store::of(Vec::new());
@@ -120,7 +123,14 @@ impl<K> Cache<K> {
                     store.set_shards(feeds.iter().map(|feed| Arc::clone(&feed.shard)).collect(), opened);
                     parts.last_id += 1;
                     let overwrites_at_join = overwrites(&feeds);
-                    Part { id: PartId(parts.last_id), cluster, store, feeds, overwrites_at_join }
+                    Part {
+                        id: PartId(parts.last_id),
+                        cluster,
+                        store,
+                        feeds,
+                        overwrites_at_join,
+                        is_successor,
+                    }
                 }
             };
             if let Some(runtime) = &parts.runtime {

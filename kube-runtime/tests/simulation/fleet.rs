@@ -79,23 +79,29 @@ async fn a_hub_whose_reconciles_hang_leaves_slots_for_its_first_spoke() {
 
 #[tokio::test(start_paused = true)]
 async fn an_owner_hears_of_a_child_that_vanished_before_the_controller_knew_its_cluster() {
-    let (provider, spoke) = (ManualProvider::new(), server_with([""; 0]));
-    let owners = Clusters::new("hub", server_with(["owner"]).client()).informer(Default::default());
-    let children = Clusters::new("spokes", provider.clone()).informer::<Secret>(Default::default());
-    let mut runs =
-        Controller::for_informer(&owners).owns_informer(&children).run_requests(rest, Arc::new(()));
-    within(1, &mut runs).await;
+    for rotates in [false, true] {
+        let (provider, spoke) = (ManualProvider::new(), server_with([""; 0]));
+        let owners = Clusters::new("hub", server_with(["owner"]).client()).informer(Default::default());
+        let children = Clusters::new("spokes", provider.clone()).informer::<Secret>(Default::default());
+        let mut runs =
+            Controller::for_informer(&owners).owns_informer(&children).run_requests(rest, Arc::new(()));
+        within(1, &mut runs).await;
 
-    // The stream is not polled now, but a reconcile under way could read the child.
-    let stamp = json!({ "cluster": "hub", "group": "", "kind": "ConfigMap", "namespace": "default", "name": "owner", "uid": "u" });
-    let annotations = json!({ OwnerStamp::ANNOTATION: stamp.to_string() });
-    spoke.state().put(SECRETS, "child", json!({ "metadata": { "annotations": annotations } }));
-    provider.add(Member::new("edge", spoke.client()));
-    settle().await;
-    assert_eq!(children.store_in("spokes/edge").unwrap().owned_by("u").len(), 1);
-    spoke.state().delete(SECRETS, "child");
-    settle().await;
-    assert_eq!(within(1, &mut runs).await.len(), 1);
+        // The stream is not polled now, but a reconcile under way could read the child.
+        let stamp = json!({ "cluster": "hub", "group": "", "kind": "ConfigMap", "namespace": "default", "name": "owner", "uid": "u" });
+        let annotations = json!({ OwnerStamp::ANNOTATION: stamp.to_string() });
+        spoke.state().put(SECRETS, "child", json!({ "metadata": { "annotations": annotations } }));
+        provider.add(Member::new("edge", spoke.client()));
+        settle().await;
+        assert_eq!(children.store_in("spokes/edge").unwrap().owned_by("u").len(), 1);
+        if rotates {
+            spoke.state().silence_watches();
+            provider.add(Member::new("edge", spoke.client()));
+        }
+        spoke.state().delete(SECRETS, "child");
+        settle().await;
+        assert_eq!(within(1, &mut runs).await.len(), 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]
