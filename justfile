@@ -27,6 +27,16 @@ lint:
     cargo clippy --workspace --all-features --all-targets -- -D warnings
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --all-features --no-deps
 
+# Check each library alone, with no feature and with each one
+features:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    export K8S_OPENAPI_ENABLED_VERSION=1.34
+    for choice in kube-core: kube-core:schema kube-core:derive kube-client: kube-runtime: kube-testkit: \
+        k8s-controller: k8s-controller:prometheus; do
+        cargo clippy -p "${choice%:*}" --no-default-features --features "${choice#*:}" -- -D warnings
+    done
+
 # Run the demo on a control plane of its own
 demo *args:
     cargo run --release -p kube-examples -- "$@"
