@@ -19,6 +19,8 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 /// Bookmarks come every minute, so a watch that was silent for this long may be ahead of the server.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
+/// A server that is starting refuses requests until it has loaded its roles. It gets this long after an outage.
+const START_UP: Duration = Duration::from_secs(60);
 /// How long past the server's own timeout to wait for it.
 const GRACE: Duration = Duration::from_secs(5);
 const LIST_SECONDS: u32 = 60;
@@ -120,6 +122,7 @@ pub(super) struct Machine {
     /// Expiries since the last healthy stretch. One is routine, but each costs the server a whole list.
     expiries: u32,
     breaks: u32,
+    last_outage: Option<Instant>,
     /// Asking a server that is down costs it nothing, so this stays short and its return is noticed soon.
     outage: ExponentialBackoff,
     refusal: ExponentialBackoff,
@@ -139,6 +142,7 @@ impl Machine {
             unpaged: false,
             expiries: 0,
             breaks: 0,
+            last_outage: None,
             outage: ExponentialBackoff::default(),
             refusal: REFUSAL,
         };
@@ -293,7 +297,9 @@ impl Machine {
         if outage {
             // A server that restarts forgets its history, so the next expiry is routine again.
             self.expiries = 0;
+            self.last_outage = Some(now);
         }
+        // Nobody refused a watch that worked until its connection went, however often that happens.
         let was_cut = fault == Fault::Unavailable && !self.is_listing() && lasted >= SHORTEST_WATCH;
         match (&mut self.phase, fault) {
             (Phase::Streaming, Fault::Unavailable | Fault::Throttled) => {}
@@ -319,10 +325,11 @@ impl Machine {
             }
         }
         let backoff = if outage { &mut self.outage } else { &mut self.refusal };
-        let delay = backoff.next_delay();
-        // Nobody refused a watch that worked until its connection went, however often that happens.
-        self.not_before =
-            Some(now + if was_cut { delay.min(self.outage.delay_after(u32::MAX)) } else { delay });
+        let mut delay = backoff.next_delay();
+        if was_cut || self.last_outage.is_some_and(|outage| now - outage < START_UP) {
+            delay = delay.min(self.outage.delay_after(u32::MAX));
+        }
+        self.not_before = Some(now + delay);
         true
     }
 

@@ -179,3 +179,18 @@ fn a_server_that_restarts_again_and_again_is_never_waited_for_long() {
         assert_eq!(machine.handle_end(now), End::Listed);
     }
 }
+
+#[test]
+fn refusals_are_retried_quickly_only_while_the_server_may_be_starting() {
+    let (mut machine, now) = watching(Config::default());
+    machine.next_request();
+    machine.handle_fault(Fault::Unavailable, now);
+    for _ in 0..10 {
+        machine.next_request();
+        machine.handle_fault(Fault::Denied, now + START_UP / 2);
+        assert!(delay(&machine, now + START_UP / 2) <= Duration::from_secs(5));
+    }
+    machine.next_request();
+    machine.handle_fault(Fault::Denied, now + START_UP);
+    assert!(delay(&machine, now + START_UP) > Duration::from_secs(20));
+}
