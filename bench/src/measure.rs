@@ -33,6 +33,7 @@ pub enum Work {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Figure {
     Memory,
+    Code,
     MemoryAfterUpdates,
     MemoryAfterRelist,
     Cpu,
@@ -161,6 +162,7 @@ impl Bench {
         check(side, &inspected, expected)?;
         let costs = [
             (Figure::Memory, full.peak),
+            (Figure::Code, full.code),
             (Figure::Cpu, full.checkpoint.cpu),
             (Figure::Wall, full.checkpoint.wall),
         ];

@@ -22,6 +22,8 @@ pub struct Reading {
     pub checkpoint: Checkpoint,
     /// The most bytes that were ever resident.
     pub peak: f64,
+    /// The part of the resident bytes that is code.
+    pub code: f64,
     pub sockets: usize,
 }
 
@@ -32,6 +34,7 @@ pub struct Worker {
     output: Lines<BufReader<ChildStdout>>,
     folder: PathBuf,
     resident_at_start: f64,
+    code_at_start: f64,
     sockets_at_start: usize,
 }
 
@@ -52,10 +55,19 @@ impl Worker {
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("a worker has no pipes")?;
         let folder = format!("/proc/{}", child.id().context("a worker has no id")?).into();
         let output = BufReader::new(output).lines();
-        let mut worker =
-            Self { job, child, input, output, folder, resident_at_start: 0.0, sockets_at_start: 0 };
+        let mut worker = Self {
+            job,
+            child,
+            input,
+            output,
+            folder,
+            resident_at_start: 0.0,
+            code_at_start: 0.0,
+            sockets_at_start: 0,
+        };
         worker.sockets_at_start = worker.arrive().await?.sockets;
         worker.resident_at_start = worker.memory("VmRSS:")?;
+        worker.code_at_start = worker.memory("RssFile:")?;
         Ok(worker)
     }
 
@@ -73,7 +85,8 @@ impl Worker {
         let line = line.with_context(|| format!("{:?} is stuck", self.job))??;
         let checkpoint = serde_json::from_str(&line.with_context(|| format!("{:?} failed", self.job))?)?;
         let peak = self.memory("VmHWM:")? - self.resident_at_start;
-        Ok(Reading { checkpoint, peak, sockets: self.sockets()?.saturating_sub(self.sockets_at_start) })
+        let code = self.memory("RssFile:")? - self.code_at_start;
+        Ok(Reading { checkpoint, peak, code, sockets: self.sockets()?.saturating_sub(self.sockets_at_start) })
     }
 
     /// Waits for the end, so that it does not run into the next worker's time.

@@ -13,8 +13,9 @@ const MB: f64 = 1e6;
 /// A heading, a figure, its unit in bytes or seconds, and the quantile to show.
 type Column = (&'static str, Figure, f64, f64);
 
-const CACHE_COLUMNS: [Column; 5] = [
+const CACHE_COLUMNS: [Column; 6] = [
     ("Memory, MB", Figure::Memory, MB, 0.5),
+    ("Of it code", Figure::Code, MB, 0.5),
     ("CPU, s", Figure::Cpu, 1.0, 0.5),
     ("Wall, s", Figure::Wall, 1.0, 0.5),
     ("Wire, MB", Figure::Wire, MB, 0.5),
@@ -37,10 +38,10 @@ pub fn render(results: &Results) -> String {
     let sections: [(String, Work, &[Column]); 8] = [
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
-        (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..3]),
-        (format!("{large} whole pods"), Work::Large(Depth::Whole), &CACHE_COLUMNS[..3]),
+        (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..4]),
+        (format!("{large} whole pods"), Work::Large(Depth::Whole), &CACHE_COLUMNS[..4]),
         (format!("{updates} live metadata updates"), Work::Updates, &UPDATE_COLUMNS),
-        (format!("{reconciles} no-op reconciles"), Work::Reconciles, &CACHE_COLUMNS[1..3]),
+        (format!("{reconciles} no-op reconciles"), Work::Reconciles, &CACHE_COLUMNS[2..4]),
         (
             format!("{CLUSTERS} clusters, {} watches each", FLEET_GROUPS.len()),
             Work::Clusters,

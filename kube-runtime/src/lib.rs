@@ -61,6 +61,7 @@ pub mod owner;
 pub mod predicates;
 pub mod reflector;
 pub mod settings;
+mod slot_index;
 pub mod stream;
 pub mod wait;
 pub mod watcher;

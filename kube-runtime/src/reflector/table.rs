@@ -1,8 +1,5 @@
 //! The objects of one watch, by key and by index.
 
-use std::hash::BuildHasher;
-
-use hashbrown::{DefaultHashBuilder, HashTable};
 use kube_client::Resource;
 use slab::Slab;
 
@@ -10,29 +7,24 @@ use super::{
     index::{Postings, Source},
     stored::{Key, Stored},
 };
+use crate::slot_index::{KeyHash, SlotIndex};
 
 struct Slot<K> {
     stored: Stored<K>,
+    hash: KeyHash,
     /// Whether the list under way has mentioned the object.
     seen: bool,
 }
 
 pub(super) struct Table<K> {
     slots: Slab<Slot<K>>,
-    /// Numbers of slots. The keys stay inside the objects, so they are not held twice.
-    by_key: HashTable<usize>,
-    hasher: DefaultHashBuilder,
+    by_key: SlotIndex,
     indexes: Vec<Postings<K>>,
 }
 
 impl<K> Default for Table<K> {
     fn default() -> Self {
-        Self {
-            slots: Slab::new(),
-            by_key: HashTable::new(),
-            hasher: DefaultHashBuilder::default(),
-            indexes: Vec::new(),
-        }
+        Self { slots: Slab::new(), by_key: SlotIndex::default(), indexes: Vec::new() }
     }
 }
 
@@ -62,7 +54,11 @@ impl<K> Table<K> {
 
 impl<K: Resource> Table<K> {
     fn find(&self, key: Key<'_>) -> Option<usize> {
-        self.by_key.find(self.hasher.hash_one(key), |id| self.slots[*id].stored.key() == key).copied()
+        self.find_hashed(self.by_key.hash(key), key)
+    }
+
+    fn find_hashed(&self, hash: KeyHash, key: Key<'_>) -> Option<usize> {
+        self.by_key.find(hash, |id| self.slots[id].stored.key() == key)
     }
 
     pub(super) fn get(&self, key: Key<'_>) -> Option<&Stored<K>> {
@@ -71,14 +67,15 @@ impl<K: Resource> Table<K> {
 
     /// Puts an object under its key, and returns its slot and what was there. `decoded` is the same object, if at hand.
     pub(super) fn put(&mut self, stored: Stored<K>, decoded: Option<&K>) -> (usize, Option<Stored<K>>) {
-        let found = self.find(stored.key());
-        let slot = Slot { stored, seen: true };
+        let key = stored.key();
+        let hash = self.by_key.hash(key);
+        let found = self.find_hashed(hash, key);
+        let slot = Slot { stored, hash, seen: true };
         let (id, old) = match found {
             Some(id) => (id, Some(std::mem::replace(&mut self.slots[id], slot).stored)),
             None => {
                 let id = self.slots.insert(slot);
-                let hash = |id: &usize| self.hasher.hash_one(self.slots[*id].stored.key());
-                self.by_key.insert_unique(hash(&id), id, hash);
+                self.by_key.insert(hash, id);
                 (id, None)
             }
         };
@@ -94,10 +91,8 @@ impl<K: Resource> Table<K> {
     }
 
     fn remove_slot(&mut self, id: usize) -> Stored<K> {
-        let stored = self.slots.remove(id).stored;
-        if let Ok(entry) = self.by_key.find_entry(self.hasher.hash_one(stored.key()), |other| *other == id) {
-            entry.remove();
-        }
+        let Slot { stored, hash, .. } = self.slots.remove(id);
+        self.by_key.remove(hash, id);
         for index in &mut self.indexes {
             index.remove(id);
         }

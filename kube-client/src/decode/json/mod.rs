@@ -2,6 +2,7 @@
 
 mod framers;
 mod scanner;
+mod skim;
 
 use std::ops::Range;
 

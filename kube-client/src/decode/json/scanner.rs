@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::skim::{Place, skim};
+
 /// What the scan noted about an object. Ranges count from its first byte.
 #[derive(Clone, Debug, Default)]
 pub(in crate::decode) struct Marks {
@@ -48,6 +50,12 @@ impl Scanner {
         let (mut at, mut depth) = (self.position, self.depth);
         let mut in_string = self.in_string;
         let end = loop {
+            // Only the members of the top level and of its metadata are of interest.
+            let floor = 2 + usize::from(self.metadata.is_some());
+            if depth >= floor {
+                let from = Place { at, depth, deepest: self.marks.depth, in_string };
+                Place { at, depth, deepest: self.marks.depth, in_string } = skim(input, from, floor);
+            }
             if in_string {
                 match string_end(input, at) {
                     Ok(end) => (at, self.string.end, in_string) = (end, end, false),
@@ -71,6 +79,8 @@ impl Scanner {
                 b'}' | b']' | b',' if depth == 0 => break Some(at),
                 b'}' | b']' => {
                     depth -= 1;
+                    // Skimming does not note strings, and must not change the outcome.
+                    self.string = 0..0;
                     match depth {
                         0 => break Some(at + 1),
                         1 => self.close_member(at),

@@ -16,9 +16,52 @@ pub(crate) enum Lane {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Ticket(Lane, u64);
 
+/// Entries in the order of their tickets.
+#[derive(Default)]
+struct Waiting {
+    /// A withdrawn entry leaves a gap, until the gaps outnumber the entries.
+    places: VecDeque<(u64, Option<u32>)>,
+    len: usize,
+}
+
+impl Waiting {
+    fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    fn push(&mut self, ticket: u64, entry: usize) {
+        // The queue's index holds no higher slot.
+        self.places.push_back((ticket, Some(entry as u32)));
+        self.len += 1;
+    }
+
+    fn pop(&mut self) -> Option<usize> {
+        let entry = std::iter::from_fn(|| self.places.pop_front()).find_map(|place| place.1)?;
+        self.note_removal();
+        Some(entry as usize)
+    }
+
+    fn withdraw(&mut self, ticket: u64) -> Option<()> {
+        let place = self.places.binary_search_by_key(&ticket, |place| place.0).ok()?;
+        self.places[place].1.take()?;
+        self.note_removal();
+        Some(())
+    }
+
+    fn note_removal(&mut self) {
+        self.len -= 1;
+        if self.places.len() > 2 * self.len {
+            self.places.retain(|place| place.1.is_some());
+        }
+        if self.is_empty() {
+            self.places.shrink_to(16);
+        }
+    }
+}
+
 #[derive(Default)]
 struct Line {
-    lanes: [BTreeMap<u64, usize>; 2],
+    lanes: [Waiting; 2],
     live_streak: u8,
     running: usize,
     open: bool,
@@ -82,7 +125,7 @@ impl<C: Copy + Ord> Lanes<C> {
     pub(super) fn remove_cluster(&mut self, cluster: C) {
         if let Some(line) = self.lines.remove(&cluster) {
             for (depth, lane) in self.depth.iter_mut().zip(&line.lanes) {
-                *depth -= lane.len();
+                *depth -= lane.len;
             }
         }
         self.rotation.retain(|other| *other != cluster);
@@ -90,14 +133,15 @@ impl<C: Copy + Ord> Lanes<C> {
 
     pub(super) fn push(&mut self, cluster: C, lane: Lane, entry: usize) -> Ticket {
         self.tickets += 1;
-        self.lines.entry(cluster).or_default().lanes[lane as usize].insert(self.tickets, entry);
+        self.lines.entry(cluster).or_default().lanes[lane as usize].push(self.tickets, entry);
         self.depth[lane as usize] += 1;
         self.enter_rotation(cluster);
         Ticket(lane, self.tickets)
     }
 
     pub(super) fn withdraw(&mut self, cluster: C, Ticket(lane, number): Ticket) {
-        if self.lines.get_mut(&cluster).and_then(|line| line.lanes[lane as usize].remove(&number)).is_some() {
+        if self.lines.get_mut(&cluster).and_then(|line| line.lanes[lane as usize].withdraw(number)).is_some()
+        {
             self.depth[lane as usize] -= 1;
         }
     }
@@ -129,7 +173,7 @@ impl<C: Copy + Ord> Lanes<C> {
             self.rotation.push_back(cluster);
             if line.running < share || may_borrow {
                 let lane = line.next_lane() as usize;
-                let (_, entry) = line.lanes[lane].pop_first()?;
+                let entry = line.lanes[lane].pop()?;
                 self.depth[lane] -= 1;
                 line.running += 1;
                 self.running += 1;

@@ -8,14 +8,17 @@ use std::{
     time::Duration,
 };
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::DefaultHashBuilder;
 use slab::Slab;
 use tokio::time::Instant;
 
 pub(super) use self::lanes::Lane;
 use self::lanes::{Lanes, Ticket};
 use super::ReconcileReason;
-use crate::backoff::deadline;
+use crate::{
+    backoff::deadline,
+    slot_index::{KeyHash, SlotIndex},
+};
 
 const MAX_REASONS: usize = 8;
 /// Triggers that never pause still run after this many debounce periods.
@@ -54,6 +57,7 @@ enum Alarm {
 
 struct Entry<C> {
     key: Key<C>,
+    hash: KeyHash,
     wanted: Option<Wanted>,
     alarm: Option<(Instant, Alarm)>,
     /// The lane of the run under way.
@@ -83,7 +87,7 @@ pub(super) enum Next {
 
 pub(super) struct Queue<C> {
     entries: Slab<Entry<C>>,
-    by_key: HashTable<usize>,
+    by_key: SlotIndex,
     hasher: DefaultHashBuilder,
     lanes: Lanes<C>,
     alarms: BTreeSet<(Instant, usize)>,
@@ -96,7 +100,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
     pub(super) fn new(limit: usize, debounce: Duration, is_fleet: bool) -> Self {
         Self {
             entries: Slab::new(),
-            by_key: HashTable::new(),
+            by_key: SlotIndex::default(),
             hasher: DefaultHashBuilder::default(),
             lanes: Lanes::new(limit, is_fleet),
             alarms: BTreeSet::new(),
@@ -134,10 +138,11 @@ impl<C: Copy + Ord + Hash> Queue<C> {
     }
 
     pub(super) fn trigger(&mut self, key: Key<C>, lane: Lane, reason: ReconcileReason, now: Instant) {
-        let hash = self.hasher.hash_one(&key);
+        let hash = self.by_key.hash(&key);
         let id = self.find(hash, &key).unwrap_or_else(|| {
             let entry = Entry {
                 key,
+                hash,
                 wanted: None,
                 alarm: None,
                 running: None,
@@ -146,7 +151,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
                 identity: 0,
             };
             let id = self.entries.insert(entry);
-            self.by_key.insert_unique(hash, id, |id| self.hasher.hash_one(&self.entries[*id].key));
+            self.by_key.insert(hash, id);
             id
         });
         let (since, is_ready) = self.want(id, lane, reason, now);
@@ -212,7 +217,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
 
     /// Drops what is planned for an object.
     pub(super) fn forget(&mut self, key: &Key<C>) {
-        if let Some(id) = self.find(self.hasher.hash_one(key), key) {
+        if let Some(id) = self.find(self.by_key.hash(key), key) {
             self.cancel(id);
         }
     }
@@ -233,8 +238,8 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         }
     }
 
-    fn find(&self, hash: u64, key: &Key<C>) -> Option<usize> {
-        self.by_key.find(hash, |id| self.entries[*id].key == *key).copied()
+    fn find(&self, hash: KeyHash, key: &Key<C>) -> Option<usize> {
+        self.by_key.find(hash, |id| self.entries[id].key == *key)
     }
 
     /// Returns since when the run is wanted, and whether it was waiting only for a slot.
@@ -288,10 +293,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
             wanted.ticket.get_or_insert_with(|| self.lanes.push(entry.key.cluster, wanted.lane, id));
             return;
         }
-        let hash = self.hasher.hash_one(&entry.key);
-        if let Ok(found) = self.by_key.find_entry(hash, |other| *other == id) {
-            found.remove();
-        }
+        self.by_key.remove(entry.hash, id);
         self.entries.remove(id);
         // The room that a start-up needed is not needed again soon.
         if self.entries.is_empty() && self.entries.capacity() > 1024 {

@@ -5,7 +5,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use zstd::zstd_safe::{self, CCtx, CDict, DCtx};
 
-const LEVEL: i32 = 1;
+/// From this size on, what matches nothing is not entropy-coded. Such an object is the slowest to decode and pack, and
+/// packing shrinks it so far that the time is worth more than the last few bytes.
+const LARGE_BYTES: usize = 2 << 10;
 /// Idle workspaces that are kept. There are never more than were once in use at the same moment.
 const MAX_IDLE: usize = 8;
 /// Dictionaries that a workspace keeps indexed. An index is several times the size of its dictionary, and quick to
@@ -28,7 +30,13 @@ pub(super) struct Workspace {
     compressor: Option<CCtx<'static>>,
     decompressor: Option<DCtx<'static>>,
     /// The most recently used comes first.
-    indexed: Vec<(Weak<Box<[u8]>>, CDict<'static>)>,
+    indexed: Vec<Indexed>,
+}
+
+struct Indexed {
+    content: Weak<Box<[u8]>>,
+    level: i32,
+    index: CDict<'static>,
 }
 
 impl Workspace {
@@ -52,7 +60,7 @@ impl Workspace {
             }
         }
         self.compressor.take_if(|context| context.sizeof() > MAX_KEPT_BYTES);
-        self.indexed.retain(|(content, _)| content.strong_count() > 0);
+        self.indexed.retain(|indexed| indexed.content.strong_count() > 0);
     }
 
     /// The emptied buffer that [`compress`](Self::compress) reads.
@@ -70,18 +78,20 @@ impl Workspace {
         self.frame.clear();
         self.frame.reserve(zstd_safe::compress_bound(self.plain.len()));
         let context = self.compressor.get_or_insert_default();
+        let level = if self.plain.len() < LARGE_BYTES { 1 } else { -1 };
         if dictionary.is_empty() {
-            context.compress(&mut self.frame, &self.plain, LEVEL).ok()?;
+            context.compress(&mut self.frame, &self.plain, level).ok()?;
         } else {
-            match self.indexed.iter().position(|(content, _)| content.as_ptr() == Arc::as_ptr(dictionary)) {
-                Some(place) => self.indexed[..=place].rotate_right(1),
-                None => {
-                    self.indexed.truncate(MAX_INDEXED - 1);
-                    self.indexed
-                        .insert(0, (Arc::downgrade(dictionary), CDict::try_create(dictionary, LEVEL)?));
-                }
+            let fits =
+                |known: &Indexed| known.content.as_ptr() == Arc::as_ptr(dictionary) && known.level == level;
+            if let Some(place) = self.indexed.iter().position(fits) {
+                self.indexed[..=place].rotate_right(1);
+            } else {
+                let (content, index) = (Arc::downgrade(dictionary), CDict::try_create(dictionary, level)?);
+                self.indexed.truncate(MAX_INDEXED - 1);
+                self.indexed.insert(0, Indexed { content, level, index });
             }
-            context.compress_using_cdict(&mut self.frame, &self.plain, &self.indexed[0].1).ok()?;
+            context.compress_using_cdict(&mut self.frame, &self.plain, &self.indexed[0].index).ok()?;
         }
         self.record.clear();
         prefix.into_iter().for_each(|part| self.record.extend_from_slice(part));

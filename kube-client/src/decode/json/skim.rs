@@ -1,0 +1,122 @@
+//! Passes over nested JSON a block at a time, with one bit for each byte in place of a branch for each token.
+
+const BLOCK: usize = u64::BITS as usize;
+
+/// A place between two bytes, never inside an escape.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Place {
+    pub(super) at: usize,
+    pub(super) depth: usize,
+    /// The greatest depth so far.
+    pub(super) deepest: usize,
+    pub(super) in_string: bool,
+}
+
+/// Goes at most as far as the bracket that would leave `floor`. It also stops short of the last partial block, of a
+/// backslash outside a string, and in a string so long that searching for its end is faster.
+pub(super) fn skim(input: &[u8], mut place: Place, floor: usize) -> Place {
+    while let Some(block) = input.get(place.at..).and_then(<[u8]>::first_chunk) {
+        let escapes = escape_starts(bits(block, |byte| byte == b'\\'));
+        let quotes = bits(block, |byte| byte == b'"') & !(escapes << 1);
+        let inside = running_parity(quotes ^ u64::from(place.in_string));
+        if escapes & !inside != 0 {
+            break;
+        }
+        // Square brackets differ from curly ones in one bit.
+        let opening = bits(block, |byte| byte | 0x20 == b'{') & !inside;
+        let mut brackets = opening | bits(block, |byte| byte | 0x20 == b'}') & !inside;
+        while brackets != 0 {
+            let offset = brackets.trailing_zeros();
+            let depth = place.depth + 2 * (opening >> offset & 1) as usize - 1;
+            if depth < floor {
+                return Place { at: place.at + offset as usize, in_string: false, ..place };
+            }
+            (place.depth, place.deepest) = (depth, place.deepest.max(depth));
+            brackets &= brackets - 1;
+        }
+        // An escape that begins in the last byte is left to the next block.
+        place.at += BLOCK - (escapes >> (BLOCK - 1)) as usize;
+        place.in_string = inside >> (BLOCK - 1) != 0;
+        if place.in_string && quotes | escapes == 0 {
+            break;
+        }
+    }
+    place
+}
+
+/// Written so that the compiler turns the tests into vector instructions.
+#[inline(always)]
+fn bits(block: &[u8; BLOCK], test: impl Fn(u8) -> bool) -> u64 {
+    // Multiplying by this gathers the lowest bit of each byte in the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let flags = block.map(|byte| u8::from(test(byte)));
+    let words = flags.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56);
+    words.enumerate().fold(0, |bits, (place, byte)| bits | byte << (8 * place))
+}
+
+/// The backslashes that are not escaped themselves.
+fn escape_starts(mut backslashes: u64) -> u64 {
+    let mut starts = 0;
+    while backslashes != 0 {
+        let first = backslashes & backslashes.wrapping_neg();
+        starts |= first;
+        backslashes &= !(first | first << 1);
+    }
+    starts
+}
+
+/// Sets each bit that has an odd number of set bits at or below it.
+fn running_parity(bits: u64) -> u64 {
+    [1, 2, 4, 8, 16, 32].into_iter().fold(bits, |bits, shift| bits ^ bits << shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+    use super::*;
+
+    /// Every place that a reader of single bytes passes before it leaves `floor`.
+    fn walk(input: &[u8], mut place: Place, floor: usize) -> Vec<Place> {
+        let mut places = Vec::new();
+        while place.depth >= floor && place.at <= input.len() {
+            places.push(place);
+            match (input.get(place.at), place.in_string) {
+                (Some(b'"'), _) => place.in_string ^= true,
+                (Some(b'\\'), true) => place.at += 1,
+                (Some(b'{' | b'['), false) => place.depth += 1,
+                (Some(b'}' | b']'), false) => place.depth -= 1,
+                _ => {}
+            }
+            place.at += 1;
+            place.deepest = place.deepest.max(place.depth);
+        }
+        places
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn it_agrees_with_a_reader_of_single_bytes(
+            tokens in vec(select(&["{", "[", "]", "}", "ü;=", r#""{""#, r#""\"]""#, r#""\\""#, r#""\\\"}""#][..]), 0..150),
+            damage in vec((0..400_usize, select(&b"\"\\"[..])), 0..2),
+            depth in 2..12_usize,
+        ) {
+            let mut input = tokens.concat().into_bytes();
+            let is_intact = damage.is_empty();
+            for (at, byte) in damage {
+                input.insert(at.min(input.len()), byte);
+            }
+            let start = Place { at: 0, depth, deepest: depth, in_string: false };
+            let (places, end) = (walk(&input, start, 2), skim(&input, start, 2));
+            prop_assert!(places.contains(&end), "{end:?}");
+            prop_assert!(!is_intact || places.last() == Some(&end) || input.len() - end.at < BLOCK);
+        }
+    }
+}
