@@ -48,7 +48,8 @@ pub(crate) async fn compare(kubeconfig: &Path) -> Result<()> {
         let (downloaded, memory) = (bytes as f64 / 1e3, memory as f64 / 1e6);
         println!("{label:<24}{objects:>8}{downloaded:>13.0} kB{:>7.0} ms{memory:>11.1} MB", seconds * 1e3);
     }
-    println!("* without managedFields. Downloads are compressed; memory is the growth of the resident set.");
+    println!("* without managedFields. Downloads are compressed. Memory is the growth of the resident set,");
+    println!("  which includes code and buffers that do not grow with the cache.");
     Ok(())
 }
 
