@@ -43,6 +43,7 @@ demo *args:
 
 # Run the benchmark
 bench *args:
+    cargo build --release --manifest-path bench/Cargo.toml
     cargo run --release --manifest-path bench/Cargo.toml -- "$@"
 
 # Build the .crate files in target/package. `.ci/check-install packages` then builds programs from them

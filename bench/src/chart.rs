@@ -1,7 +1,8 @@
 //! The memory of each side, as an SVG bar chart.
 
+use kube_bench::job::{Depth, Side};
+
 use crate::{
-    job::{Depth, Side},
     measure::{Figure, Results, Work},
     tables::{grouped, significant},
 };

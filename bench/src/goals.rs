@@ -1,9 +1,8 @@
 //! The ratios that these crates aim for.
 
-use crate::{
-    job::{Depth, Side},
-    measure::{Figure, Results, Work},
-};
+use kube_bench::job::{Depth, Side};
+
+use crate::measure::{Figure, Results, Work};
 
 pub struct Goal {
     pub work: &'static str,

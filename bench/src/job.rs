@@ -1,6 +1,6 @@
 //! What the benchmark and its worker processes say to each other.
 
-use clap::{Subcommand, ValueEnum};
+use clap::{Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
 
 pub const RECONCILES: usize = 100_000;
@@ -47,8 +47,10 @@ pub enum Depth {
     Whole,
 }
 
+/// What a worker does, on the server in KUBECONFIG. A line on stdin passes each checkpoint.
+///
 /// Each job begins with a checkpoint, which is the start that memory is counted from.
-#[derive(Clone, Copy, Debug, Subcommand)]
+#[derive(Clone, Copy, Debug, Parser)]
 pub enum Job {
     /// Checkpoints: the cache is full; its digest and the cost of a read.
     Fill { side: Side, depth: Depth },

@@ -3,19 +3,17 @@
 mod chart;
 mod go;
 mod goals;
-mod job;
 mod measure;
 mod process;
 mod server;
 mod tables;
-mod worker;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::{job::Job, measure::Results};
+use crate::measure::Results;
 
 #[derive(Parser)]
 #[command(about, args_conflicts_with_subcommands = true)]
@@ -30,9 +28,6 @@ struct Cli {
 enum Command {
     /// Start a server, load it, print the path of its kubeconfig, and keep it until interrupted
     Serve(Workload),
-    /// Do one job for the benchmark, on the server in KUBECONFIG. A line on stdin passes each checkpoint
-    #[command(subcommand, hide = true)]
-    Worker(Job),
 }
 
 #[derive(Args, Clone, Copy)]
@@ -89,13 +84,11 @@ fn positive(text: &str) -> Result<usize> {
     Ok(text.parse::<std::num::NonZeroUsize>()?.get())
 }
 
-/// Every Rust side runs on this runtime, which is tokio's default, and on the system allocator.
 #[tokio::main]
 async fn main() -> Result<()> {
     let Cli { command, options } = Cli::parse();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     match command {
-        Some(Command::Worker(job)) => worker::run(job).await,
         Some(Command::Serve(workload)) => server::serve(workload).await,
         None => {
             let results = Results::measure(&options).await?;

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use kube_bench::job::{CLUSTERS, Depth, Digest, Job, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
     Options, Part, Workload, go,
-    job::{CLUSTERS, Depth, Digest, Job, Side},
     process::{Reading, Worker},
     server::Server,
 };

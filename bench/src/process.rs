@@ -7,12 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kube_bench::job::{Checkpoint, Job, Side};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdin, ChildStdout, Command},
 };
-
-use crate::job::{Checkpoint, Job, Side};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -41,17 +40,21 @@ pub struct Worker {
 impl Worker {
     /// Runs `job` up to its first checkpoint.
     pub async fn start(job: Job, kubeconfig: &Path, go: Option<&Path>) -> Result<Self> {
-        let mut command = if Side::GO.contains(&job.side()) {
-            let mut command = Command::new(go.context("client-go was not built")?);
-            command.env("KUBE_FEATURE_WatchListClient", (job.side() == Side::GoStreaming).to_string());
-            command
-        } else {
-            let mut command = Command::new(std::env::current_exe()?);
-            command.arg("worker");
-            command
+        let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
+        let mut command = match job.side() {
+            Side::Packed | Side::Decoded => beside("worker-ours")?,
+            Side::KubeDefault | Side::KubeTuned => beside("worker-kube-rs")?,
+            side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {
+                let mut command = Command::new(go.context("client-go was not built")?);
+                command.env("KUBE_FEATURE_WatchListClient", (side == Side::GoStreaming).to_string());
+                command
+            }
         };
         command.args(job.arguments()).env("KUBECONFIG", kubeconfig);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().with_context(
+                || format!("cannot start the worker of {}, which `just bench` builds", job.side().label()),
+            )?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("a worker has no pipes")?;
         let folder = format!("/proc/{}", child.id().context("a worker has no id")?).into();
         let output = BufReader::new(output).lines();

@@ -5,6 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
+use kube_bench::{
+    digest,
+    job::{Depth, Digest, FLEET_GROUPS, FLEET_LABEL, FLEET_NAMESPACE, OBJECTS_PER_GROUP},
+    touch,
+};
 use kube_client::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
@@ -14,11 +19,7 @@ use kube_testkit::{ControlPlane, workload};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    Workload,
-    job::{Depth, Digest, FLEET_GROUPS, FLEET_LABEL, FLEET_NAMESPACE, OBJECTS_PER_GROUP},
-    worker::{digest, touch},
-};
+use crate::Workload;
 
 const WRITES_IN_FLIGHT: usize = 4;
 

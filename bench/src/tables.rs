@@ -1,10 +1,10 @@
 //! The results as Markdown.
 
 use clap::ValueEnum;
+use kube_bench::job::{CLUSTERS, Depth, FLEET_GROUPS, LATENCY_WRITES, RECONCILES, Side};
 
 use crate::{
     goals,
-    job::{CLUSTERS, Depth, FLEET_GROUPS, LATENCY_WRITES, RECONCILES, Side},
     measure::{Figure, Results, Work},
 };
 

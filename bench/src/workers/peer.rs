@@ -1,11 +1,10 @@
 //! kube-rs: as it comes, or tuned with streaming lists and without managedFields.
 
-#[expect(clippy::duplicate_mod, reason = "both libraries run the same program")]
-#[path = "jobs.rs"]
-pub mod jobs;
+mod jobs;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_rs::{
     self as client,
     runtime::{
@@ -16,7 +15,11 @@ use kube_rs::{
 };
 
 use self::jobs::Kind;
-use crate::job::{FLEET_NAMESPACE, Side};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    jobs::run().await
+}
 
 fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> impl jobs::Events<K> {
     let tuned = side == Side::KubeTuned;

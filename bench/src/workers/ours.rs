@@ -1,10 +1,10 @@
 //! These crates: default settings, without managedFields.
 
-#[path = "jobs.rs"]
-pub mod jobs;
+mod jobs;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_client as client;
 use kube_runtime::{
     self as runtime, Clusters, Informer,
@@ -14,7 +14,11 @@ use kube_runtime::{
 };
 
 use self::jobs::Kind;
-use crate::job::{FLEET_NAMESPACE, Side};
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    jobs::run().await
+}
 
 fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, _: Side) -> impl jobs::Events<K> {
     watcher(api, config.without_managed_fields())

@@ -1,33 +1,20 @@
-//! The process that is measured.
-
-pub mod digest;
-mod ours;
-mod peer;
-pub mod touch;
+//! A worker's own account of its time.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::job::{Checkpoint, Job, Side};
-
-pub async fn run(job: Job) -> Result<()> {
-    match job.side() {
-        Side::Packed | Side::Decoded => ours::jobs::run(job).await,
-        Side::KubeDefault | Side::KubeTuned => peer::jobs::run(job).await,
-        side => bail!("{} is a program of its own", side.label()),
-    }
-}
+use crate::job::Checkpoint;
 
 /// Times the work between checkpoints.
-struct Meter {
+pub struct Meter {
     cpu: Duration,
     wall: Instant,
 }
 
 impl Meter {
-    fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let mut meter = Self::now()?;
         meter.pass()?;
         Ok(meter)
@@ -37,12 +24,12 @@ impl Meter {
         Ok(Self { cpu: clock_gettime(ClockId::ProcessCPUTime).try_into()?, wall: Instant::now() })
     }
 
-    fn pass(&mut self) -> Result<()> {
+    pub fn pass(&mut self) -> Result<()> {
         self.report(Checkpoint::default())
     }
 
     /// Blocks the main thread, on which no task runs, until the benchmark has looked at the process.
-    fn report(&mut self, findings: Checkpoint) -> Result<()> {
+    pub fn report(&mut self, findings: Checkpoint) -> Result<()> {
         let now = Self::now()?;
         let (cpu, wall) = ((now.cpu - self.cpu).as_secs_f64(), (now.wall - self.wall).as_secs_f64());
         println!("{}", serde_json::to_string(&Checkpoint { cpu, wall, ..findings })?);

@@ -10,8 +10,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::Parser;
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube_bench::{
+    digest,
+    job::{
+        CLUSTERS, Checkpoint, Depth, Digest, FLEET_GROUPS, FLEET_LABEL, Job, LATENCY_WRITES,
+        OBJECTS_PER_GROUP, RECONCILES, Side,
+    },
+    meter::Meter,
+    touch,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::{mpsc, oneshot};
 
@@ -29,13 +39,6 @@ use super::{
         watcher::{self, Event},
     },
     store, watch,
-};
-use crate::{
-    job::{
-        CLUSTERS, Checkpoint, Depth, Digest, FLEET_GROUPS, FLEET_LABEL, Job, LATENCY_WRITES,
-        OBJECTS_PER_GROUP, RECONCILES, Side,
-    },
-    worker::{Meter, digest, touch},
 };
 
 type PodMeta = PartialObjectMeta<Pod>;
@@ -62,7 +65,8 @@ pub trait Events<K>: Stream<Item = watcher::Result<Event<K>>> + Send + 'static {
 
 impl<K, S: Stream<Item = watcher::Result<Event<K>>> + Send + 'static> Events<K> for S {}
 
-pub async fn run(job: Job) -> Result<()> {
+pub async fn run() -> Result<()> {
+    let job = Job::parse();
     let config = Config::infer().await?;
     let client = Client::try_from(config.clone())?;
     match job {
