@@ -92,8 +92,8 @@ where
             if let Some(item) = this.held.take() {
                 return Poll::Ready(Some(item));
             }
-            let Some(item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
-            let gone = match &item {
+            let Some(mut item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
+            let gone = match &mut item {
                 Ok(event) => this.writer.apply(event),
                 Err(error) => Vec::from_iter(this.writer.apply_error(error)),
             };

@@ -23,13 +23,14 @@ pub(super) struct Progress {
 
 pub(crate) struct Shard<K> {
     pub(super) contents: RwLock<Contents<K>>,
-    /// Changed only while `contents` is locked for writing, so a new subscriber sees both in step.
+    /// Follows [`Contents::progress`], for those who wait for it or hold no lock.
     pub(super) progress: watch::Sender<Progress>,
 }
 
 pub(super) struct Contents<K> {
     pub(super) table: Table<K>,
     pub(super) vitals: Vitals,
+    pub(super) progress: Progress,
     pub(super) listing: bool,
     /// Changes so far that replaced or deleted a state.
     overwrites: u64,
@@ -55,6 +56,7 @@ impl<K> Shard<K> {
         let contents = Contents {
             table: Table::default(),
             vitals: Vitals::default(),
+            progress: Progress::default(),
             listing: false,
             overwrites: 0,
             subscribers: Vec::new(),
@@ -76,11 +78,18 @@ impl<K> Shard<K> {
 
     /// For the writer. `None` once the store has been discarded, which a last write must not undo.
     pub(super) fn open_contents(&self) -> Option<RwLockWriteGuard<'_, Contents<K>>> {
-        Some(self.contents.write()).filter(|_| !self.is_closed())
+        Some(self.contents.write()).filter(|contents| !contents.progress.closed)
     }
 
-    pub(crate) fn is_listing(&self) -> bool {
-        self.contents.read().listing
+    pub(super) fn advance(&self, contents: &mut Contents<K>, change: impl FnOnce(&mut Progress)) {
+        change(&mut contents.progress);
+        self.progress.send_replace(contents.progress);
+    }
+
+    /// Whether a list is filling the shard, now or for the first time.
+    pub(super) fn is_listing(&self) -> bool {
+        let contents = self.contents.read();
+        contents.listing || !contents.progress.synced
     }
 
     pub(crate) fn overwrites(&self) -> u64 {
@@ -106,7 +115,7 @@ impl<K> Shard<K> {
 
     pub(super) fn close(&self) {
         let mut contents = self.contents.write();
-        self.progress.send_modify(|progress| progress.closed = true);
+        self.advance(&mut contents, |progress| progress.closed = true);
         contents.tell_subscribers(Mailbox::close);
     }
 
@@ -114,7 +123,7 @@ impl<K> Shard<K> {
     pub(crate) fn discard(&self) {
         let mut contents = self.contents.write();
         contents.table = Table::default();
-        self.progress.send_replace(Progress { synced: false, closed: true });
+        self.advance(&mut contents, |progress| *progress = Progress { synced: false, closed: true });
         contents.tell_subscribers(Mailbox::discard);
     }
 

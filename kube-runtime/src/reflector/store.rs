@@ -90,7 +90,7 @@ impl<K> Store<K> {
 
     /// Whether a list is filling the store, now or for the first time.
     pub(crate) fn is_listing(&self) -> bool {
-        self.parts.borrow().shards.iter().any(|shard| !shard.is_synced() || shard.is_listing())
+        self.parts.borrow().shards.iter().any(|shard| shard.is_listing())
     }
 
     /// The number of objects.

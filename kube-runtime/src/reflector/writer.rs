@@ -1,4 +1,4 @@
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::BorrowMut, fmt, sync::Arc};
 
 use kube_client::{Resource, core::ObjectMeta};
 use tokio::time::Instant;
@@ -65,14 +65,15 @@ impl<K: Resource + Clone> Writer<K> {
     /// Listed objects are written in place as they come. [`Event::InitDone`] removes those that the list did not hold,
     /// and makes the store ready.
     pub fn apply_watcher_event(&mut self, event: &Event<K>) {
-        self.apply(event);
+        self.consume(event.clone());
     }
 
-    /// Applies an event, and returns the objects that it shows to be gone without saying so.
-    pub(super) fn apply(&mut self, event: &Event<K>) -> Vec<Stored<K>> {
+    /// Applies an event, and returns the objects that it shows to be gone without saying so. The event is left as it
+    /// was.
+    pub(super) fn apply(&mut self, event: &mut Event<K>) -> Vec<Stored<K>> {
         match event {
-            Event::Apply(object) => return Vec::from_iter(self.put(Cow::Borrowed(object), false)),
-            Event::InitApply(object) => return Vec::from_iter(self.put(Cow::Borrowed(object), true)),
+            Event::Apply(object) => return Vec::from_iter(self.put(object, |lent| lent.clone(), false)),
+            Event::InitApply(object) => return Vec::from_iter(self.put(object, |lent| lent.clone(), true)),
             Event::Delete(object) => self.delete(object),
             Event::Init => self.begin_list(),
             Event::InitDone => return self.finish_list(),
@@ -83,9 +84,9 @@ impl<K: Resource + Clone> Writer<K> {
     /// [`apply`](Self::apply) without the copy of the object.
     pub(crate) fn consume(&mut self, event: Event<K>) {
         match event {
-            Event::Apply(object) => drop(self.put(Cow::Owned(object), false)),
-            Event::InitApply(object) => drop(self.put(Cow::Owned(object), true)),
-            other => self.apply_watcher_event(&other),
+            Event::Apply(object) => drop(self.put(object, |own| own, false)),
+            Event::InitApply(object) => drop(self.put(object, |own| own, true)),
+            mut other => drop(self.apply(&mut other)),
         }
     }
 
@@ -105,19 +106,24 @@ impl<K: Resource + Clone> Writer<K> {
     }
 
     /// Returns the object of another UID that had this name.
-    fn put(&mut self, object: Cow<'_, K>, listed: bool) -> Option<Stored<K>> {
-        let meta = object.meta();
+    fn put<O: BorrowMut<K>>(
+        &mut self,
+        mut object: O,
+        keep: impl FnOnce(O) -> K,
+        listed: bool,
+    ) -> Option<Stored<K>> {
+        let meta = object.borrow().meta();
         if listed
             && self.shard.open_contents()?.table.keep_if(key_of(meta), |cached| is_unchanged(cached, meta))
         {
             return None;
         }
-        let (new, decoded) = match self.packer.as_mut().and_then(|packer| packer.pack(&object)) {
-            Some(packed) => (Stored::Packed(packed), Some(object)),
-            None => (Stored::Decoded(Arc::new(object.into_owned())), None),
+        let (new, decoded) = match self.packer.as_mut().and_then(|packer| packer.pack(object.borrow_mut())) {
+            Some(packed) => (Stored::Packed(packed), Some(object.borrow())),
+            None => (Stored::Decoded(Arc::new(keep(object))), None),
         };
         let mut contents = self.shard.open_contents()?;
-        let (slot, mut old) = contents.table.put(new.clone(), decoded.as_deref());
+        let (slot, mut old) = contents.table.put(new.clone(), decoded);
         if let Some(packer) = &mut self.packer {
             packer.after_write(&mut contents.table, slot);
         }
@@ -128,7 +134,7 @@ impl<K: Resource + Clone> Writer<K> {
         if !listed {
             contents.vitals.record_recovery();
         }
-        let change = Delta::written(old, new, listed && !self.shard.is_synced());
+        let change = Delta::written(old, new, listed && !contents.progress.synced);
         contents.announce(&change);
         replaced
     }
@@ -164,8 +170,8 @@ impl<K: Resource + Clone> Writer<K> {
         for gone in &swept {
             contents.announce(&Delta::deleted(gone.clone(), true));
         }
-        if !self.shard.is_synced() {
-            self.shard.progress.send_modify(|progress| progress.synced = true);
+        if !contents.progress.synced {
+            self.shard.advance(&mut contents, |progress| progress.synced = true);
             contents.tell_subscribers(Mailbox::push_synced);
         }
         swept

@@ -1,5 +1,7 @@
 //! Passes over nested JSON a block at a time, with one bit for each byte in place of a branch for each token.
 
+use wide::u8x64;
+
 const BLOCK: usize = u64::BITS as usize;
 
 /// A place between two bytes, never inside an escape.
@@ -16,15 +18,17 @@ pub(super) struct Place {
 /// backslash outside a string, and in a string so long that searching for its end is faster.
 pub(super) fn skim(input: &[u8], mut place: Place, floor: usize) -> Place {
     while let Some(block) = input.get(place.at..).and_then(<[u8]>::first_chunk) {
-        let escapes = escape_starts(bits(block, |byte| byte == b'\\'));
-        let quotes = bits(block, |byte| byte == b'"') & !(escapes << 1);
+        let block = u8x64::from_array(*block);
+        let escapes = escape_starts(bits(block, b'\\'));
+        let quotes = bits(block, b'"') & !(escapes << 1);
         let inside = running_parity(quotes ^ u64::from(place.in_string));
         if escapes & !inside != 0 {
             break;
         }
         // Square brackets differ from curly ones in one bit.
-        let opening = bits(block, |byte| byte | 0x20 == b'{') & !inside;
-        let mut brackets = opening | bits(block, |byte| byte | 0x20 == b'}') & !inside;
+        let curly = block | u8x64::splat(0x20);
+        let opening = bits(curly, b'{') & !inside;
+        let mut brackets = opening | bits(curly, b'}') & !inside;
         while brackets != 0 {
             let offset = brackets.trailing_zeros();
             let depth = place.depth + 2 * (opening >> offset & 1) as usize - 1;
@@ -44,14 +48,10 @@ pub(super) fn skim(input: &[u8], mut place: Place, floor: usize) -> Place {
     place
 }
 
-/// Written so that the compiler turns the tests into vector instructions.
+/// One bit for each byte of `block` that is `byte`.
 #[inline(always)]
-fn bits(block: &[u8; BLOCK], test: impl Fn(u8) -> bool) -> u64 {
-    // Multiplying by this gathers the lowest bit of each byte in the highest byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let flags = block.map(|byte| u8::from(test(byte)));
-    let words = flags.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56);
-    words.enumerate().fold(0, |bits, (place, byte)| bits | byte << (8 * place))
+fn bits(block: u8x64, byte: u8) -> u64 {
+    block.simd_eq(u8x64::splat(byte)).to_bitmask()
 }
 
 /// The backslashes that are not escaped themselves.

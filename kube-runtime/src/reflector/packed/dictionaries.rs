@@ -6,10 +6,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{
-    Packed,
-    workspace::{Content, Workspace},
-};
+use super::{Packed, lz4::Primer, workspace::Workspace};
 use crate::reflector::{stored::Stored, table::Table};
 
 /// The dictionaries that a store's objects use. There is one more while an old one is being retired.
@@ -25,7 +22,7 @@ const SLOTS_PER_WRITE: usize = 16;
 
 /// All that it takes to get an object back from its frame.
 pub(super) struct Dictionary<K> {
-    pub(super) content: Content,
+    pub(super) content: Primer,
     pub(super) decode: fn(&[u8]) -> Option<K>,
 }
 
@@ -47,7 +44,7 @@ pub(super) struct Dictionaries<K> {
 impl<K> Dictionaries<K> {
     pub(super) fn new(decode: fn(&[u8]) -> Option<K>) -> Self {
         Self {
-            current: Arc::new(Dictionary { content: Content::default(), decode }),
+            current: Arc::new(Dictionary { content: Primer::default(), decode }),
             former: Vec::new(),
             retiring: Vec::new(),
             cursor: 0,
@@ -122,7 +119,7 @@ impl<K> Dictionaries<K> {
             }
         }
         let candidate =
-            Arc::new(Dictionary { content: Arc::new(content.into()), decode: self.current.decode });
+            Arc::new(Dictionary { content: Primer::new(content.into()), decode: self.current.decode });
         let sizes = late.iter().map(|sample| Some(sample.repack(&candidate, workspace)?.size()));
         let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
         (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)

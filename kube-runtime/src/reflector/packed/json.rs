@@ -6,7 +6,7 @@ use kube_client::{Resource, core::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::fingerprint;
+use super::{fingerprint, lifted::without_lifted};
 
 /// Somewhat less than the nesting at which serde_json refuses to read.
 const SAFE_DEPTH: usize = 100;
@@ -24,8 +24,20 @@ pub(super) enum Refusal {
     Unusual,
 }
 
+pub(super) fn encode<K>(object: &mut K, json: &mut Vec<u8>) -> Result<(), Refusal>
+where
+    K: Resource + Serialize + DeserializeOwned,
+{
+    // Any other type's `Deserialize` may derive something from its name or labels.
+    if object.survives_json() == Some(true) {
+        without_lifted(object, |object| write(object, json))
+    } else {
+        write(object, json)
+    }
+}
+
 /// Reads the JSON back and compares, unless the type vouches for itself and the JSON holds nothing doubtful.
-pub(super) fn encode<K>(object: &K, json: &mut Vec<u8>) -> Result<(), Refusal>
+fn write<K>(object: &K, json: &mut Vec<u8>) -> Result<(), Refusal>
 where
     K: Resource + Serialize + DeserializeOwned,
 {

@@ -3,6 +3,8 @@
 mod dictionaries;
 mod fingerprint;
 mod json;
+mod lifted;
+mod lz4;
 mod record;
 mod shared;
 #[cfg(test)]
@@ -18,7 +20,7 @@ use super::table::Table;
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
-    encode: fn(&K, &mut Vec<u8>) -> Result<(), Refusal>,
+    encode: fn(&mut K, &mut Vec<u8>) -> Result<(), Refusal>,
     dictionaries: Dictionaries<K>,
     interner: Interner,
     warned: bool,
@@ -37,18 +39,18 @@ impl<K: Resource> Packer<K> {
         }
     }
 
-    /// `None` if the object would not come back the same. The store then keeps it decoded.
-    pub(crate) fn pack(&mut self, object: &K) -> Option<Packed<K>> {
-        let meta = object.meta();
+    /// `None` if the object would not come back the same. The store then keeps it decoded. It is left as it was.
+    pub(crate) fn pack(&mut self, object: &mut K) -> Option<Packed<K>> {
         let packed = Workspace::with(|workspace| {
             (self.encode)(object, workspace.plain_mut())?;
+            let meta = object.meta();
             let shared = self.interner.intern(meta).ok_or(Refusal::Unusual)?;
             Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Refusal::Unusual)
         });
         if let Err(cause) = &packed
             && !std::mem::replace(&mut self.warned, true)
         {
-            let (kind, name) = (std::any::type_name::<K>(), meta.name.as_deref());
+            let (kind, name) = (std::any::type_name::<K>(), object.meta().name.as_deref());
             tracing::warn!(kind, name, %cause, "a packed store keeps this object and any like it decoded");
         }
         packed.ok()

@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use kube_client::core::ObjectMeta;
+use kube_client::{Resource, core::ObjectMeta};
 
-use super::{dictionaries::Dictionary, shared::Shared, workspace::Workspace};
+use super::{dictionaries::Dictionary, lifted::prefix_length, shared::Shared, workspace::Workspace};
 use crate::reflector::stored::{Key, Owners};
 
 /// The name, the UID and the resource version.
 const FIELDS: usize = 3;
-const HEADER_BYTES: usize = FIELDS * size_of::<u16>();
+/// After their lengths comes that of the name's generated prefix.
+const PREFIX: usize = FIELDS;
+const HEADER_BYTES: usize = (FIELDS + 1) * size_of::<u16>();
 /// The length of a field that is not set.
 const ABSENT: u16 = u16::MAX;
 
 /// A clone shares its bytes.
 pub(crate) struct Packed<K> {
-    /// The lengths of the fields, their texts, and then one zstd frame.
+    /// The header, the texts of the fields, and then one frame.
     bytes: Arc<[u8]>,
     shared: Arc<Shared>,
     dictionary: Arc<Dictionary<K>>,
@@ -40,10 +42,11 @@ impl<K> Packed<K> {
         workspace: &mut Workspace,
     ) -> Option<Self> {
         let fields = [&meta.name, &meta.uid, &meta.resource_version].map(Option::as_deref);
-        let mut header = [ABSENT.to_le_bytes(); FIELDS];
-        for (length, field) in header.iter_mut().zip(fields) {
-            if let Some(text) = field {
-                *length = u16::try_from(text.len()).ok().filter(|length| *length != ABSENT)?.to_le_bytes();
+        let lengths = fields.into_iter().map(|field| field.map(str::len)).chain([prefix_length(meta)]);
+        let mut header = [ABSENT.to_le_bytes(); FIELDS + 1];
+        for (place, length) in header.iter_mut().zip(lengths) {
+            if let Some(length) = length {
+                *place = u16::try_from(length).ok().filter(|length| *length != ABSENT)?.to_le_bytes();
             }
         }
         let texts = fields.into_iter().flatten().map(str::as_bytes);
@@ -63,13 +66,30 @@ impl<K> Packed<K> {
         workspace.decompress(&self.bytes[self.start_of(FIELDS)..], &self.dictionary.content)
     }
 
-    pub(crate) fn unpack(&self) -> Option<K> {
-        let object = Workspace::with(|workspace| (self.dictionary.decode)(self.json(workspace)?));
-        if object.is_none() {
+    pub(crate) fn unpack(&self) -> Option<K>
+    where
+        K: Resource,
+    {
+        let decoded = Workspace::with(|workspace| (self.dictionary.decode)(self.json(workspace)?));
+        let Some(mut object) = decoded else {
             let (kind, name) = (std::any::type_name::<K>(), self.key().1);
             tracing::error!(kind, name, "a packed object no longer decodes");
+            return None;
+        };
+        // JSON that has a name is whole. Any other gets values that it either lacks or has already.
+        if object.meta().name.is_none() {
+            self.fill_in(object.meta_mut());
         }
-        object
+        Some(object)
+    }
+
+    fn fill_in(&self, meta: &mut ObjectMeta) {
+        [meta.name, meta.uid, meta.resource_version] =
+            [0, 1, 2].map(|field| self.field(field).map(String::from));
+        if let Some((name, length)) = meta.name.as_deref().zip(self.length_of(PREFIX)) {
+            meta.generate_name = name.get(..length).map(String::from);
+        }
+        self.shared.fill_in(meta);
     }
 
     pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {

@@ -38,11 +38,23 @@ impl Shared {
         self.family.namespace.as_deref()
     }
 
-    pub(super) fn label(&self, key: &str) -> Option<&str> {
+    fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut parts = self.labels.split_terminator(END);
-        std::iter::from_fn(|| parts.next().zip(parts.next()))
-            .find(|label| label.0 == key)
-            .map(|label| label.1)
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
+    }
+
+    pub(super) fn label(&self, key: &str) -> Option<&str> {
+        self.labels().find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    pub(super) fn fill_in(&self, meta: &mut ObjectMeta) {
+        meta.namespace = self.namespace().map(String::from);
+        for (key, value) in self.labels() {
+            meta.labels.get_or_insert_default().insert(key.into(), value.into());
+        }
+        if !self.family.references.is_empty() {
+            meta.owner_references = Some(self.family.references.to_vec());
+        }
     }
 
     pub(super) fn owners(&self) -> Owners<'_> {
@@ -55,14 +67,13 @@ pub(super) struct Interner {
     hasher: DefaultHashBuilder,
     families: WeakSet<Family>,
     shared: WeakSet<Shared>,
-    /// Writes and removals since the sets were last purged. Each may have left one dead entry in them.
+    /// New values and removed objects since the sets were last purged. Each may have left one dead entry in them.
     changes: usize,
 }
 
 impl Interner {
     /// `None` if a label contains [`END`].
     pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<Shared>> {
-        self.note_changes(1);
         let (namespace, owners) = (meta.namespace.as_deref(), Owners::of(meta));
         let mut hasher = self.hasher.build_hasher();
         (namespace, owners.stamp).hash(&mut hasher);
@@ -88,11 +99,15 @@ impl Interner {
             return None;
         }
         labels.hash(&mut hasher);
-        Some(self.shared.get_or_insert(
+        let shared = self.shared.get_or_insert(
             hasher.finish(),
             |shared| Arc::ptr_eq(&shared.family, &family) && *shared.labels == labels,
             || Shared { labels: labels.as_str().into(), family: Arc::clone(&family) },
-        ))
+        );
+        if Arc::strong_count(&shared) == 1 {
+            self.note_changes(1);
+        }
+        Some(shared)
     }
 
     /// A value's contents go with its last object. This drops the entries that are left, at constant amortized cost.

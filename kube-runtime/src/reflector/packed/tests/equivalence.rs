@@ -44,12 +44,15 @@ prop_compose! {
         labels in option::of(vec((word(), word()), 0..3)),
         owners in option::of(vec(word(), 0..3)),
         stamp in option::of(word()),
+        (prefix, generation) in (option::of(select(&["", "1", "12", "x-"][..])), option::of(Just(1))),
         spec in spec(),
     ) -> Object {
         let owner = |uid| OwnerReference { uid, ..OwnerReference::default() };
         let stamp = stamp.map(|uid| json!({ "cluster": "hub", "group": "", "kind": "Pod", "name": "p", "uid": uid }));
         let metadata = ObjectMeta {
             name: Some(name.to_string()),
+            generate_name: prefix.map(String::from),
+            generation,
             namespace: namespace.map(String::from),
             uid: uid.map(|uid| uid.to_string()),
             resource_version: version.map(|version| version.to_string()),

@@ -16,12 +16,12 @@ use k8s_openapi::{
 };
 use kube_client::{
     Resource,
-    core::{ApiResource, DeserializeGuard, DynamicObject, PartialObjectMetaExt},
+    core::{ApiResource, DeserializeGuard, DynamicObject, ObjectMeta, PartialObjectMetaExt},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::thing;
+use super::{Thing, thing};
 use crate::{
     reflector::{packed_store, stored::Stored},
     watcher::Event,
@@ -68,6 +68,54 @@ fn ordinary_objects_are_packed() {
     assert!(is_packed(Secret { data: Some([("key".into(), binary)].into()), ..Secret::default() }));
     assert!(is_packed(thing("a", (u64::MAX, i64::MIN, u128::MAX, i128::MIN, 0.25, None::<u8>))));
     assert!(is_packed(dynamic(json!({ "big": u64::MAX, "nothing": null, "ratio": 0.1 }))));
+}
+
+#[test]
+fn absent_and_empty_metadata_stay_apart() {
+    let empty = json!({ "name": "", "generateName": "", "namespace": "", "uid": "", "resourceVersion": "", "labels": {}, "ownerReferences": [] });
+    let nameless = json!({ "generateName": "a-", "namespace": "n", "labels": { "": "" } });
+    for metadata in [json!({}), empty, nameless, json!({ "name": "ü-1", "generateName": "ü-" })] {
+        assert!(is_packed(Thing { metadata: ObjectMeta::deserialize(&metadata).unwrap(), spec: 1 }));
+        assert!(is_packed(ConfigMap::deserialize(json!({ "metadata": metadata })).unwrap()));
+    }
+}
+
+#[test]
+fn a_type_of_the_users_own_is_deserialized_from_all_its_metadata() {
+    #[derive(Clone, Debug, PartialEq, Serialize)]
+    struct Named(ObjectMeta);
+
+    impl<'de> Deserialize<'de> for Named {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            let metadata = ObjectMeta::deserialize(deserializer)?;
+            assert!(metadata.name.is_some());
+            Ok(Self(metadata))
+        }
+    }
+
+    impl k8s_openapi::Resource for Named {
+        type Scope = k8s_openapi::ClusterResourceScope;
+
+        const API_VERSION: &str = "v1";
+        const GROUP: &str = "";
+        const KIND: &str = "Named";
+        const URL_PATH_SEGMENT: &str = "nameds";
+        const VERSION: &str = "v1";
+    }
+
+    impl k8s_openapi::Metadata for Named {
+        type Ty = ObjectMeta;
+
+        fn metadata(&self) -> &ObjectMeta {
+            &self.0
+        }
+
+        fn metadata_mut(&mut self) -> &mut ObjectMeta {
+            &mut self.0
+        }
+    }
+
+    assert!(is_packed(Named(thing("a", ()).metadata)));
 }
 
 #[test]

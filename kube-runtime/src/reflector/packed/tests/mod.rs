@@ -45,6 +45,11 @@ impl<T> Resource for Thing<T> {
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
     }
+
+    /// With a generation it vouches for itself, as k8s-openapi's types do.
+    fn survives_json(&self) -> Option<bool> {
+        self.metadata.generation.map(|_| true)
+    }
 }
 
 /// Random text that is the same for one `era`, so that only a dictionary from that era compresses it.

@@ -1,0 +1,29 @@
+//! The metadata that a record holds outside its JSON, and that need not be inside it too.
+
+use kube_client::{Resource, core::ObjectMeta};
+
+/// Runs `work` on an object that lacks those fields. [`Packed::unpack`](super::Packed::unpack) fills them in again.
+pub(super) fn without_lifted<K: Resource, T>(object: &mut K, work: impl FnOnce(&K) -> T) -> T {
+    let from = object.meta_mut();
+    let generate_name = prefix_length(from).and_then(|_| from.generate_name.take());
+    let texts =
+        [&mut from.name, &mut from.namespace, &mut from.uid, &mut from.resource_version].map(Option::take);
+    // A record does not tell empty from absent, so an empty map or list stays.
+    let labels = from.labels.take_if(|labels| !labels.is_empty());
+    let owners = from.owner_references.take_if(|owners| !owners.is_empty());
+
+    let result = work(object);
+
+    let to = object.meta_mut();
+    [to.name, to.namespace, to.uid, to.resource_version] = texts;
+    to.generate_name = generate_name.or(to.generate_name.take());
+    to.labels = labels.or(to.labels.take());
+    to.owner_references = owners.or(to.owner_references.take());
+    result
+}
+
+/// How much of the name is the `generateName`, if the name begins with that.
+pub(super) fn prefix_length(meta: &ObjectMeta) -> Option<usize> {
+    let prefix = meta.generate_name.as_deref()?;
+    meta.name.as_deref()?.starts_with(prefix).then_some(prefix.len())
+}
