@@ -1,5 +1,7 @@
 use kube_client::core::Selector;
 
+use super::page_size;
+
 /// How fresh the first list must be.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ListSemantic {
@@ -40,7 +42,8 @@ pub struct Config {
     pub list_semantic: ListSemantic,
     /// Paged or streaming lists.
     pub initial_list_strategy: InitialListStrategy,
-    /// Objects per page, 500 by default. `None` asks for all at once.
+    /// Objects per page. `None` asks for all at once. The default of 500 adapts: pages grow to as many as 10,000
+    /// while each takes under a second, and a list of metadata starts there. Any other size is exact.
     pub page_size: Option<u32>,
     /// Whether to ask for bookmarks, which spare a quiet watch from relisting. On by default.
     pub bookmarks: bool,
@@ -57,7 +60,7 @@ impl Default for Config {
             timeout: None,
             list_semantic: ListSemantic::default(),
             initial_list_strategy: InitialListStrategy::default(),
-            page_size: Some(500),
+            page_size: Some(page_size::DEFAULT),
             bookmarks: true,
             managed_fields: None,
         }
@@ -112,7 +115,7 @@ impl Config {
         self.list_semantic(ListSemantic::Any)
     }
 
-    /// Sets the objects per page of a list.
+    /// Sets the [objects per page](Self#structfield.page_size) of a list.
     #[must_use]
     pub fn page_size(mut self, objects: u32) -> Self {
         self.page_size = Some(objects);

@@ -1,12 +1,17 @@
 //! Makes the requests that the machine decides on, and turns their responses into events.
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use kube_client::{
     Api, Resource,
     api::{ListEvent, WatchEvent},
 };
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
     Config, Error, Event, Result,
@@ -21,70 +26,114 @@ pub(crate) enum Step<K> {
     Connected,
 }
 
-pub(crate) fn steps<K>(api: Api<K>, config: Config) -> impl Stream<Item = Step<K>> + Send
+pub(crate) fn steps<K>(api: Api<K>, config: Config) -> impl Stream<Item = Step<K>> + Send + Unpin
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
-    let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
-    let driver = Box::new(Driver { api, machine: Machine::new(config), response: None });
-    futures::stream::unfold(driver, |mut driver| async move {
-        loop {
-            if let Some(step) = driver.advance().await {
-                return Some((step, driver));
-            }
-        }
-    })
+    let mut driver = Driver::new(api, config);
+    futures::stream::poll_fn(move |cx| driver.poll_step(cx).map(Some))
 }
 
-enum Frame<K> {
-    Page(ListEvent<K>),
-    Watch(WatchEvent<K>),
+/// Where the current request stands.
+enum Exchange<K> {
+    Due,
+    Opening(BoxFuture<'static, kube_client::Result<Self>>),
+    Page(BoxStream<'static, kube_client::Result<ListEvent<K>>>),
+    Watch(BoxStream<'static, kube_client::Result<WatchEvent<K>>>),
 }
 
-type Response<K> = BoxStream<'static, kube_client::Result<Frame<K>>>;
-
-struct Driver<K> {
+/// It is polled by hand, since every layer of futures would copy each object, and hold room for one while idle.
+pub(crate) struct Driver<K> {
     api: Api<K>,
     machine: Machine,
-    response: Option<Response<K>>,
+    exchange: Exchange<K>,
+    /// Ends a backoff, or the wait for the server. Moving one timer costs less than starting one for each event.
+    alarm: Option<Pin<Box<Sleep>>>,
+    /// Whether the alarm has been set for the present wait.
+    waiting: bool,
 }
 
 impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
-    async fn advance(&mut self) -> Option<Step<K>> {
-        let Some(response) = &mut self.response else {
-            // Boxed, so that an idle watch does not carry the room that a request needs.
-            return Box::pin(self.open()).await;
-        };
-        let patience = self.machine.patience();
-        match timeout(patience, response.next()).await {
-            Ok(Some(Ok(Frame::Page(event)))) => self.on_page_event(event),
-            Ok(Some(Ok(Frame::Watch(event)))) => self.on_watch_event(event),
-            Ok(Some(Err(kube_client::Error::Decode(error)))) => {
-                self.machine.handle_version(error.metadata().resource_version.as_deref());
-                Some(Step::Item(Err(Error::Undecodable(error))))
-            }
-            Ok(Some(Err(error))) => self.on_client_error(error, Error::WatchFailed),
-            Ok(None) => self.on_end(),
-            Err(_) => self.on_fault(Fault::Stalled, Error::Stalled(patience)),
+    pub(crate) fn new(api: Api<K>, config: Config) -> Self {
+        let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
+        Self {
+            api,
+            machine: Machine::new(config, K::metadata_api()),
+            exchange: Exchange::Due,
+            alarm: None,
+            waiting: false,
         }
     }
 
-    async fn open(&mut self) -> Option<Step<K>> {
-        if let Some(time) = self.machine.not_before() {
-            sleep_until(time).await;
+    pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<K>> {
+        loop {
+            let step = match self.poll_exchange(cx) {
+                Poll::Ready(step) => step,
+                Poll::Pending => ready!(self.poll_alarm(cx)),
+            };
+            self.waiting = false;
+            if let Some(step) = step {
+                return Poll::Ready(step);
+            }
         }
-        let request = self.machine.next_request();
-        let patience = self.machine.patience();
-        let response = match timeout(patience, send(&self.api, &request)).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(error)) => return self.on_client_error(error, Error::WatchStartFailed),
-            Err(_) => return self.on_fault(Fault::Stalled, Error::Stalled(patience)),
-        };
-        self.response = Some(response);
+    }
+
+    fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<Step<K>>> {
+        Poll::Ready(match &mut self.exchange {
+            Exchange::Due if self.machine.not_before().is_some() => return Poll::Pending,
+            Exchange::Due => self.send(),
+            Exchange::Opening(opening) => match ready!(opening.poll_unpin(cx)) {
+                Ok(response) => self.on_open(response),
+                Err(error) => self.on_client_error(error, Error::WatchStartFailed),
+            },
+            Exchange::Page(page) => match ready!(page.poll_next_unpin(cx)) {
+                Some(Ok(event)) => self.on_page_event(event),
+                Some(Err(error)) => self.on_body_error(error),
+                None => self.on_end(),
+            },
+            Exchange::Watch(watch) => match ready!(watch.poll_next_unpin(cx)) {
+                Some(Ok(event)) => self.on_watch_event(event),
+                Some(Err(error)) => self.on_body_error(error),
+                None => self.on_end(),
+            },
+        })
+    }
+
+    fn poll_alarm(&mut self, cx: &mut Context<'_>) -> Poll<Option<Step<K>>> {
+        let (backoff, patience) = (self.machine.not_before(), self.machine.patience());
+        let time = || backoff.unwrap_or_else(|| Instant::now() + patience);
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(sleep_until(time())));
+        if !std::mem::replace(&mut self.waiting, true) {
+            alarm.as_mut().reset(time());
+        }
+        ready!(alarm.poll_unpin(cx));
+        Poll::Ready(if backoff.is_some() {
+            self.send()
+        } else {
+            self.on_fault(Fault::Stalled, Error::Stalled(patience))
+        })
+    }
+
+    fn send(&mut self) -> Option<Step<K>> {
+        let request = self.machine.next_request(Instant::now());
+        self.exchange = Exchange::Opening(open(self.api.clone(), request).boxed());
+        None
+    }
+
+    fn on_open(&mut self, response: Exchange<K>) -> Option<Step<K>> {
+        self.exchange = response;
         if self.machine.handle_open(Instant::now()) {
             return event(Event::Init);
         }
-        matches!(request, Request::Watch(..)).then_some(Step::Connected)
+        matches!(self.exchange, Exchange::Watch(_)).then_some(Step::Connected)
+    }
+
+    fn on_body_error(&mut self, error: kube_client::Error) -> Option<Step<K>> {
+        let kube_client::Error::Decode(error) = error else {
+            return self.on_client_error(error, Error::WatchFailed);
+        };
+        self.machine.handle_version(error.metadata().resource_version.as_deref());
+        Some(Step::Item(Err(Error::Undecodable(error))))
     }
 
     fn on_page_event(&mut self, item: ListEvent<K>) -> Option<Step<K>> {
@@ -116,7 +165,7 @@ impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
             // Nothing but additions comes before the marker of a real streaming list.
             _ if listing => {
                 tracing::debug!(url = self.api.resource_url(), "the server ignores streaming lists");
-                self.response = None;
+                self.exchange = Exchange::Due;
                 self.machine.handle_streaming_ignored();
                 None
             }
@@ -136,7 +185,7 @@ impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
     }
 
     fn on_end(&mut self) -> Option<Step<K>> {
-        self.response = None;
+        self.exchange = Exchange::Due;
         match self.machine.handle_end(Instant::now()) {
             End::Routine => None,
             End::Listed => event(Event::InitDone),
@@ -155,7 +204,7 @@ impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
     }
 
     fn on_fault(&mut self, fault: Fault, error: Error) -> Option<Step<K>> {
-        self.response = None;
+        self.exchange = Exchange::Due;
         if self.machine.handle_fault(fault, Instant::now()) {
             return Some(Step::Item(Err(error)));
         }
@@ -168,18 +217,16 @@ fn event<K>(event: Event<K>) -> Option<Step<K>> {
     Some(Step::Item(Ok(event)))
 }
 
-async fn send<K>(api: &Api<K>, request: &Request) -> kube_client::Result<Response<K>>
+async fn open<K>(api: Api<K>, request: Request) -> kube_client::Result<Exchange<K>>
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
     Ok(match request {
-        Request::Page(params) => api.list_page(params).await?.map(|item| item.map(Frame::Page)).boxed(),
-        Request::Watch(params, version) => {
-            api.watch(params, version).await?.map(|item| item.map(Frame::Watch)).boxed()
-        }
+        Request::Page(params) => Exchange::Page(api.list_page(&params).await?.boxed()),
+        Request::Watch(params, version) => Exchange::Watch(api.watch(&params, &version).await?.boxed()),
         Request::Verify(params) => {
-            drop(api.list_page(params).await?);
-            futures::stream::empty().boxed()
+            drop(api.list_page(&params).await?);
+            Exchange::Page(futures::stream::empty().boxed())
         }
     })
 }

@@ -8,7 +8,7 @@ use kube_client::{
 };
 use tokio::time::Instant;
 
-use super::{Config, InitialListStrategy, ListSemantic};
+use super::{Config, InitialListStrategy, ListSemantic, page_size::PageSize};
 use crate::backoff::{Backoff, ExponentialBackoff};
 
 /// A watch that lasted this long forgives earlier failures.
@@ -109,6 +109,7 @@ enum Phase {
 pub(super) struct Machine {
     config: Config,
     phase: Phase,
+    page_size: PageSize,
     not_before: Option<Instant>,
     /// When the current response began.
     opened: Option<Instant>,
@@ -129,8 +130,9 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(config: Config) -> Self {
+    pub(super) fn new(config: Config, is_metadata: bool) -> Self {
         let mut machine = Self {
+            page_size: PageSize::new(config.page_size, is_metadata),
             config,
             phase: Phase::Streaming,
             not_before: None,
@@ -159,7 +161,7 @@ impl Machine {
         matches!(self.phase, Phase::Paging { .. } | Phase::Streaming)
     }
 
-    pub(super) fn next_request(&mut self) -> Request {
+    pub(super) fn next_request(&mut self, now: Instant) -> Request {
         self.not_before = None;
         self.progressed = false;
         self.watch_seconds = self
@@ -185,7 +187,7 @@ impl Machine {
                 Request::Page(ListParams { resource_version: Some("0".into()), ..list() })
             }
             Phase::Paging { token, .. } => Request::Page(ListParams {
-                limit: self.config.page_size.filter(|size| *size > 0 && !self.unpaged),
+                limit: self.page_size.next(token.is_none(), now).filter(|_| !self.unpaged),
                 continue_token: token.clone(),
                 ..list()
             }),
@@ -298,6 +300,13 @@ impl Machine {
             // A server that restarts forgets its history, so the next expiry is routine again.
             self.expiries = 0;
             self.last_outage = Some(now);
+        }
+        // A server that is down or denies us says nothing about the size of a page.
+        if matches!(self.phase, Phase::Paging { .. })
+            && fault != Fault::Denied
+            && (was_open || fault != Fault::Unavailable)
+        {
+            self.page_size.reset();
         }
         // Nobody refused a watch that worked until its connection went, however often that happens.
         let was_cut = fault == Fault::Unavailable && !self.is_listing() && lasted >= SHORTEST_WATCH;

@@ -4,14 +4,15 @@ mod config;
 mod driver;
 mod error;
 mod machine;
+mod page_size;
 
-use std::future::ready;
+use std::{future::ready, task::Poll};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::driver::{Step, steps};
+pub(crate) use self::driver::{Driver, Step, steps};
 pub use self::{
     config::{Config, InitialListStrategy, ListSemantic},
     error::{Error, Result},
@@ -73,11 +74,13 @@ pub fn watcher<K>(api: Api<K>, config: Config) -> impl Stream<Item = Result<Even
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
-    steps(api, config).filter_map(|step| {
-        ready(match step {
-            Step::Item(item) => Some(item),
-            Step::Connected => None,
-        })
+    let mut driver = Driver::new(api, config);
+    stream::poll_fn(move |cx| {
+        loop {
+            if let Step::Item(item) = std::task::ready!(driver.poll_step(cx)) {
+                return Poll::Ready(Some(item));
+            }
+        }
     })
 }
 

@@ -2,8 +2,8 @@ use super::*;
 
 /// A machine whose list ended at version 7, and the time.
 fn watching(config: Config) -> (Machine, Instant) {
-    let (mut machine, now) = (Machine::new(config), Instant::now());
-    machine.next_request();
+    let (mut machine, now) = (Machine::new(config, false), Instant::now());
+    machine.next_request(Instant::now());
     assert!(machine.handle_open(now));
     machine.handle_page_metadata(None, Some("7".into()));
     assert_eq!(machine.handle_end(now), End::Listed);
@@ -11,14 +11,14 @@ fn watching(config: Config) -> (Machine, Instant) {
 }
 
 fn page(machine: &mut Machine) -> ListParams {
-    match machine.next_request() {
+    match machine.next_request(Instant::now()) {
         Request::Page(params) => params,
         other => panic!("expected a page, got {other:?}"),
     }
 }
 
 fn watch(machine: &mut Machine) -> (bool, String) {
-    match machine.next_request() {
+    match machine.next_request(Instant::now()) {
         Request::Watch(params, version) => (params.send_initial_events, version),
         other => panic!("expected a watch, got {other:?}"),
     }
@@ -42,7 +42,7 @@ fn a_watch_resumes_from_the_last_version() {
 
 #[test]
 fn an_expired_token_leads_to_one_unpaged_list() {
-    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    let (mut machine, now) = (Machine::new(Config::default(), false), Instant::now());
     assert_eq!(page(&mut machine).limit, Some(500));
     machine.handle_open(now);
     machine.handle_page_metadata(Some("next".into()), Some("7".into()));
@@ -54,8 +54,20 @@ fn an_expired_token_leads_to_one_unpaged_list() {
 }
 
 #[test]
+fn only_a_fault_that_its_size_may_have_caused_makes_the_next_page_small() {
+    for (fault, limit) in
+        [(Fault::Stalled, 500), (Fault::Other, 500), (Fault::Unavailable, 10_000), (Fault::Denied, 10_000)]
+    {
+        let mut machine = Machine::new(Config::default(), true);
+        assert_eq!(page(&mut machine).limit, Some(10_000));
+        machine.handle_fault(fault, Instant::now());
+        assert_eq!(page(&mut machine).limit, Some(limit), "{fault:?}");
+    }
+}
+
+#[test]
 fn a_token_that_repeats_is_an_error() {
-    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    let (mut machine, now) = (Machine::new(Config::default(), false), Instant::now());
     for expected in [End::Routine, End::NoVersion] {
         page(&mut machine);
         machine.handle_open(now);
@@ -67,9 +79,9 @@ fn a_token_that_repeats_is_an_error() {
 #[test]
 fn only_the_first_list_may_be_stale() {
     let config = Config::default().any_semantic();
-    assert_eq!(page(&mut Machine::new(config.clone())).resource_version.as_deref(), Some("0"));
+    assert_eq!(page(&mut Machine::new(config.clone(), false)).resource_version.as_deref(), Some("0"));
     let (mut machine, now) = watching(config);
-    machine.next_request();
+    machine.next_request(Instant::now());
     machine.handle_fault(Fault::Expired, now);
     assert_eq!(page(&mut machine).resource_version, None);
 }
@@ -78,7 +90,7 @@ fn only_the_first_list_may_be_stale() {
 fn only_the_first_expiry_relists_at_once() {
     let (mut machine, now) = watching(Config::default());
     for waits in [false, true] {
-        machine.next_request();
+        machine.next_request(Instant::now());
         assert!(!machine.handle_fault(Fault::Expired, now));
         assert_eq!(machine.not_before().is_some(), waits);
     }
@@ -88,14 +100,14 @@ fn only_the_first_expiry_relists_at_once() {
 fn refusals_wait_longer_until_a_healthy_stretch() {
     let (mut machine, now) = watching(Config::default());
     for _ in 0..8 {
-        machine.next_request();
+        machine.next_request(Instant::now());
         machine.handle_open(now);
         assert_eq!(machine.handle_end(now), End::ClosedEarly);
     }
     assert!(delay(&machine, now) > Duration::from_secs(20));
 
     for (lasted, forgiven) in [(Duration::from_secs(5), false), (HEALTHY_STRETCH, true)] {
-        machine.next_request();
+        machine.next_request(Instant::now());
         machine.handle_open(now);
         machine.handle_version(Some(&lasted.as_secs().to_string()));
         assert!(machine.handle_fault(Fault::Denied, now + lasted));
@@ -107,11 +119,11 @@ fn refusals_wait_longer_until_a_healthy_stretch() {
 fn an_outage_is_probed_often_and_the_version_is_checked_after_it() {
     let (mut machine, now) = watching(Config::default());
     for _ in 0..20 {
-        machine.next_request();
+        machine.next_request(Instant::now());
         assert!(machine.handle_fault(Fault::Unavailable, now));
         assert!(delay(&machine, now) <= Duration::from_secs(5));
     }
-    assert!(matches!(machine.next_request(), Request::Verify(_)));
+    assert!(matches!(machine.next_request(Instant::now()), Request::Verify(_)));
     assert!(!machine.handle_open(now));
     machine.handle_end(now);
     assert_eq!(watch(&mut machine), (false, "7".into()));
@@ -130,7 +142,7 @@ fn a_watch_that_keeps_breaking_at_one_version_relists() {
 
 #[test]
 fn a_refused_streaming_list_falls_back_and_is_tried_in_the_next_cycle() {
-    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists(), false), Instant::now());
     assert_eq!(watch(&mut machine), (true, String::new()));
     assert!(machine.handle_fault(Fault::Throttled, now));
     assert!(watch(&mut machine).0);
@@ -139,15 +151,15 @@ fn a_refused_streaming_list_falls_back_and_is_tried_in_the_next_cycle() {
     machine.handle_open(now);
     machine.handle_page_metadata(None, Some("7".into()));
     machine.handle_end(now);
-    machine.next_request();
+    machine.next_request(Instant::now());
     machine.handle_fault(Fault::Expired, now);
     assert!(watch(&mut machine).0);
 }
 
 #[test]
 fn an_ignored_streaming_list_is_not_tried_again() {
-    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
-    machine.next_request();
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists(), false), Instant::now());
+    machine.next_request(Instant::now());
     machine.handle_open(now);
     assert_eq!(machine.patience(), MARKER_PATIENCE);
     machine.handle_streaming_ignored();
@@ -166,7 +178,7 @@ fn a_server_that_restarts_again_and_again_is_never_waited_for_long() {
         for _broken_then_refused in 0..2 {
             machine.handle_fault(Fault::Unavailable, now);
             assert!(delay(&machine, now) <= Duration::from_secs(5));
-            machine.next_request();
+            machine.next_request(Instant::now());
         }
         machine.handle_open(now);
         machine.handle_end(now);
@@ -183,14 +195,14 @@ fn a_server_that_restarts_again_and_again_is_never_waited_for_long() {
 #[test]
 fn refusals_are_retried_quickly_only_while_the_server_may_be_starting() {
     let (mut machine, now) = watching(Config::default());
-    machine.next_request();
+    machine.next_request(Instant::now());
     machine.handle_fault(Fault::Unavailable, now);
     for _ in 0..10 {
-        machine.next_request();
+        machine.next_request(Instant::now());
         machine.handle_fault(Fault::Denied, now + START_UP / 2);
         assert!(delay(&machine, now + START_UP / 2) <= Duration::from_secs(5));
     }
-    machine.next_request();
+    machine.next_request(Instant::now());
     machine.handle_fault(Fault::Denied, now + START_UP);
     assert!(delay(&machine, now + START_UP) > Duration::from_secs(20));
 }
