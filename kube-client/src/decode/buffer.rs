@@ -85,9 +85,12 @@ impl Buffer {
         if self.inflater.is_some() { Err(ResponseError::Truncated.into()) } else { Ok(()) }
     }
 
-    /// Gives back the memory that a wait for the server has no use for.
+    /// Gives back the memory that a wait for the server has no use for. Inside a frame the rest is on its way, and
+    /// the same pages would only be faulted in again.
     pub(super) fn rest(&mut self) {
-        self.compact(0);
+        if self.unread().is_empty() {
+            self.compact(0);
+        }
     }
 
     /// Drops the consumed bytes. Shrinks to `keep` after a large frame, but not while one is growing.

@@ -4,7 +4,7 @@ mod framers;
 mod scanner;
 mod skim;
 
-use std::ops::Range;
+use std::{ops::Range, panic::catch_unwind};
 
 use kube_core::{ObjectMeta, redact::Mismatch};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -29,7 +29,7 @@ pub(super) fn object<T: DeserializeOwned>(
     managed_fields: bool,
 ) -> Result<T, Box<DecodeError>> {
     let bytes = without(bytes, marks.managed_fields.clone().filter(|_| !managed_fields));
-    let parsed = match marks.depth {
+    let parsed = catch_unwind(|| match marks.depth {
         depth if depth <= MAX_TRACKED_DEPTH => parse(bytes),
         depth if depth <= MAX_DEPTH => {
             serde_json::from_slice(bytes).map_err(|error| Mismatch::at_root(&error))
@@ -38,7 +38,11 @@ pub(super) fn object<T: DeserializeOwned>(
             path: String::new(),
             cause: format!("it is nested more than {MAX_DEPTH} levels deep"),
         }),
-    };
+    });
+    // A user's type that panics on one object must not end the watch of all others. Its message may quote a secret.
+    let parsed = parsed.unwrap_or_else(|_| {
+        Err(Mismatch { path: String::new(), cause: "its type's `Deserialize` panicked".into() })
+    });
     parsed.map_err(|mismatch| {
         let metadata = Marks::of(bytes).metadata.map(|range| identity(&bytes[range]));
         DecodeError::new(metadata.unwrap_or_default(), mismatch)

@@ -93,6 +93,26 @@ fn an_object_that_does_not_decode_costs_only_itself() {
 }
 
 #[test]
+fn a_type_that_panics_on_an_object_loses_only_that_one() {
+    #[derive(Debug, serde::Deserialize)]
+    #[serde(from = "ConfigMap")]
+    struct Picky;
+
+    impl From<ConfigMap> for Picky {
+        fn from(map: ConfigMap) -> Self {
+            assert!(map.data.is_none(), "a secret");
+            Self
+        }
+    }
+
+    let body = r#"{"type":"ADDED","object":{"metadata":{"name":"a"},"data":{}}}{"type":"ADDED","object":{}}"#;
+    let events = Sent::new(Format::Json, body).events(Codec::<Picky>::default());
+    let [Err(Error::Decode(error)), Ok(WatchEvent::Added(Picky))] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(error.metadata(), &named("a"));
+    assert!(error.to_string().contains("panicked") && !error.to_string().contains("secret"), "{error}");
+}
+
+#[test]
 fn damaged_protobuf_metadata_costs_only_its_object() {
     let damaged = Message::default().with(1, Message::default().with(1, "a").int(11, Some(1)));
     let body =
