@@ -122,6 +122,12 @@ impl Client {
         self.derive(self.0.dispatcher.clone(), limits)
     }
 
+    /// A client over the same connections, with another default namespace.
+    #[must_use]
+    pub fn with_default_namespace(self, namespace: impl Into<String>) -> Self {
+        Self::from_parts(self.0.dispatcher.clone(), self.0.counters.clone(), namespace.into(), self.0.limits)
+    }
+
     fn derive(&self, dispatcher: Arc<dyn Dispatch>, limits: Limits) -> Self {
         Self::from_parts(dispatcher, self.0.counters.clone(), self.0.default_namespace.clone(), limits)
     }

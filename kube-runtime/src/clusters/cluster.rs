@@ -70,7 +70,7 @@ impl Cluster {
     pub(super) fn engage(provider: &str, name: &str, client: Client, namespace: Option<String>) -> Self {
         let (mut view, revoker) = client.revocable();
         if let Some(namespace) = &namespace {
-            view = with_default_namespace(view, namespace);
+            view = view.with_default_namespace(namespace);
         }
         let link = Link::Revocable { view, original: Mutex::new(Some((client, revoker))) };
         Self::new(ClusterId::next(), provider, Some(name), namespace, link)
@@ -192,15 +192,6 @@ impl fmt::Debug for Cluster {
             .field("engaged", &self.is_engaged())
             .finish_non_exhaustive()
     }
-}
-
-fn with_default_namespace(client: Client, namespace: &str) -> Client {
-    let limits = client.limits();
-    let forward = move |request| {
-        let client = client.clone();
-        async move { client.send(request).await }
-    };
-    Client::new(tower::service_fn(forward), namespace).with_limits(limits)
 }
 
 fn failing_client(message: String) -> Client {

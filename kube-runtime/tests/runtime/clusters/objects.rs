@@ -203,6 +203,7 @@ async fn labelled_namespaces_are_clusters() -> Result<()> {
     let member = set.iter().next().unwrap();
     assert_eq!((member.namespace(), member.label("tenant")), (Some(&*tenant), Some(&*tenant)));
     assert_eq!(member.client().default_namespace(), tenant);
+    assert!(member.client().stats().total() >= 3, "it counts the requests of the whole connection");
 
     label(Value::Null).await?;
     ends(&member).await;
