@@ -42,6 +42,8 @@ pub struct WatchHealth {
     pub errors: u64,
     /// Versions of objects that did not decode, so far.
     pub undecodable: u64,
+    /// The address of the watch's record, which tells it from others that look the same.
+    pub(crate) source: usize,
 }
 
 impl WatchHealth {
@@ -151,6 +153,7 @@ impl Vitals {
             lists: self.lists,
             errors: self.errors,
             undecodable: self.undecodable,
+            source: std::ptr::from_ref(self).addr(),
         }
     }
 }

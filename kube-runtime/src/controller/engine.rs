@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::SelectAll};
+use futures::{FutureExt, Stream, future::BoxFuture};
 use kube_client::Resource;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -16,10 +16,11 @@ use super::{
     Action, Config, Controller, Error, Primary, QueueObserver, Request, RunnerError,
     backlog::Backlog,
     error::panic_message,
-    input::{Input, Inputs},
+    input::Input,
+    merged::Merged,
     monitor::BoardWriter,
     queue::{Lane, Next, Queue, Turn},
-    runs::{Ending, Run, Runs},
+    runs::{Ending, Launch, Run, Runs},
     shutdown::{Shutdown, Stage},
 };
 use crate::{
@@ -30,8 +31,8 @@ use crate::{
     watcher,
 };
 
-/// Inputs taken in one go, before runs are started and other tasks get a turn.
-const INPUT_BATCH: usize = 256;
+/// Runs that are prepared before any of them is spawned.
+const LAUNCH_BATCH: usize = 64;
 
 pub(super) type Report<K, E> = Result<(ObjectRef<K>, Action), Error<E, watcher::Error>>;
 
@@ -41,7 +42,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     on_error: P,
     dyntype: K::DynamicType,
     config: Config,
-    inputs: SelectAll<Inputs<K>>,
+    inputs: Merged<K>,
     /// A primary stream does not say when its list is complete, so its store is asked.
     store_ready: Option<BoxFuture<'static, Result<(), WriterDropped>>>,
     standby: Vec<BoxFuture<'static, ()>>,
@@ -122,8 +123,9 @@ where
         self.take_inputs(cx);
         self.poll_gates(cx);
         loop {
+            let mut now = None;
             while let Poll::Ready(Some((run, ending))) = self.runs.poll_ended(cx) {
-                self.end(run, ending);
+                self.end(run, ending, *now.get_or_insert_with(Instant::now));
             }
             if stage > Stage::Running || !self.standby.is_empty() || !self.start_runs(cx) {
                 break;
@@ -141,8 +143,7 @@ where
 
     fn take_inputs(&mut self, cx: &mut Context<'_>) {
         let (now, mut all) = (Instant::now(), false);
-        for taken in 1..=INPUT_BATCH {
-            let Poll::Ready(Some(input)) = self.inputs.poll_next_unpin(cx) else { break };
+        self.inputs.take_some(cx, |input| {
             self.recheck_readiness |= matches!(input, Input::Synced(_) | Input::Readiness);
             match input {
                 Input::Member(id, cluster, store) => self.backlog.members.upsert(id, cluster, store),
@@ -161,10 +162,7 @@ where
                 Input::Error(error) => self.reports.push_back(Err(Error::QueueError(error))),
                 Input::Fault(error) => self.reports.push_back(Err(Error::RunnerError(error))),
             }
-            if taken == INPUT_BATCH {
-                cx.waker().wake_by_ref();
-            }
-        }
+        });
         if all {
             self.backlog.trigger_all(now);
         }
@@ -194,10 +192,16 @@ where
         let now = Instant::now();
         self.backlog.queue.advance(now);
         let mut started = false;
+        // Spawning one by one would wake another thread for each run, only for it to sleep again before the next.
+        let mut launches = Vec::new();
         while let Some(turn) = self.backlog.queue.pop(now) {
-            self.start(turn, now);
+            launches.extend(self.prepare(turn, now));
             started = true;
+            if launches.len() == LAUNCH_BATCH {
+                launches.drain(..).for_each(|launch| self.runs.spawn(launch));
+            }
         }
+        launches.into_iter().for_each(|launch| self.runs.spawn(launch));
         let due = self.backlog.queue.next_alarm().is_some_and(|time| {
             let alarm = self.alarm.get_or_insert_with(|| Box::pin(sleep_until(time)));
             if alarm.deadline() != time {
@@ -209,23 +213,28 @@ where
         (started || due) && self.reports.is_empty()
     }
 
-    fn start(&mut self, Turn { id, reasons, waited }: Turn, now: Instant) {
+    fn prepare(&mut self, Turn { id, reasons, waited }: Turn, now: Instant) -> Option<Launch<K, Fut>> {
         let key = self.backlog.queue.key(id);
         let member = self.backlog.members.get(key.cluster).filter(|member| member.cluster.is_engaged());
-        let Some(member) = member else { return self.backlog.queue.finish(id, Next::Rest, now) };
-        let stored = member.store.get_stored((key.namespace.as_deref(), &key.name));
+        let Some(member) = member else {
+            self.backlog.queue.finish(id, Next::Rest, now);
+            return None;
+        };
+        let (namespace, name) = key.names();
+        let stored = member.store.get_stored((namespace, name));
         let Some(object) = stored.and_then(|stored| stored.object()) else {
-            let mut missing = ObjectRef::<K>::new_with(&key.name, self.dyntype.clone());
-            missing.namespace.clone_from(&key.namespace);
+            let mut missing = ObjectRef::<K>::new_with(name, self.dyntype.clone());
+            missing.namespace = namespace.map(str::to_owned);
             let missing = missing.in_cluster(member.cluster.name());
             self.reports.push_back(Err(Error::ObjectNotFound(Box::new(missing.erase()))));
-            return self.backlog.queue.finish(id, Next::Rest, now);
+            self.backlog.queue.finish(id, Next::Rest, now);
+            return None;
         };
         let span = tracing::info_span!(
             "object",
             kind = &*K::kind(&self.dyntype),
-            namespace = key.namespace,
-            name = key.name,
+            namespace,
+            name,
             cluster = member.cluster.name(),
             reason = reasons.first().map(tracing::field::display),
         );
@@ -245,13 +254,15 @@ where
         }
         let run = Run { entry: id, part, cluster, object, attempt, board_slot };
         match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
-            Ok(work) => self.runs.spawn(run, work, limit, span),
-            Err(panic) => self.end(run, Ending::Panicked(panic_message(&*panic))),
+            Ok(work) => Some(Launch { run, work, limit, span }),
+            Err(panic) => {
+                self.end(run, Ending::Panicked(panic_message(&*panic)), now);
+                None
+            }
         }
     }
 
-    fn end(&mut self, run: Run<K>, ending: Ending<E>) {
-        let now = Instant::now();
+    fn end(&mut self, run: Run<K>, ending: Ending<E>, now: Instant) {
         let started = self.board.lock().started.remove(run.board_slot);
         for observer in &self.observers {
             observer.run_finished(now - started);

@@ -4,6 +4,9 @@ use std::{error::Error as StdError, fmt};
 
 use super::Action;
 
+/// A chain of sources is cut here, in case it is a cycle.
+const MAX_CAUSES: usize = 64;
+
 type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// An error under [`run_requests`](super::Controller::run_requests), which may say how it is to be retried.
@@ -59,9 +62,10 @@ impl Failure {
         }
     }
 
-    /// The action that this error, or one of its sources, asks for.
-    pub(super) fn action(&self) -> Option<Action> {
-        std::iter::successors(self.source(), |error| (*error).source())
+    /// The action that the first `Failure` along this error's chain of sources asks for.
+    pub fn action_in(error: &(dyn StdError + 'static)) -> Option<Action> {
+        std::iter::successors(error.source(), |error| (*error).source())
+            .take(MAX_CAUSES)
             .find_map(|error| error.downcast_ref::<Ruling>())
             .map(|ruling| ruling.action.clone())
     }

@@ -60,7 +60,7 @@ impl<K: Resource + 'static> Members<K> {
 
     pub(super) fn holds(&self, key: &Key<PartId>) -> bool {
         let store = self.get(key.cluster).map(|member| &member.store);
-        store.is_some_and(|store| store.get_stored((key.namespace.as_deref(), &key.name)).is_some())
+        store.is_some_and(|store| store.get_stored(key.names()).is_some())
     }
 
     /// Opens the clusters whose caches have synced and that are not `busy`, and returns them.
@@ -92,7 +92,7 @@ impl<K: Resource + 'static> Members<K> {
         let only =
             self.by_id.iter().next().filter(|(_, member)| member.cluster.is_standalone()).map(|(id, _)| id);
         if let Some(id) = only.or_else(|| self.by_name.get(named.or(origin.map(Cluster::name))?)) {
-            return vec![self.key_in(*id, target.namespace, target.name)];
+            return vec![self.key_in(*id, &target)];
         }
         if named.is_some() {
             // That cluster lists all its objects when it joins.
@@ -102,18 +102,16 @@ impl<K: Resource + 'static> Members<K> {
             origin.is_none_or(|origin| origin.is_standalone() || shares_connection(origin, &member.cluster))
         };
         let members = self.iter().filter(|(_, member)| is_meant(member));
-        let keys = members.map(|(id, _)| self.key_in(id, target.namespace.clone(), target.name.clone()));
+        let keys = members.map(|(id, _)| self.key_in(id, &target));
         keys.filter(|key| self.holds(key)).collect()
     }
 
     /// A namespaced child gives its namespace to a cluster-scoped owner too, which must still have one key only.
-    fn key_in(&self, cluster: PartId, namespace: Option<String>, name: String) -> Key<PartId> {
-        let mut key = Key { cluster, namespace: None, name };
+    fn key_in(&self, cluster: PartId, target: &ObjectRef<K>) -> Key<PartId> {
         let is_namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        if is_namespaced || !self.holds(&key) {
-            key.namespace = namespace;
-        }
-        key
+        let bare = (!is_namespaced).then(|| Key::new(cluster, (None, &target.name)));
+        bare.filter(|key| self.holds(key))
+            .unwrap_or_else(|| Key::new(cluster, (target.namespace.as_deref(), &target.name)))
     }
 }
 

@@ -8,6 +8,7 @@ mod error;
 mod failure;
 mod input;
 mod members;
+mod merged;
 mod monitor;
 mod probes;
 mod queue;
@@ -24,7 +25,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::{FutureExt, Stream, StreamExt, TryFuture, TryFutureExt, future::BoxFuture, stream::SelectAll};
+use futures::{FutureExt, Stream, StreamExt, TryFuture, TryFutureExt, future::BoxFuture};
 use kube_client::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -37,7 +38,10 @@ pub use self::{
     request::{ReconcileReason, ReconcileRequest, Request},
     trigger::{trigger_others, trigger_owners, trigger_self},
 };
-use self::{engine::Engine, input::Inputs, monitor::BoardWriter, probes::StoreProbe, shutdown::Shutdown};
+use self::{
+    engine::Engine, input::Inputs, merged::Merged, monitor::BoardWriter, probes::StoreProbe,
+    shutdown::Shutdown,
+};
 use crate::{
     Cluster, Informer,
     health::Probe,
@@ -86,7 +90,7 @@ pub struct Controller<K: Resource> {
     store: Store<K>,
     dyntype: K::DynamicType,
     config: Config,
-    inputs: SelectAll<Inputs<K>>,
+    inputs: Merged<K>,
     /// The informers to wait for.
     secondaries: Vec<Weak<dyn Probe>>,
     standby: Vec<BoxFuture<'static, ()>>,
@@ -206,7 +210,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             store,
             dyntype,
             config: Config::default(),
-            inputs: SelectAll::from_iter([inputs]),
+            inputs: Merged::new(inputs),
             secondaries: Vec::new(),
             standby: Vec::new(),
             shutdown: Shutdown::default(),
@@ -312,7 +316,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             move |request| {
                 reconciler(request, Arc::clone(&context)).map_err(|error: E| Failure::plain(error.into()))
             },
-            |_, failure: &Failure| failure.action(),
+            |_, failure: &Failure| Failure::action_in(failure),
         )
     }
 }

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
@@ -112,9 +113,11 @@ impl Monitor {
         self.0.lock().probes.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// The state of each watch of each input.
+    /// The state of each watch. One that several inputs share in a cluster comes once.
     pub fn watches(&self) -> Vec<WatchHealth> {
-        self.probes().iter().flat_map(|probe| probe.watches()).collect()
+        let (probes, mut seen) = (self.probes(), HashSet::new());
+        let all = probes.iter().flat_map(|probe| probe.watches());
+        all.filter(|watch| seen.insert((watch.source, watch.cluster.clone(), watch.in_fleet))).collect()
     }
 
     /// The set of clusters of each input that is not a stream.
@@ -154,5 +157,23 @@ impl Monitor {
 impl fmt::Debug for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Monitor").field("queue", &self.queue()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream::pending;
+    use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+
+    use crate::{Controller, reflector, watcher};
+
+    #[test]
+    fn streams_of_one_kind_are_separate_watches() {
+        let (maps, _writer) = reflector::store::<ConfigMap>();
+        let secrets = pending::<watcher::Result<Secret>>;
+        let controller =
+            Controller::for_stream(pending(), maps).owns_stream(secrets()).owns_stream(secrets());
+        let kinds: Vec<_> = controller.monitor().watches().into_iter().map(|watch| watch.kind).collect();
+        assert_eq!(kinds, ["ConfigMap", "Secret", "Secret"]);
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::Either;
+use futures::{FutureExt, future::Either};
 use hashbrown::HashMap;
 use tokio::{
     task::{AbortHandle, Id, JoinSet},
@@ -25,6 +25,15 @@ pub(super) struct Run<K> {
     pub(super) object: Arc<K>,
     pub(super) attempt: u32,
     pub(super) board_slot: usize,
+}
+
+/// A run that is ready to be spawned.
+pub(super) struct Launch<K, Fut> {
+    pub(super) run: Run<K>,
+    pub(super) work: Fut,
+    /// When it is cancelled, and how long that gives it.
+    pub(super) limit: Option<(Instant, Duration)>,
+    pub(super) span: tracing::Span,
 }
 
 pub(super) enum Ending<E> {
@@ -53,14 +62,10 @@ impl<K, E: Send + 'static> Runs<K, E> {
         self.by_task.values().any(|(run, _)| matches(run))
     }
 
-    pub(super) fn spawn(
-        &mut self,
-        run: Run<K>,
-        work: impl Future<Output = Result<Action, E>> + Send + 'static,
-        limit: Option<(Instant, Duration)>,
-        span: tracing::Span,
-    ) {
-        use futures::FutureExt;
+    pub(super) fn spawn<Fut>(&mut self, Launch { run, work, limit, span }: Launch<K, Fut>)
+    where
+        Fut: Future<Output = Result<Action, E>> + Send + 'static,
+    {
         let work = work.map(Ending::Returned).instrument(span);
         // The timer is boxed so that a run without one stays small.
         let task = self.tasks.spawn(match limit {

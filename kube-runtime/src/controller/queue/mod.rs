@@ -1,6 +1,8 @@
 //! What is to be reconciled, and when. It does no I/O, and is told the time.
 
+mod key;
 mod lanes;
+mod reasons;
 
 use std::{
     collections::BTreeSet,
@@ -12,37 +14,26 @@ use hashbrown::DefaultHashBuilder;
 use slab::Slab;
 use tokio::time::Instant;
 
-pub(super) use self::lanes::Lane;
-use self::lanes::{Lanes, Ticket};
+pub(super) use self::{key::Key, lanes::Lane};
+use self::{
+    lanes::{Lanes, Ticket},
+    reasons::Reasons,
+};
 use super::ReconcileReason;
 use crate::{
     backoff::deadline,
     slot_index::{KeyHash, SlotIndex},
 };
 
-const MAX_REASONS: usize = 8;
 /// Triggers that never pause still run after this many debounce periods.
 const MAX_DEBOUNCES: u32 = 10;
 /// A requeue of a success for this long or longer is a resync, and yields to live changes.
 const RESYNC: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key<C> {
-    pub(super) cluster: C,
-    pub(super) namespace: Option<String>,
-    pub(super) name: String,
-}
-
-impl<C> Key<C> {
-    pub(super) fn new(cluster: C, (namespace, name): (Option<&str>, &str)) -> Self {
-        Self { cluster, namespace: namespace.map(str::to_owned), name: name.to_owned() }
-    }
-}
-
 /// A run that has been asked for and has not started.
 struct Wanted {
     lane: Lane,
-    reasons: Vec<ReconcileReason>,
+    reasons: Reasons,
     since: Instant,
     /// Its place among the ready. Without one, it waits for a debounce or for the run under way.
     ticket: Option<Ticket>,
@@ -155,9 +146,9 @@ impl<C: Copy + Ord + Hash> Queue<C> {
             id
         });
         let (since, is_ready) = self.want(id, lane, reason, now);
-        let latest = deadline(since, self.debounce.saturating_mul(MAX_DEBOUNCES));
-        let due = deadline(now, self.debounce).min(latest);
-        self.set_alarm(id, (due > now && !is_ready).then_some((due, Alarm::Debounce)));
+        let latest = || deadline(since, self.debounce.saturating_mul(MAX_DEBOUNCES));
+        let due = (!self.debounce.is_zero() && !is_ready).then(|| deadline(now, self.debounce).min(latest()));
+        self.set_alarm(id, due.filter(|due| *due > now).map(|due| (due, Alarm::Debounce)));
         self.settle(id);
     }
 
@@ -183,7 +174,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         let entry = &mut self.entries[id];
         let wanted = entry.wanted.take()?;
         entry.running = Some(wanted.lane);
-        Some(Turn { id, reasons: wanted.reasons, waited: now - wanted.since })
+        Some(Turn { id, reasons: wanted.reasons.into_vec(), waited: now - wanted.since })
     }
 
     /// The number of this attempt. An object that took the name of a failing one starts at 1.
@@ -247,12 +238,10 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         let entry = &mut self.entries[id];
         let Some(wanted) = &mut entry.wanted else {
             self.added += 1;
-            entry.wanted = Some(Wanted { lane, reasons: vec![reason], since: now, ticket: None });
+            entry.wanted = Some(Wanted { lane, reasons: Reasons::new(reason), since: now, ticket: None });
             return (now, false);
         };
-        if wanted.reasons.len() < MAX_REASONS && !wanted.reasons.contains(&reason) {
-            wanted.reasons.push(reason);
-        }
+        wanted.reasons.add(reason);
         let is_ready = wanted.ticket.is_some();
         if lane > wanted.lane {
             wanted.lane = lane;

@@ -15,7 +15,7 @@ impl Bench {
     }
 
     fn trigger(&mut self, cluster: u8, name: impl ToString, lane: Lane) {
-        let key = Key { cluster, namespace: None, name: name.to_string() };
+        let key = Key::new(cluster, (None, &name.to_string()));
         self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, self.now);
     }
 
@@ -31,7 +31,7 @@ impl Bench {
     /// Runs the next object, and returns its name and attempt.
     fn run(&mut self, next: Next) -> Option<(String, u32)> {
         let id = self.start()?;
-        let run = (self.queue.key(id).name.clone(), self.queue.attempt(id, Some("uid")));
+        let run = (self.queue.key(id).names().1.to_owned(), self.queue.attempt(id, Some("uid")));
         self.queue.finish(id, next, self.now);
         Some(run)
     }
