@@ -35,6 +35,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Cluster {{ $labels.cluster }} is unreachable.
+      - alert: RotationFailing
+        expr: min by (cluster) (fleet_operator_cluster_connection_current) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The new kubeconfig of {{ $labels.cluster }} does not work, so the former one is still in use.
       - alert: InventoryFailing
         expr: min by (provider) (fleet_operator_provider_healthy) == 0
         for: 5m

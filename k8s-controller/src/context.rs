@@ -1,7 +1,10 @@
 use std::{sync::Arc, time::Duration};
 
 use kube_client::{Client, Resource};
-use kube_runtime::{backoff::ExponentialBackoff, controller::Action};
+use kube_runtime::{
+    backoff::ExponentialBackoff,
+    controller::{Action, Failure},
+};
 
 use crate::{Error, Phase, TraceMetadata, events::Event};
 
@@ -47,7 +50,8 @@ pub trait Context {
         Action::requeue(Duration::from_secs(fastrand::u64(40 * 60..=60 * 60)))
     }
 
-    /// What follows an error: by default a retry after a jittered delay that doubles from 1 s to 256 s.
+    /// What follows an error: by default a retry after a jittered delay that doubles from 1 s to 256 s, unless the
+    /// error holds a [`Failure`] that says otherwise.
     ///
     /// `retries` is 0 at the first failure, and counts the retries that waited out their delay since the last success.
     fn error_action(
@@ -56,9 +60,9 @@ pub trait Context {
         error: &Error<Self::Error>,
         retries: u32,
     ) -> Action {
-        let _ = (resource, error);
+        let _ = resource;
         let backoff = ExponentialBackoff::new(Duration::from_secs(1), Duration::from_secs(256));
-        Action::requeue(backoff.delay_after(retries))
+        Failure::action_in(error).unwrap_or_else(|| Action::requeue(backoff.delay_after(retries)))
     }
 
     /// The Event for an error, if the controller has a recorder. By default it is a Warning, `ReconcileFailed` or
@@ -98,6 +102,17 @@ mod tests {
         let delays: Vec<_> = (0..100).map(|_| action().requeue_after().unwrap().as_secs_f64()).collect();
         assert!(delays.iter().all(|delay| seconds.contains(delay)), "{delays:?}");
         assert!(delays.iter().any(|delay| *delay != delays[0]));
+    }
+
+    #[test]
+    fn the_default_follows_a_failure_in_the_error() {
+        let terminal = || io::Error::other(Failure::terminal("no spec"));
+        for error in [
+            Error::ControllerError(terminal()),
+            Error::FinalizerError(kube_runtime::finalizer::Error::ApplyFailed(terminal())),
+        ] {
+            assert_eq!(Arc::new(Plain).error_action(Arc::default(), &error, 0), Action::await_change());
+        }
     }
 
     #[test]

@@ -89,8 +89,9 @@ where
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)");
-                let note = format!("the reconciler panicked: {text}");
-                report.fail(note.clone(), false);
+                report.fail(format!("the reconciler panicked: {text}"), false);
+                // The text may quote any data, and `failure_event` has no say here, so only the log gets it.
+                let note = "the reconciler panicked".to_owned();
                 subject.publish(Event::failure(phase, note)).instrument(span).await;
                 resume_unwind(panic)
             }

@@ -64,19 +64,15 @@ fn read_queue(sheet: &mut Sheet, controller: &str, monitor: &Monitor) {
 
 /// A selector may hold an object's name, so it is no label: the watches of one kind in one cluster are summed.
 fn read_watches(sheet: &mut Sheet, controller: &str, watches: Vec<WatchHealth>) {
-    let mut seen = std::collections::BTreeSet::new();
     for watch in &watches {
         let labels = [("cluster", &*watch.cluster), ("controller", controller), ("kind", &*watch.kind)];
         let healthy = watch.synced && watch.error.is_none();
         sheet.all("watch_healthy", "1 if the watches have synced and are not failing.", &labels, healthy);
-        // Several inputs can share one watch.
-        if seen.insert((&watch.cluster, &watch.kind, &watch.namespace, &watch.selector)) {
-            sheet.add("cache_objects", "Objects in the cache.", &labels, watch.objects as f64);
-            sheet.add("watch_lists_total", "Lists that were completed.", &labels, watch.lists as f64);
-            sheet.add("watch_errors_total", "Lists and watches that failed.", &labels, watch.errors as f64);
-            let undecodable = watch.undecodable as f64;
-            sheet.add("watch_undecodable_total", "Objects that did not decode.", &labels, undecodable);
-        }
+        sheet.add("cache_objects", "Objects in the cache.", &labels, watch.objects as f64);
+        sheet.add("watch_lists_total", "Lists that were completed.", &labels, watch.lists as f64);
+        sheet.add("watch_errors_total", "Lists and watches that failed.", &labels, watch.errors as f64);
+        let undecodable = watch.undecodable as f64;
+        sheet.add("watch_undecodable_total", "Objects that did not decode.", &labels, undecodable);
     }
 }
 
@@ -92,6 +88,13 @@ fn read_clusters(sheet: &mut Sheet, sets: &[Clusters]) {
             let (name, client) = (member.cluster.name(), member.cluster.client());
             let reachable = member.unreachable.is_none();
             sheet.all("cluster_reachable", "0 if the last probe failed.", &[("cluster", name)], reachable);
+            let current = member.rotation_error.is_none();
+            sheet.all(
+                "cluster_connection_current",
+                "0 while a new kubeconfig cannot be used.",
+                &[("cluster", name)],
+                current,
+            );
             let known = clients.entry(name.to_owned()).or_default();
             if !known.iter().any(|known| known.same_connection(&client)) {
                 read_requests(sheet, name, &client);

@@ -134,7 +134,7 @@ impl ReconcileObserver for Clumsy {
 
 #[tokio::test]
 async fn a_panic_or_a_timeout_fails_and_is_retried() {
-    for (name, note) in [("panic", "the reconciler panicked: out of flour"), ("hold", "its time limit")] {
+    for (name, note) in [("panic", "the reconciler panicked"), ("hold", "its time limit")] {
         let scene = Scene::new().await;
         scene.put(name, name, "").await;
         let limit = Config::default().reconcile_timeout(Duration::from_millis(500));

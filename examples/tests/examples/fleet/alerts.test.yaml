@@ -14,6 +14,8 @@ tests:
       - {series: 'leader_election_master_status{name="fleet-operator",pod="b"}', values: 0x30}
       - {series: 'fleet_operator_cluster_reachable{cluster="down"}', values: 0x30}
       - {series: 'fleet_operator_cluster_reachable{cluster="up"}', values: 1x30}
+      - {series: 'fleet_operator_cluster_connection_current{cluster="down"}', values: 1x30}
+      - {series: 'fleet_operator_cluster_connection_current{cluster="up"}', values: 0x30}
       - {series: 'fleet_operator_watch_healthy{cluster="down",kind="ConfigMap"}', values: 0x30}
       - {series: 'fleet_operator_watch_healthy{cluster="up",kind="ConfigMap"}', values: 1x30}
       - {series: 'fleet_operator_watch_healthy{cluster="up",kind="Spread"}', values: 0x30}
@@ -27,6 +29,7 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{alertname="ReconcilesFailing",controller="bad"}', value: 1}
+          - {labels: '{alertname="RotationFailing",cluster="up"}', value: 1}
           - {labels: '{alertname="ReconcileStuck",controller="bad"}', value: 1}
           - {labels: '{alertname="NoLeader"}', value: 1}
           - {labels: '{alertname="WatchFailing",cluster="up",kind="Spread"}', value: 1}
