@@ -17,7 +17,7 @@ use kube_client::Resource;
 use kube_runtime::{controller::Monitor, leader};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::sync::CancellationToken;
 
 use self::routes::Routes;
 use crate::{Context, Controller, LeaderElection, ReconcileObserver, observe::Observers};
@@ -208,20 +208,15 @@ impl Manager {
                 None => Ok(lead.await),
             }
         };
-        // A task of its own, so that busy controllers cannot use up the turns that probes need.
-        let server = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, routes)));
-        // The election goes first, so that no pass starts after the lease has run out.
+        // The election goes first, so that no pass starts after the lease has run out. Probes come before the
+        // controllers, which could use up the task's turn, but share that task so that they fail if it is stuck.
         let result = tokio::select! {
             biased;
-            Err(lost) = term => Err(Error::Election(lost)),
+            Err(lost) = term => return Err(lost.into()),
+            never = server::serve(listener, routes) => match never {},
             result = work => result,
         };
-        // The port is free by the time that this returns.
-        server.abort();
-        let _ = server.await;
-        if let Some(election) = &election
-            && !matches!(result, Err(Error::Election(_)))
-        {
+        if let Some(election) = &election {
             election.release().await;
         }
         result

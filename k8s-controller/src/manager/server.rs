@@ -32,6 +32,8 @@ pub(super) async fn serve(listener: Option<TcpListener>, routes: Routes) -> Infa
                     connections.pop_front();
                 }
                 connections.push_back(AbortOnDropHandle::new(tokio::spawn(converse(socket, routes.clone()))));
+                // A flood of connections must leave the rest of the task's turn to the controllers.
+                tokio::task::yield_now().await;
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
