@@ -301,11 +301,8 @@ impl Machine {
             self.expiries = 0;
             self.last_outage = Some(now);
         }
-        // A server that is down or denies us says nothing about the size of a page.
-        if matches!(self.phase, Phase::Paging { .. })
-            && fault != Fault::Denied
-            && (was_open || fault != Fault::Unavailable)
-        {
+        // A server that is down may have run out of memory on our page.
+        if matches!(self.phase, Phase::Paging { .. }) && fault != Fault::Denied {
             self.page_size.reset();
         }
         // Nobody refused a watch that worked until its connection went, however often that happens.

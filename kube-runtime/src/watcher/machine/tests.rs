@@ -56,7 +56,7 @@ fn an_expired_token_leads_to_one_unpaged_list() {
 #[test]
 fn only_a_fault_that_its_size_may_have_caused_makes_the_next_page_small() {
     for (fault, limit) in
-        [(Fault::Stalled, 500), (Fault::Other, 500), (Fault::Unavailable, 10_000), (Fault::Denied, 10_000)]
+        [(Fault::Stalled, 500), (Fault::Other, 500), (Fault::Unavailable, 500), (Fault::Denied, 10_000)]
     {
         let mut machine = Machine::new(Config::default(), true);
         assert_eq!(page(&mut machine).limit, Some(10_000));
