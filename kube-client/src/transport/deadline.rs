@@ -125,6 +125,9 @@ impl Deadline {
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T>> {
+        if self.total.limit == Duration::MAX {
+            return self.poll_for_silence(cx, poll);
+        }
         let now = Instant::now();
         let woken_at = self.wake_clock.woken_at.lock().take();
         if let Some(since) = self.waiting_since.take() {
@@ -144,9 +147,30 @@ impl Deadline {
         if nearest.left.is_zero() {
             return Poll::Ready(Err(Error::Timeout(nearest.limit)));
         }
-        // The timer cannot count to `Duration::MAX`.
-        self.alarm.as_mut().reset(now + nearest.left.min(Duration::from_secs(u32::MAX.into())));
+        self.set_alarm(now, nearest.left);
         self.alarm.as_mut().poll(cx).map(|()| Err(Error::Timeout(nearest.limit)))
+    }
+
+    /// With no total to account for, it does not matter when data arrived. This is the path of each watch event.
+    fn poll_for_silence<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T>> {
+        if let Poll::Ready(value) = poll(cx) {
+            self.waiting_since = None;
+            return Poll::Ready(Ok(value));
+        }
+        if self.waiting_since.is_none() {
+            let now = *self.waiting_since.insert(Instant::now());
+            self.set_alarm(now, self.silence.limit);
+        }
+        self.alarm.as_mut().poll(cx).map(|()| Err(Error::Timeout(self.silence.limit)))
+    }
+
+    fn set_alarm(&mut self, now: Instant, delay: Duration) {
+        // The timer cannot count to `Duration::MAX`.
+        self.alarm.as_mut().reset(now + delay.min(Duration::from_secs(u32::MAX.into())));
     }
 }
 

@@ -48,6 +48,8 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
     backlog: Backlog<K>,
+    /// Where the next object probably is. A start-up reconciles objects in the order of their list.
+    next_slot: usize,
     runs: Runs<K, E>,
     alarm: Option<Pin<Box<Sleep>>>,
     /// Something happened that may let a cluster start.
@@ -103,6 +105,7 @@ where
             standby,
             shutdown,
             backlog,
+            next_slot: 0,
             runs: Runs::new(),
             alarm: None,
             recheck_readiness: false,
@@ -221,7 +224,7 @@ where
             return None;
         };
         let (namespace, name) = key.names();
-        let stored = member.store.get_stored((namespace, name));
+        let stored = member.store.get_next((namespace, name), &mut self.next_slot);
         let Some(object) = stored.and_then(|stored| stored.object()) else {
             let mut missing = ObjectRef::<K>::new_with(name, self.dyntype.clone());
             missing.namespace = namespace.map(str::to_owned);

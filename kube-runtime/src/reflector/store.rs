@@ -154,6 +154,15 @@ impl<K: Resource> Store<K> {
         self.parts.borrow().shards.iter().find_map(|shard| shard.get(key))
     }
 
+    /// The same for a reader that tends to go in the order of storing, and keeps its place in `next`.
+    pub(crate) fn get_next(&self, key: Key<'_>, next: &mut usize) -> Option<Stored<K>> {
+        self.parts
+            .borrow()
+            .shards
+            .iter()
+            .find_map(|shard| shard.contents.read().table.get_next(key, next).cloned())
+    }
+
     /// The object with this name. A namespace in the key is ignored if the object is cluster-scoped.
     #[must_use]
     pub fn get(&self, key: &ObjectRef<K>) -> Option<Arc<K>> {

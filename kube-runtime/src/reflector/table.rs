@@ -65,6 +65,15 @@ impl<K: Resource> Table<K> {
         self.find(key).map(|id| &self.slots[id].stored)
     }
 
+    /// [`get`](Self::get) for a reader that tends to go in the order of storing. It looks at the slot `next` before
+    /// the index, where a large table costs two cache misses, and leaves `next` behind what it found.
+    pub(super) fn get_next(&self, key: Key<'_>, next: &mut usize) -> Option<&Stored<K>> {
+        let is_next = self.slot(*next).is_some_and(|stored| stored.key() == key);
+        let id = if is_next { *next } else { self.find(key)? };
+        *next = id + 1;
+        self.slot(id)
+    }
+
     /// Puts an object under its key, and returns its slot and what was there. `decoded` is the same object, if at hand.
     pub(super) fn put(&mut self, stored: Stored<K>, decoded: Option<&K>) -> (usize, Option<Stored<K>>) {
         let key = stored.key();

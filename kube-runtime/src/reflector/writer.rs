@@ -118,7 +118,10 @@ impl<K: Resource + Clone> Writer<K> {
         {
             return None;
         }
-        let (new, decoded) = match self.packer.as_mut().and_then(|packer| packer.pack(object.borrow_mut())) {
+        let former = (!listed && self.packer.is_some()).then(|| self.shard.get(key_of(meta))).flatten();
+        let packed =
+            self.packer.as_mut().and_then(|packer| packer.pack(object.borrow_mut(), former.as_ref()));
+        let (new, decoded) = match packed {
             Some(packed) => (Stored::Packed(packed), Some(object.borrow())),
             None => (Stored::Decoded(Arc::new(keep(object))), None),
         };

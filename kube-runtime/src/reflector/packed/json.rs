@@ -1,6 +1,9 @@
 //! Encodes an object, and makes sure that it comes back.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use kube_client::{Resource, core::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
@@ -22,18 +25,18 @@ pub(super) enum Refusal {
     Altered,
     #[error("its name, UID, version or labels are none that a server would accept")]
     Unusual,
+    #[error("its `Serialize` or `Deserialize` panicked")]
+    Panicked,
 }
 
 pub(super) fn encode<K>(object: &mut K, json: &mut Vec<u8>) -> Result<(), Refusal>
 where
     K: Resource + Serialize + DeserializeOwned,
 {
+    let mut attempt =
+        |object: &K| catch_unwind(AssertUnwindSafe(|| write(object, json))).unwrap_or(Err(Refusal::Panicked));
     // Any other type's `Deserialize` may derive something from its name or labels.
-    if object.survives_json() == Some(true) {
-        without_lifted(object, |object| write(object, json))
-    } else {
-        write(object, json)
-    }
+    if object.survives_json() == Some(true) { without_lifted(object, attempt) } else { attempt(object) }
 }
 
 /// Reads the JSON back and compares, unless the type vouches for itself and the JSON holds nothing doubtful.

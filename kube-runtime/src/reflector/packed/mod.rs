@@ -11,12 +11,14 @@ mod shared;
 mod tests;
 mod workspace;
 
+use std::sync::Arc;
+
 use kube_client::Resource;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub(crate) use self::record::Packed;
 use self::{dictionaries::Dictionaries, json::Refusal, shared::Interner, workspace::Workspace};
-use super::table::Table;
+use super::{stored::Stored, table::Table};
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
@@ -40,11 +42,18 @@ impl<K: Resource> Packer<K> {
     }
 
     /// `None` if the object would not come back the same. The store then keeps it decoded. It is left as it was.
-    pub(crate) fn pack(&mut self, object: &mut K) -> Option<Packed<K>> {
+    ///
+    /// `former` is its state before, which usually has the same labels and owners.
+    pub(crate) fn pack(&mut self, object: &mut K, former: Option<&Stored<K>>) -> Option<Packed<K>> {
         let packed = Workspace::with(|workspace| {
             (self.encode)(object, workspace.plain_mut())?;
             let meta = object.meta();
-            let shared = self.interner.intern(meta).ok_or(Refusal::Unusual)?;
+            let shared = match former {
+                Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => {
+                    Arc::clone(former.shared())
+                }
+                _ => self.interner.intern(meta).ok_or(Refusal::Unusual)?,
+            };
             Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Refusal::Unusual)
         });
         if let Err(cause) = &packed

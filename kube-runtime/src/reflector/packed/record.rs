@@ -2,16 +2,24 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube_client::{Resource, core::ObjectMeta};
 
-use super::{dictionaries::Dictionary, lifted::prefix_length, shared::Shared, workspace::Workspace};
+use super::{
+    dictionaries::Dictionary,
+    lifted::{creation_second, prefix_length},
+    shared::Shared,
+    workspace::Workspace,
+};
 use crate::reflector::stored::{Key, Owners};
 
 /// The name, the UID and the resource version.
 const FIELDS: usize = 3;
 /// After their lengths comes that of the name's generated prefix.
 const PREFIX: usize = FIELDS;
-const HEADER_BYTES: usize = (FIELDS + 1) * size_of::<u16>();
+/// And then the second of its creation, or zero.
+const CREATED_AT: usize = (PREFIX + 1) * size_of::<u16>();
+const HEADER_BYTES: usize = CREATED_AT + size_of::<u32>();
 /// The length of a field that is not set.
 const ABSENT: u16 = u16::MAX;
 
@@ -50,7 +58,8 @@ impl<K> Packed<K> {
             }
         }
         let texts = fields.into_iter().flatten().map(str::as_bytes);
-        let prefix = std::iter::once(header.as_flattened()).chain(texts);
+        let created = creation_second(meta).map_or(0, u32::from).to_le_bytes();
+        let prefix = [header.as_flattened(), &created].into_iter().chain(texts);
         let bytes = workspace.compress(prefix, &dictionary.content)?.into();
         Some(Self { bytes, shared, dictionary: Arc::clone(dictionary) })
     }
@@ -89,7 +98,14 @@ impl<K> Packed<K> {
         if let Some((name, length)) = meta.name.as_deref().zip(self.length_of(PREFIX)) {
             meta.generate_name = name.get(..length).map(String::from);
         }
+        if let Some(second @ 1..) = self.bytes[CREATED_AT..].first_chunk().copied().map(u32::from_le_bytes) {
+            meta.creation_timestamp = Timestamp::from_second(second.into()).ok().map(Time);
+        }
         self.shared.fill_in(meta);
+    }
+
+    pub(super) fn shared(&self) -> &Arc<Shared> {
+        &self.shared
     }
 
     pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {

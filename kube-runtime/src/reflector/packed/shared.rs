@@ -47,6 +47,15 @@ impl Shared {
         self.labels().find(|label| label.0 == key).map(|label| label.1)
     }
 
+    pub(super) fn is_that_of(&self, meta: &ObjectMeta) -> bool {
+        let mut parts = meta.labels.iter().flatten().flat_map(|(key, value)| [key, value]);
+        let rest = parts.try_fold(&*self.labels, |rest, part| {
+            let (own, rest) = rest.split_once(END)?;
+            (own == part).then_some(rest)
+        });
+        rest == Some("") && self.namespace() == meta.namespace.as_deref() && self.owners() == Owners::of(meta)
+    }
+
     pub(super) fn fill_in(&self, meta: &mut ObjectMeta) {
         meta.namespace = self.namespace().map(String::from);
         for (key, value) in self.labels() {

@@ -74,7 +74,11 @@ fn ordinary_objects_are_packed() {
 fn absent_and_empty_metadata_stay_apart() {
     let empty = json!({ "name": "", "generateName": "", "namespace": "", "uid": "", "resourceVersion": "", "labels": {}, "ownerReferences": [] });
     let nameless = json!({ "generateName": "a-", "namespace": "n", "labels": { "": "" } });
-    for metadata in [json!({}), empty, nameless, json!({ "name": "ü-1", "generateName": "ü-" })] {
+    let born = |year| json!({ "creationTimestamp": format!("{year}-01-01T00:00:00Z") });
+    let generated = json!({ "name": "ü-1", "generateName": "ü-" });
+    for metadata in
+        [json!({}), empty, nameless, generated].into_iter().chain([1969, 1970, 2026, 2107].map(born))
+    {
         assert!(is_packed(Thing { metadata: ObjectMeta::deserialize(&metadata).unwrap(), spec: 1 }));
         assert!(is_packed(ConfigMap::deserialize(json!({ "metadata": metadata })).unwrap()));
     }
@@ -161,6 +165,23 @@ fn only_the_objects_that_a_type_cannot_read_back_are_kept_decoded() {
     assert!(!is_packed(thing("a", Spec { never_read: 1, ..sound.clone() })));
     assert!(!is_packed(thing("a", Spec { twice_optional: Some(None), ..sound })));
     assert!(!is_packed(thing("a", BTreeMap::from([((1, 2), "a key that JSON has no form for".to_owned())]))));
+}
+
+#[test]
+fn an_object_that_its_type_panics_on_is_kept_decoded() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(from = "u8")]
+    struct Positive(u8);
+
+    impl From<u8> for Positive {
+        fn from(number: u8) -> Self {
+            assert!(number > 0);
+            Self(number)
+        }
+    }
+
+    assert!(is_packed(thing("a", Positive(1))));
+    assert!(!is_packed(thing("a", Positive(0))));
 }
 
 #[test]
