@@ -27,7 +27,9 @@ pub fn all(results: &Results) -> Vec<Goal> {
         let large = of(Work::Large(depth), Packed, figure)? / results.large_pods as f64;
         Some(large / (of(Work::Fill(depth), Packed, figure)? / results.pods as f64))
     };
-    let leanest_kube = || Some(of(Clusters, KubeDefault, Memory)?.min(of(Clusters, KubeTuned, Memory)?));
+    let best_kube = |work, ours, figure| {
+        Some(versus(work, ours, KubeDefault, figure)?.max(versus(work, ours, KubeTuned, figure)?))
+    };
 
     let rows = [
         ("Metadata cache", "memory / tuned kube-rs", 0.25, tuned(metadata, Memory)),
@@ -49,23 +51,15 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Cpu)),
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
-        (
-            "No-op reconciles, decoded store",
-            "CPU / kube-rs",
-            0.4,
-            versus(Reconciles, Decoded, KubeDefault, Cpu),
-        ),
+        ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),
         ("Clusters", "connections each", 1.0, of(Clusters, Packed, Connections)),
-        (
-            "",
-            "memory each / best kube-rs",
-            1.0,
-            of(Clusters, Packed, Memory).zip(leanest_kube()).map(|(a, b)| a / b),
-        ),
+        ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Packed, Memory)),
         ("Large cache, per object", "metadata: memory / usual size", 1.0, scaled(Depth::Metadata, Memory)),
         ("", "metadata: CPU / usual size", 1.0, scaled(Depth::Metadata, Cpu)),
+        ("", "metadata: wall / usual size", 1.0, scaled(Depth::Metadata, Wall)),
         ("", "whole pods: memory / usual size", 1.0, scaled(Depth::Whole, Memory)),
         ("", "whole pods: CPU / usual size", 1.0, scaled(Depth::Whole, Cpu)),
+        ("", "whole pods: wall / usual size", 1.0, scaled(Depth::Whole, Wall)),
     ];
     rows.into_iter().map(|(work, what, limit, ratio)| Goal { work, what, limit, ratio }).collect()
 }

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const RUST_SIDES: [Side; 4] = [Side::Packed, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
+/// Each run of the updates takes minutes.
+const MAX_UPDATE_RUNS: usize = 3;
 
 /// What is measured on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,12 +149,11 @@ impl Bench {
         Ok(reading)
     }
 
-    /// Every side `runs` times. The first side changes from run to run, since each leaves garbage in the server.
+    /// Every side `runs` times. Each run has another order, since a side leaves garbage in the server for the next.
     fn turns(&self, sides: &[Side]) -> Vec<Side> {
-        (0..self.results.runs)
-            .flat_map(|run| sides.iter().cycle().skip(run).take(sides.len()))
-            .copied()
-            .collect()
+        let (mut turns, mut dice) = (sides.repeat(self.results.runs), fastrand::Rng::with_seed(0));
+        turns.chunks_mut(sides.len()).for_each(|run| dice.shuffle(run));
+        turns
     }
 
     async fn fill(&mut self, work: Work, side: Side, depth: Depth, expected: Digest) -> Result<()> {
@@ -203,7 +204,7 @@ impl Bench {
     }
 
     async fn reconciles(&mut self) -> Result<()> {
-        for side in self.turns(&[Side::Decoded, Side::KubeDefault]) {
+        for side in self.turns(&[Side::Decoded, Side::KubeDefault, Side::KubeTuned]) {
             let done = self.once(Job::Reconcile { side }).await?.checkpoint;
             self.results.record(Work::Reconciles, side, [(Figure::Cpu, done.cpu), (Figure::Wall, done.wall)]);
         }
@@ -233,7 +234,7 @@ impl Bench {
 
     async fn updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        for side in [Side::Packed, Side::KubeTuned] {
+        for side in self.turns(&[Side::Packed, Side::KubeTuned]).into_iter().take(2 * MAX_UPDATE_RUNS) {
             let mut worker = self.start(Job::Follow { side, updates }).await?;
             let full = worker.next().await?;
             worker.resume().await?;

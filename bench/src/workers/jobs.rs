@@ -34,7 +34,7 @@ use super::{
     fleet,
     runtime::{
         Controller, WatchStreamExt,
-        controller::Action,
+        controller::{self, Action},
         reflector::{ObjectRef, Store, reflector},
         watcher::{self, Event},
     },
@@ -156,7 +156,10 @@ fn control<K: Kind>(
         observe(&object);
         ready(Ok::<_, Infallible>(Action::await_change()))
     };
+    // Ours runs this many at once by default, and kube-rs any number.
+    let config = controller::Config::default();
     Controller::for_stream(reflector(writer, events).applied_objects(), reader)
+        .with_config(if side == Side::KubeTuned { config.concurrency(64) } else { config })
         .run(reconcile, |_, _, _| Action::await_change(), Arc::new(()))
         .map(|report| drop(end_on_error(report)))
 }
