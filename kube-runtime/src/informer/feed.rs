@@ -1,14 +1,14 @@
 //! One watch and its cache, shared by all that ask a connection for the same objects.
 
 use std::{
-    future::poll_fn,
+    pin::pin,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use hashbrown::HashMap;
 use kube_client::{Api, Resource};
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     health::WatchHealth,
     reflector::{packed::Packer, shard::Shard, store::Writer},
-    watcher::{self, Driver, Step},
+    watcher::{self, Step},
 };
 
 /// Makes the packer of a packed cache.
@@ -130,9 +130,9 @@ where
     K: Resource + Clone + DeserializeOwned + Send + 'static,
 {
     let url = api.resource_url().to_owned();
-    let mut driver = Driver::new(api, config);
-    loop {
-        match poll_fn(|cx| driver.poll_step(cx)).await {
+    let mut steps = pin!(watcher::steps(api, config));
+    while let Some(step) = steps.next().await {
+        match step {
             Step::Item(Ok(event)) => writer.consume(event),
             Step::Item(Err(error)) => {
                 tracing::warn!(url, %error, "watch error");

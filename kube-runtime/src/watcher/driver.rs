@@ -43,7 +43,7 @@ enum Exchange<K> {
 }
 
 /// It is polled by hand, since every layer of futures would copy each object, and hold room for one while idle.
-pub(crate) struct Driver<K> {
+pub(super) struct Driver<K> {
     api: Api<K>,
     machine: Machine,
     exchange: Exchange<K>,
@@ -54,7 +54,7 @@ pub(crate) struct Driver<K> {
 }
 
 impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
-    pub(crate) fn new(api: Api<K>, config: Config) -> Self {
+    pub(super) fn new(api: Api<K>, config: Config) -> Self {
         let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
         Self {
             api,
@@ -65,7 +65,7 @@ impl<K: Resource + DeserializeOwned + Send + 'static> Driver<K> {
         }
     }
 
-    pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<K>> {
+    pub(super) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<K>> {
         loop {
             let step = match self.poll_exchange(cx) {
                 Poll::Ready(step) => step,

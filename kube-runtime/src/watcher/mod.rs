@@ -12,7 +12,8 @@ use futures::{Stream, StreamExt, stream};
 use kube_client::{Api, Resource, core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::driver::{Driver, Step, steps};
+use self::driver::Driver;
+pub(crate) use self::driver::{Step, steps};
 pub use self::{
     config::{Config, InitialListStrategy, ListSemantic},
     error::{Error, Result},

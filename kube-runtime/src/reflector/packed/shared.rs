@@ -48,12 +48,10 @@ impl Shared {
     }
 
     pub(super) fn is_that_of(&self, meta: &ObjectMeta) -> bool {
-        let mut parts = meta.labels.iter().flatten().flat_map(|(key, value)| [key, value]);
-        let rest = parts.try_fold(&*self.labels, |rest, part| {
-            let (own, rest) = rest.split_once(END)?;
-            (own == part).then_some(rest)
-        });
-        rest == Some("") && self.namespace() == meta.namespace.as_deref() && self.owners() == Owners::of(meta)
+        let labels = meta.labels.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
+        self.labels().eq(labels)
+            && self.namespace() == meta.namespace.as_deref()
+            && self.owners() == Owners::of(meta)
     }
 
     pub(super) fn fill_in(&self, meta: &mut ObjectMeta) {
