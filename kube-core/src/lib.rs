@@ -38,6 +38,8 @@ pub mod crd;
 pub mod discovery;
 pub mod dynamic;
 pub mod error_boundary;
+#[doc(hidden)]
+pub mod error_chain;
 pub mod gvk;
 pub mod labels;
 pub mod metadata;
