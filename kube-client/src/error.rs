@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 pub use kube_core::Status;
+use kube_core::request;
 use tower::BoxError;
 
 use crate::{
@@ -103,6 +104,30 @@ pub enum Error {
 }
 
 impl Error {
+    /// A copy of the same variant, for handing one failure to several listeners.
+    ///
+    /// It is `None` where the error holds one of hyper, of `http` or of the program's own service: none can be copied.
+    #[doc(hidden)]
+    pub fn duplicate(&self) -> Option<Error> {
+        Some(match self {
+            Self::Api(status) => Self::Api(status.clone()),
+            Self::Decode(error) => Self::Decode(error.clone()),
+            Self::Response(error) => Self::Response(error.clone()),
+            Self::BuildRequest(error) => Self::BuildRequest(duplicate_request_error(error)?),
+            Self::SerdeError(error) => Self::SerdeError(duplicate_json_error(error)),
+            Self::Discovery(error) => Self::Discovery(error.duplicate()),
+            Self::InferConfig(error) => Self::InferConfig(error.duplicate()),
+            Self::InferKubeconfig(error) => Self::InferKubeconfig(error.duplicate()),
+            Self::InvalidConfig(reason) => Self::InvalidConfig(reason.clone()),
+            Self::RustlsTls(error) => Self::RustlsTls(error.duplicate()),
+            Self::Auth(error) => Self::Auth(error.clone()),
+            Self::Connect(error) => Self::Connect(error.clone()),
+            Self::Timeout(limit) => Self::Timeout(*limit),
+            Self::Revoked => Self::Revoked,
+            Self::HyperError(_) | Self::Service(_) | Self::HttpError(_) => return None,
+        })
+    }
+
     /// Recovers an error of this crate or of hyper from the box that a tower layer put it in.
     pub(crate) fn from_boxed(error: impl Into<BoxError>) -> Self {
         match error.into().downcast::<Self>() {
@@ -110,6 +135,21 @@ impl Error {
             Err(other) => other.downcast().map_or_else(Self::Service, |error| Self::HyperError(*error)),
         }
     }
+}
+
+fn duplicate_request_error(error: &request::Error) -> Option<request::Error> {
+    match error {
+        request::Error::Validation(reason) => Some(request::Error::Validation(reason.clone())),
+        request::Error::SerializeBody(error) => {
+            Some(request::Error::SerializeBody(duplicate_json_error(error)))
+        }
+        _ => None,
+    }
+}
+
+/// An error of serializing into memory consists of its message alone.
+fn duplicate_json_error(error: &serde_json::Error) -> serde_json::Error {
+    serde::ser::Error::custom(error)
 }
 
 /// Displays an error with those of its sources that its own message leaves out.

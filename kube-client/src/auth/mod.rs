@@ -135,6 +135,11 @@ impl Credentials {
         Ok(same.or(Some(new)))
     }
 
+    /// A handle on the same credentials that renews them by itself, and so never waits for a task of this one.
+    pub(crate) fn fork(&self) -> Self {
+        Self { state: self.state.clone(), renewal: SingleFlight::default() }
+    }
+
     /// The credentials to send now. Callers that find them expired share one renewal.
     pub(crate) async fn current(&self) -> Result<Arc<Credential>, AuthError> {
         match self.state.usable() {
@@ -178,10 +183,13 @@ impl State {
             // A few small local files, once a minute.
             Source::Stored(stored) => (stored.load(last.as_deref()).map_err(AuthError::Invalid)?, false),
         };
-        if let Some(last) = last {
-            next.generation = last.generation + u64::from(reconnect || !next.same_identity(&last));
+        // A fork may have renewed meanwhile. Counting from its result keeps the generation from going back.
+        let mut latest = self.latest.lock();
+        if let Some(replaced) = &*latest {
+            let needs_new_connections = reconnect || !next.same_identity(replaced);
+            next.generation = replaced.generation + u64::from(needs_new_connections);
         }
-        Ok(self.latest.lock().insert(Arc::new(next)).clone())
+        Ok(latest.insert(Arc::new(next)).clone())
     }
 }
 

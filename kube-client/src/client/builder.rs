@@ -4,7 +4,10 @@ use bytes::Bytes;
 use http::{Request, Response};
 use tower::{BoxError, Layer, Service};
 
-use super::{Body, Client, Limits, Transport, stack::Stack, stats::Counters};
+use super::{
+    Body, Client, Limits, Transport,
+    stack::{Base, Stack},
+};
 use crate::{Config, Error, Result, config::Kubeconfig, transport::Route};
 
 /// Builds a [`Client`] with tower layers around its transport.
@@ -29,8 +32,7 @@ pub struct ClientBuilder<S> {
     service: S,
     default_namespace: String,
     limits: Limits,
-    /// Those of the transport, if the stack has one at its bottom.
-    counters: Option<Arc<Counters>>,
+    base: Base,
 }
 
 impl<S> ClientBuilder<S> {
@@ -40,14 +42,14 @@ impl<S> ClientBuilder<S> {
             service,
             default_namespace: default_namespace.into(),
             limits: Limits::default(),
-            counters: None,
+            base: Base::Custom(Arc::default()),
         }
     }
 
     /// Wraps everything so far in `layer`.
     pub fn with_layer<L: Layer<S>>(self, layer: &L) -> ClientBuilder<L::Service> {
-        let Self { service, default_namespace, limits, counters } = self;
-        ClientBuilder { service: layer.layer(service), default_namespace, limits, counters }
+        let Self { service, default_namespace, limits, base } = self;
+        ClientBuilder { service: layer.layer(service), default_namespace, limits, base }
     }
 
     /// Makes the client.
@@ -59,8 +61,8 @@ impl<S> ClientBuilder<S> {
         B: http_body::Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
-        let counters = self.counters.clone().unwrap_or_default();
-        let stack = Stack::new(self.service, self.counters.is_none().then(|| counters.clone()));
+        let counters = self.base.counters();
+        let stack = Stack::new(self.service, self.base);
         Client::from_parts(Arc::new(stack), counters, self.default_namespace, self.limits)
     }
 }
@@ -78,10 +80,10 @@ impl TryFrom<Config> for ClientBuilder<Transport> {
     type Error = Error;
 
     fn try_from(config: Config) -> Result<Self> {
-        let route = Route::new(&config)?;
+        let route = Arc::new(Route::new(&config)?);
         Ok(Self {
-            counters: Some(route.counters.clone()),
-            service: Transport(Arc::new(route)),
+            base: Base::Transport(route.clone()),
+            service: Transport(route),
             default_namespace: config.default_namespace,
             limits: config.limits,
         })

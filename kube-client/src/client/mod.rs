@@ -71,11 +71,19 @@ impl Default for Limits {
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
 
+#[derive(Clone)]
 struct Inner {
     dispatcher: Arc<dyn Dispatch>,
-    counters: Arc<Counters>,
+    family: Arc<Family>,
     default_namespace: String,
     limits: Limits,
+}
+
+/// What a client shares with every client that is derived from it.
+///
+/// Revoked views hold it too, so nothing in it may keep a connection open.
+struct Family {
+    counters: Arc<Counters>,
     shared_state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -107,29 +115,24 @@ impl Client {
         default_namespace: String,
         limits: Limits,
     ) -> Self {
-        Self(Arc::new(Inner {
-            dispatcher,
-            counters,
-            default_namespace,
-            limits,
-            shared_state: Mutex::default(),
-        }))
+        let family = Arc::new(Family { counters, shared_state: Mutex::default() });
+        Self(Arc::new(Inner { dispatcher, family, default_namespace, limits }))
     }
 
     /// A client over the same connections, with other limits.
     #[must_use]
     pub fn with_limits(self, limits: Limits) -> Self {
-        self.derive(self.0.dispatcher.clone(), limits)
+        Self(Arc::new(Inner { limits, ..Inner::clone(&self.0) }))
     }
 
     /// A client over the same connections, with another default namespace.
     #[must_use]
     pub fn with_default_namespace(self, namespace: impl Into<String>) -> Self {
-        Self::from_parts(self.0.dispatcher.clone(), self.0.counters.clone(), namespace.into(), self.0.limits)
+        Self(Arc::new(Inner { default_namespace: namespace.into(), ..Inner::clone(&self.0) }))
     }
 
-    fn derive(&self, dispatcher: Arc<dyn Dispatch>, limits: Limits) -> Self {
-        Self::from_parts(dispatcher, self.0.counters.clone(), self.0.default_namespace.clone(), limits)
+    fn with_dispatcher(&self, dispatcher: Arc<dyn Dispatch>) -> Self {
+        Self(Arc::new(Inner { dispatcher, ..Inner::clone(&self.0) }))
     }
 
     /// The namespace of the kubeconfig's context, or of the pod that the program runs in.
@@ -144,7 +147,7 @@ impl Client {
 
     /// What this client, its clones and its revocable views have sent and received so far.
     pub fn stats(&self) -> RequestStats {
-        self.0.counters.snapshot()
+        self.0.family.counters.snapshot()
     }
 
     /// Sends a request and returns the response as it came: any status is `Ok`, and nothing is decompressed.
@@ -160,23 +163,53 @@ impl Client {
     /// any connection open, whoever still holds it. This client is not affected.
     pub fn revocable(&self) -> (Client, Revoker) {
         let (dispatcher, revoker) = revocable::view(self.0.dispatcher.clone());
-        (self.derive(dispatcher, self.0.limits), revoker)
+        (self.with_dispatcher(dispatcher), revoker)
     }
 
-    /// The one value of type `T` that this client and its clones share.
+    /// The client behind a revocable view, however deeply nested, with the view's limits and default namespace.
+    ///
+    /// It is `None` once the view is revoked. Any other client gives a clone of itself.
+    #[doc(hidden)]
+    pub fn unrevocable(&self) -> Option<Client> {
+        let dispatcher = self.0.dispatcher.clone().unrevocable()?;
+        let is_view = !Arc::ptr_eq(&dispatcher, &self.0.dispatcher);
+        Some(if is_view { self.with_dispatcher(dispatcher) } else { self.clone() })
+    }
+
+    /// This client with a connection pool of its own, and exempt from the rate limit.
+    ///
+    /// Its connections and credential renewals are tasks of the runtime that uses it, which needs the I/O and time
+    /// drivers. It waits for no task of another runtime, unless one of the program's own layers does. A revocable view
+    /// stays revocable. Layers must pass on a request's extensions, and a service of the program's own is used as it is.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_own_connections(&self) -> Client {
+        self.with_dispatcher(self.0.dispatcher.clone().with_own_connections())
+    }
+
+    /// The one value of type `T` that all clients of the [same connection](Self::same_connection) share.
+    ///
+    /// The value must hold no client, except through a weak reference, or that client's connections never close.
     #[doc(hidden)]
     pub fn shared_state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let mut values = self.0.shared_state.lock();
-        values.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
-            let value = Arc::<T>::default();
-            values.push(value.clone());
-            value
-        })
+        let mut values = self.0.family.shared_state.lock();
+        if let Some(value) = values.iter().find_map(|value| value.clone().downcast().ok()) {
+            return value;
+        }
+        let value = Arc::<T>::default();
+        values.push(value.clone());
+        value
     }
 
-    /// Whether `other` is a clone of this client.
+    /// Whether both are derived from one client: as clones, as revocable views, or by the `with_` methods.
     #[doc(hidden)]
     pub fn same_connection(&self, other: &Client) -> bool {
+        Arc::ptr_eq(&self.0.family, &other.0.family)
+    }
+
+    /// Whether `other` is a clone of this client, and so has its limits, default namespace and revoker too.
+    #[doc(hidden)]
+    pub fn is_clone_of(&self, other: &Client) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
@@ -190,4 +223,10 @@ impl fmt::Debug for Client {
 /// Whatever answers a client's requests.
 pub(crate) trait Dispatch: Send + Sync {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture;
+
+    /// The dispatcher behind all revocable views, or `None` if one of them is revoked.
+    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>>;
+
+    /// A dispatcher as [`Client::with_own_connections`](crate::Client::with_own_connections) describes it.
+    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch>;
 }

@@ -1,7 +1,10 @@
 //! A view of a client that its owner can cut off.
 //!
-//! Requests and bodies in progress are kept in slots that the revoker can empty, so that their connections are
-//! released even if their holders never poll them again.
+//! All that a view holds of the client behind it (the dispatcher, requests in progress and response bodies) is kept in
+//! slots that the revoker empties. So its connections are released even if nobody polls those requests again.
+//!
+//! Locks: no slot is locked, and no slot's value is dropped, while the registry is locked. The value may belong to a
+//! nested view, whose `Drop` locks a registry.
 
 use std::{
     fmt,
@@ -23,7 +26,7 @@ use crate::{Error, Result};
 
 /// Ends a [revocable view](crate::Client::revocable) when dropped.
 #[must_use = "dropping the revoker revokes the client at once"]
-pub struct Revoker(Arc<Gate>);
+pub struct Revoker(Arc<Registry>);
 
 impl fmt::Debug for Revoker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,8 +36,8 @@ impl fmt::Debug for Revoker {
 
 impl Drop for Revoker {
     fn drop(&mut self) {
-        let open = self.0.0.lock().take();
-        for (_, slot) in open.into_iter().flat_map(|open| open.slots) {
+        let slots = self.0.slots.lock().take().unwrap_or_default();
+        for (_, slot) in slots {
             if let Some(slot) = slot.upgrade() {
                 slot.revoke();
             }
@@ -42,29 +45,41 @@ impl Drop for Revoker {
     }
 }
 
-/// A dispatcher that forwards to `original` until the revoker is dropped.
-pub(super) fn view(original: Arc<dyn Dispatch>) -> (Arc<dyn Dispatch>, Revoker) {
-    let gate = Arc::new(Gate(Mutex::new(Some(Open { original, slots: Slab::new() }))));
-    (gate.clone(), Revoker(gate))
+/// A dispatcher that forwards to `target` until the revoker is dropped.
+pub(super) fn view(target: Arc<dyn Dispatch>) -> (Arc<dyn Dispatch>, Revoker) {
+    let registry = Arc::new(Registry { slots: Mutex::new(Some(Slab::new())) });
+    let view = View { target: Revocable::new(&registry, target) };
+    (Arc::new(view), Revoker(registry))
 }
 
-struct Gate(Mutex<Option<Open>>);
-
-struct Open {
-    original: Arc<dyn Dispatch>,
-    slots: Slab<Weak<dyn Revoke>>,
+/// The slots that one revoker empties.
+struct Registry {
+    /// `None` once revoked.
+    slots: Mutex<Option<Slab<Weak<dyn Revoke>>>>,
 }
 
-impl Dispatch for Gate {
+struct View {
+    target: Revocable<Arc<dyn Dispatch>>,
+}
+
+impl Dispatch for View {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
         Box::pin(async move {
-            let original = self.0.lock().as_ref().ok_or(Error::Revoked)?.original.clone();
-            let call = Held::new(&self, original.dispatch(request))?;
+            let registry = &self.target.registry;
+            let target = self.target.get().ok_or(Error::Revoked)?;
+            let call = Revocable::new(registry, target.dispatch(request));
             let response = poll_fn(move |cx| call.poll(cx, |call, cx| call.poll_unpin(cx))).await??;
-            let (head, body) = response.into_parts();
-            let body = RevocableBody(Some(Held::new(&self, body)?));
-            Ok(http::Response::from_parts(head, Body::wrap(body)))
+            Ok(response.map(|body| Body::wrap(RevocableBody(Some(Revocable::new(registry, body))))))
         })
+    }
+
+    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>> {
+        self.target.get()?.unrevocable()
+    }
+
+    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
+        let Some(target) = self.target.get() else { return self };
+        Arc::new(Self { target: Revocable::new(&self.target.registry, target.with_own_connections()) })
     }
 }
 
@@ -73,32 +88,46 @@ trait Revoke: Send + Sync {
 }
 
 struct Slot<T> {
+    /// `None` once revoked.
     value: Option<T>,
+    /// Wakes the task that last polled the value.
     waker: Waker,
 }
 
 impl<T: Send> Revoke for Mutex<Slot<T>> {
     fn revoke(&self) {
-        let revoked =
-            std::mem::replace(&mut *self.lock(), Slot { value: None, waker: Waker::noop().clone() });
+        let empty = Slot { value: None, waker: Waker::noop().clone() };
+        let revoked = std::mem::replace(&mut *self.lock(), empty);
         drop(revoked.value);
         revoked.waker.wake();
     }
 }
 
 /// A value that the revoker may take away.
-struct Held<T> {
+struct Revocable<T> {
     slot: Arc<Mutex<Slot<T>>>,
-    gate: Arc<Gate>,
-    key: usize,
+    registry: Arc<Registry>,
+    /// The slot's key in the registry, unless that was already revoked.
+    key: Option<usize>,
 }
 
-impl<T: Send + 'static> Held<T> {
-    fn new(gate: &Arc<Gate>, value: T) -> Result<Self> {
+impl<T: Send + 'static> Revocable<T> {
+    /// If the registry is already revoked, the value is dropped at once.
+    fn new(registry: &Arc<Registry>, value: T) -> Self {
         let slot = Arc::new(Mutex::new(Slot { value: Some(value), waker: Waker::noop().clone() }));
-        let weak = Arc::downgrade(&slot);
-        let key = gate.0.lock().as_mut().ok_or(Error::Revoked)?.slots.insert(weak);
-        Ok(Self { slot, gate: gate.clone(), key })
+        let weak_slot = Arc::downgrade(&slot);
+        let key = registry.slots.lock().as_mut().map(|slots| slots.insert(weak_slot));
+        if key.is_none() {
+            slot.revoke();
+        }
+        Self { slot, registry: registry.clone(), key }
+    }
+
+    fn get(&self) -> Option<T>
+    where
+        T: Clone,
+    {
+        self.slot.lock().value.clone()
     }
 
     fn poll<R>(
@@ -108,28 +137,31 @@ impl<T: Send + 'static> Held<T> {
     ) -> Poll<Result<R>> {
         let mut slot = self.slot.lock();
         slot.waker.clone_from(cx.waker());
-        poll(slot.value.as_mut().ok_or(Error::Revoked)?, cx).map(Ok)
+        let value = slot.value.as_mut().ok_or(Error::Revoked)?;
+        poll(value, cx).map(Ok)
     }
 }
 
-impl<T> Drop for Held<T> {
+impl<T> Drop for Revocable<T> {
     fn drop(&mut self) {
-        if let Some(open) = self.gate.0.lock().as_mut() {
-            open.slots.try_remove(self.key);
+        if let Some(key) = self.key
+            && let Some(slots) = self.registry.slots.lock().as_mut()
+        {
+            slots.try_remove(key);
         }
     }
 }
 
 /// Yields [`Error::Revoked`] once, then ends.
-struct RevocableBody(Option<Held<Body>>);
+struct RevocableBody(Option<Revocable<Body>>);
 
 impl http_body::Body for RevocableBody {
     type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
-        let Some(held) = &self.0 else { return Poll::Ready(None) };
-        held.poll(cx, |body, cx| Pin::new(body).poll_frame(cx)).map(|frame| {
+        let Some(body) = &self.0 else { return Poll::Ready(None) };
+        body.poll(cx, |body, cx| Pin::new(body).poll_frame(cx)).map(|frame| {
             frame.unwrap_or_else(|revoked| {
                 self.0 = None;
                 Some(Err(revoked))
@@ -138,9 +170,7 @@ impl http_body::Body for RevocableBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0
-            .as_ref()
-            .and_then(|held| held.slot.lock().value.as_ref().map(Body::size_hint))
-            .unwrap_or_default()
+        let Some(body) = &self.0 else { return SizeHint::default() };
+        body.slot.lock().value.as_ref().map(Body::size_hint).unwrap_or_default()
     }
 }

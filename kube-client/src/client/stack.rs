@@ -15,15 +15,34 @@ use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
 use super::{Body, Dispatch, ResponseFuture, stats::Counters};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    transport::{Reroute, Route},
+};
 
 pub(super) struct Stack<S> {
     service: Mutex<S>,
     /// Callers queue only while the service is not ready, so one that stops polling holds nobody up otherwise.
     queue: tokio::sync::Mutex<()>,
     queued: AtomicUsize,
-    /// `None` where the transport at the bottom of the stack counts, which also sees the retries.
-    counters: Option<Arc<Counters>>,
+    base: Base,
+}
+
+/// What lies under the layers of a stack.
+pub(super) enum Base {
+    /// Our transport. It counts the requests itself, as only it sees the retries.
+    Transport(Arc<Route>),
+    /// A service of the program's own, whose requests the stack counts.
+    Custom(Arc<Counters>),
+}
+
+impl Base {
+    pub(super) fn counters(&self) -> Arc<Counters> {
+        match self {
+            Self::Transport(route) => route.counters.clone(),
+            Self::Custom(counters) => counters.clone(),
+        }
+    }
 }
 
 struct Queued<'a>(&'a AtomicUsize);
@@ -35,8 +54,8 @@ impl Drop for Queued<'_> {
 }
 
 impl<S: Service<Request<Body>, Error: Into<BoxError>>> Stack<S> {
-    pub(super) fn new(service: S, counters: Option<Arc<Counters>>) -> Self {
-        Self { service: Mutex::new(service), queue: Default::default(), queued: 0.into(), counters }
+    pub(super) fn new(service: S, base: Base) -> Self {
+        Self { service: Mutex::new(service), queue: Default::default(), queued: 0.into(), base }
     }
 
     async fn start(&self, request: Request<Body>) -> Result<S::Future> {
@@ -70,10 +89,41 @@ where
             let method = request.method().clone();
             let call = self.start(request).await?;
             let outcome = call.await.map(|response| response.map(Body::wrap)).map_err(Error::from_boxed);
-            match &self.counters {
-                Some(counters) => counters.record(method, outcome),
-                None => outcome,
+            match &self.base {
+                Base::Custom(counters) => counters.record(method, outcome),
+                Base::Transport(_) => outcome,
             }
         })
+    }
+
+    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>> {
+        Some(self)
+    }
+
+    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
+        let Base::Transport(route) = &self.base else { return self };
+        let reroute = Reroute::to_own_connections(route);
+        Arc::new(ReroutedStack { stack: self, reroute })
+    }
+}
+
+/// Sends requests through a stack's layers, which cannot be cloned, and then over connections of its own.
+struct ReroutedStack {
+    stack: Arc<dyn Dispatch>,
+    reroute: Reroute,
+}
+
+impl Dispatch for ReroutedStack {
+    fn dispatch(self: Arc<Self>, mut request: Request<Body>) -> ResponseFuture {
+        request.extensions_mut().insert(self.reroute.clone());
+        self.stack.clone().dispatch(request)
+    }
+
+    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>> {
+        Some(self)
+    }
+
+    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
+        self.stack.clone().with_own_connections()
     }
 }

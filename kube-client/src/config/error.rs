@@ -57,6 +57,27 @@ pub enum KubeconfigError {
     },
 }
 
+impl KubeconfigError {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::FindPath => Self::FindPath,
+            Self::NotFound(paths) => Self::NotFound(paths.clone()),
+            Self::ReadConfig(error, path) => Self::ReadConfig(duplicate_io_error(error), path.clone()),
+            Self::Parse { file, reason } => Self::Parse { file: file.clone(), reason: reason.clone() },
+            Self::CurrentContextNotSet { files } => Self::CurrentContextNotSet { files: files.clone() },
+            Self::MissingEntry { files, kind, name } => {
+                Self::MissingEntry { files: files.clone(), kind: *kind, name: name.clone() }
+            }
+            Self::InvalidEntry { file, kind, name, reason } => Self::InvalidEntry {
+                file: file.clone(),
+                kind: *kind,
+                name: name.clone(),
+                reason: reason.clone(),
+            },
+        }
+    }
+}
+
 /// The three lists of a kubeconfig.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EntryKind {
@@ -100,6 +121,18 @@ pub enum InClusterError {
     },
 }
 
+impl InClusterError {
+    fn duplicate(&self) -> Self {
+        match self {
+            Self::MissingVariable(name) => Self::MissingVariable(name),
+            Self::InvalidVariable(reason) => Self::InvalidVariable(reason.clone()),
+            Self::ReadFile { path, source } => {
+                Self::ReadFile { path: path.clone(), source: duplicate_io_error(source) }
+            }
+        }
+    }
+}
+
 /// Why [`Config::infer`](super::Config::infer) found no configuration.
 #[derive(Debug, thiserror::Error)]
 #[error("{kubeconfig}{}", in_cluster.as_ref().map(|why| format!(" (and not in a pod: {why})")).unwrap_or_default())]
@@ -118,6 +151,20 @@ impl InferConfigError {
     /// Why the pod's service account could not be used, if it was tried.
     pub fn in_cluster(&self) -> Option<&InClusterError> {
         self.in_cluster.as_ref()
+    }
+
+    pub(crate) fn duplicate(&self) -> Self {
+        Self {
+            kubeconfig: Box::new(self.kubeconfig.duplicate()),
+            in_cluster: self.in_cluster.as_ref().map(InClusterError::duplicate),
+        }
+    }
+}
+
+fn duplicate_io_error(error: &io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(code) => io::Error::from_raw_os_error(code),
+        None => io::Error::new(error.kind(), error.to_string()),
     }
 }
 

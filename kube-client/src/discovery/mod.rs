@@ -39,6 +39,16 @@ pub enum DiscoveryError {
     Unavailable(String),
 }
 
+impl DiscoveryError {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::MissingApiGroup(group) => Self::MissingApiGroup(group.clone()),
+            Self::MissingKind(kind) => Self::MissingKind(kind.clone()),
+            Self::Unavailable(api_version) => Self::Unavailable(api_version.clone()),
+        }
+    }
+}
+
 /// A version of a group that could not be discovered.
 #[derive(Debug)]
 #[non_exhaustive]

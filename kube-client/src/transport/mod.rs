@@ -63,7 +63,7 @@ pub(crate) struct Route {
     credentials: Option<Arc<Credentials>>,
     timeouts: Timeouts,
     pool: Pool,
-    warnings: Warnings,
+    warnings: Arc<Warnings>,
     pub(crate) counters: Arc<Counters>,
 }
 
@@ -84,9 +84,25 @@ impl Route {
             credentials,
             timeouts: Timeouts::new(config),
             pool: Pool::new(config, dialer),
-            warnings: Warnings::default(),
+            warnings: Arc::default(),
             counters: Arc::default(),
         })
+    }
+
+    /// A copy that waits for none of this route's tasks, and has no rate limit.
+    fn fork(&self) -> Self {
+        Self {
+            base_uri: self.base_uri.clone(),
+            headers: self.headers.clone(),
+            disable_compression: self.disable_compression,
+            retry: self.retry.clone(),
+            limiter: None,
+            credentials: self.credentials.as_ref().map(|credentials| Arc::new(credentials.fork())),
+            timeouts: self.timeouts,
+            pool: self.pool.fork(),
+            warnings: self.warnings.clone(),
+            counters: self.counters.clone(),
+        }
     }
 
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>> {
@@ -189,6 +205,27 @@ impl Dispatch for Route {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
         Box::pin(async move { self.send(request).await })
     }
+
+    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>> {
+        Some(self)
+    }
+
+    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
+        Arc::new(self.fork())
+    }
+}
+
+/// A request extension that tells the [`Transport`] under a stack of layers to use another route.
+#[derive(Clone)]
+pub(crate) struct Reroute {
+    from: Arc<Route>,
+    to: Arc<Route>,
+}
+
+impl Reroute {
+    pub(crate) fn to_own_connections(route: &Arc<Route>) -> Self {
+        Self { from: route.clone(), to: Arc::new(route.fork()) }
+    }
 }
 
 impl Service<Request<Body>> for Transport {
@@ -200,8 +237,13 @@ impl Service<Request<Body>> for Transport {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
-        Box::pin(self.0.clone().dispatch(request).err_into())
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let route = match request.extensions_mut().remove::<Reroute>() {
+            // A layer may have handed the request to the transport of another cluster, which must keep its own route.
+            Some(reroute) if Arc::ptr_eq(&reroute.from, &self.0) => reroute.to,
+            _ => self.0.clone(),
+        };
+        Box::pin(route.dispatch(request).err_into())
     }
 }
 

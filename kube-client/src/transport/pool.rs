@@ -26,7 +26,7 @@ pub(super) struct Pool {
 }
 
 struct Shared {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     connect_timeout: Option<Duration>,
     pings: Pings,
     /// Oldest first. Requests take the first with room, so that the surplus after a burst falls idle.
@@ -37,13 +37,17 @@ struct Shared {
 
 impl Pool {
     pub(super) fn new(config: &Config, dialer: Dialer) -> Self {
-        let shared = Shared {
-            dialer,
-            connect_timeout: config.connect_timeout,
-            pings: Pings::new(config),
-            connections: Mutex::default(),
-            is_http1: false.into(),
-        };
+        Self::empty(Arc::new(dialer), config.connect_timeout, Pings::new(config))
+    }
+
+    /// A pool for the same server that shares no connection and no dial with this one.
+    pub(super) fn fork(&self) -> Self {
+        Self::empty(self.shared.dialer.clone(), self.shared.connect_timeout, self.shared.pings)
+    }
+
+    fn empty(dialer: Arc<Dialer>, connect_timeout: Option<Duration>, pings: Pings) -> Self {
+        let shared =
+            Shared { dialer, connect_timeout, pings, connections: Mutex::default(), is_http1: false.into() };
         Self { shared: Arc::new(shared), dialing: SingleFlight::default() }
     }
 

@@ -37,6 +37,15 @@ pub enum TlsError {
     ServerName(String),
 }
 
+impl TlsError {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Roots(reason) => Self::Roots(reason.clone()),
+            Self::ServerName(name) => Self::ServerName(name.clone()),
+        }
+    }
+}
+
 /// The TLS settings for a cluster, with no application protocols yet.
 pub(crate) fn client_config(
     config: &Config,

@@ -213,3 +213,20 @@ async fn a_hand_built_stack_presents_the_plugins_certificate() -> Outcome {
     assert_eq!(plugin.runs(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn own_connections_do_not_wait_for_a_plugin_run_of_another_runtime() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let (plugin, issued) = (Plugin::new("cat output")?, cluster.client_certificate("ada", None)?);
+    plugin.prints(
+        json!({ "clientCertificateData": issued.certificate_pem, "clientKeyData": issued.key_pem }),
+    )?;
+    let client = Client::try_from(config_as(&cluster, plugin.user())?)?;
+    let mut stuck = std::pin::pin!(username(&client));
+    assert!(futures::poll!(&mut stuck).is_pending());
+
+    assert_eq!(super::derived::get_while_blocked(&client.with_own_connections())?, 200);
+    assert_eq!(stuck.await?, "ada");
+    assert_eq!(plugin.runs(), 1, "both use the credentials that either fetched");
+    Ok(())
+}

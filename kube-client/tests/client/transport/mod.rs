@@ -2,7 +2,9 @@
 
 mod connections;
 mod credentials;
+mod derived;
 mod environment;
+mod errors;
 mod exec;
 mod kubeconfig;
 mod proxies;

@@ -16,7 +16,7 @@ use kube_client::{
     client::{Body, ClientBuilder, ConfigExt, retry::RetryPolicy},
 };
 use kube_testkit::{ControlPlane, Fault, Match, eventually};
-use tower::{BoxError, Service, ServiceBuilder, service_fn, util::MapRequestLayer};
+use tower::{BoxError, Service, ServiceBuilder, util::MapRequestLayer};
 
 use super::{
     Outcome,
@@ -154,14 +154,4 @@ async fn revoking_releases_requests_and_bodies_that_nobody_polls() -> Outcome {
     assert!(matches!(call.await, Err(Error::Revoked)));
     assert!(matches!(get(&view, "/api").await, Err(Error::Revoked)));
     Ok(())
-}
-
-#[test]
-fn clones_share_state_and_a_view_has_its_own() {
-    let service = service_fn(|_: Request<Body>| async { Ok::<_, Infallible>(Response::new(Body::empty())) });
-    let client = Client::new(service, "default");
-    client.shared_state::<AtomicUsize>().store(7, SeqCst);
-    let seen_by =
-        |other: &Client| (other.shared_state::<AtomicUsize>().load(SeqCst), client.same_connection(other));
-    assert_eq!((seen_by(&client.clone()), seen_by(&client.revocable().0)), ((7, true), (0, false)));
 }
