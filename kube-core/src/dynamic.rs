@@ -30,7 +30,7 @@ use crate::{
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DynamicObject {
-    /// The object's type. Items in lists of built-in kinds have none.
+    /// The object's type. For an item in a list of a built-in kind, an `Api` fills it in from the list's.
     #[serde(flatten)]
     pub types: Option<TypeMeta>,
     /// The object's metadata.
@@ -75,6 +75,10 @@ impl DynamicObject {
 impl Resource for DynamicObject {
     kind_from_api_resource!();
     metadata_field!();
+
+    fn optional_types_mut(&mut self) -> Option<&mut Option<TypeMeta>> {
+        Some(&mut self.types)
+    }
 
     fn survives_json(&self) -> Option<bool> {
         let Value::Object(data) = &self.data else { return Some(false) };

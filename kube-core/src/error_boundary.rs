@@ -79,6 +79,10 @@ impl<K: Resource> Resource for DeserializeGuard<K> {
         K::metadata_api()
     }
 
+    fn optional_types_mut(&mut self) -> Option<&mut Option<crate::TypeMeta>> {
+        self.0.as_mut().ok()?.optional_types_mut()
+    }
+
     fn survives_json(&self) -> Option<bool> {
         self.0.as_ref().ok()?.survives_json()
     }

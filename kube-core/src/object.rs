@@ -104,7 +104,7 @@ pub trait HasStatus {
 /// Types that name only the fields you read make a small view of a large kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object<P, U> {
-    /// The object's type. Items in lists of built-in kinds have none.
+    /// The object's type. For an item in a list of a built-in kind, an `Api` fills it in from the list's.
     #[serde(flatten)]
     pub types: Option<TypeMeta>,
     /// The object's metadata.
@@ -135,6 +135,10 @@ impl<P, U> Object<P, U> {
 impl<P, U> Resource for Object<P, U> {
     kind_from_api_resource!();
     metadata_field!();
+
+    fn optional_types_mut(&mut self) -> Option<&mut Option<TypeMeta>> {
+        Some(&mut self.types)
+    }
 }
 
 impl<P, U> HasSpec for Object<P, U> {

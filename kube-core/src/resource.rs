@@ -101,6 +101,12 @@ pub trait Resource {
         None
     }
 
+    /// The object's kind and version, if it keeps them as data that a list of a built-in kind would leave unset.
+    #[doc(hidden)]
+    fn optional_types_mut(&mut self) -> Option<&mut Option<crate::TypeMeta>> {
+        None
+    }
+
     /// A reference to this object, as Events use.
     fn object_ref(&self, dt: &Self::DynamicType) -> ObjectReference {
         let ObjectMeta { name, namespace, uid, .. } = self.meta();

@@ -62,8 +62,8 @@ impl<K: DeserializeOwned> Api<K> {
 
     /// Yields every object of the collection, from pages of `limit` objects (500 if unset) that are fetched on demand.
     ///
-    /// The pages are one consistent snapshot. If the reader is so slow that the server discards it, after about five
-    /// minutes, the stream ends with a 410. Errors are as in [`list_page`](Self::list_page).
+    /// The pages are one consistent snapshot. A slow reader does not run into the server's deadline for one page, but
+    /// if the server discards the snapshot, after about five minutes, the stream ends with a 410. Errors are as in [`list_page`](Self::list_page).
     ///
     /// ```no_run
     /// # use futures::TryStreamExt;
@@ -83,17 +83,19 @@ impl<K: DeserializeOwned> Api<K> {
         let api = self.clone();
         let request = move |params: ListParams| {
             let api = api.clone();
-            Box::pin(async move { api.list_page(&params).await }).try_flatten_stream()
+            Box::pin(async move { api.list_frames(&params).await }).try_flatten_stream()
         };
         let mut page = Some(request(params.clone()));
         let mut next_token = None;
         stream::poll_fn(move |cx| {
             while let Some(current) = &mut page {
                 match ready!(Pin::new(current).poll_next(cx)) {
-                    Some(Ok(ListEvent::Object(object))) => return Poll::Ready(Some(Ok(object))),
+                    Some(Ok(ListEvent::Object(frame))) => {
+                        return Poll::Ready(Some(frame.decode().map_err(Error::Decode)));
+                    }
                     Some(Ok(ListEvent::Metadata(metadata))) => next_token = metadata.continue_,
                     Some(Err(error)) => {
-                        page.take_if(|_| !matches!(error, Error::Decode(_)));
+                        page = None;
                         return Poll::Ready(Some(Err(error)));
                     }
                     None if next_token.is_none() => page = None,

@@ -1,12 +1,14 @@
 //! Typed access to the objects of one kind.
 
 pub mod entry;
+mod frames;
 mod list;
 mod operations;
 mod subresource;
+mod unserved;
 mod verbs;
 
-use std::{any::TypeId, fmt};
+use std::{any::TypeId, fmt, sync::Arc};
 
 use http::{HeaderValue, Method, header::ACCEPT};
 pub use kube_core::{
@@ -26,6 +28,8 @@ pub use self::{
     operations::Restart,
     subresource::{Evict, Log, Resize},
 };
+#[doc(hidden)]
+pub use crate::decode::{Frame, Identity};
 use crate::{
     Client, Error, Result,
     decode::{Codec, body::Reply},
@@ -53,6 +57,8 @@ type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 pub struct Api<K> {
     client: Client,
     request: Request,
+    /// For messages.
+    kind: Arc<str>,
     namespace: Option<String>,
     metadata_only: bool,
     field_validation: Option<ValidationDirective>,
@@ -114,10 +120,15 @@ impl<K: Resource> Api<K> {
         Self {
             client,
             request: Request::new(K::url_path(dyntype, namespace)),
+            kind: K::kind(dyntype).into(),
             namespace: namespace.map(str::to_owned),
             metadata_only: K::metadata_api(),
             field_validation: None,
-            codec: Codec { from_metadata: K::from_metadata(), managed_fields: true },
+            codec: Codec {
+                from_metadata: K::from_metadata(),
+                managed_fields: true,
+                types_of: K::optional_types_mut,
+            },
         }
     }
 }
@@ -125,12 +136,13 @@ impl<K: Resource> Api<K> {
 impl<K> Api<K> {
     /// The same objects, as metadata alone.
     pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
-        let Self { client, request, namespace, field_validation, codec, .. } = self.clone();
+        let Self { client, request, kind, namespace, field_validation, codec, .. } = self.clone();
         let codec = Codec {
             from_metadata: Some(ObjectMeta::into_response_partial),
             managed_fields: codec.managed_fields,
+            ..Codec::default()
         };
-        Api { client, request, namespace, metadata_only: true, field_validation, codec }
+        Api { client, request, kind, namespace, metadata_only: true, field_validation, codec }
     }
 
     /// Leaves `metadata.managedFields` out of every object that is returned.
@@ -206,7 +218,7 @@ impl<K> Api<K> {
             let accept = shape.accept_metadata(self.codec.from_metadata.is_some());
             request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
         }
-        self.client.reply(request).await
+        self.client.reply(request).await.map_err(|error| self.name_unserved_kind(error, ""))
     }
 }
 
@@ -245,6 +257,7 @@ impl<K> Clone for Api<K> {
         Self {
             client: self.client.clone(),
             request: self.request.clone(),
+            kind: Arc::clone(&self.kind),
             namespace: self.namespace.clone(),
             field_validation: self.field_validation.clone(),
             ..*self

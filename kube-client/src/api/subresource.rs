@@ -28,7 +28,14 @@ impl<K: Evict> Evict for PartialObjectMeta<K> {}
 impl<K> Api<K> {
     /// Not every subresource can answer with metadata alone, so this asks for none.
     async fn subresource<T: DeserializeOwned>(&self, request: Built, codec: Codec<T>) -> Result<T> {
-        self.client.reply(self.validated(request)?).await?.object(codec).await
+        let request = self.validated(request)?;
+        // Behind a proxy subresource, a 404 is the answer of whatever runs there.
+        let is_proxied = request.uri().path().split('/').any(|segment| segment == "proxy");
+        match self.client.reply(request).await {
+            Ok(reply) => reply.object(codec).await,
+            Err(error) if is_proxied => Err(error),
+            Err(error) => Err(self.name_unserved_kind(error, ", or not this subresource of it")),
+        }
     }
 
     /// Posts `body` to a subresource, such as a ServiceAccount's `token`, and decodes the reply.

@@ -14,18 +14,18 @@ use http::{
     HeaderMap, Response, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
 };
-use http_body::Body as _;
 use kube_core::{Status, TypeMeta, WatchEvent};
 use serde::de::DeserializeOwned;
 use tokio::task::coop;
 
 use super::{
-    BoxFramer, Codec, Encoding, Format, ListPart, ResponseError, Span,
+    BoxFramer, Codec, Encoding, Format, Frame, ListFrame, ListPart, ResponseError, Span,
     buffer::Buffer,
     codec,
-    cutter::{Cutter, Step},
+    cutter::{Cutter, Progress},
     json::Marks,
     malformed,
+    read_ahead::ReadAhead,
 };
 use crate::{Error, Result, client::Body};
 
@@ -36,7 +36,7 @@ const MAX_QUOTED_BYTES: usize = 1 << 10;
 
 /// The body of a successful response, with what its headers say about it.
 pub(crate) struct Reply {
-    body: Body,
+    body: ReadAhead,
     format: Format,
     buffer: Buffer,
     limit: usize,
@@ -75,7 +75,7 @@ impl Reply {
         };
         let protobuf = header(CONTENT_TYPE).starts_with(b"application/vnd.kubernetes.protobuf");
         let format = if protobuf { Format::Protobuf } else { Format::Json };
-        Ok(Self { body, format, buffer: Buffer::new(gzip), limit })
+        Ok(Self { body: ReadAhead::new(body), format, buffer: Buffer::new(gzip), limit })
     }
 
     async fn into_failure(mut self, code: StatusCode) -> Box<Status> {
@@ -175,8 +175,7 @@ impl Reply {
         self,
         codec: Codec<K>,
     ) -> impl Stream<Item = Result<ListPart<K>>> + Send + Unpin {
-        let framer = self.format.list_framer(self.limit);
-        self.frames(framer, move |frame, bytes| codec.list_part(frame, bytes))
+        self.list_cutter().read_with(move |frame, bytes| codec.list_part(frame, bytes))
     }
 
     /// Like [`list`](Self::list), for a reader that keeps every part: it fails once they add up to more than `limit`.
@@ -185,8 +184,8 @@ impl Reply {
         codec: Codec<K>,
         limit: usize,
     ) -> impl Stream<Item = Result<ListPart<K>>> + Send + Unpin {
-        let (framer, left) = (self.format.list_framer(self.limit), Cell::new(limit));
-        self.frames(framer, move |frame, bytes| {
+        let left = Cell::new(limit);
+        self.list_cutter().read_with(move |frame, bytes| {
             // Three bytes of JSON can stand for a struct of kilobytes.
             let cost = bytes.len().max(size_of::<K>());
             left.set(left.get().checked_sub(cost).ok_or(ResponseError::ListTooLarge { limit })?);
@@ -194,36 +193,84 @@ impl Reply {
         })
     }
 
+    pub(crate) fn list_frames<K>(self, codec: Codec<K>) -> ListFrames<K> {
+        ListFrames { body: self.list_cutter(), codec }
+    }
+
     pub(crate) fn events<K: DeserializeOwned>(
         self,
         codec: Codec<K>,
     ) -> impl Stream<Item = Result<WatchEvent<K>>> + Send + Unpin {
         let framer = self.format.watch_framer(self.limit);
-        self.frames(framer, move |frame, bytes| codec.event(frame, bytes))
+        self.cut_by(framer).read_with(move |frame, bytes| codec.event(frame, bytes))
     }
 
-    /// Decodes each frame. Any error but [`Error::Decode`] ends the stream, and frees the body at once.
-    fn frames<F, T>(
+    pub(crate) fn event_frames<K>(
         self,
-        framer: BoxFramer<F>,
-        decode: impl Fn(F, &mut [u8]) -> Result<T> + Send,
+        codec: Codec<K>,
+    ) -> impl Stream<Item = Result<WatchEvent<Frame<K>>>> + Send + Unpin {
+        let framer = self.format.watch_framer(self.limit);
+        self.cut_by(framer).read_with(move |frame, bytes| codec.event_frame(frame, bytes))
+    }
+
+    fn list_cutter(mut self) -> FramedBody<ListFrame> {
+        self.body.enable();
+        let framer = self.format.list_framer(self.limit);
+        self.cut_by(framer)
+    }
+
+    fn cut_by<F>(self, framer: BoxFramer<F>) -> FramedBody<F> {
+        FramedBody(Some((self.body, Cutter::new(self.buffer, framer, self.limit))))
+    }
+}
+
+/// The parts of a list, with each object as a frame.
+pub(crate) struct ListFrames<K> {
+    body: FramedBody<ListFrame>,
+    codec: Codec<K>,
+}
+
+impl<K> Stream for ListFrames<K> {
+    type Item = Result<ListPart<Frame<K>>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { body, codec } = self.get_mut();
+        body.poll_read(|frame, bytes| codec.list_frame(frame, bytes), cx)
+    }
+}
+
+/// A body that is cut into frames. It is `None` once it has ended, which frees the response at once.
+struct FramedBody<F>(Option<(ReadAhead, Cutter<F>)>);
+
+impl<F> FramedBody<F> {
+    fn read_with<T>(
+        mut self,
+        read: impl Fn(F, &mut [u8]) -> Result<T> + Send,
     ) -> impl Stream<Item = Result<T>> + Send + Unpin {
-        let mut open = Some((self.body, Cutter::new(self.buffer, framer, self.limit)));
-        stream::poll_fn(move |cx| {
-            let Some((body, cutter)) = &mut open else { return Poll::Ready(None) };
-            let item = ready!(poll_frame(body, cutter, &decode, cx));
-            if !matches!(item, Some(Ok(_) | Err(Error::Decode(_)))) {
-                open = None;
-            }
-            Poll::Ready(item)
-        })
+        stream::poll_fn(move |cx| self.poll_read(&read, cx))
+    }
+
+    /// Reads the next frame. Any error but [`Error::Decode`] ends the body.
+    fn poll_read<T>(
+        &mut self,
+        read: impl Fn(F, &mut [u8]) -> Result<T>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<T>>> {
+        let Some((body, cutter)) = &mut self.0 else { return Poll::Ready(None) };
+        ready!(body.poll_ahead(cx));
+        let item = ready!(poll_frame(body, cutter, read, cx));
+        body.note_handover();
+        if !matches!(item, Some(Ok(_) | Err(Error::Decode(_)))) {
+            self.0 = None;
+        }
+        Poll::Ready(item)
     }
 }
 
 fn poll_frame<F, T>(
-    body: &mut Body,
+    body: &mut ReadAhead,
     cutter: &mut Cutter<F>,
-    decode: impl Fn(F, &mut [u8]) -> Result<T>,
+    read: impl Fn(F, &mut [u8]) -> Result<T>,
     cx: &mut Context<'_>,
 ) -> Poll<Option<Result<T>>> {
     loop {
@@ -231,12 +278,12 @@ fn poll_frame<F, T>(
         // finds nothing is free, or a task with many idle watches would never reach its last one.
         let budget = ready!(coop::poll_proceed(cx));
         match cutter.step()? {
-            Step::Frame(frame, bytes) => {
+            Progress::Frame(frame, bytes) => {
                 budget.made_progress();
-                return Poll::Ready(Some(decode(frame, bytes)));
+                return Poll::Ready(Some(read(frame, bytes)));
             }
-            Step::Again => {}
-            Step::Starved => {
+            Progress::Again => {}
+            Progress::Starved => {
                 if !ready!(poll_chunk(body, &mut cutter.buffer, cx))? {
                     return Poll::Ready(cutter.finish().err().map(Err));
                 }
@@ -247,13 +294,13 @@ fn poll_frame<F, T>(
 }
 
 /// Moves the body's next chunk into the buffer. False means that the body has ended.
-fn poll_chunk(body: &mut Body, buffer: &mut Buffer, cx: &mut Context<'_>) -> Poll<Result<bool>> {
-    let Poll::Ready(frame) = Pin::new(body).poll_frame(cx) else {
+fn poll_chunk(body: &mut ReadAhead, buffer: &mut Buffer, cx: &mut Context<'_>) -> Poll<Result<bool>> {
+    let Poll::Ready(chunk) = body.poll_chunk(cx) else {
         buffer.rest();
         return Poll::Pending;
     };
-    let Some(frame) = frame.transpose()? else { return Poll::Ready(Ok(false)) };
-    buffer.push(frame.into_data().unwrap_or_default());
+    let Some(chunk) = chunk.transpose()? else { return Poll::Ready(Ok(false)) };
+    buffer.push(chunk);
     Poll::Ready(Ok(true))
 }
 

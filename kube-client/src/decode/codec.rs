@@ -2,12 +2,13 @@
 
 use kube_core::{
     ListMeta, ObjectMeta, Status, TypeMeta, WatchEvent,
+    redact::Mismatch,
     watch::{Bookmark, BookmarkMeta},
 };
 use serde::de::DeserializeOwned;
 
 use super::{
-    Encoding, EventFrame, EventKind, ListFrame, Span, json, malformed,
+    DecodeError, Encoding, EventFrame, EventKind, Frame, ListFrame, Span, json, malformed,
     protobuf::{self, Envelope},
 };
 use crate::{Error, Result};
@@ -18,6 +19,8 @@ pub(crate) struct Codec<K> {
     pub(crate) from_metadata: Option<fn(ObjectMeta) -> K>,
     /// Whether `managedFields` is wanted.
     pub(crate) managed_fields: bool,
+    /// Where a `K` keeps its kind and version, if its Rust type does not fix them.
+    pub(crate) types_of: fn(&mut K) -> Option<&mut Option<TypeMeta>>,
 }
 
 impl<K> Clone for Codec<K> {
@@ -30,7 +33,7 @@ impl<K> Copy for Codec<K> {}
 
 impl<K> Default for Codec<K> {
     fn default() -> Self {
-        Self { from_metadata: None, managed_fields: true }
+        Self { from_metadata: None, managed_fields: true, types_of: |_| None }
     }
 }
 
@@ -42,66 +45,122 @@ pub(crate) enum ListPart<K> {
     Item(K),
 }
 
-impl<K: DeserializeOwned> Codec<K> {
-    pub(super) fn object(self, span: Span, bytes: &mut [u8]) -> Result<K> {
-        match (self.from_metadata, &span.encoding) {
-            (Some(build), _) => metadata(span, bytes, self.managed_fields).map(build),
-            (None, Encoding::Json(marks)) => {
-                Ok(json::object(&mut bytes[span.range], marks, self.managed_fields)?)
+impl<K> Codec<K> {
+    /// Takes an object out of its envelope, if it has one, and checks that a `K` can be read from its format.
+    fn locate(self, span: Span, bytes: &[u8]) -> Result<Span> {
+        match span.encoding {
+            Encoding::Json(_) => Ok(span),
+            _ if self.from_metadata.is_none() => {
+                Err(malformed("it is protobuf, which only metadata can be read from"))
             }
-            (None, _) => Err(malformed("it is protobuf, which only metadata can be read from")),
+            Encoding::Protobuf => Ok(span),
+            Encoding::WrappedProtobuf => {
+                let envelope = Envelope::open(&bytes[span.range])?;
+                if envelope.is_status() {
+                    return Err(Error::Api(protobuf::status(envelope.message)?.boxed()));
+                }
+                Ok(Span { range: protobuf::range_in(bytes, envelope.message), encoding: Encoding::Protobuf })
+            }
         }
     }
 
-    pub(super) fn list_part(self, frame: ListFrame, bytes: &mut [u8]) -> Result<ListPart<K>> {
-        match frame {
-            ListFrame::Item(span) => self.object(span, bytes).map(ListPart::Item),
-            ListFrame::Metadata(span) => list_meta(span, bytes).map(ListPart::Metadata),
-            ListFrame::Types(_) if self.from_metadata.is_some() => Ok(ListPart::Types(TypeMeta {
-                api_version: "meta.k8s.io/v1".into(),
-                kind: "PartialObjectMetadataList".into(),
-            })),
-            ListFrame::Types(types) => Ok(ListPart::Types(types)),
+    /// A part of a list, with its object left as a frame.
+    pub(super) fn list_frame(self, frame: ListFrame, bytes: &mut [u8]) -> Result<ListPart<Frame<K>>> {
+        Ok(match frame {
+            ListFrame::Item(span, types) => {
+                ListPart::Item(Frame::listed(self, self.locate(span, bytes)?, bytes, types))
+            }
+            ListFrame::Metadata(span) => ListPart::Metadata(list_meta(span, bytes)?),
+            ListFrame::Types(types) => ListPart::Types(self.list_types(types)),
+        })
+    }
+
+    /// A list of metadata has the same type whether or not the server sent whole objects.
+    fn list_types(self, sent: TypeMeta) -> TypeMeta {
+        match self.from_metadata {
+            Some(_) => {
+                TypeMeta { api_version: "meta.k8s.io/v1".into(), kind: "PartialObjectMetadataList".into() }
+            }
+            None => sent,
         }
     }
 
-    pub(super) fn event(
-        self,
-        EventFrame { kind, object }: EventFrame,
-        bytes: &mut [u8],
-    ) -> Result<WatchEvent<K>> {
-        let wrap = match kind {
-            EventKind::Added => WatchEvent::Added,
-            EventKind::Modified => WatchEvent::Modified,
-            EventKind::Deleted => WatchEvent::Deleted,
-            EventKind::Bookmark => return bookmark(object, bytes).map(WatchEvent::Bookmark),
-            EventKind::Error => {
-                let status =
-                    status(&object, bytes).ok_or_else(|| malformed("a watch's error holds no status"))?;
-                return Ok(WatchEvent::Error(status));
-            }
-        };
-        self.object(object, bytes).map(wrap).map_err(|mut error| {
-            if let Error::Decode(error) = &mut error {
-                error.deletion = kind == EventKind::Deleted;
-            }
-            error
+    /// An event of a watch, with its object left as a frame.
+    pub(super) fn event_frame(self, event: EventFrame, bytes: &mut [u8]) -> Result<WatchEvent<Frame<K>>> {
+        read_event(event, bytes, |span, bytes, is_deletion| {
+            Ok(Frame::watched(self, self.locate(span, bytes)?, bytes, is_deletion))
         })
     }
 }
 
-fn metadata(span: Span, bytes: &mut [u8], managed_fields: bool) -> Result<ObjectMeta> {
-    let bytes = &mut bytes[span.range];
-    Ok(match span.encoding {
-        Encoding::Json(marks) => json::metadata(bytes, &marks, managed_fields)?,
-        Encoding::Protobuf => protobuf::metadata(bytes, managed_fields)?,
-        Encoding::WrappedProtobuf => match Envelope::open(bytes)? {
-            envelope if envelope.is_status() => {
-                return Err(Error::Api(protobuf::status(envelope.message)?.boxed()));
+impl<K: DeserializeOwned> Codec<K> {
+    pub(super) fn object(self, span: Span, bytes: &mut [u8]) -> Result<K> {
+        Ok(self.build(self.locate(span, bytes)?, bytes, None)?)
+    }
+
+    /// Decodes what [`locate`](Self::locate) found. The items of a list of a built-in kind do not say their type, so
+    /// they take `item_types`.
+    pub(super) fn build(
+        self,
+        span: Span,
+        bytes: &mut [u8],
+        item_types: Option<&TypeMeta>,
+    ) -> Result<K, Box<DecodeError>> {
+        let bytes = &mut bytes[span.range];
+        match (self.from_metadata, span.encoding) {
+            (Some(build), Encoding::Json(marks)) => {
+                json::metadata(bytes, &marks, self.managed_fields).map(build)
             }
-            envelope => protobuf::metadata(envelope.message, managed_fields)?,
-        },
-    })
+            (Some(build), _) => protobuf::metadata(bytes, self.managed_fields).map(build),
+            (None, Encoding::Json(marks)) => {
+                let mut object = json::object(bytes, &marks, self.managed_fields)?;
+                if let Some(types @ None) = (self.types_of)(&mut object) {
+                    *types = item_types.cloned();
+                }
+                Ok(object)
+            }
+            (None, _) => {
+                let mismatch = Mismatch { path: String::new(), cause: "it is protobuf".into() };
+                Err(DecodeError::new(ObjectMeta::default(), mismatch))
+            }
+        }
+    }
+
+    pub(super) fn list_part(self, frame: ListFrame, bytes: &mut [u8]) -> Result<ListPart<K>> {
+        Ok(match frame {
+            ListFrame::Item(span, types) => {
+                ListPart::Item(self.build(self.locate(span, bytes)?, bytes, types.as_deref())?)
+            }
+            ListFrame::Metadata(span) => ListPart::Metadata(list_meta(span, bytes)?),
+            ListFrame::Types(types) => ListPart::Types(self.list_types(types)),
+        })
+    }
+
+    pub(super) fn event(self, event: EventFrame, bytes: &mut [u8]) -> Result<WatchEvent<K>> {
+        read_event(event, bytes, |span, bytes, is_deletion| {
+            let object = self.build(self.locate(span, bytes)?, bytes, None);
+            Ok(object.map_err(|error| error.in_deletion(is_deletion))?)
+        })
+    }
+}
+
+/// `read_object` is also told whether the event is a deletion.
+fn read_event<T>(
+    EventFrame { kind, object }: EventFrame,
+    bytes: &mut [u8],
+    read_object: impl FnOnce(Span, &mut [u8], bool) -> Result<T>,
+) -> Result<WatchEvent<T>> {
+    match kind {
+        EventKind::Added => read_object(object, bytes, false).map(WatchEvent::Added),
+        EventKind::Modified => read_object(object, bytes, false).map(WatchEvent::Modified),
+        EventKind::Deleted => read_object(object, bytes, true).map(WatchEvent::Deleted),
+        EventKind::Bookmark => bookmark(object, bytes).map(WatchEvent::Bookmark),
+        EventKind::Error => {
+            let status =
+                status(&object, bytes).ok_or_else(|| malformed("a watch's error holds no status"))?;
+            Ok(WatchEvent::Error(status))
+        }
+    }
 }
 
 fn list_meta(span: Span, bytes: &[u8]) -> Result<ListMeta> {

@@ -11,10 +11,10 @@ pub(super) struct Cutter<F> {
     filler: usize,
 }
 
-pub(super) enum Step<'a, F> {
+pub(super) enum Progress<'a, F> {
     /// A frame, and the bytes that its spans refer to.
     Frame(F, &'a mut [u8]),
-    /// Some work was done. Step again.
+    /// Some work was done. Progress again.
     Again,
     /// Push a chunk into the buffer, or finish.
     Starved,
@@ -26,14 +26,14 @@ impl<F> Cutter<F> {
     }
 
     /// Does a bounded amount of work.
-    pub(super) fn step(&mut self) -> Result<Step<'_, F>> {
+    pub(super) fn step(&mut self) -> Result<Progress<'_, F>> {
         loop {
             let (unread, allowed) = (self.buffer.unread(), self.limit - self.filler);
             // The framer never sees past the limit, so the outcome does not depend on how the bytes were chunked.
             match self.framer.cut(&unread[..unread.len().min(allowed)])? {
                 Some(Cut { consumed, frame: Some(frame) }) => {
                     self.filler = 0;
-                    return Ok(Step::Frame(frame, self.buffer.consume(consumed)));
+                    return Ok(Progress::Frame(frame, self.buffer.consume(consumed)));
                 }
                 Some(Cut { consumed, frame: None }) => {
                     self.filler += consumed;
@@ -42,7 +42,7 @@ impl<F> Cutter<F> {
                 None if unread.len() > allowed => {
                     return Err(ResponseError::FrameTooLarge { limit: self.limit }.into());
                 }
-                None => return Ok(if self.buffer.fill()? { Step::Again } else { Step::Starved }),
+                None => return Ok(if self.buffer.fill()? { Progress::Again } else { Progress::Starved }),
             }
         }
     }

@@ -35,7 +35,7 @@ pub enum ResponseError {
 pub struct DecodeError {
     metadata: ObjectMeta,
     mismatch: Mismatch,
-    pub(super) deletion: bool,
+    deletion: bool,
 }
 
 impl DecodeError {
@@ -43,6 +43,11 @@ impl DecodeError {
         let ObjectMeta { name, namespace, uid, resource_version, .. } = metadata;
         let metadata = ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() };
         Box::new(Self { metadata, mismatch, deletion: false })
+    }
+
+    pub(super) fn in_deletion(mut self: Box<Self>, deletion: bool) -> Box<Self> {
+        self.deletion = deletion;
+        self
     }
 
     /// The object's name, namespace, UID and resource version, as far as they could be read.

@@ -1,24 +1,33 @@
 //! Turns response bodies into objects as they arrive.
 //!
 //! A [`Buffer`](buffer::Buffer) inflates the body in bounded steps, a [`Framer`] finds where each object ends,
-//! and a [`Codec`] builds it. None of them does I/O: [`body`] drives them.
+//! and a [`Codec`] builds it, at once or later from a [`Frame`]. None of them does I/O: [`body`] drives them.
 
 pub(crate) mod body;
 mod buffer;
 mod codec;
 mod cutter;
 mod error;
+mod frame;
 mod json;
 mod protobuf;
+mod read_ahead;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use kube_core::TypeMeta;
 
-pub(crate) use self::codec::{Codec, ListPart};
-pub use self::error::{DecodeError, ResponseError};
+pub(crate) use self::{
+    body::ListFrames,
+    codec::{Codec, ListPart},
+    read_ahead::SLOW_READER,
+};
+pub use self::{
+    error::{DecodeError, ResponseError},
+    frame::{Frame, Identity},
+};
 use crate::{Error, Result};
 
 /// The format of a body.
@@ -81,7 +90,8 @@ enum Encoding {
 enum ListFrame {
     Types(TypeMeta),
     Metadata(Span),
-    Item(Span),
+    /// An object, with its kind and version if the list has said them by now.
+    Item(Span, Option<Arc<TypeMeta>>),
 }
 
 struct EventFrame {

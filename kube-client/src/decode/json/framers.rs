@@ -1,6 +1,6 @@
 //! Cuts JSON lists and watches into one frame per object.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use kube_core::{Status, TypeMeta};
 use serde::Deserialize;
@@ -107,6 +107,7 @@ pub(in crate::decode) struct ListFramer {
     /// The members besides `metadata` and `items`, each after a comma.
     header: Vec<u8>,
     has_items: bool,
+    item_types: Option<Arc<TypeMeta>>,
     closed: bool,
 }
 
@@ -134,6 +135,12 @@ impl ListFramer {
     }
 }
 
+/// A `PodList` holds Pods. A plain `List` says nothing of its items.
+fn types_of_items(list: TypeMeta) -> Option<TypeMeta> {
+    let kind = list.kind.strip_suffix("List").filter(|kind| !kind.is_empty())?;
+    Some(TypeMeta { kind: kind.to_owned(), api_version: list.api_version })
+}
+
 impl Framer for ListFramer {
     type Frame = ListFrame;
 
@@ -141,9 +148,10 @@ impl Framer for ListFramer {
         let frame = match self.walker.next(input)? {
             None => return Ok(self.walker.skip_space()),
             Some(_) if self.closed => return Err(malformed("more follows the end of a list")),
-            Some(Token::Item(item)) => Some(ListFrame::Item(item)),
+            Some(Token::Item(item)) => Some(ListFrame::Item(item, self.item_types.clone())),
             Some(Token::ItemsOpen) => {
                 self.has_items = true;
+                self.item_types = self.types().ok().and_then(types_of_items).map(Arc::new);
                 None
             }
             Some(Token::Member(key, value)) => {

@@ -14,7 +14,7 @@ pub(super) use self::{
     framers::{ListFramer, WatchFramer},
     scanner::Marks,
 };
-use super::DecodeError;
+use super::{DecodeError, Identity};
 
 /// serde_json's own limit of 128 is too high: in a debug build, a large recursive type such as a CRD's schema
 /// would overflow a thread's 2 MiB of stack first.
@@ -44,7 +44,7 @@ pub(super) fn object<T: DeserializeOwned>(
         Err(Mismatch { path: String::new(), cause: "its type's `Deserialize` panicked".into() })
     });
     parsed.map_err(|mismatch| {
-        let metadata = Marks::of(bytes).metadata.map(|range| identity(&bytes[range]));
+        let metadata = Marks::of(bytes).metadata.map(|range| salvage_identity(&bytes[range]));
         DecodeError::new(metadata.unwrap_or_default(), mismatch)
     })
 }
@@ -70,7 +70,7 @@ pub(super) fn metadata(
         Ok(metadata) => Ok(metadata),
         Err(Mismatch { path, cause }) => {
             let path = format!("metadata.{path}").trim_end_matches('.').to_owned();
-            Err(DecodeError::new(identity(bytes), Mismatch { path, cause }))
+            Err(DecodeError::new(salvage_identity(bytes), Mismatch { path, cause }))
         }
     }
 }
@@ -101,17 +101,32 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
     })
 }
 
-/// Salvages what identifies an object from the JSON of its metadata.
-fn identity(metadata: &[u8]) -> ObjectMeta {
+/// Reads the identity of an object from its metadata.
+pub(super) fn identity_of<'a>(bytes: &'a [u8], marks: &Marks) -> Option<Identity<'a>> {
+    serde_json::from_slice(&bytes[marks.metadata.clone()?]).ok()
+}
+
+/// An object of a built-in kind starts with its kind and version in a watch, and lacks them in a list. Either way its
+/// metadata comes next.
+pub(super) fn without_leading_types<'a>(bytes: &'a [u8], marks: &Marks) -> &'a [u8] {
+    let is_built_in = bytes.starts_with(br#"{"kind":"#) || bytes.starts_with(br#"{"metadata":"#);
+    match &marks.metadata {
+        Some(metadata) if is_built_in => &bytes[metadata.start..],
+        _ => bytes,
+    }
+}
+
+/// Salvages what identifies an object from the JSON of its metadata, whichever of its fields are damaged.
+fn salvage_identity(metadata: &[u8]) -> ObjectMeta {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
-    struct Identity {
+    struct Fields {
         name: Value,
         namespace: Value,
         uid: Value,
         resource_version: Value,
     }
-    let found: Identity = serde_json::from_slice(metadata).unwrap_or_default();
+    let found: Fields = serde_json::from_slice(metadata).unwrap_or_default();
     let text = |value: Value| value.as_str().map(str::to_owned);
     ObjectMeta {
         name: text(found.name),

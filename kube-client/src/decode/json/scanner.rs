@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::skim::{Place, skim};
+use super::skim::{Cursor, skim};
 
 /// What the scan noted about an object. Ranges count from its first byte.
 #[derive(Clone, Debug, Default)]
@@ -53,8 +53,8 @@ impl Scanner {
             // Only the members of the top level and of its metadata are of interest.
             let floor = 2 + usize::from(self.metadata.is_some());
             if depth >= floor {
-                let from = Place { at, depth, deepest: self.marks.depth, in_string };
-                Place { at, depth, deepest: self.marks.depth, in_string } = skim(input, from, floor);
+                let from = Cursor { at, depth, deepest: self.marks.depth, in_string };
+                Cursor { at, depth, deepest: self.marks.depth, in_string } = skim(input, from, floor);
             }
             if in_string {
                 match string_end(input, at) {

@@ -4,9 +4,9 @@ use wide::u8x64;
 
 const BLOCK: usize = u64::BITS as usize;
 
-/// A place between two bytes, never inside an escape.
+/// A position between two bytes, never inside an escape.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Place {
+pub(super) struct Cursor {
     pub(super) at: usize,
     pub(super) depth: usize,
     /// The greatest depth so far.
@@ -16,12 +16,12 @@ pub(super) struct Place {
 
 /// Goes at most as far as the bracket that would leave `floor`. It also stops short of the last partial block, of a
 /// backslash outside a string, and in a string so long that searching for its end is faster.
-pub(super) fn skim(input: &[u8], mut place: Place, floor: usize) -> Place {
-    while let Some(block) = input.get(place.at..).and_then(<[u8]>::first_chunk) {
+pub(super) fn skim(input: &[u8], mut cursor: Cursor, floor: usize) -> Cursor {
+    while let Some(block) = input.get(cursor.at..).and_then(<[u8]>::first_chunk) {
         let block = u8x64::from_array(*block);
         let escapes = escape_starts(bits(block, b'\\'));
         let quotes = bits(block, b'"') & !(escapes << 1);
-        let inside = running_parity(quotes ^ u64::from(place.in_string));
+        let inside = running_parity(quotes ^ u64::from(cursor.in_string));
         if escapes & !inside != 0 {
             break;
         }
@@ -31,21 +31,21 @@ pub(super) fn skim(input: &[u8], mut place: Place, floor: usize) -> Place {
         let mut brackets = opening | bits(curly, b'}') & !inside;
         while brackets != 0 {
             let offset = brackets.trailing_zeros();
-            let depth = place.depth + 2 * (opening >> offset & 1) as usize - 1;
+            let depth = cursor.depth + 2 * (opening >> offset & 1) as usize - 1;
             if depth < floor {
-                return Place { at: place.at + offset as usize, in_string: false, ..place };
+                return Cursor { at: cursor.at + offset as usize, in_string: false, ..cursor };
             }
-            (place.depth, place.deepest) = (depth, place.deepest.max(depth));
+            (cursor.depth, cursor.deepest) = (depth, cursor.deepest.max(depth));
             brackets &= brackets - 1;
         }
         // An escape that begins in the last byte is left to the next block.
-        place.at += BLOCK - (escapes >> (BLOCK - 1)) as usize;
-        place.in_string = inside >> (BLOCK - 1) != 0;
-        if place.in_string && quotes | escapes == 0 {
+        cursor.at += BLOCK - (escapes >> (BLOCK - 1)) as usize;
+        cursor.in_string = inside >> (BLOCK - 1) != 0;
+        if cursor.in_string && quotes | escapes == 0 {
             break;
         }
     }
-    place
+    cursor
 }
 
 /// One bit for each byte of `block` that is `byte`.
@@ -76,22 +76,22 @@ mod tests {
 
     use super::*;
 
-    /// Every place that a reader of single bytes passes before it leaves `floor`.
-    fn walk(input: &[u8], mut place: Place, floor: usize) -> Vec<Place> {
-        let mut places = Vec::new();
-        while place.depth >= floor && place.at <= input.len() {
-            places.push(place);
-            match (input.get(place.at), place.in_string) {
-                (Some(b'"'), _) => place.in_string ^= true,
-                (Some(b'\\'), true) => place.at += 1,
-                (Some(b'{' | b'['), false) => place.depth += 1,
-                (Some(b'}' | b']'), false) => place.depth -= 1,
+    /// Every position that a reader of single bytes passes before it leaves `floor`.
+    fn walk(input: &[u8], mut cursor: Cursor, floor: usize) -> Vec<Cursor> {
+        let mut cursors = Vec::new();
+        while cursor.depth >= floor && cursor.at <= input.len() {
+            cursors.push(cursor);
+            match (input.get(cursor.at), cursor.in_string) {
+                (Some(b'"'), _) => cursor.in_string ^= true,
+                (Some(b'\\'), true) => cursor.at += 1,
+                (Some(b'{' | b'['), false) => cursor.depth += 1,
+                (Some(b'}' | b']'), false) => cursor.depth -= 1,
                 _ => {}
             }
-            place.at += 1;
-            place.deepest = place.deepest.max(place.depth);
+            cursor.at += 1;
+            cursor.deepest = cursor.deepest.max(cursor.depth);
         }
-        places
+        cursors
     }
 
     proptest! {
@@ -113,10 +113,10 @@ mod tests {
             for (at, byte) in damage {
                 input.insert(at.min(input.len()), byte);
             }
-            let start = Place { at: 0, depth, deepest: depth, in_string: false };
-            let (places, end) = (walk(&input, start, 2), skim(&input, start, 2));
-            prop_assert!(places.contains(&end), "{end:?}");
-            prop_assert!(!is_intact || places.last() == Some(&end) || input.len() - end.at < BLOCK);
+            let start = Cursor { at: 0, depth, deepest: depth, in_string: false };
+            let (cursors, end) = (walk(&input, start, 2), skim(&input, start, 2));
+            prop_assert!(cursors.contains(&end), "{end:?}");
+            prop_assert!(!is_intact || cursors.last() == Some(&end) || input.len() - end.at < BLOCK);
         }
     }
 }

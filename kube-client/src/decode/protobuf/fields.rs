@@ -1,5 +1,7 @@
 //! Reads the fields of a message in place.
 
+use std::borrow::Cow;
+
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::Damaged;
@@ -53,14 +55,22 @@ impl<'a> Field<'a> {
         self.bytes().map(Fields)
     }
 
-    pub(super) fn string(self) -> Result<String, Damaged> {
+    fn text(self) -> Result<Cow<'a, str>, Damaged> {
         let bytes = self.bytes()?;
-        Ok(str::from_utf8(bytes).map_or_else(|_| as_go_would_mend(bytes), str::to_owned))
+        Ok(str::from_utf8(bytes).map_or_else(|_| as_go_would_mend(bytes).into(), Cow::Borrowed))
+    }
+
+    pub(super) fn string(self) -> Result<String, Damaged> {
+        self.text().map(Cow::into_owned)
     }
 
     /// Protobuf sends an unset string as an empty one, where JSON leaves it out.
+    pub(super) fn optional_str(self) -> Result<Option<Cow<'a, str>>, Damaged> {
+        Ok(Some(self.text()?).filter(|text| !text.is_empty()))
+    }
+
     pub(super) fn optional_string(self) -> Result<Option<String>, Damaged> {
-        self.string().map(|text| Some(text).filter(|text| !text.is_empty()))
+        Ok(self.optional_str()?.map(Cow::into_owned))
     }
 }
 

@@ -4,6 +4,7 @@ use super::{
     Damaged, MAGIC,
     fields::{Fields, Header},
     messages::type_meta,
+    range_in,
 };
 use crate::{
     Result,
@@ -18,11 +19,11 @@ fn check_length(length: usize, limit: usize) -> Result<()> {
 /// A list is one envelope around one message, so this steps into both instead of waiting for their end.
 pub(in crate::decode) struct ListFramer {
     limit: usize,
-    place: Place,
+    section: Section,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Section {
     Magic,
     BeforeList,
     /// Inside the list, with this many of its bytes to come.
@@ -32,11 +33,11 @@ enum Place {
 
 impl ListFramer {
     pub(in crate::decode) fn new(limit: usize) -> Self {
-        Self { limit, place: Place::Magic }
+        Self { limit, section: Section::Magic }
     }
 
     fn enter_list(&mut self, remaining: usize) {
-        self.place = if remaining == 0 { Place::AfterList } else { Place::List(remaining) };
+        self.section = if remaining == 0 { Section::AfterList } else { Section::List(remaining) };
     }
 }
 
@@ -44,12 +45,12 @@ impl Framer for ListFramer {
     type Frame = ListFrame;
 
     fn cut(&mut self, input: &[u8]) -> Result<Option<Cut<ListFrame>>> {
-        if self.place == Place::Magic {
+        if self.section == Section::Magic {
             let Some(start) = input.get(..MAGIC.len()) else { return Ok(None) };
             if start != MAGIC {
                 return Err(Damaged.into());
             }
-            self.place = Place::BeforeList;
+            self.section = Section::BeforeList;
             return Ok(Some(Cut { consumed: MAGIC.len(), frame: None }));
         }
         let mut rest = input;
@@ -60,7 +61,7 @@ impl Framer for ListFramer {
         };
         let start = input.len() - rest.len();
         let tag = header.delimited.then_some(header.tag);
-        if self.place == Place::BeforeList && tag == Some(2) {
+        if self.section == Section::BeforeList && tag == Some(2) {
             self.enter_list(header.length);
             return Ok(Some(Cut { consumed: start, frame: None }));
         }
@@ -69,12 +70,12 @@ impl Framer for ListFramer {
         let Some(content) = rest.get(..header.length) else { return Ok(None) };
         let consumed = start + content.len();
         let span = Span { range: start..consumed, encoding: Encoding::Protobuf };
-        let frame = match (self.place, tag) {
-            (Place::List(remaining), _) => {
+        let frame = match (self.section, tag) {
+            (Section::List(remaining), _) => {
                 self.enter_list(remaining.checked_sub(consumed).ok_or(Damaged)?);
                 match tag {
                     Some(1) => Some(ListFrame::Metadata(span)),
-                    Some(2) => Some(ListFrame::Item(span)),
+                    Some(2) => Some(ListFrame::Item(span, None)),
                     _ => None,
                 }
             }
@@ -88,7 +89,7 @@ impl Framer for ListFramer {
     }
 
     fn may_end(&self, rest: &[u8]) -> bool {
-        self.place == Place::AfterList && rest.is_empty()
+        self.section == Section::AfterList && rest.is_empty()
     }
 }
 
@@ -107,8 +108,7 @@ impl Framer for WatchFramer {
         let Some(event) = rest.get(..length).map(Fields) else { return Ok(None) };
         let kind = EventKind::parse(event.find(1)?.ok_or(Damaged)?.bytes()?)?;
         let object = event.find(2)?.ok_or(Damaged)?.fields()?.find(1)?.ok_or(Damaged)?.bytes()?;
-        let start = object.as_ptr().addr() - input.as_ptr().addr();
-        let object = Span { range: start..start + object.len(), encoding: Encoding::WrappedProtobuf };
+        let object = Span { range: range_in(input, object), encoding: Encoding::WrappedProtobuf };
         Ok(Some(Cut { consumed: prefix.len() + length, frame: Some(EventFrame { kind, object }) }))
     }
 

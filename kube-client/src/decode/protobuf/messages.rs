@@ -13,7 +13,7 @@ use super::{
     Damaged, MAGIC,
     fields::{Field, Fields},
 };
-use crate::decode::DecodeError;
+use crate::decode::{DecodeError, Identity};
 
 /// A `runtime.Unknown`: a message with the name of its type.
 pub(in crate::decode) struct Envelope<'a> {
@@ -83,6 +83,18 @@ pub(in crate::decode) fn metadata(
             Err(DecodeError::new(meta, mismatch))
         }
     }
+}
+
+/// Reads the identity of an object from its metadata, without copying it.
+pub(in crate::decode) fn identity(object: &[u8]) -> Result<Identity<'_>, Damaged> {
+    let mut identity = Identity::default();
+    read_fields!(Fields(object).find(1)?.ok_or(Damaged)?.fields()?, |field| {
+        1 => identity.name = field.optional_str()?,
+        3 => identity.namespace = field.optional_str()?,
+        5 => identity.uid = field.optional_str()?,
+        6 => identity.resource_version = field.optional_str()?,
+    });
+    Ok(identity)
 }
 
 fn merge_metadata(meta: &mut ObjectMeta, object: &[u8], managed_fields: bool) -> Result<(), Damaged> {

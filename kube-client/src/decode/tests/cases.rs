@@ -16,7 +16,7 @@ use crate::{
     Error,
     decode::{
         buffer::{Buffer, STEP},
-        cutter::{Cutter, Step},
+        cutter::{Cutter, Progress},
     },
     error::ResponseError,
 };
@@ -27,7 +27,7 @@ fn named(name: &str) -> ObjectMeta {
 
 #[test]
 fn managed_fields_is_removed_wherever_it_stands() {
-    let codec = Codec::<Value> { from_metadata: None, managed_fields: false };
+    let codec = Codec::<Value> { from_metadata: None, managed_fields: false, ..Codec::default() };
     for (metadata, rest) in [
         (r#"{"managedFields":[]}"#, json!({})),
         (r#"{"managedFields":null,"a":1}"#, json!({ "a": 1 })),
@@ -165,9 +165,9 @@ fn memory_follows_the_frame_and_an_idle_watch_holds_none() {
     let mut capacities = Vec::new();
     loop {
         match cutter.step().unwrap() {
-            Step::Frame(..) => capacities.push(cutter.buffer.footprint().0),
-            Step::Again => {}
-            Step::Starved => break,
+            Progress::Frame(..) => capacities.push(cutter.buffer.footprint().0),
+            Progress::Again => {}
+            Progress::Starved => break,
         }
     }
     assert_eq!(capacities.len(), objects.len());

@@ -72,7 +72,7 @@ impl Sent {
 }
 
 fn metadata_codec(managed_fields: bool) -> Codec<ObjectMeta> {
-    Codec { from_metadata: Some(|metadata| metadata), managed_fields }
+    Codec { from_metadata: Some(|metadata| metadata), managed_fields, ..Codec::default() }
 }
 
 fn items<K>(parts: Vec<Result<ListPart<K>>>) -> Vec<K> {

@@ -98,7 +98,7 @@ fn damage(bytes: &mut Vec<u8>, edits: &[(Index, u8, u8)]) {
 
 /// All that each decoder makes of a body.
 fn outcomes(sent: &Sent) -> String {
-    let whole = Codec::<DynamicObject> { from_metadata: None, managed_fields: false };
+    let whole = Codec::<DynamicObject> { from_metadata: None, managed_fields: false, ..Codec::default() };
     let lists = (sent.list(metadata_codec(true)), sent.list(metadata_codec(false)), sent.list(whole));
     let watches = (sent.events(metadata_codec(true)), sent.events(metadata_codec(false)), sent.events(whole));
     format!("{:?}", (lists, watches, sent.object(metadata_codec(false)), sent.object(whole)))
@@ -123,7 +123,7 @@ proptest! {
 
     #[test]
     fn dropping_managed_fields_from_json_changes_nothing_else(objects in vec(metadata(), 1..4), chunks in chunks()) {
-        let codec = Codec::<serde_json::Value> { from_metadata: None, managed_fields: false };
+        let codec = Codec::<serde_json::Value> { from_metadata: None, managed_fields: false, ..Codec::default() };
         let expected: Vec<_> =
             objects.iter().map(|meta| json_object(&ObjectMeta { managed_fields: None, ..meta.clone() })).collect();
         for style in [Style::Json, Style::PrettyJson] {

@@ -1,0 +1,25 @@
+//! Says what a 404 means when it is the kind that is missing, and not an object.
+
+use super::Api;
+use crate::Error;
+
+/// All that a server says about a path that it does not serve: when it lacks the group, and when it lacks the resource.
+const BARE_MESSAGES: [&str; 2] = ["404 page not found", "the server could not find the requested resource"];
+
+impl<K> Api<K> {
+    /// Rewrites the message of such an error. Its code and reason stay, since programs match on them.
+    pub(super) fn name_unserved_kind(&self, mut error: Error, or_else: &str) -> Error {
+        if let Error::Api(status) = &mut error
+            && status.code == 404
+            && BARE_MESSAGES.contains(&status.message.as_str())
+        {
+            status.message = format!(
+                "the server does not serve the kind {} at {}{or_else}: is its CustomResourceDefinition or API \
+                 installed, with this version?",
+                self.kind,
+                self.resource_url(),
+            );
+        }
+        error
+    }
+}

@@ -1,0 +1,85 @@
+//! One object of a list or a watch, cut out of the response and not yet decoded.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use kube_core::TypeMeta;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Codec, DecodeError, Encoding, Span, json, protobuf};
+
+/// The bytes of one object as the server sent them, with their format and the means to build a `K` from them.
+///
+/// A cache can tell from a frame's [identity](Self::identity) and [content](Self::content) that it has the object
+/// already, and so spare decoding it.
+pub struct Frame<K> {
+    bytes: Vec<u8>,
+    /// JSON or a bare protobuf message: an envelope has been removed.
+    encoding: Encoding,
+    codec: Codec<K>,
+    /// The kind and version that the list gave for its items.
+    item_types: Option<Arc<TypeMeta>>,
+    is_deletion: bool,
+}
+
+/// What tells one state of one object from all others. A field that cannot be read is `None`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity<'a> {
+    /// `metadata.namespace`.
+    pub namespace: Option<Cow<'a, str>>,
+    /// `metadata.name`.
+    pub name: Option<Cow<'a, str>>,
+    /// `metadata.uid`.
+    pub uid: Option<Cow<'a, str>>,
+    /// `metadata.resourceVersion`.
+    pub resource_version: Option<Cow<'a, str>>,
+}
+
+impl<K> Frame<K> {
+    pub(super) fn listed(
+        codec: Codec<K>,
+        span: Span,
+        bytes: &[u8],
+        item_types: Option<Arc<TypeMeta>>,
+    ) -> Self {
+        let bytes = bytes[span.range].to_vec();
+        Self { bytes, encoding: span.encoding, codec, item_types, is_deletion: false }
+    }
+
+    pub(super) fn watched(codec: Codec<K>, span: Span, bytes: &[u8], is_deletion: bool) -> Self {
+        Self { is_deletion, ..Self::listed(codec, span, bytes, None) }
+    }
+
+    /// Reads the object's identity, and skips all else.
+    pub fn identity(&self) -> Identity<'_> {
+        let identity = match &self.encoding {
+            Encoding::Json(marks) => json::identity_of(&self.bytes, marks),
+            Encoding::Protobuf | Encoding::WrappedProtobuf => protobuf::identity(&self.bytes).ok(),
+        };
+        identity.unwrap_or_default()
+    }
+
+    /// The bytes that are the same for one state of an object, whether it came in a list or in a watch.
+    pub fn content(&self) -> &[u8] {
+        match &self.encoding {
+            Encoding::Json(marks) => json::without_leading_types(&self.bytes, marks),
+            Encoding::Protobuf | Encoding::WrappedProtobuf => &self.bytes,
+        }
+    }
+}
+
+impl<K: DeserializeOwned> Frame<K> {
+    /// Builds the object.
+    pub fn decode(mut self) -> Result<K, Box<DecodeError>> {
+        let span = Span { range: 0..self.bytes.len(), encoding: self.encoding };
+        let object = self.codec.build(span, &mut self.bytes, self.item_types.as_deref());
+        object.map_err(|error| error.in_deletion(self.is_deletion))
+    }
+}
+
+impl<K> fmt::Debug for Frame<K> {
+    // The content may be a Secret.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Frame").field(&self.identity()).finish()
+    }
+}
