@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{Cluster, Clusters, watcher};
+use crate::list_watch::Error;
 
 /// A failing watch reports again sooner than this. So an older error on a stream, which gives no sign of a quiet
 /// recovery, is over.
@@ -32,7 +32,8 @@ pub struct WatchHealth {
     pub synced: bool,
     /// Why the watch fails now.
     pub error: Option<String>,
-    /// The time from the first to the latest error of the current failure.
+    /// How long the current failure has lasted. Where a stream would not show its end, this counts only up to its
+    /// latest error.
     pub failing_for: Duration,
     /// Objects in the cache.
     pub objects: usize,
@@ -42,8 +43,12 @@ pub struct WatchHealth {
     pub errors: u64,
     /// Versions of objects that did not decode, so far.
     pub undecodable: u64,
-    /// The address of the watch's record, which tells it from others that look the same.
-    pub(crate) source: usize,
+    /// Objects that exist, and whose present state does not decode.
+    pub undecodable_objects: usize,
+    /// Whether it is the list that fails, so that the cache learns of nothing.
+    pub(crate) cannot_list: bool,
+    /// Tells the watch from others that look the same.
+    pub(crate) id: usize,
 }
 
 impl WatchHealth {
@@ -72,27 +77,24 @@ impl fmt::Display for WatchHealth {
     }
 }
 
-/// What a controller asks of an input of any kind.
-pub(crate) trait Probe: Send + Sync {
-    fn watches(&self) -> Vec<WatchHealth>;
-
-    /// The set that is watched, if it is known.
-    fn clusters(&self) -> Option<Clusters> {
-        None
-    }
-
-    /// The clusters that are known to be still unlisted.
-    fn unsynced(&self) -> Vec<Cluster> {
-        Vec::new()
-    }
+/// How much of a watch can be seen, which decides whether the end of a failure can.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Visibility {
+    /// Every step, also the opening of a watch.
+    Steps,
+    /// A watcher's events, which show lists but no watch that opens and stays quiet.
+    Events,
+    /// Only objects and errors.
+    Objects,
 }
 
-/// The record that a watch keeps of itself.
+/// Follows the failures and recoveries of one watch.
+///
+/// A failure lasts until there is a sign that the request that failed now works. So a list does not end the failure
+/// of a watch: a client that may list but not watch stays failing.
 #[derive(Debug, Default)]
-pub(crate) struct Vitals {
+pub(crate) struct HealthTracker {
     failure: Option<Failure>,
-    /// When a watch opened since the failure's latest error.
-    connected: Option<Instant>,
     lists: u64,
     errors: u64,
     undecodable: u64,
@@ -103,43 +105,100 @@ struct Failure {
     message: String,
     first: Instant,
     latest: Instant,
+    /// Whether the latest error was that of a list.
+    in_list: bool,
+    /// Whether the latest error was the refusal of a watch.
+    refused: bool,
+    /// Whether its end would be seen. If not, it is known to have lasted only until `latest`.
+    ends_visibly: bool,
+    recovery: Option<Recovery>,
 }
 
-impl Vitals {
-    pub(crate) fn record_error(&mut self, error: &watcher::Error, now: Instant) {
-        if matches!(error, watcher::Error::Undecodable(_)) {
+/// A sign that a failure is over. An error within [`RELAPSE`] of it continues the same failure.
+#[derive(Clone, Copy, Debug)]
+enum Recovery {
+    /// A watch opened.
+    Seen(Instant),
+    /// A watch should have opened. That counts only once no error has followed.
+    Presumed(Instant),
+}
+
+impl Failure {
+    fn is_over(&self, now: Instant) -> bool {
+        match self.recovery {
+            Some(Recovery::Seen(since) | Recovery::Presumed(since)) => now - since >= RELAPSE,
+            None => !self.ends_visibly && now - self.latest >= ERROR_LIFETIME,
+        }
+    }
+
+    fn is_shown(&self, now: Instant) -> bool {
+        !self.is_over(now) && !matches!(self.recovery, Some(Recovery::Seen(_)))
+    }
+
+    fn duration(&self, now: Instant) -> Duration {
+        if self.ends_visibly { now - self.first } else { self.latest - self.first }
+    }
+}
+
+impl HealthTracker {
+    pub(crate) fn record_error(&mut self, error: &Error, visibility: Visibility, now: Instant) {
+        if matches!(error, Error::Undecodable(_)) {
             self.undecodable += 1;
             return;
         }
         self.errors += 1;
-        if self.connected.take().is_some_and(|connected| now - connected >= RELAPSE) {
-            self.failure = None;
-        }
-        let first = self.failure(now).map_or(now, |failure| failure.first);
-        self.failure = Some(Failure { message: error.to_string(), first, latest: now });
+        let in_list = matches!(error, Error::InitialListFailed(_));
+        let refused = error.is_refused_watch();
+        let ends_visibly = match visibility {
+            Visibility::Steps => true,
+            // A list follows both.
+            Visibility::Events => in_list || refused,
+            Visibility::Objects => false,
+        };
+        let ongoing = self.failure.take().filter(|failure| !failure.is_over(now));
+        self.failure = Some(Failure {
+            message: error.to_string(),
+            first: ongoing.map_or(now, |failure| failure.first),
+            latest: now,
+            in_list,
+            refused,
+            ends_visibly,
+            recovery: None,
+        });
     }
 
     pub(crate) fn record_connection(&mut self, now: Instant) {
-        self.connected.get_or_insert(now);
+        self.record_recovery(Recovery::Seen(now));
     }
 
-    pub(crate) fn record_recovery(&mut self) {
+    /// A change arrived, which only an open watch brings.
+    pub(crate) fn record_change(&mut self) {
         self.failure = None;
     }
 
-    pub(crate) fn record_list(&mut self) {
-        self.lists += 1;
+    /// An object arrived, and it is not known whether by a list or by a watch.
+    pub(crate) fn record_object(&mut self, now: Instant) {
+        self.failure.take_if(|failure| !failure.refused);
+        self.record_recovery(Recovery::Presumed(now));
     }
 
-    fn failure(&self, now: Instant) -> Option<&Failure> {
-        self.failure
-            .as_ref()
-            .filter(|failure| self.connected.is_none() && now - failure.latest < ERROR_LIFETIME)
+    pub(crate) fn record_list(&mut self, visibility: Visibility, now: Instant) {
+        self.lists += 1;
+        self.failure.take_if(|failure| failure.in_list);
+        if visibility != Visibility::Steps {
+            self.record_recovery(Recovery::Presumed(now));
+        }
+    }
+
+    fn record_recovery(&mut self, recovery: Recovery) {
+        if let Some(failure) = &mut self.failure {
+            failure.recovery.get_or_insert(recovery);
+        }
     }
 
     /// The health of a watch that is synced and caches nothing.
     pub(crate) fn health(&self, cluster: &str, kind: &str, now: Instant) -> WatchHealth {
-        let failure = self.failure(now);
+        let failure = self.failure.as_ref().filter(|failure| failure.is_shown(now));
         WatchHealth {
             cluster: cluster.to_owned(),
             in_fleet: false,
@@ -148,12 +207,14 @@ impl Vitals {
             selector: String::new(),
             synced: true,
             error: failure.map(|failure| failure.message.clone()),
-            failing_for: failure.map_or(Duration::ZERO, |failure| failure.latest - failure.first),
+            failing_for: failure.map_or(Duration::ZERO, |failure| failure.duration(now)),
             objects: 0,
             lists: self.lists,
             errors: self.errors,
             undecodable: self.undecodable,
-            source: std::ptr::from_ref(self).addr(),
+            undecodable_objects: 0,
+            cannot_list: failure.is_some_and(|failure| failure.in_list),
+            id: std::ptr::from_ref(self).addr(),
         }
     }
 }

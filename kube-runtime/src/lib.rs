@@ -50,17 +50,24 @@
 #![warn(missing_debug_implementations)]
 
 pub mod backoff;
+mod cache;
+mod cluster;
 pub mod clusters;
 pub mod controller;
 pub mod events;
+mod fence;
 pub mod finalizer;
 mod health;
 pub mod informer;
 pub mod leader;
+mod list_watch;
+mod object_ref;
 pub mod owner;
 pub mod predicates;
 pub mod reflector;
 pub mod settings;
+mod shared_watch;
+mod signals;
 mod slot_index;
 pub mod stream;
 pub mod wait;
@@ -69,6 +76,17 @@ pub mod watcher;
 /// The path under which programs written for kube-rs import [`Backoff`](backoff::Backoff).
 pub mod utils {
     pub use crate::backoff::Backoff;
+}
+
+/// What `k8s-controller` needs of this crate. It is no part of the API, and changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::{
+        controller::{error::panic_message, monitor::Ability},
+        fence::Fence,
+        leader::campaign::Candidacy,
+        signals::terminations,
+    };
 }
 
 pub use self::{

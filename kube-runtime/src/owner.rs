@@ -4,8 +4,8 @@ use kube_client::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cluster,
-    reflector::{Extra, ObjectRef},
+    cluster::Cluster,
+    object_ref::{Extra, ObjectRef},
 };
 
 /// Names the owner of an object, in any cluster and namespace.

@@ -8,10 +8,10 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use kube_client::Resource;
+use kube_client::{Resource, core::ObjectMeta};
 use tokio::time::Instant;
 
-use crate::reflector::stored::key_of;
+use crate::{object_ref::key_of, watcher};
 
 pub(crate) fn hash_of(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -123,7 +123,7 @@ impl Default for PredicateConfig {
 }
 
 /// Remembers each object's last hash.
-pub(crate) struct Sieve<P> {
+pub(crate) struct PredicateCache<P> {
     predicate: P,
     ttl: Duration,
     /// By a hash of the key. Two keys that collide only let more pass, since the value covers the key too.
@@ -131,7 +131,7 @@ pub(crate) struct Sieve<P> {
     purge_at: usize,
 }
 
-impl<P> Sieve<P> {
+impl<P> PredicateCache<P> {
     pub(crate) fn new(predicate: P, config: &PredicateConfig) -> Self {
         Self { predicate, ttl: config.ttl, seen: HashMap::new(), purge_at: 0 }
     }
@@ -142,7 +142,7 @@ impl<P> Sieve<P> {
         P: Predicate<K>,
     {
         let Some(property) = self.predicate.hash_property(object) else {
-            self.forget(object);
+            self.forget(object.meta());
             return true;
         };
         if self.seen.len() >= self.purge_at {
@@ -155,7 +155,14 @@ impl<P> Sieve<P> {
         before.is_none_or(|(old, seen)| old != hash || now - seen >= self.ttl)
     }
 
-    pub(crate) fn forget<K: Resource>(&mut self, object: &K) {
-        self.seen.remove(&hash_of(&key_of(object.meta())));
+    /// An object that did not decode was not reconciled, so its next state passes whatever its hash.
+    pub(crate) fn handle_error(&mut self, error: &watcher::Error) {
+        if let watcher::Error::Undecodable(error) = error {
+            self.forget(error.metadata());
+        }
+    }
+
+    pub(crate) fn forget(&mut self, object: &ObjectMeta) {
+        self.seen.remove(&hash_of(&key_of(object)));
     }
 }

@@ -9,13 +9,14 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 pub(crate) struct KeyHash(u32);
 
 impl KeyHash {
-    /// The table takes bits from both ends.
+    /// `HashTable` picks a bucket by the low bits of a 64-bit hash and a tag by the high ones, so both must vary.
     fn widen(self) -> u64 {
         u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 }
 
-/// Each slot's number is kept with its hash, so that growing reads no entry. Those would all be cache misses.
+/// Each slot's number is kept with its key's hash. Growing the table then need not read the slab's entries, each of
+/// which would be a cache miss.
 #[derive(Default)]
 pub(crate) struct SlotIndex {
     table: HashTable<(KeyHash, u32)>,
@@ -35,6 +36,12 @@ impl SlotIndex {
     pub(crate) fn insert(&mut self, hash: KeyHash, slot: usize) {
         let slot = u32::try_from(slot).expect("memory runs out long before four billion objects");
         self.table.insert_unique(hash.widen(), (hash, slot), |entry| entry.0.widen());
+    }
+
+    /// Starts again with these slots, in no more room than they need. Their hashes stay valid.
+    pub(crate) fn rebuild(&mut self, slots: impl ExactSizeIterator<Item = (KeyHash, usize)>) {
+        self.table = HashTable::with_capacity(slots.len());
+        slots.for_each(|(hash, slot)| self.insert(hash, slot));
     }
 
     pub(crate) fn remove(&mut self, hash: KeyHash, slot: usize) {

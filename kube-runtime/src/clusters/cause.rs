@@ -1,5 +1,7 @@
 use std::{error::Error, fmt, sync::Arc};
 
+use kube_client::core::error_chain::ErrorChain;
+
 /// A shared error, for states that many readers look at. It displays its whole chain of sources.
 #[derive(Clone)]
 pub struct Cause(Arc<dyn Error + Send + Sync>);
@@ -18,15 +20,7 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = self.0.to_string();
-        for source in std::iter::successors(self.0.source(), |&error| error.source()) {
-            let more = source.to_string();
-            // Many errors quote their source.
-            if !text.contains(&more) {
-                text = format!("{text}: {more}");
-            }
-        }
-        f.write_str(&text)
+        ErrorChain(&*self.0).fmt(f)
     }
 }
 

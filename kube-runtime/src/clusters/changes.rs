@@ -1,8 +1,13 @@
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    task::{Poll, Waker},
+};
 
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, stream};
+use parking_lot::Mutex;
 
-use super::{Cause, Cluster, ClusterStatus, Clusters, Status};
+use super::{Cause, Cluster, ClusterStatus, Clusters, SetChange};
 
 /// A difference between a set and what the reader of [`Clusters::changes`] last saw of it.
 #[derive(Clone, Debug)]
@@ -30,50 +35,97 @@ impl Clusters {
     /// Nothing queues up for a slow reader: it gets the difference between what it last saw and the
     /// present, so it may never hear of a cluster that came and went in between.
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Sync + Unpin + use<> {
-        let (set, mut seen) = (self.clone(), Seen::default());
-        stream::iter([()])
-            .chain(self.ticks(|source| &source.anything_changed))
-            .flat_map(move |()| stream::iter(seen.catch_up(set.status())))
+        let news = Arc::new(Mutex::new(News::default()));
+        let listening = self.listen({
+            let news = Arc::clone(&news);
+            move |change| news.lock().record(change)
+        });
+        // The stream keeps the providers running.
+        let followed = (self.clone(), listening);
+        let mut ready = VecDeque::new();
+        stream::poll_fn(move |cx| {
+            let _followed = &followed;
+            if ready.is_empty() {
+                let mut news = news.lock();
+                ready.extend(news.take_changes());
+                news.waker = Some(cx.waker().clone());
+            }
+            ready.pop_front().map_or(Poll::Pending, |change| Poll::Ready(Some(change)))
+        })
     }
 }
 
+/// What one reader has been told, and what has happened since.
 #[derive(Default)]
-struct Seen {
-    clusters: BTreeMap<String, ClusterStatus>,
-    synced: bool,
+struct News {
+    seen: BTreeMap<String, ClusterStatus>,
+    /// The latest state of each cluster that has changed. `None` for one that the reader has seen, and that has left.
+    unread: BTreeMap<String, Option<ClusterStatus>>,
+    unread_synced: bool,
+    waker: Option<Waker>,
 }
 
-impl Seen {
-    fn catch_up(&mut self, status: Status) -> Vec<Change> {
-        let synced = status.check_synced().is_ok();
-        let mut before = std::mem::take(&mut self.clusters);
-        let (mut departures, mut changes) = (Vec::new(), Vec::new());
-        for now in status.clusters {
-            let cluster = || now.cluster.clone();
-            let mut old = before.remove(now.cluster.name());
-            departures.extend(old.take_if(|old| old.joined != now.joined));
-            match &old {
-                None => changes.push(Change::Joined(cluster())),
-                Some(old) => {
-                    if old.cluster.id() != now.cluster.id() {
-                        changes.push(Change::Rotated(cluster()));
-                    }
-                    if old.cluster.labels() != now.cluster.labels() {
-                        changes.push(Change::Relabelled(cluster()));
-                    }
-                }
+impl News {
+    fn record(&mut self, change: SetChange<'_>) {
+        match change {
+            SetChange::Present(status) => {
+                self.unread.insert(status.cluster.name().to_owned(), Some(status.clone()));
             }
-            match (old.is_some_and(|old| old.unreachable.is_some()), &now.unreachable) {
-                (false, Some(cause)) => changes.push(Change::Unreachable(cluster(), cause.clone())),
-                (true, None) => changes.push(Change::Reachable(cluster())),
-                _ => {}
+            SetChange::Absent(name) if self.seen.contains_key(name) => {
+                self.unread.insert(name.to_owned(), None);
             }
-            self.clusters.insert(now.cluster.name().to_owned(), now);
+            SetChange::Absent(name) => {
+                self.unread.remove(name);
+            }
+            SetChange::Synced => self.unread_synced = true,
         }
-        if synced && !std::mem::replace(&mut self.synced, true) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    /// Departures first, then the other changes by cluster, then `Synced`.
+    fn take_changes(&mut self) -> Vec<Change> {
+        let mut departures = Vec::new();
+        let mut changes = Vec::new();
+        for (name, present) in std::mem::take(&mut self.unread) {
+            let mut seen = self.seen.remove(&name);
+            // A cluster that left and returned in between is another cluster.
+            let left =
+                seen.take_if(|seen| present.as_ref().is_none_or(|present| present.joined != seen.joined));
+            departures.extend(left.map(|left| Change::Left(left.cluster)));
+            if let Some(present) = present {
+                changes.extend(differences(seen.as_ref(), &present));
+                self.seen.insert(name, present);
+            }
+        }
+        if std::mem::take(&mut self.unread_synced) {
             changes.push(Change::Synced);
         }
-        let left = departures.into_iter().chain(before.into_values()).map(|old| Change::Left(old.cluster));
-        left.chain(changes).collect()
+        departures.append(&mut changes);
+        departures
     }
+}
+
+fn differences(seen: Option<&ClusterStatus>, present: &ClusterStatus) -> Vec<Change> {
+    let cluster = || present.cluster.clone();
+    let mut changes = Vec::new();
+    match seen {
+        None => changes.push(Change::Joined(cluster())),
+        Some(seen) => {
+            if seen.cluster.id() != present.cluster.id() {
+                changes.push(Change::Rotated(cluster()));
+            }
+            if seen.cluster.labels() != present.cluster.labels() {
+                changes.push(Change::Relabelled(cluster()));
+            }
+        }
+    }
+    let was_unreachable = seen.is_some_and(|seen| seen.unreachable.is_some());
+    match &present.unreachable {
+        Some(cause) if !was_unreachable => changes.push(Change::Unreachable(cluster(), cause.clone())),
+        None if was_unreachable => changes.push(Change::Reachable(cluster())),
+        _ => {}
+    }
+    changes
 }

@@ -18,8 +18,10 @@ pub(super) enum Command {
 #[derive(Debug, Default)]
 pub(super) struct Effects {
     pub(super) commands: Vec<Command>,
-    /// The members, their labels or `synced` changed.
+    /// The cluster joined or left, or has a new connection or new labels.
     pub(super) members_changed: bool,
+    /// The inventory became complete.
+    pub(super) synced: bool,
     /// A cluster became reachable or unreachable.
     pub(super) health_changed: bool,
 }
@@ -108,6 +110,7 @@ impl Inventory {
                 if entry.cluster.is_engaged() {
                     entry.rejected = Some(cause);
                 } else {
+                    effects.health_changed = entry.unreachable.is_none();
                     entry.unreachable = Some(cause);
                 }
             }
@@ -118,7 +121,8 @@ impl Inventory {
                 }
             }
             Announcement::Synced => {
-                effects.members_changed = !std::mem::replace(&mut self.synced, true);
+                effects.synced = !self.synced;
+                self.synced = true;
                 self.failure = None;
             }
             Announcement::Failing(cause) => self.failure = Some(cause),
@@ -160,7 +164,10 @@ impl Inventory {
         } else if let Some(candidate) = entry.candidate.take_if(|candidate| candidate.id() == id) {
             match result {
                 Ok(()) => entry.replace(candidate, &mut effects),
-                Err(cause) => (entry.candidate, entry.rejected) = (Some(candidate), Some(cause)),
+                Err(cause) => {
+                    entry.candidate = Some(candidate);
+                    entry.rejected = Some(cause);
+                }
             }
         }
         effects
@@ -168,6 +175,11 @@ impl Inventory {
 
     pub(super) fn clear(&mut self) -> impl Iterator<Item = Command> + use<> {
         std::mem::take(&mut self.entries).into_values().flat_map(Entry::retire)
+    }
+
+    /// Looks a cluster up by the provider's own name for it.
+    pub(super) fn entry(&self, name: &str) -> Option<ClusterStatus> {
+        self.entries.get(name).map(Entry::status)
     }
 
     /// Looks a cluster up by its qualified name, or else what stands in for it.
@@ -189,5 +201,5 @@ impl Inventory {
 }
 
 fn connects_by(cluster: &Cluster, client: &Client, namespace: Option<&str>) -> bool {
-    cluster.namespace() == namespace && cluster.connection().is_some_and(|own| own.same_connection(client))
+    cluster.namespace() == namespace && cluster.connection().is_some_and(|own| own.is_clone_of(client))
 }

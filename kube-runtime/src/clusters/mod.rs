@@ -21,23 +21,25 @@
 
 mod cause;
 mod changes;
-mod cluster;
 mod fan_out;
 mod inventory;
+mod listener;
 mod probe;
 mod provider;
 mod providers;
+mod runner;
 mod set;
-mod source;
 mod status;
 
 pub use cause::Cause;
 pub use changes::Change;
-pub use cluster::Cluster;
-pub(crate) use cluster::ClusterId;
 pub use fan_out::{FanOut, FanOutError};
+pub(crate) use listener::{Listening, SetChange};
 pub use probe::Probing;
 pub use provider::{Announcement, Member, Provider};
 pub use providers::{KubeconfigFiles, KubeconfigSecrets, ManualProvider, Namespaces};
 pub use set::{Clusters, NameCollision};
 pub use status::{ClusterStatus, LookupError, NotSynced, ProviderStatus, Status};
+
+pub use crate::cluster::Cluster;
+use crate::cluster::ClusterId;

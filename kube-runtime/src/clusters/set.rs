@@ -5,11 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use futures::{Stream, StreamExt, stream};
 use kube_client::core::Selector;
 use tokio::sync::watch;
 
-use super::{Cluster, LookupError, Probing, Provider, Status, inventory::Inventory, source::Source};
+use super::{
+    Cluster, LookupError, Probing, Provider, SetChange, Status, inventory::Inventory, runner::ProviderRunner,
+};
 
 type Filter = Arc<dyn Fn(&Cluster) -> bool + Send + Sync>;
 
@@ -19,21 +20,14 @@ type Filter = Arc<dyn Fn(&Cluster) -> bool + Send + Sync>;
 /// informer that uses it is dropped, and its clusters are then disengaged.
 #[derive(Clone)]
 pub struct Clusters {
-    parts: Arc<[Part]>,
+    pub(super) views: Arc<[View]>,
 }
 
+/// Those of one provider's clusters that pass a filter.
 #[derive(Clone)]
-struct Part {
-    source: Arc<Source>,
-    filter: Filter,
-}
-
-/// The engaged clusters of a set at one moment.
-#[derive(Clone, Debug)]
-pub(crate) struct Members {
-    /// Sorted by name, reachable or not.
-    pub(crate) clusters: Vec<Cluster>,
-    pub(crate) synced: bool,
+pub(super) struct View {
+    pub(super) provider: Arc<ProviderRunner>,
+    pub(super) filter: Filter,
 }
 
 /// Two different providers could give the same name to their clusters.
@@ -61,15 +55,15 @@ impl Clusters {
 
     /// Like [`new`](Self::new), with other timings for the probes.
     pub fn with_probing(name: impl Into<String>, provider: impl Provider, probing: Probing) -> Self {
-        Self::all_of(Source::start(name.into(), provider, probing))
+        Self::all_of(ProviderRunner::start(name.into(), provider, probing))
     }
 
     pub(crate) fn standalone(cluster: Cluster) -> Self {
-        Self::all_of(Source::fixed(cluster))
+        Self::all_of(ProviderRunner::fixed(cluster))
     }
 
-    fn all_of(source: Arc<Source>) -> Self {
-        Self { parts: Arc::new([Part { source, filter: Arc::new(|_| true) }]) }
+    fn all_of(provider: Arc<ProviderRunner>) -> Self {
+        Self { views: Arc::new([View { provider, filter: Arc::new(|_| true) }]) }
     }
 
     /// The clusters that are in either set. Two views of one provider merge into their union.
@@ -78,29 +72,29 @@ impl Clusters {
     ///
     /// If different providers have the same name, or names such as `a` and `a/b`.
     pub fn merge(&self, other: &Clusters) -> Result<Self, NameCollision> {
-        let mut parts = self.parts.to_vec();
-        for new in other.parts.iter() {
-            let second = &new.source.name;
-            match parts
+        let mut views = self.views.to_vec();
+        for new in other.views.iter() {
+            let second = &new.provider.name;
+            match views
                 .iter_mut()
-                .find(|old| owns(&old.source.name, second) || owns(second, &old.source.name))
+                .find(|old| owns(&old.provider.name, second) || owns(second, &old.provider.name))
             {
-                None => parts.push(new.clone()),
-                Some(old) if Arc::ptr_eq(&old.source, &new.source) => {
+                None => views.push(new.clone()),
+                Some(old) if Arc::ptr_eq(&old.provider, &new.provider) => {
                     let (left, right) = (old.filter.clone(), new.filter.clone());
                     old.filter = Arc::new(move |cluster| left(cluster) || right(cluster));
                 }
                 Some(old) => {
-                    return Err(NameCollision { first: old.source.name.clone(), second: second.clone() });
+                    return Err(NameCollision { first: old.provider.name.clone(), second: second.clone() });
                 }
             }
         }
-        Ok(Self { parts: parts.into() })
+        Ok(Self { views: views.into() })
     }
 
     /// A live view of the clusters that `keep` accepts. It is asked again when labels change.
     ///
-    /// `keep` should be quick, and depend on the cluster alone. A cluster for which it panics is left out. Leaving a
+    /// `keep` must be quick, and depend on the cluster alone. A cluster for which it panics is left out. Leaving a
     /// view does not disengage a cluster.
     #[must_use]
     pub fn filter(&self, keep: impl Fn(&Cluster) -> bool + Send + Sync + 'static) -> Self {
@@ -111,11 +105,11 @@ impl Clusters {
                 false
             })
         });
-        let narrow = |part: &Part| {
-            let (outer, keep) = (part.filter.clone(), keep.clone());
-            Part { source: part.source.clone(), filter: Arc::new(move |it| outer(it) && keep(it)) }
+        let narrow = |view: &View| {
+            let (outer, keep) = (view.filter.clone(), keep.clone());
+            View { provider: view.provider.clone(), filter: Arc::new(move |it| outer(it) && keep(it)) }
         };
-        Self { parts: self.parts.iter().map(narrow).collect() }
+        Self { views: self.views.iter().map(narrow).collect() }
     }
 
     /// A live view of the clusters whose labels match.
@@ -143,7 +137,7 @@ impl Clusters {
     }
 
     fn retain_providers(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self { parts: self.parts.iter().filter(|part| keep(&part.source.name)).cloned().collect() }
+        Self { views: self.views.iter().filter(|view| keep(&view.provider.name)).cloned().collect() }
     }
 
     /// Looks a cluster up by its qualified name. One whose first probe is still under way is returned.
@@ -153,14 +147,14 @@ impl Clusters {
     /// Tells apart an inventory that is not synced, a cluster that is unreachable, and one that is gone.
     pub fn get(&self, name: &str) -> Result<Cluster, LookupError> {
         let gone = || LookupError::Gone { name: name.to_owned() };
-        let part = self.parts.iter().find(|part| owns(&part.source.name, name)).ok_or_else(gone)?;
-        let (found, provider) = part.source.read(|inventory| (inventory.get(name), inventory.status()));
+        let view = self.views.iter().find(|view| owns(&view.provider.name, name)).ok_or_else(gone)?;
+        let (found, provider) = view.provider.read(|inventory| (inventory.get(name), inventory.status()));
         let Some(found) = found else {
             provider.check_synced()?;
             return Err(gone());
         };
         // Whether an unknown cluster would pass the filter is unknown too.
-        if !found.cluster.is_stand_in() && !(part.filter)(&found.cluster) {
+        if !found.cluster.is_stand_in() && !(view.filter)(&found.cluster) {
             return Err(gone());
         }
         match found.unreachable {
@@ -177,11 +171,11 @@ impl Clusters {
     /// The health of every provider and cluster.
     pub fn status(&self) -> Status {
         let mut status = Status { providers: Vec::new(), clusters: Vec::new() };
-        for part in self.parts.iter() {
+        for view in self.views.iter() {
             let (provider, clusters) =
-                part.source.read(|inventory| (inventory.status(), inventory.clusters()));
+                view.provider.read(|inventory| (inventory.status(), inventory.clusters()));
             status.providers.push(provider);
-            status.clusters.extend(clusters.into_iter().filter(|it| (part.filter)(&it.cluster)));
+            status.clusters.extend(clusters.into_iter().filter(|it| (view.filter)(&it.cluster)));
         }
         status.clusters.sort_by(|a, b| a.cluster.name().cmp(b.cluster.name()));
         status
@@ -189,52 +183,31 @@ impl Clusters {
 
     /// Whether every provider has announced its first complete inventory.
     pub fn is_synced(&self) -> bool {
-        self.parts.iter().all(|part| part.source.read(Inventory::status).synced)
+        self.views.iter().all(|view| view.provider.read(Inventory::status).synced)
     }
 
     /// Waits for [`is_synced`](Self::is_synced), with no deadline. [`status`](Self::status) says what holds it up.
     pub async fn wait_until_synced(&self) {
-        let mut ticks = self.changed();
-        while !self.is_synced() {
-            ticks.next().await;
-        }
+        let (sender, mut synced) = watch::channel(false);
+        let _listening = self.listen(move |change| {
+            if matches!(change, SetChange::Synced) {
+                sender.send_replace(true);
+            }
+        });
+        // The wait fails only without a sender. In a set of no providers, that has said `true` before it went.
+        let _ = synced.wait_for(|synced| *synced).await;
+        self.await_deliveries();
     }
 
     /// Whether the set can never hold a second cluster.
     pub(crate) fn is_one_client(&self) -> bool {
-        matches!(&*self.parts, [only] if only.source.is_fixed())
-    }
-
-    pub(crate) fn members(&self) -> Members {
-        let status = self.status();
-        let synced = status.check_synced().is_ok();
-        // Not `is_engaged`: a rotation just after the snapshot must not look like a departure.
-        let clusters = status.clusters.into_iter().map(|it| it.cluster).filter(Cluster::had_connection);
-        Members { clusters: clusters.collect(), synced }
-    }
-
-    /// Ticks after `members()` may have changed since this call. Never ends.
-    pub(crate) fn changed(&self) -> impl Stream<Item = ()> + Send + Sync + Unpin + use<> {
-        self.ticks(|source| &source.members_changed)
-    }
-
-    pub(super) fn ticks(
-        &self,
-        channel: fn(&Source) -> &watch::Sender<()>,
-    ) -> impl Stream<Item = ()> + Send + Sync + Unpin + use<> {
-        let follow = |part: &Part| {
-            let start = (channel(&part.source).subscribe(), part.source.clone());
-            Box::pin(stream::unfold(start, |(mut receiver, source)| async move {
-                receiver.changed().await.ok().map(|()| ((), (receiver, source)))
-            }))
-        };
-        stream::select_all(self.parts.iter().map(follow)).chain(stream::pending())
+        matches!(&*self.views, [only] if only.provider.is_fixed())
     }
 }
 
 impl fmt::Debug for Clusters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let providers: Vec<_> = self.parts.iter().map(|part| &part.source.name).collect();
+        let providers: Vec<_> = self.views.iter().map(|view| &view.provider.name).collect();
         f.debug_struct("Clusters").field("providers", &providers).finish_non_exhaustive()
     }
 }

@@ -1,90 +1,179 @@
-//! Turns a controller's inputs into entries of its queue.
+//! All that a controller has to do. Its inputs add to it, and its engine takes from it.
 
-use std::sync::Weak;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use kube_client::Resource;
 use tokio::time::Instant;
 
 use super::{
-    ReconcileReason,
-    members::Members,
+    ReconcileReason, RunnerError,
+    error::panic_message,
+    primary_clusters::PrimaryClusters,
     queue::{Key, Lane, Queue},
+    start_gate::StartGate,
 };
-use crate::{Cluster, health::Probe, informer::PartId, reflector::ObjectRef};
+use crate::{
+    cache::{CacheId, Store},
+    cluster::Cluster,
+    object_ref::{ObjectKey, ObjectRef},
+    watcher,
+};
 
 /// Triggers for objects that do not exist wait in the queue, up to this many beyond the size of the caches.
 const SPARE_ENTRIES: usize = 1024;
 
+/// Something that went wrong in an input, and is to be reported.
+pub(super) enum InputFault {
+    Watch(watcher::Error),
+    Mapper(RunnerError),
+}
+
 pub(super) struct Backlog<K> {
-    pub(super) queue: Queue<PartId>,
-    pub(super) members: Members<K>,
-    secondaries: Vec<Weak<dyn Probe>>,
+    pub(super) queue: Queue<CacheId>,
+    pub(super) clusters: PrimaryClusters<K>,
+    pub(super) gate: StartGate,
+    pub(super) faults: Vec<InputFault>,
+    /// The clusters that have left, and whose runs are still to be cancelled.
+    pub(super) departed: Vec<CacheId>,
+    /// When the present batch of input began, which all its triggers count as their time.
+    now: Instant,
+    all_triggered: bool,
     prune_at: usize,
 }
 
 impl<K: Resource + 'static> Backlog<K> {
-    pub(super) fn new(queue: Queue<PartId>, secondaries: Vec<Weak<dyn Probe>>) -> Self {
-        Self { queue, members: Members::default(), secondaries, prune_at: SPARE_ENTRIES }
-    }
-
-    pub(super) fn changed(&mut self, key: Key<PartId>, lane: Option<Lane>, now: Instant) {
-        let Some(member) = self.members.get(key.cluster) else { return };
-        let lane =
-            lane.unwrap_or_else(|| if member.store.is_listing() { Lane::Background } else { Lane::Live });
-        self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, now);
-    }
-
-    pub(super) fn deleted(&mut self, key: &Key<PartId>) {
-        // The name may have been taken again, by an object that has triggers of its own.
-        if !self.members.holds(key) {
-            self.queue.forget(key);
+    pub(super) fn new(queue: Queue<CacheId>) -> Self {
+        Self {
+            queue,
+            clusters: PrimaryClusters::default(),
+            gate: StartGate::default(),
+            faults: Vec::new(),
+            departed: Vec::new(),
+            now: Instant::now(),
+            all_triggered: false,
+            prune_at: SPARE_ENTRIES,
         }
     }
 
-    pub(super) fn trigger(
-        &mut self,
-        target: ObjectRef<K>,
-        reason: &ReconcileReason,
-        origin: Option<&Cluster>,
-        lane: Option<Lane>,
-        now: Instant,
-    ) {
-        for key in self.members.resolve(target, origin) {
-            let is_open = self.members.get(key.cluster).is_some_and(|member| member.open);
-            let lane = lane.unwrap_or(if is_open { Lane::Live } else { Lane::Background });
-            self.queue.trigger(key, lane, reason.clone(), now);
-        }
+    pub(super) fn begin_batch(&mut self, now: Instant) {
+        self.now = now;
     }
 
-    pub(super) fn trigger_all(&mut self, now: Instant) {
-        for (cluster, member) in self.members.iter() {
-            for stored in member.store.stored(|_| true) {
-                let key = Key::new(cluster, stored.key());
-                self.queue.trigger(key, Lane::Background, ReconcileReason::BulkReconcile, now);
+    pub(super) fn end_batch(&mut self) {
+        if std::mem::take(&mut self.all_triggered) {
+            for (id, primary) in self.clusters.iter() {
+                for stored in primary.store.stored(|_| true) {
+                    let key = Key::new(id, stored.key());
+                    self.queue.trigger(key, Lane::Background, ReconcileReason::BulkReconcile, self.now);
+                }
             }
         }
+        self.prune();
     }
 
-    pub(super) fn remove_cluster(&mut self, id: PartId) {
-        self.members.remove(id);
+    pub(super) fn cluster_joined(&mut self, id: CacheId, cluster: Cluster, store: Store<K>) {
+        self.clusters.insert(id, cluster, store);
+    }
+
+    pub(super) fn cluster_synced(&mut self, id: CacheId) {
+        self.gate.add(id);
+    }
+
+    pub(super) fn cluster_left(&mut self, id: CacheId) {
+        let Some(cluster) = self.clusters.remove(id) else { return };
+        self.gate.remove(id, &cluster);
         self.queue.remove_cluster(id);
+        self.departed.push(id);
     }
 
-    pub(super) fn open_ready(&mut self, busy: impl Fn(&Cluster) -> bool) {
-        for id in self.members.open_ready(&self.secondaries, busy) {
+    /// Lets the clusters run that nothing holds up any longer.
+    pub(super) fn start_clusters(&mut self) {
+        for id in self.gate.take_startable(|id| self.clusters.get(id).map(|primary| &primary.cluster)) {
+            self.clusters.mark_started(id);
             self.queue.open(id);
         }
     }
 
+    /// One of the controller's own objects was listed or changed. Without a `lane`, its store is asked which it was.
+    pub(super) fn object_changed(&mut self, id: CacheId, names: ObjectKey<'_>, lane: Option<Lane>) {
+        let Some(primary) = self.clusters.get(id) else { return };
+        let lane =
+            lane.unwrap_or_else(|| if primary.store.is_listing() { Lane::Background } else { Lane::Live });
+        self.queue.trigger(Key::new(id, names), lane, ReconcileReason::ObjectUpdated, self.now);
+        self.clusters.note_change();
+    }
+
+    pub(super) fn object_deleted(&mut self, id: CacheId, names: ObjectKey<'_>) {
+        let key = Key::new(id, names);
+        // The name may have been taken again, by an object that has triggers of its own.
+        if !self.clusters.holds(&key) {
+            self.queue.forget(&key);
+        }
+        self.clusters.note_change();
+    }
+
+    /// Something else asks for an object. Without a `lane`, that is start-up work until the object's cluster has started.
+    pub(super) fn trigger(
+        &mut self,
+        target: &ObjectRef<K>,
+        reason: &ReconcileReason,
+        origin: Option<&Cluster>,
+        lane: Option<Lane>,
+    ) {
+        for key in self.clusters.resolve(target, origin) {
+            let has_started = self.clusters.get(key.cluster).is_some_and(|primary| primary.started);
+            let lane = lane.unwrap_or(if has_started { Lane::Live } else { Lane::Background });
+            self.queue.trigger(key, lane, reason.clone(), self.now);
+        }
+    }
+
+    /// Runs a user's mapper, and triggers what it names.
+    pub(super) fn trigger_mapped<I: IntoIterator<Item = ObjectRef<K>>>(
+        &mut self,
+        mapper: impl FnOnce() -> I,
+        reason: impl FnOnce() -> ReconcileReason,
+        origin: Option<&Cluster>,
+        lane: Option<Lane>,
+    ) {
+        match catch_unwind(AssertUnwindSafe(|| Vec::from_iter(mapper()))) {
+            Ok(targets) if targets.is_empty() => {}
+            Ok(targets) => {
+                let reason = reason();
+                targets.iter().for_each(|target| self.trigger(target, &reason, origin, lane));
+            }
+            Err(panic) => {
+                self.faults.push(InputFault::Mapper(RunnerError::MapperPanicked(panic_message(&*panic))));
+                self.trigger_all();
+            }
+        }
+    }
+
+    /// Triggers every cached object, once for the whole batch.
+    pub(super) fn trigger_all(&mut self) {
+        self.all_triggered = true;
+    }
+
+    /// An informer's watch failed, and has logged that.
+    pub(super) fn watch_failed(&mut self, error: watcher::Error) {
+        self.faults.push(InputFault::Watch(error));
+    }
+
+    /// A program's own stream yielded an error, which nothing in this crate has logged.
+    pub(super) fn stream_failed(&mut self, error: watcher::Error) {
+        tracing::warn!(%error, "watch error");
+        self.watch_failed(error);
+    }
+
     /// Keeps the queue bounded while nothing runs, as on a standby, and objects come and go.
-    pub(super) fn prune(&mut self) {
+    fn prune(&mut self) {
         if self.queue.len() <= self.prune_at {
             return;
         }
-        let cached: usize = self.members.iter().map(|(_, member)| member.store.len()).sum();
-        self.prune_at = 2 * cached + SPARE_ENTRIES;
+        self.prune_at = 2 * self.clusters.count_objects() + SPARE_ENTRIES;
         if self.queue.len() > self.prune_at {
-            self.queue.retain(|key| self.members.holds(key));
+            self.queue.retain(|key| self.clusters.holds(key));
+            // Undecodable objects stay too, and are not among those counted.
+            self.prune_at = self.prune_at.max(2 * self.queue.len());
         }
     }
 }

@@ -2,11 +2,14 @@ use std::time::Duration;
 
 use crate::backoff::ExponentialBackoff;
 
+const DEFAULT_CONCURRENCY: u16 = 64;
+
 /// How a controller runs its reconciles.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub(super) debounce: Duration,
-    pub(super) concurrency: u16,
+    /// `None` unless the program chose one.
+    pub(super) concurrency: Option<u16>,
     pub(super) reconcile_timeout: Option<Duration>,
     pub(super) shutdown_timeout: Duration,
     pub(super) backoff: ExponentialBackoff,
@@ -16,7 +19,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             debounce: Duration::ZERO,
-            concurrency: 64,
+            concurrency: None,
             reconcile_timeout: None,
             // Kubernetes kills a pod 30 s after SIGTERM by default, and a lease is still to be released.
             shutdown_timeout: Duration::from_secs(25),
@@ -35,10 +38,17 @@ impl Config {
     }
 
     /// Sets how many objects are reconciled at once: 64 by default, and 0 for no limit.
+    ///
+    /// The default lets a cluster of a fleet that has no reconcile start one when others have held their slots for a
+    /// second, so that hung clusters cannot keep it out. A limit that is set here is never exceeded.
     #[must_use]
     pub fn concurrency(mut self, limit: u16) -> Self {
-        self.concurrency = limit;
+        self.concurrency = Some(limit);
         self
+    }
+
+    pub(super) fn concurrency_limit(&self) -> usize {
+        self.concurrency.unwrap_or(DEFAULT_CONCURRENCY).into()
     }
 
     /// Cancels a reconcile that takes longer than this, and retries it with backoff. There is no limit by default.

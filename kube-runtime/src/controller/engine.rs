@@ -1,11 +1,15 @@
 //! The stream that drives a controller: it feeds the queue, starts runs and reports their ends.
+//!
+//! It is a polled stream and no task, because a reconciler may borrow. Only the futures that the reconciler returns
+//! are spawned. While reports wait to be taken, it does nothing more, so a slow reader cannot make them pile up.
 
 use std::{
     collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures::{FutureExt, Stream, future::BoxFuture};
@@ -14,27 +18,37 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
     Action, Config, Controller, Error, Primary, QueueObserver, Request, RunnerError,
-    backlog::Backlog,
+    backlog::{Backlog, InputFault},
     error::panic_message,
-    input::Input,
-    merged::Merged,
-    monitor::BoardWriter,
+    health_source::HealthSource,
+    input::Inputs,
+    monitor::StatusWriter,
     queue::{Lane, Next, Queue, Turn},
     runs::{Ending, Launch, Run, Runs},
     shutdown::{Shutdown, Stage},
+    start_gate::Blocker,
+    time_slice::{TimeSlice, yield_to_runtime},
+    verdict::{Report, judge},
 };
 use crate::{
     backoff::deadline,
-    health::Probe,
-    informer::PartId,
-    reflector::{ObjectRef, store::WriterDropped},
-    watcher,
+    cache::{CacheId, Current, WriterDropped},
+    fence::{Fence, Permit},
+    object_ref::ObjectRef,
 };
 
 /// Runs that are prepared before any of them is spawned.
 const LAUNCH_BATCH: usize = 64;
+/// How often an object that stays undecodable is reported. Kubernetes drops an Event after an hour.
+const UNDECODABLE_REMINDER: Duration = Duration::from_secs(5 * 60);
+/// A run that has lasted this long may be hung, and no longer keeps an idle cluster of a fleet from starting one.
+const PRESUMED_HUNG: Duration = Duration::from_secs(1);
 
-pub(super) type Report<K, E> = Result<(ObjectRef<K>, Action), Error<E, watcher::Error>>;
+/// The wait for the store behind a primary stream, since the stream does not say when its list is complete.
+struct StoreSync {
+    id: CacheId,
+    ready: BoxFuture<'static, Result<(), WriterDropped>>,
+}
 
 /// `reconcile` starts a run. `on_error` may choose what follows a failed one, in place of the backoff.
 pub(super) struct Engine<K: Resource, R, P, E: 'static> {
@@ -42,23 +56,25 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     on_error: P,
     dyntype: K::DynamicType,
     config: Config,
-    inputs: Merged<K>,
-    /// A primary stream does not say when its list is complete, so its store is asked.
-    store_ready: Option<BoxFuture<'static, Result<(), WriterDropped>>>,
+    /// Whether hung runs may be passed over. A limit that the program chose is never exceeded.
+    may_exceed_limit: bool,
+    inputs: Inputs<K>,
+    store_sync: Option<StoreSync>,
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
     backlog: Backlog<K>,
     /// Where the next object probably is. A start-up reconciles objects in the order of their list.
     next_slot: usize,
     runs: Runs<K, E>,
-    alarm: Option<Pin<Box<Sleep>>>,
-    /// Something happened that may let a cluster start.
-    recheck_readiness: bool,
+    timer: Option<Pin<Box<Sleep>>>,
+    /// It began when the stream was first polled after being pending.
+    slice: Option<TimeSlice>,
     reports: VecDeque<Report<K, E>>,
     finished: bool,
-    board: BoardWriter,
+    status: StatusWriter,
     observers: Vec<Arc<dyn QueueObserver>>,
-    _store_probe: Option<Arc<dyn Probe>>,
+    /// Monitors hold it weakly.
+    _store_health: Option<Arc<dyn HealthSource>>,
 }
 
 // Nothing in it is pinned in place.
@@ -73,176 +89,251 @@ where
     E: Send + 'static,
 {
     pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P) -> Self {
-        let Controller {
-            primary,
-            store,
-            dyntype,
-            config,
-            inputs,
-            secondaries,
-            standby,
-            shutdown,
-            board,
-            observers,
-        } = controller;
+        let Controller { primary, store, dyntype, config, inputs, standby, shutdown, status, observers } =
+            controller;
         let is_fleet = matches!(primary, Primary::Informer { is_fleet: true });
-        let mut backlog =
-            Backlog::new(Queue::new(config.concurrency.into(), config.debounce, is_fleet), secondaries);
-        let (store_ready, store_probe) = match primary {
+        let mut backlog = Backlog::new(Queue::new(config.concurrency_limit(), config.debounce, is_fleet));
+        let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
-            Primary::Stream { cluster, probe } => {
-                backlog.members.upsert(PartId::default(), cluster, store.clone());
-                (Some(async move { store.wait_until_ready().await }.boxed()), Some(probe))
+            Primary::Stream { id, cluster, health } => {
+                backlog.cluster_joined(id, cluster, store.clone());
+                let ready = async move { store.wait_until_ready().await }.boxed();
+                (Some(StoreSync { id, ready }), Some(health))
             }
         };
         Self {
             reconcile,
             on_error,
             dyntype,
+            may_exceed_limit: is_fleet && config.concurrency.is_none(),
             config,
             inputs,
-            store_ready,
+            store_sync,
             standby,
             shutdown,
             backlog,
             next_slot: 0,
             runs: Runs::new(),
-            alarm: None,
-            recheck_readiness: false,
+            timer: None,
+            slice: None,
             reports: VecDeque::new(),
             finished: false,
-            board,
+            status,
             observers,
-            _store_probe: store_probe,
+            _store_health: store_health,
         }
     }
 
-    /// One round of all that there is to do.
-    fn turn(&mut self, cx: &mut Context<'_>) {
+    fn poll_report(&mut self, cx: &mut Context<'_>) -> Poll<Option<Report<K, E>>> {
+        loop {
+            // The slice spans reports too: a reader that takes them in a loop never lets go of its task otherwise.
+            let slice = *self.slice.get_or_insert_with(TimeSlice::start);
+            if !self.finished && slice.is_over() {
+                yield_to_runtime(cx);
+                return Poll::Pending;
+            }
+            if self.finished || !self.reports.is_empty() {
+                return Poll::Ready(self.reports.pop_front());
+            }
+            // Where time stands still, as in a test, only this keeps a stream that is always ready from the thread.
+            ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+            let has_more = self.turn(cx, slice);
+            if !has_more && !self.finished && self.reports.is_empty() {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// One round of all that there is to do. Returns whether work is left for which nothing will wake the task.
+    fn turn(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
         let stage = self.shutdown.poll_stage(cx, self.config.shutdown_timeout);
         if stage >= Stage::Cancelling {
-            self.runs.cancel(|_| true);
+            self.runs.cancel_all();
         }
-        self.take_inputs(cx);
-        self.poll_gates(cx);
-        loop {
-            let mut now = None;
-            while let Poll::Ready(Some((run, ending))) = self.runs.poll_ended(cx) {
-                self.end(run, ending, *now.get_or_insert_with(Instant::now));
-            }
-            if stage > Stage::Running || !self.standby.is_empty() || !self.start_runs(cx) {
-                break;
-            }
+        let mut has_more = self.take_inputs(cx, slice);
+        self.standby.retain_mut(|go| go.poll_unpin(cx).is_pending());
+        self.poll_store_sync(cx);
+
+        // Each of these gets a slice of its own, or inputs that never pause would leave none for runs.
+        has_more |= self.end_runs(cx, TimeSlice::start());
+        self.start_clusters();
+        if stage == Stage::Running && self.standby.is_empty() {
+            has_more |= self.start_runs(cx, TimeSlice::start());
         }
+
         let queue = &self.backlog.queue;
-        let is_spent = self.inputs.is_empty() && !queue.has_wanted();
-        self.finished |= stage == Stage::Over || self.runs.is_empty() && (stage > Stage::Running || is_spent);
-        let mut board = self.board.lock();
-        board.stopped = self.finished;
-        let status = &mut board.queue;
-        (status.live, status.background) = (queue.depth(Lane::Live), queue.depth(Lane::Background));
-        status.added = queue.added;
+        let is_spent = self.inputs.have_ended() && !queue.has_wanted();
+        let is_drained = self.runs.is_empty() && (stage > Stage::Running || is_spent);
+        self.finished |= stage == Stage::Over || is_drained;
+
+        let mut status = self.status.lock();
+        status.stopped = self.finished;
+        status.any_cluster_started = self.backlog.clusters.any_started();
+        status.queue.live = queue.depth(Lane::Live);
+        status.queue.background = queue.depth(Lane::Background);
+        status.queue.added = queue.added;
+        has_more
     }
 
-    fn take_inputs(&mut self, cx: &mut Context<'_>) {
-        let (now, mut all) = (Instant::now(), false);
-        self.inputs.take_some(cx, |input| {
-            self.recheck_readiness |= matches!(input, Input::Synced(_) | Input::Readiness);
-            match input {
-                Input::Member(id, cluster, store) => self.backlog.members.upsert(id, cluster, store),
-                Input::Left(id) => {
-                    self.backlog.remove_cluster(id);
-                    self.runs.cancel(|run| run.part == id);
-                }
-                Input::Synced(id) => self.backlog.members.mark_synced(id),
-                Input::Changed(key, lane) => self.backlog.changed(key, lane, now),
-                Input::Deleted(key) => self.backlog.deleted(&key),
-                Input::Trigger { request, origin, lane } => {
-                    self.backlog.trigger(request.obj_ref, &request.reason, origin.as_ref(), lane, now);
-                }
-                Input::Readiness => {}
-                Input::All => all = true,
-                Input::Error(error) => self.reports.push_back(Err(Error::QueueError(error))),
-                Input::Fault(error) => self.reports.push_back(Err(Error::RunnerError(error))),
+    fn take_inputs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
+        self.backlog.begin_batch(Instant::now());
+        let has_more = self.inputs.take_some(cx, &mut self.backlog, slice);
+        self.backlog.end_batch();
+        self.cancel_departed_runs();
+        self.reports.extend(self.backlog.faults.drain(..).map(|fault| match fault {
+            InputFault::Watch(error) => Err(Error::QueueError(error)),
+            InputFault::Mapper(error) => Err(Error::RunnerError(error)),
+        }));
+        has_more
+    }
+
+    fn cancel_departed_runs(&mut self) {
+        for id in self.backlog.departed.drain(..) {
+            for run in self.runs.cancel_in(id) {
+                self.backlog.gate.block(Blocker::FormerRun(run.cluster.name().to_owned()));
             }
-        });
-        if all {
-            self.backlog.trigger_all(now);
         }
-        self.backlog.prune();
     }
 
-    fn poll_gates(&mut self, cx: &mut Context<'_>) {
-        self.standby.retain_mut(|gate| gate.poll_unpin(cx).is_pending());
-        if let Some(Poll::Ready(result)) = self.store_ready.as_mut().map(|ready| ready.poll_unpin(cx)) {
-            self.store_ready = None;
-            if result.is_ok() {
-                self.backlog.members.mark_synced(PartId::default());
-                self.recheck_readiness = true;
-            } else {
+    fn poll_store_sync(&mut self, cx: &mut Context<'_>) {
+        let Some(sync) = &mut self.store_sync else { return };
+        let Poll::Ready(result) = sync.ready.poll_unpin(cx) else { return };
+        match result {
+            Ok(()) => self.backlog.cluster_synced(sync.id),
+            Err(WriterDropped) => {
                 self.reports.push_back(Err(Error::RunnerError(RunnerError::WriterDropped)));
                 self.finished = true;
             }
         }
+        self.store_sync = None;
     }
 
-    /// Starts what may start, and returns whether the loop must look again.
-    fn start_runs(&mut self, cx: &mut Context<'_>) -> bool {
-        if std::mem::take(&mut self.recheck_readiness) {
-            // Runs over a cluster's former connection end first, so that no object runs twice at once.
-            self.backlog.open_ready(|cluster| self.runs.any(|run| run.cluster.name() == cluster.name()));
+    fn start_clusters(&mut self) {
+        if self.backlog.gate.has_candidates() {
+            // A secondary input's join may wait behind the turns of other inputs, and the gate must know of it.
+            self.inputs.take_membership(&mut self.backlog);
+            self.cancel_departed_runs();
+            self.backlog.start_clusters();
         }
+    }
+
+    /// Returns whether more runs may have ended.
+    fn end_runs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
+        let now = Instant::now();
+        while let Poll::Ready(Some((run, ending))) = self.runs.poll_ended(cx) {
+            // Only after a failure does the user's code run here.
+            let has_failed = matches!(ending, Ending::Returned(Err(_)));
+            self.end(run, ending, now);
+            if has_failed && slice.is_over() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Starts what may start, and returns whether the engine must look again.
+    fn start_runs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
+        let fence = Fence::current();
         let now = Instant::now();
         self.backlog.queue.advance(now);
-        let mut started = false;
+
+        let mut has_started = false;
+        let mut recheck_at = None;
         // Spawning one by one would wake another thread for each run, only for it to sleep again before the next.
         let mut launches = Vec::new();
-        while let Some(turn) = self.backlog.queue.pop(now) {
-            launches.extend(self.prepare(turn, now));
-            started = true;
+        loop {
+            let permit = match fence.as_ref().map(|fence| fence.poll_permit(cx)) {
+                Some(Poll::Pending) => break,
+                Some(Poll::Ready(permit)) => Some(permit),
+                None => None,
+            };
+            let turn = self.backlog.queue.pop(now).or_else(|| self.pop_past_hung_runs(now, &mut recheck_at));
+            let Some(turn) = turn else { break };
+            launches.extend(self.prepare(turn, permit, now));
+            has_started = true;
             if launches.len() == LAUNCH_BATCH {
                 launches.drain(..).for_each(|launch| self.runs.spawn(launch));
             }
+            if slice.is_over() {
+                break;
+            }
         }
         launches.into_iter().for_each(|launch| self.runs.spawn(launch));
-        let due = self.backlog.queue.next_alarm().is_some_and(|time| {
-            let alarm = self.alarm.get_or_insert_with(|| Box::pin(sleep_until(time)));
-            if alarm.deadline() != time {
-                alarm.as_mut().reset(time);
-            }
-            alarm.poll_unpin(cx).is_ready()
-        });
-        // With reports to hand over, the stream is polled again anyway.
-        (started || due) && self.reports.is_empty()
+
+        let wake_at = self.backlog.queue.next_alarm().into_iter().chain(recheck_at).min();
+        // New runs wake the task only once the engine has polled for their ends.
+        wake_at.is_some_and(|time| self.poll_timer(cx, time).is_ready()) || has_started
     }
 
-    fn prepare(&mut self, Turn { id, reasons, waited }: Turn, now: Instant) -> Option<Launch<K, Fut>> {
-        let key = self.backlog.queue.key(id);
-        let member = self.backlog.members.get(key.cluster).filter(|member| member.cluster.is_engaged());
-        let Some(member) = member else {
-            self.backlog.queue.finish(id, Next::Rest, now);
+    /// With all slots taken, gives one more to a cluster that has none, as long as fewer than the limit are held by runs
+    /// that are still young. Otherwise `recheck_at` is when the next of those counts as hung.
+    fn pop_past_hung_runs(&mut self, now: Instant, recheck_at: &mut Option<Instant>) -> Option<Turn> {
+        if !self.may_exceed_limit || !self.backlog.queue.is_saturated() {
+            return None;
+        }
+        let status = self.status.lock();
+        let hung_at = status.run_starts.iter().map(|(_, started)| *started + PRESUMED_HUNG);
+        let young: Vec<Instant> = hung_at.filter(|time| *time > now).collect();
+        drop(status);
+        if young.len() >= self.config.concurrency_limit() {
+            *recheck_at = young.into_iter().min();
+            return None;
+        }
+        self.backlog.queue.pop_for_idle_cluster(now)
+    }
+
+    fn poll_timer(&mut self, cx: &mut Context<'_>, time: Instant) -> Poll<()> {
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(time)));
+        if timer.deadline() != time {
+            timer.as_mut().reset(time);
+        }
+        timer.poll_unpin(cx)
+    }
+
+    /// Reads the object and calls the reconciler, unless there is nothing to reconcile.
+    fn prepare(&mut self, turn: Turn, permit: Option<Permit>, now: Instant) -> Option<Launch<K, Fut>> {
+        let Turn { id: entry, reasons, waited } = turn;
+        let key = self.backlog.queue.key(entry);
+        let cache = key.cluster;
+        let Some(primary) = self.backlog.clusters.get(cache).filter(|primary| primary.cluster.is_engaged())
+        else {
+            self.backlog.queue.finish(entry, Next::Rest, now);
             return None;
         };
+        let cluster = primary.cluster.clone();
         let (namespace, name) = key.names();
-        let stored = member.store.get_next((namespace, name), &mut self.next_slot);
-        let Some(object) = stored.and_then(|stored| stored.object()) else {
-            let mut missing = ObjectRef::<K>::new_with(name, self.dyntype.clone());
-            missing.namespace = namespace.map(str::to_owned);
-            let missing = missing.in_cluster(member.cluster.name());
-            self.reports.push_back(Err(Error::ObjectNotFound(Box::new(missing.erase()))));
-            self.backlog.queue.finish(id, Next::Rest, now);
+        let current = primary.store.current((namespace, name), &mut self.next_slot);
+        let object = match &current {
+            Some(Current::Object(stored)) => stored.object(),
+            Some(Current::Undecodable(_)) | None => None,
+        };
+        let Some(object) = object else {
+            let mut object = ObjectRef::<K>::new_with(name, self.dyntype.clone()).in_cluster(cluster.name());
+            object.namespace = namespace.map(str::to_owned);
+            let mut object = Box::new(object.erase());
+            let (next, error) = match current {
+                Some(Current::Undecodable(error)) => {
+                    object.extra.uid.clone_from(&error.metadata().uid);
+                    object.extra.resource_version.clone_from(&error.metadata().resource_version);
+                    let error = RunnerError::Undecodable { object, cluster, source: error };
+                    (Next::Requeue(UNDECODABLE_REMINDER), Error::RunnerError(error))
+                }
+                _ => (Next::Rest, Error::ObjectNotFound(object)),
+            };
+            self.reports.push_back(Err(error));
+            self.backlog.queue.finish(entry, next, now);
             return None;
         };
+
         let span = tracing::info_span!(
             "object",
             kind = &*K::kind(&self.dyntype),
             namespace,
             name,
-            cluster = member.cluster.name(),
+            cluster = cluster.name(),
             reason = reasons.first().map(tracing::field::display),
         );
-        let (part, cluster) = (key.cluster, member.cluster.clone());
-        let attempt = self.backlog.queue.attempt(id, object.meta().uid.as_deref());
+        let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
         let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
         let request = Request {
             object: Arc::clone(&object),
@@ -251,13 +342,13 @@ where
             attempt,
             deadline: limit.map(|(deadline, _)| deadline),
         };
-        let board_slot = self.board.lock().started.insert(now);
+        let status_slot = self.status.lock().run_starts.insert(now);
         for observer in &self.observers {
             observer.run_started(waited);
         }
-        let run = Run { entry: id, part, cluster, object, attempt, board_slot };
+        let run = Run { entry, cache, cluster, object, attempt, status_slot };
         match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
-            Ok(work) => Some(Launch { run, work, limit, span }),
+            Ok(work) => Some(Launch { run, work, limit, permit, span }),
             Err(panic) => {
                 self.end(run, Ending::Panicked(panic_message(&*panic)), now);
                 None
@@ -266,49 +357,19 @@ where
     }
 
     fn end(&mut self, run: Run<K>, ending: Ending<E>, now: Instant) {
-        let started = self.board.lock().started.remove(run.board_slot);
+        let started = self.status.lock().run_starts.remove(run.status_slot);
         for observer in &self.observers {
             observer.run_finished(now - started);
         }
-        self.recheck_readiness |= self.backlog.members.get(run.part).is_none();
-        let entry = run.entry;
-        let (next, report) = self.judge(run, ending);
-        if matches!(next, Next::Retry(_)) {
-            self.board.lock().queue.retries += 1;
+        if self.backlog.clusters.get(run.cache).is_none() {
+            self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
-        self.backlog.queue.finish(entry, next, now);
+        let (next, report) = judge(&run, ending, &self.dyntype, &self.config.backoff, &self.on_error);
+        if matches!(next, Next::Retry(_)) {
+            self.status.lock().queue.retries += 1;
+        }
+        self.backlog.queue.finish(run.entry, next, now);
         self.reports.extend(report);
-    }
-
-    /// What follows a run, and what is reported of it.
-    fn judge(&self, run: Run<K>, ending: Ending<E>) -> (Next, Option<Report<K, E>>) {
-        let key = ObjectRef::from_obj_with(&*run.object, self.dyntype.clone()).in_cluster(run.cluster.name());
-        let backoff = || Next::Retry(self.config.backoff.delay_after(run.attempt - 1));
-        let erased = || Box::new(key.clone().erase());
-        let panicked = |message| {
-            tracing::error!(object = %key, message, "a reconcile panicked");
-            (backoff(), Error::RunnerError(RunnerError::Panicked { object: erased(), message }))
-        };
-        let (next, error) = match ending {
-            Ending::Cancelled => return (Next::Rest, None),
-            Ending::Returned(Ok(action)) => {
-                return (action.requeue_after().map_or(Next::Rest, Next::Requeue), Some(Ok((key, action))));
-            }
-            Ending::Panicked(message) => panicked(message),
-            Ending::TimedOut(limit) => {
-                (backoff(), Error::RunnerError(RunnerError::TimedOut { object: erased(), limit }))
-            }
-            Ending::Returned(Err(error)) => {
-                match catch_unwind(AssertUnwindSafe(|| (self.on_error)(Arc::clone(&run.object), &error))) {
-                    Ok(action) => {
-                        let chosen = |action: Action| action.requeue_after().map_or(Next::Rest, Next::Retry);
-                        (action.map_or_else(backoff, chosen), Error::ReconcilerFailed(error, erased()))
-                    }
-                    Err(panic) => panicked(panic_message(&*panic)),
-                }
-            }
-        };
-        (next, Some(Err(error)))
     }
 }
 
@@ -324,15 +385,10 @@ where
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
-        if this.reports.is_empty() && !this.finished {
-            // A stream that is always ready would otherwise keep the runs from their thread.
-            let budget = std::task::ready!(tokio::task::coop::poll_proceed(cx));
-            budget.made_progress();
-            this.turn(cx);
+        let report = this.poll_report(cx);
+        if report.is_pending() {
+            this.slice = None;
         }
-        match this.reports.pop_front() {
-            None if !this.finished => Poll::Pending,
-            report => Poll::Ready(report),
-        }
+        report
     }
 }

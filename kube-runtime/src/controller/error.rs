@@ -1,8 +1,8 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use kube_client::core::DynamicObject;
+use kube_client::{core::DynamicObject, error::DecodeError};
 
-use crate::reflector::ObjectRef;
+use crate::{cluster::Cluster, object_ref::ObjectRef};
 
 /// Something that went wrong in a running controller. The controller goes on.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +42,18 @@ pub enum RunnerError {
         /// The limit.
         limit: Duration,
     },
+    /// The object's present state does not decode, so it was not reconciled: the cache has at most an earlier one.
+    /// This is reported in place of each run, and every five minutes.
+    #[error("{object} is not reconciled")]
+    #[non_exhaustive]
+    Undecodable {
+        /// The object.
+        object: Box<ObjectRef<DynamicObject>>,
+        /// Its cluster.
+        cluster: Cluster,
+        /// What is wrong with it.
+        source: Arc<DecodeError>,
+    },
     /// A mapper panicked, so what it should have triggered is unknown. Every object is reconciled instead.
     #[error("a mapper panicked: {0}")]
     MapperPanicked(String),
@@ -51,7 +63,7 @@ pub enum RunnerError {
 }
 
 /// The text of a caught panic.
-pub(super) fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {
+pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {
     let text = payload
         .downcast_ref::<&str>()
         .copied()

@@ -2,10 +2,9 @@
 
 use std::{error::Error as StdError, fmt};
 
-use super::Action;
+use kube_client::core::error_chain;
 
-/// A chain of sources is cut here, in case it is a cycle.
-const MAX_CAUSES: usize = 64;
+use super::Action;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -30,12 +29,13 @@ pub struct Failure(Repr);
 #[derive(Debug)]
 enum Repr {
     Plain(BoxError),
-    Ruled(Ruling),
+    Directed(RetryDirective),
 }
 
-/// A link of its own in the chain, because wrappers such as `anyhow::Error` hide the type of the first link.
+/// It is the source of its `Failure`, and so a link of its own in the chain. The `Failure` itself could not be found
+/// there, because wrappers such as `anyhow::Error` hide the type of the error that they wrap, but not of its sources.
 #[derive(Debug)]
-struct Ruling {
+struct RetryDirective {
     action: Action,
     error: BoxError,
 }
@@ -48,7 +48,7 @@ impl Failure {
 
     /// An error after which `action` applies in place of the backoff. A requeue still counts as an attempt.
     pub fn then(error: impl Into<BoxError>, action: Action) -> Self {
-        Self(Repr::Ruled(Ruling { action, error: error.into() }))
+        Self(Repr::Directed(RetryDirective { action, error: error.into() }))
     }
 
     pub(super) fn plain(error: BoxError) -> Self {
@@ -58,16 +58,15 @@ impl Failure {
     /// The error itself.
     pub fn get_ref(&self) -> &(dyn StdError + Send + Sync + 'static) {
         match &self.0 {
-            Repr::Plain(error) | Repr::Ruled(Ruling { error, .. }) => &**error,
+            Repr::Plain(error) | Repr::Directed(RetryDirective { error, .. }) => &**error,
         }
     }
 
     /// The action that the first `Failure` along this error's chain of sources asks for.
     pub fn action_in(error: &(dyn StdError + 'static)) -> Option<Action> {
-        std::iter::successors(error.source(), |error| (*error).source())
-            .take(MAX_CAUSES)
-            .find_map(|error| error.downcast_ref::<Ruling>())
-            .map(|ruling| ruling.action.clone())
+        error_chain::links(error)
+            .find_map(|error| error.downcast_ref::<RetryDirective>())
+            .map(|directive| directive.action.clone())
     }
 }
 
@@ -81,12 +80,12 @@ impl StdError for Failure {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &self.0 {
             Repr::Plain(error) => error.source(),
-            Repr::Ruled(ruling) => Some(ruling),
+            Repr::Directed(directive) => Some(directive),
         }
     }
 }
 
-impl fmt::Display for Ruling {
+impl fmt::Display for RetryDirective {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.action.requeue_after() {
             Some(delay) => write!(f, "retried in {delay:.1?}"),
@@ -95,7 +94,7 @@ impl fmt::Display for Ruling {
     }
 }
 
-impl StdError for Ruling {
+impl StdError for RetryDirective {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.error.source()
     }

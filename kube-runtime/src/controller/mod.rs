@@ -4,19 +4,21 @@ mod action;
 mod backlog;
 mod config;
 mod engine;
-mod error;
+pub(crate) mod error;
 mod failure;
+mod health_source;
 mod input;
-mod members;
-mod merged;
-mod monitor;
-mod probes;
+pub(crate) mod monitor;
+mod primary_clusters;
 mod queue;
 mod request;
 mod runs;
 mod secondary;
 mod shutdown;
+mod start_gate;
+mod time_slice;
 mod trigger;
+mod verdict;
 
 use std::{
     borrow::Borrow,
@@ -39,19 +41,30 @@ pub use self::{
     trigger::{trigger_others, trigger_owners, trigger_self},
 };
 use self::{
-    engine::Engine, input::Inputs, merged::Merged, monitor::BoardWriter, probes::StoreProbe,
+    backlog::Backlog,
+    engine::Engine,
+    health_source::{HealthSource, StoreHealth},
+    input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item},
+    monitor::StatusWriter,
     shutdown::Shutdown,
 };
 use crate::{
     Cluster, Informer,
-    health::Probe,
-    reflector::{ObjectRef, Store},
+    cache::{CacheId, Store},
+    object_ref::ObjectRef,
     watcher,
 };
 
 enum Primary {
-    Informer { is_fleet: bool },
-    Stream { cluster: Cluster, probe: Arc<dyn Probe> },
+    Informer {
+        is_fleet: bool,
+    },
+    /// A stream sends no notices, so the engine is told of its one cluster at the start.
+    Stream {
+        id: CacheId,
+        cluster: Cluster,
+        health: Arc<dyn HealthSource>,
+    },
 }
 
 /// Reconciles the objects of one kind whenever they, or objects related to them, change.
@@ -90,12 +103,10 @@ pub struct Controller<K: Resource> {
     store: Store<K>,
     dyntype: K::DynamicType,
     config: Config,
-    inputs: Merged<K>,
-    /// The informers to wait for.
-    secondaries: Vec<Weak<dyn Probe>>,
+    inputs: Inputs<K>,
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
-    board: BoardWriter,
+    status: StatusWriter,
     observers: Vec<Arc<dyn QueueObserver>>,
 }
 
@@ -123,8 +134,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     #[must_use]
     pub fn for_informer(objects: &Informer<K>) -> Self {
         let primary = Primary::Informer { is_fleet: !objects.clusters().is_one_client() };
-        let inputs = input::from_primary_informer(objects);
-        Self::with_primary(primary, objects.probe(), inputs, objects.union(), objects.dyntype().clone())
+        let inputs = Inputs::new(PrimaryInformer::new(objects));
+        Self::with_primary(primary, objects.downgrade(), inputs, objects.union(), objects.dyntype().clone())
     }
 
     /// A controller of the objects that a stream yields. `reader` is the store that the stream's reflector writes.
@@ -184,37 +195,39 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Self::streaming(objects.map(Ok), reader, dyntype)
     }
 
-    fn streaming<T: Borrow<K>>(
+    fn streaming<T: Borrow<K> + 'static>(
         objects: impl Stream<Item = watcher::Result<T>> + Send + 'static,
         store: Store<K>,
         dyntype: K::DynamicType,
     ) -> Self {
-        let probe: Arc<dyn Probe> =
-            Arc::new(StoreProbe { kind: K::kind(&dyntype).into_owned(), store: store.clone() });
-        let weak = Arc::downgrade(&probe);
-        let primary = Primary::Stream { cluster: Cluster::standalone(None), probe };
-        Self::with_primary(primary, weak, input::from_primary_stream(objects), store, dyntype)
+        let id = CacheId::next();
+        let health = Arc::new(StoreHealth { kind: K::kind(&dyntype).into_owned(), store: store.clone() });
+        let weak_health = Arc::downgrade(&health);
+        let primary = Primary::Stream { id, cluster: Cluster::standalone(None), health };
+        let input = StreamInput::new(objects, move |item, backlog: &mut Backlog<K>| {
+            handle_primary_item(id, item, backlog)
+        });
+        Self::with_primary(primary, weak_health, Inputs::new(input), store, dyntype)
     }
 
     fn with_primary(
         primary: Primary,
-        probe: Weak<dyn Probe>,
+        health: Weak<dyn HealthSource>,
         inputs: Inputs<K>,
         store: Store<K>,
         dyntype: K::DynamicType,
     ) -> Self {
-        let board = BoardWriter::default();
-        board.lock().probes.push(probe);
+        let status = StatusWriter::default();
+        status.lock().sources.push(health);
         Self {
             primary,
             store,
             dyntype,
             config: Config::default(),
-            inputs: Merged::new(inputs),
-            secondaries: Vec::new(),
+            inputs,
             standby: Vec::new(),
             shutdown: Shutdown::default(),
-            board,
+            status,
             observers: Vec::new(),
         }
     }
@@ -243,7 +256,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// The cache of the controller's own objects, of all its clusters together.
+    /// The cache of the controller's own objects, of all its clusters together. It is kept current for as long as the
+    /// controller runs.
     #[must_use]
     pub fn store(&self) -> Store<K> {
         self.store.clone()
@@ -252,7 +266,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// A view of the controller's watches and queue, also of inputs that are added later.
     #[must_use]
     pub fn monitor(&self) -> Monitor {
-        self.board.monitor()
+        self.status.monitor()
     }
 
     /// Keeps the controller on standby until `go` completes: it watches and queues, but reconciles nothing.

@@ -1,4 +1,4 @@
-//! A view of a running controller, for probes and metrics.
+//! A view of a running controller, for sources and metrics.
 
 use std::{
     fmt,
@@ -11,11 +11,8 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
 
-use crate::{
-    Clusters,
-    clusters::NotSynced,
-    health::{Probe, WatchHealth},
-};
+use super::health_source::HealthSource;
+use crate::{Clusters, clusters::NotSynced, health::WatchHealth};
 
 /// Hears of each run of a controller. The methods are called from the controller's stream, so they must be quick.
 pub trait QueueObserver: Send + Sync + 'static {
@@ -65,20 +62,35 @@ pub enum NotReady {
     Stopped,
 }
 
+/// Whether a controller could reconcile, if its replica led.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ability {
+    /// Its watches fail in a way that keeps it from all work.
+    Unable,
+    /// Its caches are still syncing.
+    Starting,
+    /// It can reconcile in some cluster, or has no cluster.
+    Able,
+}
+
+/// What the engine publishes for monitors.
 #[derive(Default)]
-pub(super) struct Board {
-    pub(super) probes: Vec<Weak<dyn Probe>>,
+pub(super) struct ControllerStatus {
+    /// That of the primary input is first.
+    pub(super) sources: Vec<Weak<dyn HealthSource>>,
     pub(super) queue: QueueStatus,
-    pub(super) started: Slab<Instant>,
+    /// When each run under way began.
+    pub(super) run_starts: Slab<Instant>,
+    pub(super) any_cluster_started: bool,
     pub(super) stopped: bool,
 }
 
 /// The controller's own handle. Monitors see it dropped.
 #[derive(Default)]
-pub(super) struct BoardWriter(Arc<Mutex<Board>>);
+pub(super) struct StatusWriter(Arc<Mutex<ControllerStatus>>);
 
-impl BoardWriter {
-    pub(super) fn lock(&self) -> parking_lot::MutexGuard<'_, Board> {
+impl StatusWriter {
+    pub(super) fn lock(&self) -> parking_lot::MutexGuard<'_, ControllerStatus> {
         self.0.lock()
     }
 
@@ -87,9 +99,9 @@ impl BoardWriter {
     }
 }
 
-impl Drop for BoardWriter {
+impl Drop for StatusWriter {
     fn drop(&mut self) {
-        *self.lock() = Board { stopped: true, ..Board::default() };
+        *self.lock() = ControllerStatus { stopped: true, ..ControllerStatus::default() };
     }
 }
 
@@ -106,23 +118,23 @@ impl Drop for BoardWriter {
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Monitor(Arc<Mutex<Board>>);
+pub struct Monitor(Arc<Mutex<ControllerStatus>>);
 
 impl Monitor {
-    fn probes(&self) -> Vec<Arc<dyn Probe>> {
-        self.0.lock().probes.iter().filter_map(Weak::upgrade).collect()
+    fn sources(&self) -> Vec<Arc<dyn HealthSource>> {
+        self.0.lock().sources.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// The state of each watch. One that several inputs share in a cluster comes once.
     pub fn watches(&self) -> Vec<WatchHealth> {
-        let (probes, mut seen) = (self.probes(), HashSet::new());
-        let all = probes.iter().flat_map(|probe| probe.watches());
-        all.filter(|watch| seen.insert((watch.source, watch.cluster.clone(), watch.in_fleet))).collect()
+        let (sources, mut seen) = (self.sources(), HashSet::new());
+        let all = sources.iter().flat_map(|source| source.watches());
+        all.filter(|watch| seen.insert((watch.id, watch.cluster.clone(), watch.in_fleet))).collect()
     }
 
     /// The set of clusters of each input that is not a stream.
     pub fn clusters(&self) -> Vec<Clusters> {
-        self.probes().iter().filter_map(|probe| probe.clusters()).collect()
+        self.sources().iter().filter_map(|source| source.clusters()).collect()
     }
 
     /// Whether the controller knows its clusters, and its watches [are ready](WatchHealth::is_ready). Watches
@@ -141,15 +153,39 @@ impl Monitor {
             .map_or(Ok(()), |watch| Err(NotReady::Watch(Box::new(watch))))
     }
 
+    /// Whether the controller could reconcile, if its replica led.
+    #[doc(hidden)]
+    pub fn ability(&self) -> Ability {
+        let sources = self.sources();
+        let Some(primary) = sources.first() else { return Ability::Unable };
+        let primary_watches = primary.watches();
+        let inventory = primary.clusters().map(|clusters| clusters.status().check_synced());
+        if primary_watches.is_empty() {
+            return match inventory {
+                Some(Err(NotSynced { cause: Some(_), .. })) => Ability::Unable,
+                Some(Err(_)) => Ability::Starting,
+                _ => Ability::Able,
+            };
+        }
+        if primary_watches.iter().all(|watch| watch.cannot_list) {
+            return Ability::Unable;
+        }
+        if self.0.lock().any_cluster_started {
+            return Ability::Able;
+        }
+        let is_stuck = self.watches().iter().any(|watch| !watch.synced && watch.error.is_some());
+        if is_stuck { Ability::Unable } else { Ability::Starting }
+    }
+
     /// The state of the queue.
     pub fn queue(&self) -> QueueStatus {
-        let (board, now) = (self.0.lock(), Instant::now());
-        let ages = || board.started.iter().map(|(_, started)| now - *started);
+        let (status, now) = (self.0.lock(), Instant::now());
+        let ages = || status.run_starts.iter().map(|(_, started)| now - *started);
         QueueStatus {
-            running: board.started.len(),
+            running: status.run_starts.len(),
             unfinished_work: ages().sum(),
             longest_running: ages().max().unwrap_or_default(),
-            ..board.queue
+            ..status.queue
         }
     }
 }

@@ -15,16 +15,18 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{Action, error::panic_message};
-use crate::{Cluster, informer::PartId};
+use crate::{cache::CacheId, cluster::Cluster, fence::Permit};
 
 /// What the engine must know of a run when it ends.
 pub(super) struct Run<K> {
+    /// The object's entry in the queue.
     pub(super) entry: usize,
-    pub(super) part: PartId,
+    pub(super) cache: CacheId,
     pub(super) cluster: Cluster,
     pub(super) object: Arc<K>,
     pub(super) attempt: u32,
-    pub(super) board_slot: usize,
+    /// Where the controller's status has the run's start.
+    pub(super) status_slot: usize,
 }
 
 /// A run that is ready to be spawned.
@@ -33,6 +35,8 @@ pub(super) struct Launch<K, Fut> {
     pub(super) work: Fut,
     /// When it is cancelled, and how long that gives it.
     pub(super) limit: Option<(Instant, Duration)>,
+    /// Set under an election.
+    pub(super) permit: Option<Permit>,
     pub(super) span: tracing::Span,
 }
 
@@ -41,6 +45,7 @@ pub(super) enum Ending<E> {
     Panicked(String),
     TimedOut(Duration),
     Cancelled,
+    LeaseLost,
 }
 
 /// Dropping it cancels all runs.
@@ -58,28 +63,41 @@ impl<K, E: Send + 'static> Runs<K, E> {
         self.by_task.is_empty()
     }
 
-    pub(super) fn any(&self, matches: impl Fn(&Run<K>) -> bool) -> bool {
-        self.by_task.values().any(|(run, _)| matches(run))
-    }
-
-    pub(super) fn spawn<Fut>(&mut self, Launch { run, work, limit, span }: Launch<K, Fut>)
+    pub(super) fn spawn<Fut>(&mut self, Launch { run, work, limit, permit, span }: Launch<K, Fut>)
     where
         Fut: Future<Output = Result<Action, E>> + Send + 'static,
     {
         let work = work.map(Ending::Returned).instrument(span);
-        // The timer is boxed so that a run without one stays small.
-        let task = self.tasks.spawn(match limit {
+        // These are boxed so that a run without a limit or an election stays small.
+        let work = match limit {
             None => Either::Left(work),
-            Some((deadline, limit)) => Either::Right(Box::pin(
-                timeout_at(deadline, work).map(move |ending| ending.unwrap_or(Ending::TimedOut(limit))),
-            )),
+            Some((deadline, limit)) => {
+                let limited = timeout_at(deadline, work);
+                Either::Right(Box::pin(limited.map(move |ending| ending.unwrap_or(Ending::TimedOut(limit)))))
+            }
+        };
+        let task = self.tasks.spawn(match permit {
+            None => Either::Left(work),
+            Some(permit) => {
+                Either::Right(Box::pin(permit.guard(work).map(|ending| ending.unwrap_or(Ending::LeaseLost))))
+            }
         });
         self.by_task.insert(task.id(), (run, task));
     }
 
     /// Cancels runs at their next `await`. They still end through [`poll_ended`](Self::poll_ended).
-    pub(super) fn cancel(&self, matches: impl Fn(&Run<K>) -> bool) {
-        self.by_task.values().filter(|(run, _)| matches(run)).for_each(|(_, task)| task.abort());
+    pub(super) fn cancel_all(&mut self) {
+        self.tasks.abort_all();
+    }
+
+    /// The same for the runs of one cluster, which it returns.
+    pub(super) fn cancel_in(&self, cache: CacheId) -> Vec<&Run<K>> {
+        let mut cancelled = Vec::new();
+        for (run, task) in self.by_task.values().filter(|(run, _)| run.cache == cache) {
+            task.abort();
+            cancelled.push(run);
+        }
+        cancelled
     }
 
     pub(super) fn poll_ended(&mut self, cx: &mut Context<'_>) -> Poll<Option<(Run<K>, Ending<E>)>> {
@@ -88,12 +106,10 @@ impl<K, E: Send + 'static> Runs<K, E> {
             Some(Ok(ended)) => ended,
             Some(Err(error)) => {
                 let task = error.id();
-                (
-                    task,
-                    error
-                        .try_into_panic()
-                        .map_or(Ending::Cancelled, |panic| Ending::Panicked(panic_message(&*panic))),
-                )
+                match error.try_into_panic() {
+                    Ok(panic) => (task, Ending::Panicked(panic_message(&*panic))),
+                    Err(_) => (task, Ending::Cancelled),
+                }
             }
         };
         Poll::Ready(self.by_task.remove(&task).map(|(run, _)| (run, ending)))

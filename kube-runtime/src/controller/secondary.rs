@@ -5,18 +5,20 @@ use std::{borrow::Borrow, sync::Arc};
 use futures::{Stream, StreamExt};
 use kube_client::{Api, Resource};
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use super::{
-    Controller, ReconcileRequest,
-    input::{self, Input},
-    probes::StreamProbe,
+    Controller, ReconcileReason, ReconcileRequest,
+    backlog::Backlog,
+    health_source::StreamHealth,
+    input::{SecondaryInformer, StreamInput},
+    trigger::related,
     trigger_owners,
 };
 use crate::{
     Informer,
+    cache::{Detail, Owners},
     informer::Change,
-    reflector::{ObjectRef, stored::Owners},
+    object_ref::ObjectRef,
     watcher,
 };
 
@@ -57,7 +59,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
         let dyntype = self.dyntype.clone();
-        self.watches_informer(children, move |change| {
+        self.with_secondary(children, Detail::Owners, move |change| {
             let new = change.delta.new.as_ref().map(|stored| stored.owners());
             let old = change.delta.old.as_ref().map(|stored| stored.owners()).filter(|old| Some(*old) != new);
             old.into_iter()
@@ -92,7 +94,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone> + Send + 'static,
     {
-        let children = self.probed(children, &Child::kind(&dyntype));
+        let children = self.monitored(children, &Child::kind(&dyntype));
         let triggers = trigger_owners(children, self.dyntype.clone(), dyntype);
         self.triggered_by(triggers)
     }
@@ -167,7 +169,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Maps the changes of an informer.
     #[must_use]
     pub fn watches_informer<Other, I>(
-        mut self,
+        self,
         others: &Informer<Other>,
         mapper: impl Fn(&Change<Other>) -> I + Send + 'static,
     ) -> Self
@@ -175,9 +177,21 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
-        self.board.lock().probes.push(others.probe());
-        self.secondaries.push(others.probe());
-        self.inputs.push(input::from_secondary_informer(others, mapper));
+        self.with_secondary(others, Detail::EveryState, mapper)
+    }
+
+    fn with_secondary<Other, I>(
+        mut self,
+        others: &Informer<Other>,
+        detail: Detail,
+        mapper: impl Fn(&Change<Other>) -> I + Send + 'static,
+    ) -> Self
+    where
+        Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
+        I: IntoIterator<Item = ObjectRef<K>>,
+    {
+        self.status.lock().sources.push(others.downgrade());
+        self.inputs.push(SecondaryInformer::new(others, detail, mapper));
         self
     }
 
@@ -207,7 +221,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
-        let others = self.probed(others, &Other::kind(&dyntype));
+        let others = self.monitored(others, &Other::kind(&dyntype));
         self.mapping::<Other, _, _>(others, mapper, dyntype)
     }
 
@@ -248,24 +262,30 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     ) -> Self
     where
         Other: Resource<DynamicType: Clone> + 'static,
-        T: Borrow<Other>,
+        T: Borrow<Other> + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
-        self.inputs.push(input::from_secondary_stream::<K, Other, T, I>(others, mapper, dyntype));
+        self.inputs.push(StreamInput::new(
+            others,
+            move |item: watcher::Result<T>, backlog: &mut Backlog<K>| match item {
+                Ok(object) => {
+                    let changed = ObjectRef::<Other>::from_obj_with(object.borrow(), dyntype.clone());
+                    backlog.trigger_mapped(|| mapper(object), || related(changed), None, None);
+                }
+                Err(error) => backlog.stream_failed(error),
+            },
+        ));
         self
     }
 
     /// Shows the errors of a stream in the controller's health.
-    fn probed<T, S>(&self, stream: S, kind: &str) -> impl Stream<Item = S::Item> + use<K, T, S>
+    fn monitored<T, S>(&self, stream: S, kind: &str) -> impl Stream<Item = S::Item> + use<K, T, S>
     where
         S: Stream<Item = watcher::Result<T>>,
     {
-        let probe = Arc::new(StreamProbe { kind: kind.to_owned(), vitals: Default::default() });
-        self.board.lock().probes.push(Arc::<StreamProbe>::downgrade(&probe));
-        stream.inspect(move |item| match item {
-            Ok(_) => probe.vitals.lock().record_recovery(),
-            Err(error) => probe.vitals.lock().record_error(error, Instant::now()),
-        })
+        let health = Arc::new(StreamHealth::new(kind));
+        self.status.lock().sources.push(Arc::<StreamHealth>::downgrade(&health));
+        stream.inspect(move |item| health.record(item))
     }
 }
 
@@ -275,7 +295,9 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// [`ObjectRef::in_cluster`] says where.
     #[must_use]
     pub fn reconcile_on(mut self, objects: impl Stream<Item = ObjectRef<K>> + Send + 'static) -> Self {
-        self.inputs.push(objects.map(|object| Input::trigger(object.into())).boxed());
+        self.inputs.push(StreamInput::new(objects, |object, backlog: &mut Backlog<K>| {
+            backlog.trigger(&object, &ReconcileReason::Unknown, None, None);
+        }));
         self
     }
 
@@ -286,7 +308,10 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         mut self,
         triggers: impl Stream<Item = watcher::Result<ReconcileRequest<K>>> + Send + 'static,
     ) -> Self {
-        self.inputs.push(triggers.map(|item| item.map_or_else(Input::Error, Input::trigger)).boxed());
+        self.inputs.push(StreamInput::new(triggers, |item, backlog: &mut Backlog<K>| match item {
+            Ok(ReconcileRequest { obj_ref, reason }) => backlog.trigger(&obj_ref, &reason, None, None),
+            Err(error) => backlog.stream_failed(error),
+        }));
         self
     }
 
@@ -294,7 +319,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// merged.
     #[must_use]
     pub fn reconcile_all_on(mut self, ticks: impl Stream<Item = ()> + Send + 'static) -> Self {
-        self.inputs.push(ticks.map(|()| Input::All).boxed());
+        self.inputs.push(StreamInput::new(ticks, |(), backlog: &mut Backlog<K>| backlog.trigger_all()));
         self
     }
 }

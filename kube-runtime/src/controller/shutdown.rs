@@ -7,10 +7,12 @@ use std::{
 };
 
 use futures::{
-    StreamExt,
+    Stream, StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
 use tokio::time::{Sleep, sleep};
+
+use crate::signals::terminations;
 
 /// How long cancelled runs get to reach their next `await`. One that blocks its thread is not waited for.
 const CANCELLATION_GRACE: Duration = Duration::from_secs(1);
@@ -70,21 +72,13 @@ impl Shutdown {
     }
 }
 
-/// One item for each Ctrl-C and SIGTERM after the first poll.
-fn signals() -> BoxStream<'static, ()> {
-    #[cfg(unix)]
-    let listeners = {
-        use tokio::signal::unix::{SignalKind, signal};
-        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().map(signal)
-    };
-    #[cfg(windows)]
-    let listeners = std::iter::once_with(tokio::signal::windows::ctrl_c);
-
-    let listen = |listener: std::io::Result<_>| {
-        listener.inspect_err(|error| tracing::error!(%error, "cannot listen for a signal")).ok()
-    };
-    let listeners = stream::iter(listeners.filter_map(listen));
-    listeners
-        .flat_map_unordered(None, |mut listener| stream::poll_fn(move |cx| listener.poll_recv(cx)))
-        .boxed()
+/// Listens from the first poll on, since that needs a runtime.
+fn signals() -> impl Stream<Item = ()> + Send {
+    stream::once(async {
+        terminations().unwrap_or_else(|error| {
+            tracing::error!(%error, "cannot listen for signals");
+            stream::empty().boxed()
+        })
+    })
+    .flatten()
 }

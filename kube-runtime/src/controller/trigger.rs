@@ -6,11 +6,9 @@ use kube_client::Resource;
 
 use super::{ReconcileReason, ReconcileRequest};
 use crate::{
+    cache::Owners,
+    object_ref::{ObjectRef, key_of},
     predicates::hash_of,
-    reflector::{
-        ObjectRef,
-        stored::{Owners, key_of},
-    },
 };
 
 /// A stream of objects does not say which are deleted, so the owners of at least this many recent children are

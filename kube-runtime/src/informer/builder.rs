@@ -3,12 +3,12 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use kube_client::{Api, Resource};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{
-    Informer,
-    cache::{Cache, Open},
-    feed::{Feed, MakePacker},
+use super::{ClusterFollower, Informer};
+use crate::{
+    Cluster, Clusters,
+    cache::{CachedWatch, FleetCache, Index, Packer},
+    watcher,
 };
-use crate::{Cluster, Clusters, reflector::packed::Packer, watcher};
 
 /// The choices of an [`Informer`] beyond its watcher's configuration.
 ///
@@ -26,7 +26,8 @@ pub struct Builder<K: Resource> {
     dyntype: K::DynamicType,
     config: watcher::Config,
     namespaces: Option<BTreeSet<String>>,
-    packer: Option<MakePacker<K>>,
+    packer: Option<fn() -> Packer<K>>,
+    indexes: Vec<Index<K>>,
 }
 
 impl<K> Builder<K>
@@ -55,12 +56,19 @@ where
         self
     }
 
+    /// Keeps an index from the start, in every cluster, so that no [lookup](crate::reflector::Store::by_index) has to
+    /// build it first.
+    pub fn index(mut self, index: &Index<K>) -> Self {
+        self.indexes.push(index.clone());
+        self
+    }
+
     /// Starts watching.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let Self { clusters, dyntype, mut config, namespaces, packer } = self;
+        let Self { clusters, dyntype, mut config, namespaces, packer, indexes } = self;
         config.managed_fields.get_or_insert(false);
         let kind = dyntype.clone();
         let open = move |cluster: &Cluster| {
@@ -69,10 +77,16 @@ where
                 .into_iter()
                 .map(|namespace| Api::in_scope(client.clone(), namespace, &kind))
                 .collect();
+            // For a cluster-scoped kind, every namespace gives the same request.
             apis.dedup_by(|a, b| a.resource_url() == b.resource_url());
-            apis.into_iter().map(|api| Feed::shared(api, &config, packer)).collect()
+            let watches: Vec<_> =
+                apis.into_iter().map(|api| CachedWatch::join(api, &config, packer)).collect();
+            for watch in &watches {
+                indexes.iter().for_each(|index| watch.add_index(index));
+            }
+            watches
         };
-        Informer::unstarted(clusters, dyntype, Box::new(open)).started()
+        Informer::unstarted(clusters, dyntype, open).started()
     }
 }
 
@@ -121,22 +135,28 @@ where
             config: Default::default(),
             namespaces: None,
             packer: None,
+            indexes: Vec::new(),
         }
     }
 
     /// An informer that starts when it is first subscribed to.
     pub(crate) fn standalone(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self {
         let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
-        Self::unstarted(clusters, dyntype, Box::new(move |_| vec![Feed::shared(api.clone(), &config, None)]))
+        Self::unstarted(clusters, dyntype, move |_| vec![CachedWatch::join(api.clone(), &config, None)])
     }
 
-    fn unstarted(clusters: Clusters, dyntype: K::DynamicType, open: Open<K>) -> Self {
-        let cache = Cache::new(clusters, K::kind(&dyntype).into_owned(), open);
-        Self { cache, dyntype: Arc::new(dyntype), filter: None }
+    fn unstarted(
+        clusters: Clusters,
+        dyntype: K::DynamicType,
+        open_watches: impl Fn(&Cluster) -> Vec<CachedWatch<K>> + Send + Sync + 'static,
+    ) -> Self {
+        let cache = FleetCache::new(Box::new(open_watches));
+        let follower = ClusterFollower::new(clusters, K::kind(&dyntype).into_owned(), cache);
+        Self { follower: Arc::new(follower), dyntype: Arc::new(dyntype), filter: None }
     }
 
     fn started(self) -> Self {
-        self.cache.start();
+        self.follower.cache.start();
         self
     }
 }

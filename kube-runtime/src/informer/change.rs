@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kube_client::Resource;
 
-use crate::{Cluster, reflector::mailbox::Delta};
+use crate::{Cluster, cache::Delta};
 
 /// One change to one object of an [`Informer`](super::Informer).
 ///
@@ -29,7 +29,7 @@ impl<K: Resource> Change<K> {
         self.delta.latest()?.key().0
     }
 
-    /// The object before the change. `None` if it is new to the subscriber.
+    /// The object before the change, or for a deletion its final state. `None` if it is new to the subscriber.
     pub fn before(&self) -> Option<Arc<K>> {
         self.delta.old.as_ref()?.object()
     }

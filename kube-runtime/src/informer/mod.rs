@@ -1,27 +1,27 @@
 //! Shared caches of one kind over a live set of clusters.
 
 mod builder;
-mod cache;
 mod change;
-mod feed;
-mod subscription;
+mod follower;
 
-use std::{fmt, future::ready, sync::Arc};
-
-use futures::{Stream, StreamExt};
-use kube_client::Resource;
-
-use self::cache::Cache;
-pub use self::{builder::Builder, change::Change};
-pub(crate) use self::{
-    cache::PartId,
-    subscription::{Notice, Subscription},
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Weak},
+    task::{Poll, ready},
 };
+
+use futures::{Stream, stream};
+use kube_client::Resource;
+use tokio::task::coop;
+
+pub(crate) use self::follower::ClusterFollower;
+pub use self::{builder::Builder, change::Change};
 use crate::{
-    Cluster, Clusters, Predicate,
+    Clusters, Predicate,
+    cache::{Delta, Detail, Interest, Notice, NoticeKind, Store, Subscription, WriterDropped},
     clusters::{Cause, LookupError},
-    health::{Probe, WatchHealth},
-    reflector::{Store, store::WriterDropped},
+    health::WatchHealth,
 };
 
 type Filter<K> = Arc<dyn Fn(&K, &K) -> bool + Send + Sync>;
@@ -51,9 +51,9 @@ pub enum ReadError {
 
 /// A cloneable, shared cache of one kind, over a live set of clusters.
 ///
-/// It watches in the background from the start, so it is warm on a standby too. Equal requests on one client (the
-/// same type, namespace, selectors and form) share one watch and one copy of each object, and the watch ends with
-/// its last handle. Objects have no `managedFields` unless the configuration
+/// It watches in the background from the start, so it is warm on a standby too. Equal requests on one connection (the
+/// same type, namespace, selectors and form) share one watch and one copy of each object. The watch ends with the last
+/// handle, subscription and store of the informers that share it. Objects have no `managedFields` unless the configuration
 /// [asks for them](crate::watcher::Config::with_managed_fields).
 ///
 /// ```no_run
@@ -70,7 +70,7 @@ pub enum ReadError {
 /// # }
 /// ```
 pub struct Informer<K: Resource> {
-    cache: Arc<Cache<K>>,
+    follower: Arc<ClusterFollower<K>>,
     dyntype: Arc<K::DynamicType>,
     filter: Option<Filter<K>>,
 }
@@ -80,43 +80,42 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     ///
     /// Ask again for each use: when the cluster leaves, its store is emptied and is no longer ready.
     pub fn store_in(&self, cluster: &str) -> Result<Store<K>, ReadError> {
-        let find = || {
-            let parts = self.cache.parts.lock();
-            parts.by_name.get(cluster).filter(|part| part.cluster.is_engaged()).map(|part| part.store.clone())
-        };
-        // The caller may have heard of a new cluster before this informer did.
-        let store = find().or_else(|| {
-            self.cache.refresh();
-            find()
+        let cache = &self.follower.cache;
+        let store = cache.store_in(cluster).or_else(|| {
+            // The caller may have heard of a new cluster while this informer's turn to hear of it was still to come.
+            self.clusters().await_deliveries();
+            cache.store_in(cluster)
         });
-        let store = store.ok_or_else(|| match self.cache.clusters.get(cluster) {
+        let store = store.ok_or_else(|| match self.clusters().get(cluster) {
             Err(LookupError::Gone { name }) => ReadError::NoSuchCluster(name),
             Err(LookupError::Unreachable { name, cause }) => ReadError::Unreachable { name, cause },
-            // A cluster that is found now has joined or rotated since the refresh.
+            // A cluster that is found now has joined or rotated since the look above.
             Err(LookupError::NotSynced(_)) | Ok(_) => ReadError::InventoryNotSynced,
         })?;
-        self.when_ready(store, |watch| watch.cluster == cluster)
+        self.hand_out_if_ready(store, Some(cluster))
     }
 
     /// The objects of all clusters together, once all have been listed. With several clusters, prefer
     /// [`store_in`](Self::store_in), which no other cluster can hold up.
     pub fn store(&self) -> Result<Store<K>, ReadError> {
-        self.when_ready(self.union(), |_| true)
+        self.hand_out_if_ready(self.union(), None)
     }
 
-    fn when_ready(
-        &self,
-        store: Store<K>,
-        covers: impl Fn(&WatchHealth) -> bool,
-    ) -> Result<Store<K>, ReadError> {
+    fn hand_out_if_ready(&self, store: Store<K>, cluster: Option<&str>) -> Result<Store<K>, ReadError> {
         if store.is_ready() {
-            return Ok(store);
+            return Ok(self.hand_out(store));
         }
-        match self.health().into_iter().find(|watch| !watch.synced && covers(watch)) {
+        match self.follower.health(cluster).into_iter().find(|watch| !watch.synced) {
             Some(watch) => Err(ReadError::NotSynced(Box::new(watch))),
-            None if store.is_ready() => Ok(store),
+            // The last list has ended just now.
+            None if store.is_ready() => Ok(self.hand_out(store)),
             None => Err(ReadError::InventoryNotSynced),
         }
+    }
+
+    /// A store that outlived its watches would look ready for ever, and never change.
+    fn hand_out(&self, store: Store<K>) -> Store<K> {
+        store.holding(Arc::<ClusterFollower<K>>::clone(&self.follower))
     }
 
     /// Waits until the clusters are known and each has been listed, and returns the objects of all of them.
@@ -124,19 +123,20 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     /// It waits for as long as a watch fails: [`health`](Self::health) says why. The error means that the tokio
     /// runtime that ran a watch has shut down.
     pub async fn wait_until_ready(&self) -> Result<Store<K>, WriterDropped> {
-        self.cache.refresh();
-        self.cache.union.wait_until_ready().await?;
-        Ok(self.union())
+        self.clusters().await_deliveries();
+        let store = self.hand_out(self.union());
+        store.wait_until_ready().await?;
+        Ok(store)
     }
 
     /// The set of clusters that is watched.
     pub fn clusters(&self) -> &Clusters {
-        &self.cache.clusters
+        &self.follower.clusters
     }
 
     /// The state of each watch.
     pub fn health(&self) -> Vec<WatchHealth> {
-        self.cache.health()
+        self.follower.health(None)
     }
 
     /// A handle to the same cache whose subscribers and controllers hear only of the updates for which
@@ -164,61 +164,60 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     /// No watch waits for a subscriber. One that falls behind gets one change per object, from the state that it last
     /// saw to the newest.
     pub fn subscribe(&self) -> impl Stream<Item = Change<K>> + Send + Unpin + use<K> {
-        self.notices().filter_map(|notice| {
-            ready(match notice {
-                Notice::Change(_, change) => Some(change),
-                _ => None,
-            })
+        let informer = self.clone();
+        let notices = self.notices(Interest::changes(Detail::Latest));
+        stream::poll_fn(move |cx| {
+            loop {
+                // A predicate behind a long backlog would otherwise keep its thread until the backlog is gone.
+                let budget = ready!(coop::poll_proceed(cx));
+                let Some(Notice { cluster, kind, .. }) = ready!(notices.poll_next(cx)) else {
+                    return Poll::Ready(None);
+                };
+                budget.made_progress();
+                if let NoticeKind::Changed(delta) = kind
+                    && informer.passes(&delta)
+                {
+                    return Poll::Ready(Some(Change { cluster, delta }));
+                }
+            }
         })
     }
 
-    pub(crate) fn notices(&self) -> Subscription<K> {
-        Subscription::new(Arc::clone(&self.cache), self.filter.clone())
+    /// Starts the watches if they wait for that. The subscription does not keep them alive, and has no filter.
+    pub(crate) fn notices(&self, interest: Interest) -> Subscription<K> {
+        self.follower.cache.start();
+        self.follower.cache.subscribe(interest)
     }
 
-    pub(crate) fn is_filtered(&self) -> bool {
-        self.filter.is_some()
+    /// Whether a change gets past [`when`](Self::when). One for which the predicate panics does.
+    pub(crate) fn passes(&self, delta: &Delta<K>) -> bool {
+        let (Some(filter), Some(old), Some(new)) = (&self.filter, &delta.old, &delta.new) else {
+            return true;
+        };
+        let (Some(old), Some(new)) = (old.object(), new.object()) else { return true };
+        let starts_deletion =
+            old.meta().deletion_timestamp.is_none() && new.meta().deletion_timestamp.is_some();
+        starts_deletion || catch_unwind(AssertUnwindSafe(|| filter(&old, &new))).unwrap_or(true)
     }
 
+    /// The objects of all clusters, ready or not. It does not keep the watches alive.
     pub(crate) fn union(&self) -> Store<K> {
-        self.cache.union.clone()
+        self.follower.cache.union().clone()
     }
 
     pub(crate) fn dyntype(&self) -> &K::DynamicType {
         &self.dyntype
     }
 
-    /// A view for controllers that does not keep the watches alive.
-    pub(crate) fn probe(&self) -> std::sync::Weak<dyn Probe> {
-        Arc::<Cache<K>>::downgrade(&self.cache)
-    }
-}
-
-impl<K: Send + Sync> Probe for Cache<K> {
-    fn clusters(&self) -> Option<Clusters> {
-        Some(self.clusters.clone())
-    }
-
-    fn watches(&self) -> Vec<WatchHealth> {
-        self.health()
-    }
-
-    fn unsynced(&self) -> Vec<Cluster> {
-        self.refresh();
-        let parts = self.parts.lock();
-        parts
-            .by_name
-            .values()
-            .filter(|part| !part.store.is_ready())
-            .map(|part| part.cluster.clone())
-            .collect()
+    pub(crate) fn downgrade(&self) -> Weak<ClusterFollower<K>> {
+        Arc::downgrade(&self.follower)
     }
 }
 
 impl<K: Resource> Clone for Informer<K> {
     fn clone(&self) -> Self {
         Self {
-            cache: Arc::clone(&self.cache),
+            follower: Arc::clone(&self.follower),
             dyntype: Arc::clone(&self.dyntype),
             filter: self.filter.clone(),
         }
@@ -227,6 +226,9 @@ impl<K: Resource> Clone for Informer<K> {
 
 impl<K: Resource> fmt::Debug for Informer<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Informer").field("kind", &self.cache.kind).field("store", &self.cache.union).finish()
+        f.debug_struct("Informer")
+            .field("kind", &self.follower.kind)
+            .field("store", self.follower.cache.union())
+            .finish()
     }
 }

@@ -1,16 +1,33 @@
-use std::{fmt, future::poll_fn, pin::pin, task::Poll, time::Duration};
+//! Wins, renews and releases the Lease.
+//!
+//! A term ends one renew deadline after the last successful renewal was *sent*. Other replicas wait a whole lease
+//! duration, which is longer, from when they *saw* it. So terms cannot overlap, whatever the delays in between.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    task::Poll,
+    time::Duration,
+};
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube_client::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
 use tracing::{error, info, warn};
 
 use super::{
     InvalidTimings, LeaderStatus,
-    ballot::{self, Ballot, Verdict},
+    campaign::Candidacy,
+    record::{self, Candidate, Verdict},
     timings::Timings,
 };
+use crate::fence::Fence;
 
 /// Why work did not run to its end under the Lease.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -40,10 +57,19 @@ pub enum Error {
 pub struct LeaderElection {
     leases: Api<Lease>,
     name: String,
-    qualified_name: String,
+    pub(super) qualified_name: String,
     identity: String,
     timings: Timings,
     status: LeaderStatus,
+}
+
+/// How a term ended against the leader's will.
+#[derive(Debug, thiserror::Error)]
+enum Loss {
+    #[error("{holder} holds it now")]
+    Taken { holder: String },
+    #[error("not renewed within {within:?}{}", last_error.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
+    NotRenewed { within: Duration, last_error: Option<String> },
 }
 
 enum Attempt {
@@ -54,7 +80,15 @@ enum Attempt {
     },
     /// Someone else wrote between our read and our write.
     Raced,
+    /// The Lease is free, but this replica does not stand for it.
+    Declined,
     Failed,
+}
+
+/// The Lease as this replica wrote it, and a time no later than that write.
+pub(super) struct Victory {
+    lease: Box<Lease>,
+    written: Instant,
 }
 
 impl LeaderElection {
@@ -110,43 +144,86 @@ impl LeaderElection {
 
     /// Waits for the Lease, however long that takes, then runs `work` while renewing it.
     ///
-    /// `work` is not polled before the Lease is won, nor after the renew deadline. Tasks that it spawned
-    /// must stop when it is dropped, as a controller's reconciles do. The Lease stays held on return: call
-    /// [`release`](Self::release), or it expires.
+    /// `work` is not polled before the Lease is won, nor after the renew deadline. The same holds for the reconciles of
+    /// a controller that `work` polls, even while this task is blocked. Other tasks that it spawns must stop when it is
+    /// dropped. The Lease stays held on return: call [`release`](Self::release), or it expires.
+    ///
+    /// Renewals share this task with `work`, and their connection is driven by the same runtime. Work that keeps
+    /// either from running for the renew deadline loses the Lease. k8s-controller's `Manager` renews on a thread of its
+    /// own.
     ///
     /// # Errors
     ///
     /// If the settings are invalid, or the Lease is lost. `work` has been dropped by then.
     pub async fn run<F: Future>(&self, work: F) -> Result<F::Output, Error> {
         self.validate()?;
-        let mut ballot = Ballot::new(self.identity.clone(), self.timings);
-        let (lease, written) = self.acquire(&mut ballot).await;
-        info!(lease = self.qualified_name, identity = self.identity, "became the leader");
+        let mut candidate = self.candidate();
+        let victory = self.acquire(&mut candidate, None).await;
+        let fence = Fence::default();
+        self.lead(&mut candidate, victory, &fence, fence.scope(work)).await
+    }
 
-        let _term = self.status.begin_term();
-        let deadline = Mutex::new(written + self.timings.renew_deadline);
-        let mut renewals = pin!(self.renew(ballot, lease, written, &deadline));
-        let mut expiry = pin!(sleep_until(written));
-        let mut work = pin!(work);
+    pub(super) fn candidate(&self) -> Candidate {
+        Candidate::new(self.identity.clone(), self.timings)
+    }
+
+    /// This election over connections of its own, which the runtime that next uses it drives.
+    pub(super) fn with_own_connections(&self) -> Self {
+        let namespace = self.leases.namespace().unwrap_or_default();
+        Self {
+            leases: Api::namespaced(self.leases.client().with_own_connections(), namespace),
+            ..self.clone()
+        }
+    }
+
+    /// One term: keeps `fence` open and the Lease renewed until `work` is done and its reconciles have ended.
+    pub(super) async fn lead<F: Future>(
+        &self,
+        candidate: &mut Candidate,
+        victory: Victory,
+        fence: &Fence,
+        work: F,
+    ) -> Result<F::Output, Error> {
+        info!(lease = self.qualified_name, identity = self.identity, "became the leader");
+        let deadline = Mutex::new(victory.written + self.timings.renew_deadline);
+        let mut expiry = pin!(sleep_until(*deadline.lock()));
+        let mut renewals = pin!(self.renew(candidate, victory, &deadline));
+        let is_draining = AtomicBool::new(false);
+        let mut work = pin!(async {
+            let output = work.await;
+            // A cancelled reconcile goes on until its next `await`, and the Lease must outlast it.
+            is_draining.store(true, Ordering::Relaxed);
+            fence.close();
+            fence.drained().await;
+            output
+        });
+        let _term = self.status.begin_term(fence);
+        fence.open_until(expiry.deadline());
+
         let outcome = poll_fn(|cx| {
             if let Poll::Ready(holder) = renewals.as_mut().poll(cx) {
-                return Poll::Ready(Err(format!("{holder} holds it now")));
+                return Poll::Ready(Err(Loss::Taken { holder }));
             }
             let deadline = *deadline.lock();
             if expiry.deadline() != deadline {
                 expiry.as_mut().reset(deadline);
+                if !is_draining.load(Ordering::Relaxed) {
+                    fence.open_until(deadline);
+                }
             }
             // The clock too, because after a stall of the process the timer may not have fired yet.
             if Instant::now() >= deadline || expiry.as_mut().poll(cx).is_ready() {
-                let cause = self.status.last_error().map(|error| format!(": {error}")).unwrap_or_default();
-                return Poll::Ready(Err(format!(
-                    "not renewed within {:?}{cause}",
-                    self.timings.renew_deadline
-                )));
+                let last_error = self.status.last_error();
+                return Poll::Ready(Err(Loss::NotRenewed {
+                    within: self.timings.renew_deadline,
+                    last_error,
+                }));
             }
             work.as_mut().poll(cx).map(Ok)
         });
-        outcome.await.map_err(|cause| Error::Lost { lease: self.qualified_name.clone(), cause })
+        outcome
+            .await
+            .map_err(|loss| Error::Lost { lease: self.qualified_name.clone(), cause: loss.to_string() })
     }
 
     /// Like [`run`](Self::run), but logs the error and returns `None`.
@@ -162,7 +239,8 @@ impl LeaderElection {
 
     /// Frees the Lease if this replica holds it, so that another need not wait for it to expire.
     ///
-    /// It does nothing while work still runs under the Lease. A failure is logged, and costs only that wait.
+    /// It does nothing while work still runs under the Lease, and waits a little for reconciles that were cancelled with
+    /// it. A failure is logged, and costs only that wait.
     pub async fn release(&self) {
         let lease = &self.qualified_name;
         match timeout(self.timings.renewal_timeout(), self.try_release()).await {
@@ -177,12 +255,13 @@ impl LeaderElection {
             warn!(lease = self.qualified_name, "not releasing the lease, since its work is still running");
             return Ok(());
         }
+        self.status.drained().await;
         // A conflict here is a cancelled renewal arriving late.
         while let Some(mut lease) = self.leases.get_opt(&self.name).await? {
-            let Some(record) = lease.spec.take_if(|it| ballot::holder(it) == Some(&self.identity)) else {
+            let Some(record) = lease.spec.take_if(|it| record::holder(it) == Some(&self.identity)) else {
                 break;
             };
-            lease.spec = Some(ballot::released(record, Timestamp::now()));
+            lease.spec = Some(record::released(record, Timestamp::now()));
             match self.leases.replace(&self.name, &PostParams::default(), &lease).await {
                 Err(error) if is_race(&error) => {}
                 Err(error) => return Err(error),
@@ -196,36 +275,44 @@ impl LeaderElection {
         Ok(())
     }
 
-    /// Returns the Lease and a time no later than its write.
-    async fn acquire(&self, ballot: &mut Ballot) -> (Box<Lease>, Instant) {
+    /// Polls the Lease until this replica has won it. With a `candidacy`, it only watches while that is not `Able`.
+    pub(super) async fn acquire(
+        &self,
+        candidate: &mut Candidate,
+        mut candidacy: Option<watch::Receiver<Candidacy>>,
+    ) -> Victory {
         loop {
-            let (started, known) = (Instant::now(), self.status.holder());
-            let attempt = self.attempt(ballot, None).await;
+            let started = Instant::now();
+            let known_holder = self.status.holder();
+            let may_claim = candidacy.as_ref().is_none_or(|candidacy| *candidacy.borrow() == Candidacy::Able);
+            let attempt = self.attempt(candidate, None, may_claim).await;
             let mut next = Instant::now() + self.timings.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64());
-            match attempt {
-                Attempt::Won(lease) => return (lease, started),
-                Attempt::Held { holder, until } => {
-                    if known.as_ref() != Some(&holder) {
+            match (attempt, &mut candidacy) {
+                (Attempt::Won(lease), _) => return Victory { lease, written: started },
+                (Attempt::Held { holder, until }, _) => {
+                    if known_holder.as_ref() != Some(&holder) {
                         info!(lease = self.qualified_name, holder, "standing by");
                     }
                     next = next.min(until);
                 }
-                Attempt::Raced | Attempt::Failed => {}
+                // A replica whose caches are about to sync should not leave the Lease free for a whole period.
+                (Attempt::Declined, Some(candidacy)) => {
+                    let able = candidacy.wait_for(|candidacy| *candidacy == Candidacy::Able);
+                    if timeout_at(next, able).await.is_ok_and(|able| able.is_ok()) {
+                        continue;
+                    }
+                }
+                (Attempt::Declined | Attempt::Raced | Attempt::Failed, _) => {}
             }
             sleep_until(next).await;
         }
     }
 
     /// Moves `deadline` on with each renewal. Returns only when another replica holds the Lease.
-    async fn renew(
-        &self,
-        mut ballot: Ballot,
-        lease: Box<Lease>,
-        at: Instant,
-        deadline: &Mutex<Instant>,
-    ) -> String {
+    async fn renew(&self, candidate: &mut Candidate, victory: Victory, deadline: &Mutex<Instant>) -> String {
         let Timings { retry_period, renew_deadline, .. } = self.timings;
-        let (mut cached, mut next) = (Some(lease), at + retry_period);
+        let mut cached = Some(victory.lease);
+        let mut next = victory.written + retry_period;
         loop {
             sleep_until(next).await;
             let started = Instant::now();
@@ -233,20 +320,26 @@ impl LeaderElection {
                 return std::future::pending().await;
             }
             next = started + retry_period.min(self.timings.renewal_timeout());
-            match self.attempt(&mut ballot, cached.take()).await {
+            match self.attempt(candidate, cached.take(), true).await {
                 Attempt::Won(lease) => {
                     *deadline.lock() = started + renew_deadline;
-                    (cached, next) = (Some(lease), started + retry_period);
+                    cached = Some(lease);
+                    next = started + retry_period;
                 }
                 Attempt::Held { holder, .. } => return holder,
-                Attempt::Raced | Attempt::Failed => {}
+                Attempt::Declined | Attempt::Raced | Attempt::Failed => {}
             }
         }
     }
 
-    async fn attempt(&self, ballot: &mut Ballot, cached: Option<Box<Lease>>) -> Attempt {
+    async fn attempt(
+        &self,
+        candidate: &mut Candidate,
+        cached: Option<Box<Lease>>,
+        may_claim: bool,
+    ) -> Attempt {
         let limit = self.timings.renewal_timeout();
-        let error = match timeout(limit, self.contend(ballot, cached)).await {
+        let error = match timeout(limit, self.contend(candidate, cached, may_claim)).await {
             Ok(Ok(attempt)) => return attempt,
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("the API server did not answer within {limit:?}"),
@@ -257,37 +350,46 @@ impl LeaderElection {
         Attempt::Failed
     }
 
-    async fn contend(&self, ballot: &mut Ballot, cached: Option<Box<Lease>>) -> kube_client::Result<Attempt> {
+    async fn contend(
+        &self,
+        candidate: &mut Candidate,
+        cached: Option<Box<Lease>>,
+        may_claim: bool,
+    ) -> kube_client::Result<Attempt> {
         if let Some(lease) = cached {
-            match self.claim(ballot, Some(*lease)).await {
+            match self.claim(candidate, Some(*lease)).await {
                 Err(error) if is_race(&error) || is_not_found(&error) => {}
                 result => return result,
             }
         }
         let current = self.leases.get_opt(&self.name).await?;
         let record = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        if let Verdict::Wait { holder, until } = ballot.handle_record(record.as_ref(), Instant::now()) {
+        if let Verdict::Wait { holder, until } = candidate.handle_record(record.as_ref(), Instant::now()) {
             self.status.saw_holder(Some(&holder));
             return Ok(Attempt::Held { holder, until });
         }
-        match self.claim(ballot, current).await {
+        if !may_claim {
+            self.status.saw_holder(record.as_ref().and_then(record::holder));
+            return Ok(Attempt::Declined);
+        }
+        match self.claim(candidate, current).await {
             Err(error) if is_race(&error) => Ok(Attempt::Raced),
             result => result,
         }
     }
 
     /// A write that fails if the Lease is no longer `current`.
-    async fn claim(&self, ballot: &mut Ballot, current: Option<Lease>) -> kube_client::Result<Attempt> {
+    async fn claim(&self, candidate: &mut Candidate, current: Option<Lease>) -> kube_client::Result<Attempt> {
         let params = PostParams::default();
         let written = if let Some(mut lease) = current {
-            lease.spec = Some(ballot.claim(lease.spec.take(), Timestamp::now()));
+            lease.spec = Some(candidate.claim(lease.spec.take(), Timestamp::now()));
             self.leases.replace(&self.name, &params, &lease).await?
         } else {
-            let mut lease = Lease { spec: Some(ballot.claim(None, Timestamp::now())), ..Lease::default() };
+            let mut lease = Lease { spec: Some(candidate.claim(None, Timestamp::now())), ..Lease::default() };
             lease.metadata.name = Some(self.name.clone());
             self.leases.create(&params, &lease).await?
         };
-        ballot.handle_record(written.spec.as_ref(), Instant::now());
+        candidate.handle_record(written.spec.as_ref(), Instant::now());
         self.status.saw_holder(Some(&self.identity));
         Ok(Attempt::Won(Box::new(written)))
     }

@@ -11,8 +11,9 @@
 //! # Ok(()) }
 //! ```
 
-mod ballot;
+pub(crate) mod campaign;
 mod election;
+mod record;
 mod status;
 mod timings;
 

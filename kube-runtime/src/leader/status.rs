@@ -2,12 +2,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::fence::{Fence, WeakFence};
+
 /// A cheap, live view of an election, for metrics and health checks. It holds no client.
 #[derive(Clone, Debug)]
-pub struct LeaderStatus(Arc<Shared>);
+pub struct LeaderStatus(Arc<ElectionState>);
 
 #[derive(Debug)]
-struct Shared {
+struct ElectionState {
     lease_name: String,
     state: Mutex<State>,
 }
@@ -16,16 +18,21 @@ struct Shared {
 struct State {
     /// Clones of an election share its identity, so several may run work at once.
     terms: usize,
+    /// Those of present terms, and of past ones whose reconciles have not all ended.
+    fences: Vec<WeakFence>,
     holder: Option<String>,
     last_error: Option<String>,
 }
 
-/// Counts as leading until it is dropped.
-pub(super) struct Term(LeaderStatus);
+/// Counts as leading until it is dropped, which closes the fence.
+pub(super) struct Term {
+    status: LeaderStatus,
+    fence: Fence,
+}
 
 impl LeaderStatus {
     pub(super) fn new(lease_name: &str) -> Self {
-        Self(Arc::new(Shared { lease_name: lease_name.to_owned(), state: Mutex::default() }))
+        Self(Arc::new(ElectionState { lease_name: lease_name.to_owned(), state: Mutex::default() }))
     }
 
     /// The name of the Lease.
@@ -48,14 +55,26 @@ impl LeaderStatus {
         self.0.state.lock().last_error.clone()
     }
 
-    pub(super) fn begin_term(&self) -> Term {
-        self.0.state.lock().terms += 1;
-        Term(self.clone())
+    pub(super) fn begin_term(&self, fence: &Fence) -> Term {
+        let mut state = self.0.state.lock();
+        state.terms += 1;
+        state.fences.retain(|known| known.upgrade().is_some_and(|known| !known.is_clone_of(fence)));
+        state.fences.push(fence.downgrade());
+        Term { status: self.clone(), fence: fence.clone() }
+    }
+
+    /// Waits until the reconciles of all terms so far have ended.
+    pub(super) async fn drained(&self) {
+        let fences: Vec<Fence> = self.0.state.lock().fences.iter().filter_map(WeakFence::upgrade).collect();
+        for fence in fences {
+            fence.drained().await;
+        }
     }
 
     pub(super) fn saw_holder(&self, holder: Option<&str>) {
         let mut state = self.0.state.lock();
-        (state.holder, state.last_error) = (holder.map(str::to_owned), None);
+        state.holder = holder.map(str::to_owned);
+        state.last_error = None;
     }
 
     /// Returns whether the error differs from the one before.
@@ -66,6 +85,7 @@ impl LeaderStatus {
 
 impl Drop for Term {
     fn drop(&mut self) {
-        self.0.0.state.lock().terms -= 1;
+        self.fence.close();
+        self.status.0.state.lock().terms -= 1;
     }
 }

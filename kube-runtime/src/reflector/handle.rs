@@ -7,37 +7,34 @@ use std::{
 
 use futures::Stream;
 use kube_client::Resource;
-use parking_lot::Mutex;
+use tokio::task::coop;
 
-use super::{
-    Store,
-    mailbox::{Mail, Mailbox},
-    shard::Shard,
-    stored::Stored,
-};
+use crate::cache::{Detail, Interest, NoticeKind, Store, Stored, Subscription, WatchCache};
 
 /// A subscription to a store: what is cached, then each object that changes.
 ///
-/// A deleted object comes in its last known state. An object whose owners changed comes in its former state and then
+/// A deleted object comes in its final state. An object whose owners changed comes in its former state and then
 /// in the new one, so that both owners hear of it. The writer never waits for a handle: one that falls behind gets
-/// each object once, in its newest state. The stream ends after the writer is dropped.
+/// each object in its newest state, and in earlier ones only where they name other owners. The stream ends after the writer is dropped.
 ///
 /// A clone is a new subscription, and starts with what is cached.
 pub struct ReflectHandle<K> {
-    shard: Arc<Shard<K>>,
-    mailbox: Arc<Mutex<Mailbox<K>>>,
+    cache: Arc<WatchCache<K>>,
+    subscription: Subscription<K>,
+    /// The new state of a change whose former state has just been yielded.
     next: Option<Stored<K>>,
 }
 
 impl<K> ReflectHandle<K> {
-    pub(super) fn new(shard: Arc<Shard<K>>) -> Self {
-        Self { mailbox: shard.subscribe(), shard, next: None }
+    pub(super) fn new(cache: Arc<WatchCache<K>>) -> Self {
+        let subscription = Subscription::of_cache(&cache, Interest::changes(Detail::Owners));
+        Self { cache, subscription, next: None }
     }
 
     /// A reader of the store.
     #[must_use]
     pub fn reader(&self) -> Store<K> {
-        Store::of(vec![Arc::clone(&self.shard)])
+        Store::of([Arc::clone(&self.cache)])
     }
 }
 
@@ -50,12 +47,16 @@ impl<K: Resource> Stream for ReflectHandle<K> {
             if let Some(object) = this.next.take().and_then(|stored| stored.object()) {
                 return Poll::Ready(Some(object));
             }
-            let Some(mail) = ready!(this.mailbox.lock().poll_next(cx)) else { return Poll::Ready(None) };
-            let Mail::Change(change) = mail else { continue };
+            // A filter behind a long backlog would otherwise keep its thread until the backlog is gone.
+            let budget = ready!(coop::poll_proceed(cx));
+            let Some(notice) = ready!(this.subscription.poll_next(cx)) else { return Poll::Ready(None) };
+            budget.made_progress();
+
+            let NoticeKind::Changed(change) = notice.kind else { continue };
             this.next = change.new;
-            let former =
-                change.old.filter(|old| this.next.as_ref().is_none_or(|new| new.owners() != old.owners()));
-            if let Some(object) = former.and_then(|stored| stored.object()) {
+            let names_other_owners =
+                |old: &Stored<K>| this.next.as_ref().is_none_or(|new| new.owners() != old.owners());
+            if let Some(object) = change.old.filter(names_other_owners).and_then(|stored| stored.object()) {
                 return Poll::Ready(Some(object));
             }
         }
@@ -64,7 +65,7 @@ impl<K: Resource> Stream for ReflectHandle<K> {
 
 impl<K> Clone for ReflectHandle<K> {
     fn clone(&self) -> Self {
-        Self::new(Arc::clone(&self.shard))
+        Self::new(Arc::clone(&self.cache))
     }
 }
 

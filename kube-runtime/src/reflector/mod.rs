@@ -1,16 +1,8 @@
 //! Caches that a watcher keeps current.
 
 mod handle;
-mod index;
 mod lookup;
-pub(crate) mod mailbox;
-mod object_ref;
-pub(crate) mod packed;
-pub(crate) mod shard;
 pub mod store;
-pub(crate) mod stored;
-mod table;
-mod writer;
 
 use std::{
     fmt,
@@ -22,15 +14,21 @@ use std::{
 use futures::Stream;
 use kube_client::Resource;
 
+use self::store::Writer;
 pub use self::{
     handle::ReflectHandle,
-    index::Index,
     lookup::Lookup,
-    object_ref::{Extra, ObjectRef},
     store::{Store, packed_store, store, store_shared},
 };
-use self::{store::Writer, stored::Stored};
-use crate::watcher::{self, Event};
+pub use crate::{
+    cache::Index,
+    object_ref::{Extra, ObjectRef},
+};
+use crate::{
+    cache::Stored,
+    health::Visibility,
+    watcher::{self, Event},
+};
 
 /// Writes a watcher's events to a store, and passes them on.
 ///
@@ -94,8 +92,8 @@ where
             }
             let Some(mut item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
             let gone = match &mut item {
-                Ok(event) => this.writer.apply(event),
-                Err(error) => Vec::from_iter(this.writer.apply_error(error)),
+                Ok(event) => this.writer.0.apply_event(event),
+                Err(error) => Vec::from_iter(this.writer.0.apply_error(error, Visibility::Events)),
             };
             if gone.is_empty() {
                 return Poll::Ready(Some(item));

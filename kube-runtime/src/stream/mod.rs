@@ -9,7 +9,7 @@ use kube_client::Resource;
 pub use self::{backoff::StreamBackoff, objects::Objects};
 use crate::{
     backoff::{Backoff, ExponentialBackoff},
-    predicates::{Predicate, PredicateConfig, Sieve},
+    predicates::{Predicate, PredicateCache, PredicateConfig},
     reflector::{Reflect, reflector, store::Writer},
     watcher::{self, Event},
 };
@@ -92,11 +92,15 @@ pub trait WatchStreamExt: Stream + Sized {
         K: Resource,
         P: Predicate<K>,
     {
-        let mut sieve = Sieve::new(predicate, &config);
+        let mut hashes = PredicateCache::new(predicate, &config);
         self.filter(move |item| {
-            std::future::ready(
-                item.as_ref().map_or(true, |object| sieve.passes(object, tokio::time::Instant::now())),
-            )
+            std::future::ready(match item {
+                Ok(object) => hashes.passes(object, tokio::time::Instant::now()),
+                Err(error) => {
+                    hashes.handle_error(error);
+                    true
+                }
+            })
         })
     }
 }

@@ -10,7 +10,7 @@ use kube_client::Resource;
 use tokio::time::Instant;
 
 use crate::{
-    predicates::{Predicate, PredicateConfig, Sieve},
+    predicates::{Predicate, PredicateCache, PredicateConfig},
     watcher::{self, Event},
 };
 
@@ -42,15 +42,19 @@ impl<S> Objects<S> {
         K: Resource,
         P: Predicate<K>,
     {
-        let mut sieve = Sieve::new(predicate, &config);
+        let mut hashes = PredicateCache::new(predicate, &config);
         let events = self.events.filter(move |item| {
             ready(match item {
-                Ok(Event::Apply(object) | Event::InitApply(object)) => sieve.passes(object, Instant::now()),
+                Ok(Event::Apply(object) | Event::InitApply(object)) => hashes.passes(object, Instant::now()),
                 Ok(Event::Delete(object)) => {
-                    sieve.forget(object);
+                    hashes.forget(object.meta());
                     true
                 }
-                _ => true,
+                Ok(Event::Init | Event::InitDone) => true,
+                Err(error) => {
+                    hashes.handle_error(error);
+                    true
+                }
             })
         });
         Objects::new(events, self.with_deletes)

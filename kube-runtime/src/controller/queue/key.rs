@@ -1,4 +1,4 @@
-use crate::reflector::stored;
+use crate::object_ref::ObjectKey;
 
 /// An object in a cluster. A start-up queues every object, so the names share one allocation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -10,13 +10,13 @@ pub(in crate::controller) struct Key<C> {
 }
 
 impl<C> Key<C> {
-    pub(in crate::controller) fn new(cluster: C, (namespace, name): stored::Key<'_>) -> Self {
+    pub(in crate::controller) fn new(cluster: C, (namespace, name): ObjectKey<'_>) -> Self {
         let path = namespace
             .map_or_else(|| name.into(), |namespace| [namespace, "/", name].concat().into_boxed_str());
         Self { cluster, name_start: path.len() - name.len(), path }
     }
 
-    pub(in crate::controller) fn names(&self) -> stored::Key<'_> {
+    pub(in crate::controller) fn names(&self) -> ObjectKey<'_> {
         let (before, name) = self.path.split_at(self.name_start);
         (before.strip_suffix('/'), name)
     }

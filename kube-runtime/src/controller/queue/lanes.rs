@@ -18,63 +18,65 @@ pub(super) struct Ticket(Lane, u64);
 
 /// Entries in the order of their tickets.
 #[derive(Default)]
-struct Waiting {
+struct Fifo {
     /// A withdrawn entry leaves a gap, until the gaps outnumber the entries.
-    places: VecDeque<(u64, Option<u32>)>,
+    entries: VecDeque<(u64, Option<u32>)>,
     len: usize,
 }
 
-impl Waiting {
+impl Fifo {
     fn is_empty(&self) -> bool {
         self.len == 0
     }
 
     fn push(&mut self, ticket: u64, entry: usize) {
-        // The queue's index holds no higher slot.
-        self.places.push_back((ticket, Some(entry as u32)));
+        // `SlotIndex` accepts no slot above u32::MAX, so this cast cannot truncate.
+        self.entries.push_back((ticket, Some(entry as u32)));
         self.len += 1;
     }
 
     fn pop(&mut self) -> Option<usize> {
-        let entry = std::iter::from_fn(|| self.places.pop_front()).find_map(|place| place.1)?;
+        let entry = std::iter::from_fn(|| self.entries.pop_front()).find_map(|entry| entry.1)?;
         self.note_removal();
         Some(entry as usize)
     }
 
     fn withdraw(&mut self, ticket: u64) -> Option<()> {
-        let place = self.places.binary_search_by_key(&ticket, |place| place.0).ok()?;
-        self.places[place].1.take()?;
+        let position = self.entries.binary_search_by_key(&ticket, |entry| entry.0).ok()?;
+        self.entries[position].1.take()?;
         self.note_removal();
         Some(())
     }
 
     fn note_removal(&mut self) {
         self.len -= 1;
-        if self.places.len() > 2 * self.len {
-            self.places.retain(|place| place.1.is_some());
+        if self.entries.len() > 2 * self.len {
+            self.entries.retain(|entry| entry.1.is_some());
         }
         if self.is_empty() {
-            self.places.shrink_to(16);
+            self.entries.shrink_to(16);
         }
     }
 }
 
 #[derive(Default)]
-struct Line {
-    lanes: [Waiting; 2],
+struct ClusterLanes {
+    by_lane: [Fifo; 2],
+    /// Live runs in a row while background work waited.
     live_streak: u8,
     running: usize,
+    /// Whether the cluster has passed the start gate.
     open: bool,
     in_rotation: bool,
 }
 
-impl Line {
+impl ClusterLanes {
     fn has_work(&self) -> bool {
-        self.open && self.lanes.iter().any(|lane| !lane.is_empty())
+        self.open && self.by_lane.iter().any(|lane| !lane.is_empty())
     }
 
     fn next_lane(&mut self) -> Lane {
-        let [background, live] = &self.lanes;
+        let [background, live] = &self.by_lane;
         self.live_streak = if background.is_empty() { 0 } else { self.live_streak + 1 };
         if live.is_empty() || self.live_streak >= BACKGROUND_SHARE {
             self.live_streak = 0;
@@ -85,7 +87,7 @@ impl Line {
 }
 
 pub(super) struct Lanes<C> {
-    lines: BTreeMap<C, Line>,
+    clusters: BTreeMap<C, ClusterLanes>,
     /// The clusters that may have work, in the order of their turns.
     rotation: VecDeque<C>,
     tickets: u64,
@@ -101,7 +103,7 @@ impl<C: Copy + Ord> Lanes<C> {
     pub(super) fn new(limit: usize, is_fleet: bool) -> Self {
         let limit = if limit == 0 { usize::MAX } else { limit };
         Self {
-            lines: BTreeMap::new(),
+            clusters: BTreeMap::new(),
             rotation: VecDeque::new(),
             tickets: 0,
             depth: [0; 2],
@@ -117,14 +119,14 @@ impl<C: Copy + Ord> Lanes<C> {
 
     /// Lets a cluster's objects run.
     pub(super) fn open(&mut self, cluster: C) {
-        self.lines.entry(cluster).or_default().open = true;
+        self.clusters.entry(cluster).or_default().open = true;
         self.enter_rotation(cluster);
     }
 
     /// Forgets a cluster. Its running objects keep their slots until they are [released](Self::release).
     pub(super) fn remove_cluster(&mut self, cluster: C) {
-        if let Some(line) = self.lines.remove(&cluster) {
-            for (depth, lane) in self.depth.iter_mut().zip(&line.lanes) {
+        if let Some(lanes) = self.clusters.remove(&cluster) {
+            for (depth, lane) in self.depth.iter_mut().zip(&lanes.by_lane) {
                 *depth -= lane.len;
             }
         }
@@ -133,22 +135,28 @@ impl<C: Copy + Ord> Lanes<C> {
 
     pub(super) fn push(&mut self, cluster: C, lane: Lane, entry: usize) -> Ticket {
         self.tickets += 1;
-        self.lines.entry(cluster).or_default().lanes[lane as usize].push(self.tickets, entry);
+        self.clusters.entry(cluster).or_default().by_lane[lane as usize].push(self.tickets, entry);
         self.depth[lane as usize] += 1;
         self.enter_rotation(cluster);
         Ticket(lane, self.tickets)
     }
 
     pub(super) fn withdraw(&mut self, cluster: C, Ticket(lane, number): Ticket) {
-        if self.lines.get_mut(&cluster).and_then(|line| line.lanes[lane as usize].withdraw(number)).is_some()
+        if self
+            .clusters
+            .get_mut(&cluster)
+            .and_then(|lanes| lanes.by_lane[lane as usize].withdraw(number))
+            .is_some()
         {
             self.depth[lane as usize] -= 1;
         }
     }
 
     fn enter_rotation(&mut self, cluster: C) {
-        if let Some(line) = self.lines.get_mut(&cluster).filter(|line| line.has_work() && !line.in_rotation) {
-            line.in_rotation = true;
+        if let Some(lanes) =
+            self.clusters.get_mut(&cluster).filter(|lanes| lanes.has_work() && !lanes.in_rotation)
+        {
+            lanes.in_rotation = true;
             self.rotation.push_back(cluster);
         }
     }
@@ -156,26 +164,42 @@ impl<C: Copy + Ord> Lanes<C> {
     /// Takes a slot for the next object.
     ///
     /// Each cluster may fill its even share of the slots. It may borrow more only while over half of all slots are
-    /// free, so clusters that hang cannot take the rest.
+    /// free, so one cluster that hangs cannot take the rest.
     pub(super) fn pop(&mut self) -> Option<usize> {
         if self.running >= self.limit {
             return None;
         }
-        let share = (self.limit / self.lines.len().max(1 + usize::from(self.is_fleet))).max(1);
+        let sharers = self.clusters.len().max(if self.is_fleet { 2 } else { 1 });
+        let share = (self.limit / sharers).max(1);
         let may_borrow = self.running < self.limit / 2;
+        self.pop_if(|running| running < share || may_borrow)
+    }
+
+    /// Whether all slots are taken while some cluster may have work.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.running >= self.limit && !self.rotation.is_empty()
+    }
+
+    /// Takes a slot beyond the limit, for a cluster that has none.
+    pub(super) fn pop_for_idle_cluster(&mut self) -> Option<usize> {
+        self.pop_if(|running| running == 0)
+    }
+
+    /// Takes a slot for the next cluster in the rotation that `may_start` with as many runs as it has.
+    fn pop_if(&mut self, may_start: impl Fn(usize) -> bool) -> Option<usize> {
         for _ in 0..self.rotation.len() {
             let cluster = self.rotation.pop_front()?;
-            let line = self.lines.get_mut(&cluster)?;
-            line.in_rotation = line.has_work();
-            if !line.in_rotation {
+            let lanes = self.clusters.get_mut(&cluster)?;
+            lanes.in_rotation = lanes.has_work();
+            if !lanes.in_rotation {
                 continue;
             }
             self.rotation.push_back(cluster);
-            if line.running < share || may_borrow {
-                let lane = line.next_lane() as usize;
-                let entry = line.lanes[lane].pop()?;
+            if may_start(lanes.running) {
+                let lane = lanes.next_lane() as usize;
+                let entry = lanes.by_lane[lane].pop()?;
                 self.depth[lane] -= 1;
-                line.running += 1;
+                lanes.running += 1;
                 self.running += 1;
                 return Some(entry);
             }
@@ -185,8 +209,8 @@ impl<C: Copy + Ord> Lanes<C> {
 
     pub(super) fn release(&mut self, cluster: C) {
         self.running -= 1;
-        if let Some(line) = self.lines.get_mut(&cluster) {
-            line.running -= 1;
+        if let Some(lanes) = self.clusters.get_mut(&cluster) {
+            lanes.running -= 1;
         }
     }
 }

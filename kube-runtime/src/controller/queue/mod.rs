@@ -1,4 +1,7 @@
 //! What is to be reconciled, and when. It does no I/O, and is told the time.
+//!
+//! An object has one entry for as long as it waits, runs or has an alarm. It is in a lane only while it waits for nothing
+//! but a slot, so it never runs twice at once, and triggers that come meanwhile merge into one more run.
 
 mod key;
 mod lanes;
@@ -146,9 +149,14 @@ impl<C: Copy + Ord + Hash> Queue<C> {
             id
         });
         let (since, is_ready) = self.want(id, lane, reason, now);
-        let latest = || deadline(since, self.debounce.saturating_mul(MAX_DEBOUNCES));
-        let due = (!self.debounce.is_zero() && !is_ready).then(|| deadline(now, self.debounce).min(latest()));
-        self.set_alarm(id, due.filter(|due| *due > now).map(|due| (due, Alarm::Debounce)));
+        // The trigger replaces any requeue or retry. A debounce does not take back a run that waits only for a slot.
+        let mut alarm = None;
+        if !self.debounce.is_zero() && !is_ready {
+            let latest = deadline(since, self.debounce.saturating_mul(MAX_DEBOUNCES));
+            let due = deadline(now, self.debounce).min(latest);
+            alarm = (due > now).then_some((due, Alarm::Debounce));
+        }
+        self.set_alarm(id, alarm);
         self.settle(id);
     }
 
@@ -171,6 +179,21 @@ impl<C: Copy + Ord + Hash> Queue<C> {
 
     pub(super) fn pop(&mut self, now: Instant) -> Option<Turn> {
         let id = self.lanes.pop()?;
+        self.begin_turn(id, now)
+    }
+
+    /// Whether all slots are taken while more may wait.
+    pub(super) fn is_saturated(&self) -> bool {
+        self.lanes.is_saturated()
+    }
+
+    /// Like [`pop`](Self::pop), whatever the limit, for a cluster that has no run.
+    pub(super) fn pop_for_idle_cluster(&mut self, now: Instant) -> Option<Turn> {
+        let id = self.lanes.pop_for_idle_cluster()?;
+        self.begin_turn(id, now)
+    }
+
+    fn begin_turn(&mut self, id: usize, now: Instant) -> Option<Turn> {
         let entry = &mut self.entries[id];
         let wanted = entry.wanted.take()?;
         entry.running = Some(wanted.lane);
@@ -179,8 +202,10 @@ impl<C: Copy + Ord + Hash> Queue<C> {
 
     /// The number of this attempt. An object that took the name of a failing one starts at 1.
     pub(super) fn attempt(&mut self, id: usize, uid: Option<&str>) -> u32 {
-        let (entry, identity) = (&mut self.entries[id], self.hasher.hash_one(uid));
-        if std::mem::replace(&mut entry.identity, identity) != identity {
+        let entry = &mut self.entries[id];
+        let identity = self.hasher.hash_one(uid);
+        if entry.identity != identity {
+            entry.identity = identity;
             entry.retries = 0;
         }
         entry.retries.saturating_add(1)
@@ -286,7 +311,8 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         self.entries.remove(id);
         // The room that a start-up needed is not needed again soon.
         if self.entries.is_empty() && self.entries.capacity() > 1024 {
-            (self.entries, self.by_key) = Default::default();
+            self.entries = Slab::new();
+            self.by_key = SlotIndex::default();
         }
     }
 }

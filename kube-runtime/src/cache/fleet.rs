@@ -1,0 +1,234 @@
+//! The caches of one informer, cluster by cluster.
+//!
+//! The life of a cluster's cache:
+//!
+//! 1. The cluster joins. Its watches are opened or joined, and every subscriber follows them from that moment.
+//! 2. Its store becomes ready when each watch has finished a list, and stays so through any fault.
+//! 3. It leaves, or its connection rotates, which is a leave and a join in one step. Its watches end unless another
+//!    informer shares them, and their objects are then freed, whoever still holds a reader.
+//!
+//! The set of clusters pushes each of these once, and the fleet cache passes it on to its subscribers before it returns.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use kube_client::{Api, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+
+use super::{
+    CacheId, CacheWriter, Index, Interest, Packer, Store, Subscription, WatchCache, subscription::Inbox,
+};
+use crate::{cluster::Cluster, health::WatchHealth, list_watch::Config, shared_watch::WatchHandle};
+
+/// What the informers that share a watch read of it.
+struct WatchView<K> {
+    cache: Arc<WatchCache<K>>,
+    namespace: Option<String>,
+    selector: String,
+    /// Set once a cluster that used the watch has left.
+    discard_at_end: AtomicBool,
+}
+
+impl<K> Drop for WatchView<K> {
+    fn drop(&mut self) {
+        if *self.discard_at_end.get_mut() {
+            self.cache.discard();
+        }
+    }
+}
+
+/// An informer's share in one watch and its cache.
+pub(crate) struct CachedWatch<K>(WatchHandle<K, WatchView<K>>);
+
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
+    /// Joins the watch for this request, or prepares a new one. `make_packer` is given for a packed cache.
+    pub(crate) fn join(api: Api<K>, config: &Config, make_packer: Option<fn() -> Packer<K>>) -> Self {
+        let url = api.resource_url().to_owned();
+        let namespace = api.namespace().map(str::to_owned);
+        Self(WatchHandle::join(api, config, make_packer.is_some(), || {
+            let mut writer = CacheWriter::new(make_packer.map(|make| make()));
+            let selectors = [&config.label_selector, &config.field_selector].map(Option::as_deref);
+            let selectors: Vec<&str> =
+                selectors.into_iter().flatten().filter(|text| !text.is_empty()).collect();
+            let view = WatchView {
+                cache: Arc::clone(writer.cache()),
+                namespace,
+                selector: selectors.join(","),
+                discard_at_end: AtomicBool::new(false),
+            };
+            // This is the one place where an informer's errors are logged, however many controllers share the watch.
+            let sink =
+                move |step| writer.apply_step(step, |error| tracing::warn!(url, %error, "watch error"));
+            (view, sink)
+        }))
+    }
+
+    pub(crate) fn add_index(&self, index: &Index<K>) {
+        self.0.cache.build_index(&index.source());
+    }
+}
+
+impl<K> CachedWatch<K> {
+    fn health(&self, cluster: &Cluster, kind: &str) -> WatchHealth {
+        let view = &*self.0;
+        let mut health = WatchHealth {
+            in_fleet: !cluster.is_fixed(),
+            namespace: view.namespace.clone(),
+            selector: view.selector.clone(),
+            ..view.cache.health(cluster.name(), kind)
+        };
+        if view.cache.readiness().closed {
+            health.synced = false;
+            health.cannot_list = true;
+            health.error = Some("its task panicked, or its tokio runtime has shut down".to_owned());
+        }
+        health
+    }
+}
+
+/// Finds or prepares the watches that an informer needs in one cluster.
+type OpenWatches<K> = Box<dyn Fn(&Cluster) -> Vec<CachedWatch<K>> + Send + Sync>;
+
+/// An informer's share of one cluster.
+struct ClusterCache<K> {
+    id: CacheId,
+    cluster: Cluster,
+    store: Store<K>,
+    watches: Vec<CachedWatch<K>>,
+}
+
+impl<K> ClusterCache<K> {
+    fn start(&self, runtime: &Handle) {
+        self.watches.iter().for_each(|watch| watch.0.start(runtime));
+    }
+
+    /// Lets go of the watches, and has their objects freed when they end.
+    fn retire(self) {
+        self.watches.iter().for_each(|watch| watch.0.discard_at_end.store(true, Ordering::Relaxed));
+    }
+}
+
+pub(crate) struct FleetCache<K> {
+    state: Mutex<FleetState<K>>,
+    /// All clusters' objects together.
+    union: Store<K>,
+    open_watches: OpenWatches<K>,
+}
+
+struct FleetState<K> {
+    clusters: BTreeMap<String, ClusterCache<K>>,
+    subscribers: Vec<Weak<Inbox<K>>>,
+    /// Where the watches run, once started. A cluster may join on any thread.
+    runtime: Option<Handle>,
+}
+
+impl<K> FleetState<K> {
+    fn inboxes(&self) -> impl Iterator<Item = Arc<Inbox<K>>> {
+        self.subscribers.iter().filter_map(Weak::upgrade)
+    }
+}
+
+impl<K> FleetCache<K> {
+    /// Needs no tokio runtime, and makes no request until it is [started](Self::start).
+    pub(crate) fn new(open_watches: OpenWatches<K>) -> Self {
+        let state = FleetState { clusters: BTreeMap::new(), subscribers: Vec::new(), runtime: None };
+        Self { state: Mutex::new(state), union: Store::of_unknown_clusters(), open_watches }
+    }
+
+    /// Runs the watches of present and future clusters on the current tokio runtime, unless they run already.
+    pub(crate) fn start(&self) {
+        let mut state = self.state.lock();
+        if state.runtime.is_none() {
+            let runtime = Handle::current();
+            state.clusters.values().for_each(|cache| cache.start(&runtime));
+            state.runtime = Some(runtime);
+        }
+    }
+
+    /// A cluster has joined, has a new connection, or may have new labels.
+    pub(crate) fn admit(&self, cluster: &Cluster) {
+        let mut state = self.state.lock();
+        if let Some(known) = state.clusters.get_mut(cluster.name())
+            && known.cluster.id() == cluster.id()
+        {
+            if known.cluster.labels() != cluster.labels() {
+                known.cluster = cluster.clone();
+                let id = known.id;
+                state.inboxes().for_each(|inbox| inbox.relabel(id, cluster));
+            }
+            return;
+        }
+
+        let watches = (self.open_watches)(cluster);
+        let store = Store::of(watches.iter().map(|watch| Arc::clone(&watch.0.cache)));
+        let joined = ClusterCache { id: CacheId::next(), cluster: cluster.clone(), store, watches };
+        let replaced = state.clusters.remove(cluster.name());
+        self.union.cover_cluster(cluster, joined.store.caches());
+        for inbox in state.inboxes() {
+            inbox.join(joined.id, cluster, &joined.store, replaced.as_ref().map(|old| (old.id, &old.store)));
+        }
+        if let Some(runtime) = &state.runtime {
+            joined.start(runtime);
+        }
+        state.clusters.insert(cluster.name().to_owned(), joined);
+        drop(state);
+        if let Some(replaced) = replaced {
+            replaced.retire();
+        }
+    }
+
+    pub(crate) fn remove(&self, name: &str) {
+        let mut state = self.state.lock();
+        let Some(left) = state.clusters.remove(name) else { return };
+        self.union.uncover_cluster(name);
+        state.inboxes().for_each(|inbox| inbox.leave(left.id, &left.store));
+        drop(state);
+        left.retire();
+    }
+
+    /// The providers have said which clusters exist.
+    pub(crate) fn mark_complete(&self) {
+        self.union.mark_complete();
+    }
+
+    /// Hears of the present clusters and their objects, and then of all that changes. It never ends.
+    pub(crate) fn subscribe(&self, interest: Interest) -> Subscription<K> {
+        let inbox = Inbox::new(interest, false);
+        let mut state = self.state.lock();
+        for cache in state.clusters.values() {
+            inbox.join(cache.id, &cache.cluster, &cache.store, None);
+        }
+        state.subscribers.retain(|inbox| inbox.strong_count() > 0);
+        state.subscribers.push(Arc::downgrade(&inbox));
+        Subscription { inbox }
+    }
+
+    pub(crate) fn union(&self) -> &Store<K> {
+        &self.union
+    }
+
+    pub(crate) fn store_in(&self, name: &str) -> Option<Store<K>> {
+        let state = self.state.lock();
+        let cache = state.clusters.get(name).filter(|cache| cache.cluster.is_engaged())?;
+        Some(cache.store.clone())
+    }
+
+    /// The health of each watch, in one cluster or in all.
+    pub(crate) fn health(&self, kind: &str, only: Option<&str>) -> Vec<WatchHealth> {
+        let state = self.state.lock();
+        let caches: Vec<_> = match only {
+            Some(name) => Vec::from_iter(state.clusters.get(name)),
+            None => state.clusters.values().collect(),
+        };
+        let watches =
+            caches.into_iter().flat_map(|cache| cache.watches.iter().map(move |watch| (cache, watch)));
+        watches.map(|(cache, watch)| watch.health(&cache.cluster, kind)).collect()
+    }
+}

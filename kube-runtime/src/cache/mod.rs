@@ -1,0 +1,45 @@
+//! The one cache. [`reflector`](mod@crate::reflector) and [`informer`](crate::informer) are its public faces.
+//!
+//! | Part | Holds |
+//! | --- | --- |
+//! | [`WatchCache`] | The objects of one watch, decoded or [packed], which one [`CacheWriter`] keeps current |
+//! | [`FleetCache`] | The watch caches of an informer, cluster by cluster |
+//! | [`Store`] | A reader of one watch cache or of several |
+//! | [`Subscription`] | The [`Notice`]s that one subscriber has not read yet |
+//!
+//! A writer pushes a notice while it holds the watch cache's write lock. So a subscriber never hears of a change before
+//! it can read it, and a new subscriber misses nothing between what is cached and what changes next.
+//!
+//! Lock order: a provider's deliveries, a fleet cache, a store's coverage, a watch cache, a subscriber's inbox.
+//! Objects are decoded with no lock held, except to file one in an index.
+
+mod change_queue;
+mod cluster_queue;
+mod fleet;
+mod index;
+mod notice;
+mod observe;
+mod packed;
+mod store;
+mod stored;
+mod subscription;
+mod table;
+mod watch_cache;
+mod writer;
+
+pub(crate) use self::{
+    change_queue::Detail,
+    fleet::{CachedWatch, FleetCache},
+    notice::{CacheId, Delta, Notice, NoticeKind},
+    observe::{Observation, Observer, observe},
+    packed::Packer,
+    stored::{Owners, Stored},
+    subscription::{Interest, Subscription},
+    table::Current,
+    watch_cache::WatchCache,
+    writer::CacheWriter,
+};
+pub use self::{
+    index::Index,
+    store::{Store, WriterDropped},
+};

@@ -1,0 +1,155 @@
+//! When a store takes a new dictionary, and how it gets rid of old ones.
+//!
+//! Writes are counted in rounds. At the end of each, a candidate is made of objects from early in the round and tried
+//! on objects from late in it. It is adopted if it saves more than it costs, so a small store or one of random data
+//! has no dictionary at all. A round grows with the store, which keeps the upkeep per write constant.
+
+use std::sync::{Arc, Weak};
+
+use super::{Packed, lz4::IndexedText, workspace::Workspace};
+use crate::cache::{Stored, table::Table};
+
+/// The dictionaries that a store's objects use. There is one more while an old one is being retired.
+pub(super) const MAX_DICTIONARIES: usize = 4;
+pub(super) const MAX_DICTIONARY_BYTES: usize = 32 << 10;
+/// Objects sampled in a round. A candidate is made of the first two thirds.
+const SAMPLES: usize = 24;
+/// Rounds double in length from the first number of writes to the second. Only a large store's grow further.
+const FIRST_ROUND: usize = 48;
+pub(super) const SETTLED_ROUND: usize = 768;
+/// Slots that each write searches for objects of retiring dictionaries.
+const SLOTS_PER_WRITE: usize = 16;
+
+/// All that it takes to get an object back from its frame.
+pub(super) struct Dictionary<K> {
+    pub(super) content: IndexedText,
+    pub(super) decode: fn(&[u8]) -> Option<K>,
+}
+
+pub(super) struct Dictionaries<K> {
+    current: Arc<Dictionary<K>>,
+    /// Each is freed with the last object that uses it.
+    former: Vec<Weak<Dictionary<K>>>,
+    retiring: Vec<Weak<Dictionary<K>>>,
+    /// The next slot to search for objects of `retiring`.
+    cursor: usize,
+    shortest_round: usize,
+    /// Writes from one sample to the next, and those still to come before the next.
+    stride: usize,
+    countdown: usize,
+    /// The slots that were sampled. Holding the objects instead would keep their dictionaries alive.
+    samples: Vec<usize>,
+}
+
+impl<K> Dictionaries<K> {
+    pub(super) fn new(decode: fn(&[u8]) -> Option<K>) -> Self {
+        Self {
+            current: Arc::new(Dictionary { content: IndexedText::default(), decode }),
+            former: Vec::new(),
+            retiring: Vec::new(),
+            cursor: 0,
+            shortest_round: FIRST_ROUND,
+            stride: FIRST_ROUND / SAMPLES,
+            countdown: 0,
+            samples: Vec::new(),
+        }
+    }
+
+    pub(super) fn current(&self) -> &Arc<Dictionary<K>> {
+        &self.current
+    }
+
+    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize) {
+        if !self.retiring.is_empty() {
+            self.repack_some(table);
+        } else if self.countdown > 1 {
+            self.countdown -= 1;
+        } else {
+            self.countdown = self.stride;
+            self.samples.push(slot);
+            if self.samples.len() == SAMPLES {
+                self.end_round(table);
+            }
+        }
+    }
+
+    /// Slots have new numbers, so the search for objects of retiring dictionaries starts again.
+    pub(super) fn after_compaction(&mut self) {
+        self.cursor = 0;
+    }
+
+    fn end_round(&mut self, table: &Table<K>) {
+        let mut slots = std::mem::take(&mut self.samples);
+        // An object that was sampled twice would compress against its own copy, and flatter the candidate.
+        let mut distinct = hashbrown::HashSet::new();
+        slots.retain(|slot| distinct.insert(*slot));
+        let samples: Vec<_> = slots.into_iter().filter_map(|slot| packed_in(table, slot)).collect();
+        if let Some(better) = Workspace::with(|workspace| self.improve(&samples, table.len(), workspace)) {
+            let replaced = std::mem::replace(&mut self.current, better);
+            self.former.push(Arc::downgrade(&replaced));
+        }
+
+        // Each packed object holds its dictionary, so the strong count says how many use it. The most used ones stay.
+        self.former.retain(|dictionary| dictionary.strong_count() > 0);
+        self.former.sort_by_cached_key(|dictionary| std::cmp::Reverse(dictionary.strong_count()));
+        let earns_its_keep = |dictionary: &&Weak<Dictionary<K>>| {
+            dictionary.strong_count() > table.len() / 16
+                && dictionary.upgrade().is_some_and(|dictionary| !dictionary.content.is_empty())
+        };
+        let kept: Vec<_> =
+            self.former.iter().filter(earns_its_keep).take(MAX_DICTIONARIES - 1).cloned().collect();
+        self.retiring = std::mem::replace(&mut self.former, kept);
+        self.retiring.retain(|dictionary| !self.former.iter().any(|kept| kept.ptr_eq(dictionary)));
+        self.cursor = 0;
+
+        self.shortest_round = (2 * self.shortest_round).min(SETTLED_ROUND);
+        self.stride = self.shortest_round.max(table.len() / 4) / SAMPLES;
+    }
+
+    /// A dictionary that is clearly better than the current one for a store of `objects` like `samples`.
+    fn improve(
+        &self,
+        samples: &[&Packed<K>],
+        objects: usize,
+        workspace: &mut Workspace,
+    ) -> Option<Arc<Dictionary<K>>> {
+        let (early, late) = samples.split_at(samples.len() * 2 / 3);
+        let before: usize = late.iter().map(|sample| sample.size()).sum();
+        // What all objects together take now. A dictionary gets a small share of that.
+        let total = before.checked_div(late.len())? * objects;
+        let room = (total / 4).min(MAX_DICTIONARY_BYTES);
+        let mut content = Vec::with_capacity(room);
+        for sample in early.iter().rev() {
+            if content.len() < room {
+                let json = sample.json(workspace)?;
+                content.extend_from_slice(&json[..json.len().min(room - content.len())]);
+            }
+        }
+        let candidate =
+            Arc::new(Dictionary { content: IndexedText::new(content.into()), decode: self.current.decode });
+        let sizes = late.iter().map(|sample| Some(sample.repack(&candidate, workspace)?.size()));
+        let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
+        (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)
+    }
+
+    fn repack_some(&mut self, table: &mut Table<K>) {
+        for slot in self.cursor..self.cursor + SLOTS_PER_WRITE {
+            if let Some(Stored::Packed(packed)) = table.slot_mut(slot)
+                && self.retiring.iter().any(|old| old.as_ptr() == Arc::as_ptr(packed.dictionary()))
+                && let Some(repacked) = Workspace::with(|workspace| packed.repack(&self.current, workspace))
+            {
+                *packed = repacked;
+            }
+        }
+        self.cursor += SLOTS_PER_WRITE;
+        // What is left after a whole pass is held by subscribers, who let go of it as they catch up.
+        self.retiring.retain(|dictionary| dictionary.strong_count() > 0 && self.cursor < table.slot_limit());
+    }
+}
+
+fn packed_in<K>(table: &Table<K>, slot: usize) -> Option<&Packed<K>> {
+    match table.slot(slot)? {
+        Stored::Packed(packed) => Some(packed),
+        Stored::Decoded(_) => None,
+    }
+}

@@ -1,0 +1,173 @@
+//! One packed object.
+//!
+//! Its bytes are, in order:
+//!
+//! 1. four `u16` lengths: of the name, the UID, the resourceVersion, and the name's `generateName` prefix;
+//! 2. the `u32` second of its creation, or zero;
+//! 3. the texts of the name, the UID and the resourceVersion;
+//! 4. the `u32` length of its JSON, and that JSON as one LZ4 block.
+
+use std::{num::NonZeroU32, sync::Arc};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube_client::{Resource, core::ObjectMeta};
+
+use super::{
+    dictionaries::Dictionary,
+    interner::SharedMetadata,
+    lifted::{creation_second, prefix_length},
+    workspace::Workspace,
+};
+use crate::{cache::Owners, object_ref::ObjectKey};
+
+/// The number of texts: the name, the UID and the resourceVersion.
+const FIELDS: usize = 3;
+/// The position of the prefix's length among the lengths.
+const PREFIX: usize = FIELDS;
+/// The offset of the second of creation.
+const CREATED_AT: usize = (PREFIX + 1) * size_of::<u16>();
+const HEADER_BYTES: usize = CREATED_AT + size_of::<u32>();
+/// The length of a field that is not set.
+const ABSENT: u16 = u16::MAX;
+
+/// A clone shares its bytes.
+pub(crate) struct Packed<K> {
+    bytes: Arc<[u8]>,
+    shared: Arc<SharedMetadata>,
+    dictionary: Arc<Dictionary<K>>,
+}
+
+impl<K> Clone for Packed<K> {
+    fn clone(&self) -> Self {
+        Self {
+            bytes: Arc::clone(&self.bytes),
+            shared: Arc::clone(&self.shared),
+            dictionary: Arc::clone(&self.dictionary),
+        }
+    }
+}
+
+impl<K> Packed<K> {
+    /// Packs the JSON that `workspace` holds. `None` if a field is too long for the header.
+    pub(super) fn new(
+        meta: &ObjectMeta,
+        shared: Arc<SharedMetadata>,
+        dictionary: &Arc<Dictionary<K>>,
+        workspace: &mut Workspace,
+    ) -> Option<Self> {
+        let fields = [&meta.name, &meta.uid, &meta.resource_version].map(Option::as_deref);
+        let lengths = fields.into_iter().map(|field| field.map(str::len)).chain([prefix_length(meta)]);
+        let mut header = [ABSENT.to_le_bytes(); FIELDS + 1];
+        for (place, length) in header.iter_mut().zip(lengths) {
+            if let Some(length) = length {
+                *place = u16::try_from(length).ok().filter(|length| *length != ABSENT)?.to_le_bytes();
+            }
+        }
+        let texts = fields.into_iter().flatten().map(str::as_bytes);
+        let created = creation_second(meta).map_or(0, u32::from).to_le_bytes();
+        let prefix = [header.as_flattened(), &created].into_iter().chain(texts);
+        let bytes = workspace.compress(prefix, &dictionary.content)?.into();
+        Some(Self { bytes, shared, dictionary: Arc::clone(dictionary) })
+    }
+
+    /// The same object against another dictionary. Its JSON is not parsed.
+    pub(super) fn repack(&self, dictionary: &Arc<Dictionary<K>>, workspace: &mut Workspace) -> Option<Self> {
+        self.json(workspace)?;
+        let bytes = workspace.compress([&self.bytes[..self.start_of(FIELDS)]], &dictionary.content)?.into();
+        Some(Self { bytes, shared: Arc::clone(&self.shared), dictionary: Arc::clone(dictionary) })
+    }
+
+    pub(super) fn json<'a>(&self, workspace: &'a mut Workspace) -> Option<&'a [u8]> {
+        workspace.decompress(&self.bytes[self.start_of(FIELDS)..], &self.dictionary.content)
+    }
+
+    pub(crate) fn unpack(&self) -> Option<K>
+    where
+        K: Resource,
+    {
+        let decoded = Workspace::with(|workspace| (self.dictionary.decode)(self.json(workspace)?));
+        let Some(mut object) = decoded else {
+            let (kind, name) = (std::any::type_name::<K>(), self.key().1);
+            tracing::error!(kind, name, "a packed object no longer decodes");
+            return None;
+        };
+        // JSON without a name had its metadata lifted out, or never had one, and then this changes nothing.
+        if object.meta().name.is_none() {
+            self.fill_in(object.meta_mut());
+        }
+        Some(object)
+    }
+
+    fn fill_in(&self, meta: &mut ObjectMeta) {
+        [meta.name, meta.uid, meta.resource_version] =
+            [0, 1, 2].map(|field| self.field(field).map(String::from));
+        if let Some((name, length)) = meta.name.as_deref().zip(self.length_of(PREFIX)) {
+            meta.generate_name = name.get(..length).map(String::from);
+        }
+        if let Some(second) = self.creation_second() {
+            meta.creation_timestamp = Timestamp::from_second(second.get().into()).ok().map(Time);
+        }
+        self.shared.fill_in(meta);
+    }
+
+    fn creation_second(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(u32::from_le_bytes(*self.bytes[CREATED_AT..].first_chunk()?))
+    }
+
+    /// Whether what is held outside the JSON agrees with `meta`, apart from the name, UID and resourceVersion.
+    pub(super) fn has_lifted_fields_of(&self, meta: &ObjectMeta) -> bool {
+        self.shared.is_that_of(meta)
+            && self.length_of(PREFIX) == prefix_length(meta)
+            && self.creation_second() == creation_second(meta)
+    }
+
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.bytes, &other.bytes)
+    }
+
+    pub(super) fn shared(&self) -> &Arc<SharedMetadata> {
+        &self.shared
+    }
+
+    pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {
+        &self.dictionary
+    }
+
+    /// The size of the object's own allocation.
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn length_of(&self, field: usize) -> Option<usize> {
+        let length = u16::from_le_bytes([self.bytes[2 * field], self.bytes[2 * field + 1]]);
+        (length != ABSENT).then_some(length.into())
+    }
+
+    fn start_of(&self, field: usize) -> usize {
+        HEADER_BYTES + (0..field).filter_map(|earlier| self.length_of(earlier)).sum::<usize>()
+    }
+
+    fn field(&self, field: usize) -> Option<&str> {
+        str::from_utf8(&self.bytes[self.start_of(field)..][..self.length_of(field)?]).ok()
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey<'_> {
+        (self.shared.namespace(), self.field(0).unwrap_or_default())
+    }
+
+    pub(crate) fn uid(&self) -> Option<&str> {
+        self.field(1)
+    }
+
+    pub(crate) fn resource_version(&self) -> Option<&str> {
+        self.field(2)
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.shared.label(key)
+    }
+
+    pub(crate) fn owners(&self) -> Owners<'_> {
+        self.shared.owners()
+    }
+}

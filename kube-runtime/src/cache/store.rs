@@ -1,0 +1,286 @@
+//! The reader of one watch cache, or of several together.
+
+use std::{any::Any, collections::BTreeMap, fmt, sync::Arc};
+
+use futures::FutureExt;
+use hashbrown::HashMap;
+use kube_client::{Resource, core::Selector};
+use tokio::sync::watch;
+
+use super::{Current, Index, Stored, WatchCache, index::IndexSource};
+use crate::{
+    cluster::Cluster,
+    object_ref::{ObjectKey, ObjectRef},
+};
+
+/// The store's writer was dropped before the first list was complete.
+#[derive(Debug, thiserror::Error)]
+#[error("the store's writer was dropped before the store was ready")]
+#[non_exhaustive]
+pub struct WriterDropped;
+
+/// The watch caches that a store reads.
+struct Coverage<K> {
+    /// Each once, although clusters on one connection share the cache of a cluster-scoped kind.
+    caches: Vec<Arc<WatchCache<K>>>,
+    /// How many clusters use each, by its address.
+    users: HashMap<usize, usize>,
+    /// Empty unless the store spans named clusters.
+    by_cluster: BTreeMap<String, Vec<Arc<WatchCache<K>>>>,
+    /// Whether all caches that belong here are known.
+    complete: bool,
+}
+
+impl<K> Coverage<K> {
+    fn new(complete: bool) -> Self {
+        Self { caches: Vec::new(), users: HashMap::new(), by_cluster: BTreeMap::new(), complete }
+    }
+
+    fn contains(&self, cache: &Arc<WatchCache<K>>) -> bool {
+        self.users.contains_key(&Arc::as_ptr(cache).addr())
+    }
+
+    fn add(&mut self, cache: Arc<WatchCache<K>>) {
+        let users = self.users.entry(Arc::as_ptr(&cache).addr()).or_default();
+        *users += 1;
+        if *users == 1 {
+            self.caches.push(cache);
+        }
+    }
+
+    fn remove_cluster(&mut self, name: &str) {
+        for cache in self.by_cluster.remove(name).into_iter().flatten() {
+            let address = Arc::as_ptr(&cache).addr();
+            let Some(users) = self.users.get_mut(&address) else { continue };
+            *users -= 1;
+            if *users == 0 {
+                self.users.remove(&address);
+                self.caches.retain(|other| !Arc::ptr_eq(other, &cache));
+            }
+        }
+    }
+
+    /// Looks in the named cluster, or else in all by the order of their names.
+    fn find_map<T>(
+        &self,
+        cluster: Option<&str>,
+        find: impl FnMut(&Arc<WatchCache<K>>) -> Option<T>,
+    ) -> Option<T> {
+        match cluster {
+            _ if self.by_cluster.is_empty() => self.caches.iter().find_map(find),
+            Some(name) => self.by_cluster.get(name)?.iter().find_map(find),
+            None => self.by_cluster.values().flatten().find_map(find),
+        }
+    }
+}
+
+/// A cheap, cloneable reader of cached objects.
+///
+/// It lags the cluster a little, and holds only part of the objects until it [is ready](Self::wait_until_ready).
+/// Objects come in no particular order.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Node;
+/// use kube_runtime::{reflector::{self, ObjectRef}, watcher::Event};
+///
+/// let (nodes, mut writer) = reflector::store();
+/// let mut node = Node::default();
+/// node.metadata.name = Some("node-1".into());
+/// writer.apply_watcher_event(&Event::Apply(node));
+/// assert!(nodes.get(&ObjectRef::new("node-1")).is_some());
+/// ```
+pub struct Store<K> {
+    coverage: watch::Sender<Coverage<K>>,
+    /// The informer that handed this store out, which watches for as long as the store is held.
+    informer: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl<K> Store<K> {
+    pub(crate) fn of(caches: impl IntoIterator<Item = Arc<WatchCache<K>>>) -> Self {
+        let mut coverage = Coverage::new(true);
+        caches.into_iter().for_each(|cache| coverage.add(cache));
+        Self { coverage: watch::Sender::new(coverage), informer: None }
+    }
+
+    /// A store that is not ready until it is [marked complete](Self::mark_complete).
+    pub(super) fn of_unknown_clusters() -> Self {
+        Self { coverage: watch::Sender::new(Coverage::new(false)), informer: None }
+    }
+
+    /// The same store, which keeps `informer` alive.
+    pub(crate) fn holding(self, informer: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { informer: Some(informer), ..self }
+    }
+
+    /// Adds the caches of a cluster, in place of any that it had.
+    pub(super) fn cover_cluster(&self, cluster: &Cluster, caches: Vec<Arc<WatchCache<K>>>) {
+        self.coverage.send_modify(|coverage| {
+            coverage.remove_cluster(cluster.name());
+            // The one cluster of an `Api` answers to any name, and never leaves.
+            if !cluster.is_standalone() {
+                coverage.by_cluster.insert(cluster.name().to_owned(), caches.clone());
+            }
+            caches.into_iter().for_each(|cache| coverage.add(cache));
+        });
+    }
+
+    pub(super) fn uncover_cluster(&self, name: &str) {
+        self.coverage.send_modify(|coverage| coverage.remove_cluster(name));
+    }
+
+    pub(super) fn mark_complete(&self) {
+        self.coverage.send_modify(|coverage| coverage.complete = true);
+    }
+
+    pub(crate) fn caches(&self) -> Vec<Arc<WatchCache<K>>> {
+        self.coverage.borrow().caches.clone()
+    }
+
+    /// Whether a list is filling the store, now or for the first time.
+    pub(crate) fn is_listing(&self) -> bool {
+        self.coverage.borrow().caches.iter().any(|cache| cache.is_listing())
+    }
+
+    /// The number of objects.
+    #[must_use]
+    pub fn len(&self) -> usize {
+        self.coverage.borrow().caches.iter().map(|cache| cache.len()).sum()
+    }
+
+    /// Whether there are no objects.
+    #[must_use]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the first list is complete.
+    #[must_use]
+    pub fn is_ready(&self) -> bool {
+        let coverage = self.coverage.borrow();
+        coverage.complete && coverage.caches.iter().all(|cache| cache.readiness().synced)
+    }
+
+    /// Waits until the first list is complete. Something else must poll the store's reflector meanwhile.
+    pub async fn wait_until_ready(&self) -> Result<(), WriterDropped> {
+        let mut changes = self.coverage.subscribe();
+        loop {
+            let complete = changes.wait_for(|coverage| coverage.complete).await;
+            let caches = complete.map_err(|_| WriterDropped)?.caches.clone();
+            for cache in caches {
+                self.wait_for_cache(&cache).await?;
+            }
+            // A cluster that joined meanwhile has to be waited for too.
+            if !changes.has_changed().unwrap_or(false) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Waits until a cache has synced, or is no longer part of the store.
+    async fn wait_for_cache(&self, cache: &Arc<WatchCache<K>>) -> Result<(), WriterDropped> {
+        let mut changes = self.coverage.subscribe();
+        let synced = tokio::select! {
+            biased;
+            synced = cache.settled() => synced,
+            () = changes.wait_for(|coverage| !coverage.contains(cache)).map(drop) => return Ok(()),
+        };
+        // A cluster that leaves is taken out of the store before its caches are closed.
+        let has_left = !self.coverage.borrow().contains(cache);
+        if synced || has_left { Ok(()) } else { Err(WriterDropped) }
+    }
+
+    /// Handles to the objects that pass `filter`. The caller decodes them, with no lock held.
+    pub(crate) fn stored(&self, filter: impl Fn(&Stored<K>) -> bool) -> Vec<Stored<K>> {
+        let mut found = Vec::new();
+        for cache in &self.coverage.borrow().caches {
+            cache.read(|table| found.extend(table.iter().filter(|stored| filter(stored)).cloned()));
+        }
+        found
+    }
+}
+
+impl<K: Resource> Store<K> {
+    pub(super) fn get_stored(&self, key: ObjectKey<'_>) -> Option<Stored<K>> {
+        self.coverage.borrow().find_map(None, |cache| cache.get(key))
+    }
+
+    /// What the server holds under a key. A reader that tends to go in the order of storing keeps `next_slot` from one
+    /// call to the next.
+    pub(crate) fn current(&self, key: ObjectKey<'_>, next_slot: &mut usize) -> Option<Current<K>> {
+        self.coverage.borrow().find_map(None, |cache| cache.current(key, next_slot))
+    }
+
+    /// The object with this name. A namespace in the key is ignored if the object is cluster-scoped.
+    ///
+    /// The store of all an informer's clusters looks in the one that the key [names](ObjectRef::in_cluster). If it
+    /// names none, the first cluster by name that has such an object gives it.
+    #[must_use]
+    pub fn get(&self, key: &ObjectRef<K>) -> Option<Arc<K>> {
+        let find = |namespace| {
+            let cluster = key.extra.cluster.as_deref();
+            self.coverage.borrow().find_map(cluster, |cache| cache.get((namespace, &key.name)))
+        };
+        let stored = match key.namespace.as_deref() {
+            None => find(None),
+            namespace => find(namespace).or_else(|| find(None)),
+        };
+        stored?.object()
+    }
+
+    /// All objects.
+    #[must_use]
+    pub fn state(&self) -> Vec<Arc<K>> {
+        decode(&self.stored(|_| true)).collect()
+    }
+
+    /// Some object for which `predicate` holds.
+    #[must_use]
+    pub fn find(&self, predicate: impl Fn(&K) -> bool) -> Option<Arc<K>> {
+        decode(&self.stored(|_| true)).find(|object| predicate(object))
+    }
+
+    /// The objects whose labels match. It looks at the labels of every object.
+    #[must_use]
+    pub fn select(&self, selector: &Selector) -> Vec<Arc<K>> {
+        decode(&self.stored(|stored| selector.matches_with(|key| stored.label(key)))).collect()
+    }
+
+    /// The objects that `index` files under `value`.
+    #[must_use]
+    pub fn by_index(&self, index: &Index<K>, value: &str) -> Vec<Arc<K>> {
+        self.lookup(&index.source(), value)
+    }
+
+    /// The objects that name this UID in an owner reference or an [owner stamp](crate::owner::OwnerStamp).
+    #[must_use]
+    pub fn owned_by(&self, uid: &str) -> Vec<Arc<K>> {
+        self.lookup(&IndexSource::OwnerUids, uid)
+    }
+
+    fn lookup(&self, source: &IndexSource<K>, value: &str) -> Vec<Arc<K>> {
+        let found: Vec<_> = self.caches().iter().flat_map(|cache| cache.lookup(source, value)).collect();
+        decode(&found).collect()
+    }
+}
+
+fn decode<K: Resource>(stored: &[Stored<K>]) -> impl Iterator<Item = Arc<K>> {
+    stored.iter().filter_map(Stored::object)
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        Self { coverage: self.coverage.clone(), informer: self.informer.clone() }
+    }
+}
+
+impl<K> fmt::Debug for Store<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Store");
+        debug.field("len", &self.len()).field("ready", &self.is_ready());
+        // The versions of several watches cannot be told in one.
+        if let [only] = &*self.caches() {
+            debug.field("resource_version", &only.version());
+        }
+        debug.finish()
+    }
+}

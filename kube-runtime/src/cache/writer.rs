@@ -1,0 +1,324 @@
+//! Applies what a watcher reports to a watch cache. This is the one place that follows a list from its start to its
+//! end, and infers from it what has vanished.
+//!
+//! An informer hands over [steps](CacheWriter::apply_step), whose objects are still frames, so that a relist decodes
+//! nothing that is unchanged. A reflector has only decoded [events](CacheWriter::apply_event).
+
+use std::{borrow::BorrowMut, hash::BuildHasher, sync::Arc};
+
+use hashbrown::DefaultHashBuilder;
+use kube_client::{Resource, api::Frame, error::DecodeError};
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::{Delta, Packer, Stored, WatchCache, table::Checksum, watch_cache::Contents};
+use crate::{
+    health::Visibility,
+    list_watch::{Error, Event, WatchStep},
+    object_ref::{OwnedKey, key_of},
+};
+
+/// How an object arrived.
+enum Arrival {
+    /// In a list.
+    Listed,
+    /// In a list, under the resourceVersion that is cached. Subscribers hear of it only if its metadata differs.
+    Repeated,
+    /// In a watch, which thereby got this far.
+    Watched { version: Option<String> },
+}
+
+/// The one writer of a [`WatchCache`]. Dropping it closes the cache.
+pub(crate) struct CacheWriter<K> {
+    cache: Arc<WatchCache<K>>,
+    packer: Option<Packer<K>>,
+    hasher: DefaultHashBuilder,
+    /// Whether the cache held anything when the latest list began.
+    may_hold_listed: bool,
+}
+
+impl<K> CacheWriter<K> {
+    pub(crate) fn new(packer: Option<Packer<K>>) -> Self {
+        Self {
+            cache: WatchCache::new(),
+            packer,
+            hasher: DefaultHashBuilder::default(),
+            may_hold_listed: false,
+        }
+    }
+
+    pub(crate) fn cache(&self) -> &Arc<WatchCache<K>> {
+        &self.cache
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        self.packer.is_some()
+    }
+}
+
+impl<K: Resource + DeserializeOwned> CacheWriter<K> {
+    /// Applies one step, and passes any error on to the subscribers after showing it to `on_error`.
+    pub(crate) fn apply_step(&mut self, step: WatchStep<K>, on_error: impl FnOnce(&Error)) {
+        let Err(error) = self.try_step(step) else { return };
+        on_error(&error);
+        self.apply_error(&error, Visibility::Steps);
+        if let Some(mut contents) = self.cache.write() {
+            contents.announce_error(error);
+        }
+    }
+
+    fn try_step(&mut self, step: WatchStep<K>) -> Result<(), Error> {
+        match step {
+            WatchStep::ListStarted => self.begin_list(),
+            WatchStep::Listed(frame) => {
+                let checksum = self.checksum(&frame);
+                if !self.keep_if_cached(&frame, checksum) {
+                    let object = frame.decode().map_err(Error::Undecodable)?;
+                    self.put(object, |own| own, checksum, Arrival::Listed);
+                }
+            }
+            WatchStep::ListFinished { version } => drop(self.finish_list(version, Visibility::Steps)),
+            WatchStep::Connected => {
+                if let Some(mut contents) = self.cache.write() {
+                    contents.health.record_connection(Instant::now());
+                }
+            }
+            WatchStep::Applied { frame, version } => {
+                let checksum = self.checksum(&frame);
+                let object = frame.decode().map_err(Error::Undecodable)?;
+                self.put(object, |own| own, checksum, Arrival::Watched { version });
+            }
+            WatchStep::Deleted { frame, version } => {
+                self.delete(frame.decode().map_err(Error::Undecodable)?, version)
+            }
+            WatchStep::Bookmark { version } => {
+                if let Some(mut contents) = self.cache.write() {
+                    contents.version = Some(version);
+                }
+            }
+            WatchStep::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn checksum(&self, frame: &Frame<K>) -> Checksum {
+        self.hasher.hash_one(frame.content()) as Checksum
+    }
+
+    /// Whether the cache holds the very state that a listed frame does. It is then spared from the sweep.
+    fn keep_if_cached(&self, frame: &Frame<K>, checksum: Checksum) -> bool {
+        // A first list has nothing to compare with, so it need not read each identity twice.
+        if !self.may_hold_listed {
+            return false;
+        }
+        let identity = frame.identity();
+        let key = (identity.namespace.as_deref(), identity.name.as_deref().unwrap_or_default());
+        let is_same = |cached: &Stored<K>, cached_checksum| {
+            cached_checksum == checksum
+                && cached.is_at(identity.uid.as_deref(), identity.resource_version.as_deref())
+        };
+        let Some(mut contents) = self.cache.write() else { return false };
+        contents.table.undecodable(key).is_none() && contents.table.keep_if(key, is_same)
+    }
+}
+
+impl<K: Resource + Clone> CacheWriter<K> {
+    /// Applies an event, and returns the objects that it shows to be gone without saying so. The event is left as it
+    /// was.
+    pub(crate) fn apply_event(&mut self, event: &mut Event<K>) -> Vec<Stored<K>> {
+        let copy = |lent: &mut K| lent.clone();
+        match event {
+            Event::Apply(object) => {
+                let version = object.meta().resource_version.clone();
+                Vec::from_iter(self.put(object, copy, Checksum::default(), Arrival::Watched { version }))
+            }
+            Event::InitApply(object) => match self.arrival_of_listed(object) {
+                Some(arrival) => Vec::from_iter(self.put(object, copy, Checksum::default(), arrival)),
+                None => Vec::new(),
+            },
+            Event::Delete(object) => {
+                self.delete(object.clone(), object.meta().resource_version.clone());
+                Vec::new()
+            }
+            Event::Init => {
+                self.begin_list();
+                Vec::new()
+            }
+            Event::InitDone => self.finish_list(None, Visibility::Events),
+        }
+    }
+
+    /// `None` if the cache is known to hold this very state, which is then spared from the sweep.
+    ///
+    /// The same resourceVersion does not prove that, since a restored server gives it out again. A packed object can
+    /// be compared by its JSON. A decoded one need not be comparable at all, so it is stored again.
+    fn arrival_of_listed(&mut self, object: &mut K) -> Option<Arrival> {
+        let meta = object.meta();
+        let cached = self.cache.read(|table| {
+            table.get(key_of(meta)).filter(|_| table.undecodable(key_of(meta)).is_none()).cloned()
+        });
+        let Some(cached) =
+            cached.filter(|cached| cached.is_at(meta.uid.as_deref(), meta.resource_version.as_deref()))
+        else {
+            return Some(Arrival::Listed);
+        };
+        if self.packer.as_ref().is_some_and(|packer| packer.holds(&cached, object)) {
+            self.cache.write()?.table.keep_if(cached.key(), |_, _| true);
+            return None;
+        }
+        let is_same_metadata = cached.object().is_some_and(|cached| cached.meta() == object.meta());
+        Some(if is_same_metadata { Arrival::Repeated } else { Arrival::Listed })
+    }
+}
+
+impl<K: Resource> CacheWriter<K> {
+    /// Notes an error, and returns the object that it shows to be gone.
+    pub(crate) fn apply_error(&mut self, error: &Error, visibility: Visibility) -> Option<Stored<K>> {
+        let mut contents = self.cache.write()?;
+        contents.health.record_error(error, visibility, Instant::now());
+        let Error::Undecodable(error) = error else { return None };
+        let meta = error.metadata();
+        if !contents.listing && meta.resource_version.is_some() {
+            contents.version.clone_from(&meta.resource_version);
+        }
+        mark_undecodable(&mut contents, error);
+
+        // The last good state stays for as long as it is that of the same object.
+        let is_same = |cached: &Stored<K>, _| meta.uid.is_none() || cached.uid() == meta.uid.as_deref();
+        if !error.is_deletion() && contents.table.keep_if(key_of(meta), is_same) {
+            return None;
+        }
+        let gone = contents.table.remove(key_of(meta))?;
+        contents.announce(&Delta::deleted(gone.clone()));
+        after_removals(&mut contents, self.packer.as_mut(), 1);
+        Some(gone)
+    }
+
+    /// Stores an object, and returns the one of another UID that had its name. `into_owned` is called only if the
+    /// object is not packed.
+    fn put<O: BorrowMut<K>>(
+        &mut self,
+        mut object: O,
+        into_owned: impl FnOnce(O) -> K,
+        checksum: Checksum,
+        arrival: Arrival,
+    ) -> Option<Stored<K>> {
+        let packed = self.packer.as_mut().and_then(|packer| {
+            let is_change = matches!(arrival, Arrival::Watched { .. });
+            let former = if is_change { self.cache.get(key_of(object.borrow().meta())) } else { None };
+            packer.pack(object.borrow_mut(), former.as_ref())
+        });
+        let (new, decoded) = match packed {
+            Some(packed) => (Stored::Packed(packed), Some(object.borrow())),
+            None => (Stored::Decoded(Arc::new(into_owned(object))), None),
+        };
+
+        let mut contents = self.cache.write()?;
+        let (slot, mut old) = contents.table.put(new.clone(), checksum, decoded);
+        if let Some(packer) = &mut self.packer {
+            packer.after_write(&mut contents.table, slot);
+        }
+        let was_undecodable = unmark_undecodable(&mut contents, &new);
+        let replaced = old.take_if(|old| old.uid() != new.uid());
+        if let Some(replaced) = &replaced {
+            contents.announce(&Delta::deleted(replaced.clone()));
+        }
+        let initial = match arrival {
+            Arrival::Repeated => return None,
+            Arrival::Listed => !contents.is_synced(),
+            Arrival::Watched { version } => {
+                contents.version = version;
+                contents.health.record_change();
+                false
+            }
+        };
+        contents.announce(&Delta {
+            initial,
+            hides_states: was_undecodable,
+            ..Delta::between(old, Some(new))
+        });
+        replaced
+    }
+
+    fn delete(&mut self, final_state: K, version: Option<String>) {
+        let Some(mut contents) = self.cache.write() else { return };
+        contents.version = version;
+        contents.health.record_change();
+        let final_state = Stored::Decoded(Arc::new(final_state));
+        unmark_undecodable(&mut contents, &final_state);
+        let Some(cached) = contents.table.remove(final_state.key()) else {
+            return contents.announce(&Delta { unannounced: true, ..Delta::deleted(final_state) });
+        };
+        if cached.uid() != final_state.uid() {
+            // The event says nothing of the object that subscribers know under this name.
+            contents.announce(&Delta::deleted(cached));
+        } else {
+            // Those who owned the cached state must hear of it, even if the final state does not name them.
+            if cached.owners() != final_state.owners() {
+                contents.announce(&Delta::between(Some(cached), Some(final_state.clone())));
+            }
+            contents.announce(&Delta::deleted(final_state));
+        }
+        after_removals(&mut contents, self.packer.as_mut(), 1);
+    }
+
+    fn begin_list(&mut self) {
+        let Some(mut contents) = self.cache.write() else { return };
+        contents.listing = true;
+        contents.table.begin_list();
+        self.may_hold_listed = contents.table.len() > 0;
+    }
+
+    fn finish_list(&mut self, version: Option<String>, visibility: Visibility) -> Vec<Stored<K>> {
+        let Some(mut contents) = self.cache.write() else { return Vec::new() };
+        contents.listing = false;
+        contents.version = version;
+        contents.health.record_list(visibility, Instant::now());
+        for key in contents.table.sweep_undecodable() {
+            contents.withdraw_undecodable(&key);
+        }
+        let swept = contents.table.sweep();
+        for gone in &swept {
+            contents.announce(&Delta::deleted(gone.clone()));
+        }
+        after_removals(&mut contents, self.packer.as_mut(), swept.len());
+        self.cache.mark_synced(&mut contents);
+        swept
+    }
+}
+
+fn mark_undecodable<K>(contents: &mut Contents<K>, error: &DecodeError) {
+    let key = key_of(error.metadata());
+    if error.is_deletion() {
+        if let Some(key) = contents.table.unmark_undecodable(key) {
+            contents.withdraw_undecodable(&key);
+        }
+    } else if error.metadata().name.is_some() {
+        let key = OwnedKey::new(key);
+        contents.announce_undecodable(&key);
+        contents.table.mark_undecodable(key, Arc::new(error.clone()));
+    }
+}
+
+/// Returns whether the object was marked.
+fn unmark_undecodable<K: Resource>(contents: &mut Contents<K>, object: &Stored<K>) -> bool {
+    let Some(key) = contents.table.unmark_undecodable(object.key()) else { return false };
+    contents.withdraw_undecodable(&key);
+    true
+}
+
+/// Gives back the memory that the cache no longer needs.
+fn after_removals<K: Resource>(contents: &mut Contents<K>, packer: Option<&mut Packer<K>>, removed: usize) {
+    let has_shrunk = contents.table.compact();
+    match packer {
+        Some(packer) if has_shrunk => packer.after_compaction(),
+        Some(packer) => packer.note_removals(removed),
+        None => {}
+    }
+}
+
+impl<K> Drop for CacheWriter<K> {
+    fn drop(&mut self) {
+        self.cache.close();
+    }
+}

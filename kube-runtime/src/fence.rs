@@ -1,0 +1,153 @@
+//! Lets reconciles act only while their replica holds the Lease.
+//!
+//! The election opens the fence until its renew deadline, and moves that on with each renewal. Every reconcile looks at
+//! the clock each time before it is polled. So it stops at its next `await` once the deadline has passed, even if the
+//! election's task and the controller's are both stuck. Nothing can stop it between two `await`s.
+//!
+//! The fence also counts the reconciles that still exist, so that the Lease is not given up while one may act.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll, Waker},
+};
+
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+tokio::task_local! {
+    static CURRENT: Fence;
+}
+
+/// Holds back the reconciles of the controllers that are polled within its [`scope`](Self::scope). It starts closed.
+#[derive(Clone, Default)]
+pub struct Fence(Arc<FenceState>);
+
+#[derive(Default)]
+struct FenceState {
+    gate: Mutex<Gate>,
+    permits: watch::Sender<usize>,
+}
+
+#[derive(Default)]
+struct Gate {
+    term: Option<Term>,
+    /// The controllers that found the fence closed.
+    waiting: Vec<Waker>,
+}
+
+struct Term {
+    deadline: Instant,
+    /// The runtime whose clock `deadline` is on. A program's tests may have paused that of its own.
+    clock: Handle,
+    ended: CancellationToken,
+}
+
+impl Gate {
+    fn open_term(&self) -> Option<&Term> {
+        self.term.as_ref().filter(|term| {
+            let _clock = term.clock.enter();
+            Instant::now() < term.deadline
+        })
+    }
+}
+
+impl Fence {
+    /// The fence around the code that is being polled.
+    pub(crate) fn current() -> Option<Self> {
+        CURRENT.try_with(Self::clone).ok()
+    }
+
+    /// Puts the fence around `work`. Tasks that it spawns are outside, except for a controller's reconciles.
+    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), work)
+    }
+
+    /// Opens the fence, or keeps it open, until a time on the current runtime's clock.
+    pub(crate) fn open_until(&self, deadline: Instant) {
+        let mut gate = self.0.gate.lock();
+        let begin = || Term { deadline, clock: Handle::current(), ended: CancellationToken::new() };
+        gate.term.get_or_insert_with(begin).deadline = deadline;
+        gate.waiting.drain(..).for_each(Waker::wake);
+    }
+
+    /// Cancels the reconciles under way, and lets none start.
+    pub(crate) fn close(&self) {
+        let term = self.0.gate.lock().term.take();
+        if let Some(term) = term {
+            term.ended.cancel();
+        }
+    }
+
+    /// Admits one reconcile, as soon as the fence is open.
+    pub(crate) fn poll_permit(&self, cx: &Context<'_>) -> Poll<Permit> {
+        let mut gate = self.0.gate.lock();
+        let Some(term) = gate.open_term() else {
+            if !gate.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+                gate.waiting.push(cx.waker().clone());
+            }
+            return Poll::Pending;
+        };
+        // Counted under the lock, so that no permit appears after `close` has returned.
+        self.0.permits.send_modify(|permits| *permits += 1);
+        Poll::Ready(Permit { fence: self.clone(), term_ended: term.ended.clone() })
+    }
+
+    /// Waits until no admitted reconcile is left.
+    pub(crate) async fn drained(&self) {
+        // The wait fails only without a sender, and `self` holds it.
+        let _ = self.0.permits.subscribe().wait_for(|permits| *permits == 0).await;
+    }
+
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakFence {
+        WeakFence(Arc::downgrade(&self.0))
+    }
+}
+
+impl fmt::Debug for Fence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fence").field("permits", &*self.0.permits.borrow()).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WeakFence(Weak<FenceState>);
+
+impl WeakFence {
+    pub(crate) fn upgrade(&self) -> Option<Fence> {
+        self.0.upgrade().map(Fence)
+    }
+}
+
+/// One reconcile's leave to run in one term. It counts until it is dropped.
+pub(crate) struct Permit {
+    fence: Fence,
+    term_ended: CancellationToken,
+}
+
+impl Permit {
+    /// Polls `work` for as long as the term lasts, and gives `None` after that. `work` is dropped before the permit.
+    pub(crate) async fn guard<F: Future>(self, work: F) -> Option<F::Output> {
+        let mut work = pin!(work);
+        let mut term_ended = pin!(self.term_ended.cancelled());
+        poll_fn(|cx| {
+            let is_over =
+                term_ended.as_mut().poll(cx).is_ready() || self.fence.0.gate.lock().open_term().is_none();
+            if is_over { Poll::Ready(None) } else { work.as_mut().poll(cx).map(Some) }
+        })
+        .await
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.fence.0.permits.send_modify(|permits| *permits -= 1);
+    }
+}

@@ -1,0 +1,244 @@
+//! Makes the requests that the machine decides on, and turns their responses into steps.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
+use kube_client::{
+    Api,
+    api::{Frame, ListEvent, WatchEvent},
+    core::watch::Bookmark,
+    error::ResponseError,
+};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{
+    Config, Error, WatchStep,
+    fault::Fault,
+    machine::{End, Machine, Request},
+};
+
+const END_MARKER: &str = "k8s.io/initial-events-end";
+
+/// Lists and watches for as long as it is polled. The stream never ends.
+pub(crate) fn steps<K: 'static>(
+    api: Api<K>,
+    config: Config,
+) -> impl Stream<Item = WatchStep<K>> + Send + Unpin {
+    let mut driver = Driver::new(api, config);
+    futures::stream::poll_fn(move |cx| driver.poll_step(cx).map(Some))
+}
+
+/// Where the current request stands.
+enum Exchange<K> {
+    Due,
+    Opening(BoxFuture<'static, kube_client::Result<Self>>),
+    Page(BoxStream<'static, kube_client::Result<ListEvent<Frame<K>>>>),
+    Watch(BoxStream<'static, kube_client::Result<WatchEvent<Frame<K>>>>),
+}
+
+struct Driver<K> {
+    api: Api<K>,
+    machine: Machine,
+    exchange: Exchange<K>,
+    /// Ends a backoff, or the wait for the server. Moving one timer costs less than starting one for each event.
+    timer: Option<Pin<Box<Sleep>>>,
+    /// Whether the timer has been set for the present wait.
+    waiting: bool,
+    /// A streaming list has just ended, so its response is now an open watch.
+    became_watch: bool,
+}
+
+impl<K: 'static> Driver<K> {
+    fn new(api: Api<K>, config: Config) -> Self {
+        let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
+        Self {
+            api,
+            machine: Machine::new(config),
+            exchange: Exchange::Due,
+            timer: None,
+            waiting: false,
+            became_watch: false,
+        }
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<WatchStep<K>> {
+        if std::mem::take(&mut self.became_watch) {
+            return Poll::Ready(WatchStep::Connected);
+        }
+        loop {
+            let step = match self.poll_exchange(cx) {
+                Poll::Ready(step) => step,
+                Poll::Pending => ready!(self.poll_timer(cx)),
+            };
+            self.waiting = false;
+            if let Some(step) = step {
+                return Poll::Ready(step);
+            }
+        }
+    }
+
+    fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
+        Poll::Ready(match &mut self.exchange {
+            Exchange::Due if self.machine.not_before().is_some() => return Poll::Pending,
+            Exchange::Due => self.send(),
+            Exchange::Opening(opening) => match ready!(opening.poll_unpin(cx)) {
+                Ok(response) => self.on_open(response),
+                Err(error) => self.on_client_error(error, Error::WatchStartFailed),
+            },
+            Exchange::Page(page) => match ready!(page.poll_next_unpin(cx)) {
+                Some(Ok(event)) => self.on_page_event(event),
+                Some(Err(error)) => self.on_client_error(error, Error::WatchFailed),
+                None => self.on_end(),
+            },
+            Exchange::Watch(watch) => match ready!(watch.poll_next_unpin(cx)) {
+                Some(Ok(event)) if self.machine.is_listing() => self.on_streaming_list_event(event),
+                Some(Ok(event)) => self.on_watch_event(event),
+                Some(Err(error)) => self.on_client_error(error, Error::WatchFailed),
+                None => self.on_end(),
+            },
+        })
+    }
+
+    /// Waits for the end of a backoff, for a relist to fall due, or for the patience with the server to run out.
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
+        let next_request = self.machine.not_before().or(self.machine.relist_due());
+        let patience = self.machine.patience();
+        let deadline = || match self.exchange {
+            Exchange::Due => next_request.unwrap_or_else(Instant::now),
+            _ => next_request.into_iter().fold(Instant::now() + patience, Instant::min),
+        };
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline())));
+        if !self.waiting {
+            timer.as_mut().reset(deadline());
+            self.waiting = true;
+        }
+        ready!(timer.poll_unpin(cx));
+        Poll::Ready(if next_request == Some(timer.deadline()) {
+            self.send()
+        } else {
+            self.on_fault(Fault::Stalled, Error::Stalled(patience))
+        })
+    }
+
+    fn send(&mut self) -> Option<WatchStep<K>> {
+        let request = self.machine.next_request(Instant::now());
+        self.exchange = Exchange::Opening(open(self.api.clone(), request).boxed());
+        None
+    }
+
+    fn on_open(&mut self, response: Exchange<K>) -> Option<WatchStep<K>> {
+        self.exchange = response;
+        if self.machine.handle_open(Instant::now()) {
+            return Some(WatchStep::ListStarted);
+        }
+        matches!(self.exchange, Exchange::Watch(_)).then_some(WatchStep::Connected)
+    }
+
+    fn on_page_event(&mut self, event: ListEvent<Frame<K>>) -> Option<WatchStep<K>> {
+        match event {
+            ListEvent::Metadata(list) => {
+                self.machine.handle_page_metadata(list.continue_, list.resource_version);
+                None
+            }
+            ListEvent::Object(frame) => {
+                self.machine.handle_version(None);
+                Some(WatchStep::Listed(frame))
+            }
+        }
+    }
+
+    fn on_streaming_list_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
+        match event {
+            WatchEvent::Added(frame) => Some(WatchStep::Listed(frame)),
+            WatchEvent::Bookmark(bookmark) if is_end_marker(&bookmark) => {
+                self.machine.handle_marker(bookmark.metadata.resource_version);
+                self.became_watch = true;
+                Some(WatchStep::ListFinished { version: self.version() })
+            }
+            WatchEvent::Error(status) => self.on_fault(Fault::of_status(&status), Error::WatchError(status)),
+            // Nothing but additions comes before the marker of a real streaming list.
+            WatchEvent::Modified(_) | WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {
+                tracing::debug!(url = self.api.resource_url(), "the server ignores streaming lists");
+                self.exchange = Exchange::Due;
+                self.machine.handle_streaming_ignored();
+                None
+            }
+        }
+    }
+
+    fn on_watch_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
+        match event {
+            WatchEvent::Added(frame) | WatchEvent::Modified(frame) => {
+                self.machine.handle_version(frame.identity().resource_version.as_deref());
+                Some(WatchStep::Applied { frame, version: self.version() })
+            }
+            WatchEvent::Deleted(frame) => {
+                self.machine.handle_version(frame.identity().resource_version.as_deref());
+                Some(WatchStep::Deleted { frame, version: self.version() })
+            }
+            WatchEvent::Bookmark(bookmark) => {
+                self.machine.handle_version(Some(&bookmark.metadata.resource_version));
+                self.version().map(|version| WatchStep::Bookmark { version })
+            }
+            WatchEvent::Error(status) => self.on_fault(Fault::of_status(&status), Error::WatchError(status)),
+        }
+    }
+
+    fn version(&self) -> Option<String> {
+        self.machine.version().map(str::to_owned)
+    }
+
+    fn on_end(&mut self) -> Option<WatchStep<K>> {
+        self.exchange = Exchange::Due;
+        match self.machine.handle_end(Instant::now()) {
+            End::Routine => None,
+            End::Listed => Some(WatchStep::ListFinished { version: self.version() }),
+            End::RepeatedToken => {
+                let error = ResponseError::Malformed("a page names itself as the next one");
+                Some(WatchStep::Failed(Error::InitialListFailed(error.into())))
+            }
+            End::ClosedEarly => Some(WatchStep::Failed(Error::ClosedEarly)),
+        }
+    }
+
+    fn on_client_error(
+        &mut self,
+        error: kube_client::Error,
+        while_watching: fn(kube_client::Error) -> Error,
+    ) -> Option<WatchStep<K>> {
+        let wrap = if self.machine.is_listing() { Error::InitialListFailed } else { while_watching };
+        self.on_fault(Fault::of(&error), wrap(error))
+    }
+
+    fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {
+        self.exchange = Exchange::Due;
+        if self.machine.handle_fault(fault, Instant::now()) {
+            return Some(WatchStep::Failed(error));
+        }
+        tracing::debug!(url = self.api.resource_url(), %error, "listing again");
+        None
+    }
+}
+
+fn is_end_marker(bookmark: &Bookmark) -> bool {
+    let metadata = &bookmark.metadata;
+    metadata.annotations.get(END_MARKER).is_some_and(|value| value == "true")
+        && !metadata.resource_version.is_empty()
+}
+
+async fn open<K: 'static>(api: Api<K>, request: Request) -> kube_client::Result<Exchange<K>> {
+    Ok(match request {
+        Request::Page(params) => Exchange::Page(api.list_frames(&params).await?.boxed()),
+        Request::Watch(params, version) => {
+            Exchange::Watch(api.watch_frames(&params, &version).await?.boxed())
+        }
+        Request::Verify(params) => {
+            // That the server answers is all that was asked.
+            drop(api.list_frames(&params).await?);
+            Exchange::Page(futures::stream::empty().boxed())
+        }
+    })
+}

@@ -1,0 +1,38 @@
+use kube_client::core::Status;
+
+/// What went wrong, as far as it matters for the next step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    /// Our version or page token is of no use to the server.
+    Expired,
+    /// The server, or the way to it, is down.
+    Unavailable,
+    /// The server asks us to slow down.
+    Throttled,
+    /// Credentials or RBAC.
+    Denied,
+    /// The server took too long.
+    Stalled,
+    Other,
+}
+
+impl Fault {
+    pub(super) fn of_status(status: &Status) -> Self {
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        match status.code {
+            410 => Self::Expired,
+            _ if causes.any(|cause| cause.reason == "ResourceVersionTooLarge") => Self::Expired,
+            502 | 503 => Self::Unavailable,
+            429 => Self::Throttled,
+            401 | 403 => Self::Denied,
+            _ => Self::Other,
+        }
+    }
+
+    pub(super) fn of(error: &kube_client::Error) -> Self {
+        match error {
+            kube_client::Error::Api(status) => Self::of_status(status),
+            _ => Self::Unavailable,
+        }
+    }
+}

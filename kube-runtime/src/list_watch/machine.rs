@@ -1,0 +1,417 @@
+//! Decides which request a watcher makes next.
+//!
+//! The version that a watch resumes from is always one up to which every change has been delivered: that of a
+//! finished list, of an event or of a bookmark. The versions of listed objects are not.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use kube_client::api::{ListParams, VersionMatch, WatchParams};
+use tokio::time::Instant;
+
+use super::{
+    Config, InitialListStrategy, ListSemantic,
+    fault::Fault,
+    pacing::Pacing,
+    relist::{RESTART, RelistSchedule},
+};
+
+/// A watch that lasted this long forgives earlier failures.
+const HEALTHY_STRETCH: Duration = Duration::from_secs(60);
+/// A watch that ends sooner than this, with nothing new, has failed.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A streaming list that pauses this long has no end marker coming.
+const MARKER_PATIENCE: Duration = Duration::from_secs(10);
+/// Bookmarks come every minute, so watches that were silent for this long may be ahead of the server.
+const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
+/// A server that is behind our version waits 3 s to catch up, and then asks the client to try again and again.
+const VERIFY_PATIENCE: Duration = Duration::from_secs(5);
+/// How long past the server's own timeout to wait for it.
+const GRACE: Duration = Duration::from_secs(5);
+const LIST_SECONDS: u32 = 60;
+const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
+/// Watches that break at one version before a list skips past it.
+const BREAKS_BEFORE_RELIST: u32 = 3;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Request {
+    /// One page of a list.
+    Page(ListParams),
+    /// A watch from a version, which may begin with a streaming list.
+    Watch(WatchParams, String),
+    /// Asks whether the server has reached our version. One that has not accepts a watch, and stays silent.
+    Verify(ListParams),
+}
+
+/// What the end of a response means.
+#[derive(Debug, PartialEq)]
+pub(super) enum End {
+    Routine,
+    Listed,
+    /// A page named itself as the next one, which would be a list without end.
+    RepeatedToken,
+    ClosedEarly,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Paging {
+        /// Fetches the current page.
+        token: Option<String>,
+        /// What the current page has said of itself.
+        page: PageMetadata,
+    },
+    Streaming,
+    Verifying {
+        version: String,
+    },
+    Watching {
+        /// `None` if the list had no resourceVersion, as those of some aggregated APIs do not. Such a watch begins
+        /// with the existing objects, and cannot be resumed.
+        version: Option<String>,
+    },
+}
+
+#[derive(Debug, Default)]
+struct PageMetadata {
+    next_token: Option<String>,
+    version: Option<String>,
+}
+
+/// The request under way, or the latest one.
+#[derive(Debug, Default)]
+struct Attempt {
+    sent: Option<Instant>,
+    /// When the response began.
+    opened: Option<Instant>,
+    /// Whether the response brought anything new.
+    progressed: bool,
+    /// Whether it brought anything at all.
+    heard: bool,
+    watch_seconds: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    config: Config,
+    phase: Phase,
+    attempt: Attempt,
+    pacing: Pacing,
+    relists: RelistSchedule,
+    listed_before: bool,
+    streaming_ignored: bool,
+    /// A page token expired, so the next list goes without.
+    unpaged: bool,
+    /// Watches in a row that broke at the current version.
+    breaks: u32,
+    /// How long the latest watches have lasted without an event or a bookmark.
+    silence: Duration,
+}
+
+impl Machine {
+    pub(super) fn new(config: Config) -> Self {
+        let mut machine = Self {
+            config,
+            phase: Phase::Streaming,
+            attempt: Attempt::default(),
+            pacing: Pacing::new(),
+            relists: RelistSchedule::new(),
+            listed_before: false,
+            streaming_ignored: false,
+            unpaged: false,
+            breaks: 0,
+            silence: Duration::ZERO,
+        };
+        machine.relist();
+        machine
+    }
+
+    /// The earliest time for the next request.
+    pub(super) fn not_before(&self) -> Option<Instant> {
+        self.pacing.not_before()
+    }
+
+    /// When to drop the open watch and make the next request, which is then a list.
+    pub(super) fn relist_due(&self) -> Option<Instant> {
+        self.relists.due().filter(|_| self.is_watching() && self.attempt.opened.is_some())
+    }
+
+    pub(super) fn is_listing(&self) -> bool {
+        matches!(self.phase, Phase::Paging { .. } | Phase::Streaming)
+    }
+
+    fn is_watching(&self) -> bool {
+        matches!(self.phase, Phase::Watching { .. })
+    }
+
+    /// The version up to which every change has been delivered, unless a list is under way.
+    pub(super) fn version(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Watching { version } => version.as_deref(),
+            Phase::Verifying { version } => Some(version),
+            Phase::Paging { .. } | Phase::Streaming => None,
+        }
+    }
+
+    pub(super) fn next_request(&mut self, now: Instant) -> Request {
+        if !self.is_listing() && self.relists.is_due(now) {
+            self.relist();
+        }
+        self.pacing.handle_request();
+        let configured_seconds = self.config.timeout.filter(|seconds| *seconds > 0);
+        self.attempt = Attempt {
+            sent: Some(now),
+            watch_seconds: configured_seconds.unwrap_or_else(|| fastrand::u32(WATCH_SECONDS)),
+            ..Attempt::default()
+        };
+
+        let may_be_stale = self.config.list_semantic == ListSemantic::Any && !self.listed_before;
+        match &self.phase {
+            Phase::Paging { token: None, .. } if may_be_stale => {
+                Request::Page(ListParams { resource_version: Some("0".into()), ..self.list_params() })
+            }
+            Phase::Paging { token, .. } => Request::Page(ListParams {
+                limit: self.config.page_size.filter(|size| *size > 0 && !self.unpaged),
+                continue_token: token.clone(),
+                ..self.list_params()
+            }),
+            Phase::Streaming => {
+                Request::Watch(self.watch_params(true), if may_be_stale { "0" } else { "" }.into())
+            }
+            Phase::Verifying { version } => Request::Verify(ListParams {
+                limit: Some(1),
+                resource_version: Some(version.clone()),
+                version_match: Some(VersionMatch::NotOlderThan),
+                ..self.list_params()
+            }),
+            Phase::Watching { version: Some(version) } => {
+                Request::Watch(self.watch_params(false), version.clone())
+            }
+            Phase::Watching { version: None } => {
+                Request::Watch(WatchParams { bookmarks: false, ..self.watch_params(false) }, String::new())
+            }
+        }
+    }
+
+    fn list_params(&self) -> ListParams {
+        ListParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            ..ListParams::default()
+        }
+    }
+
+    fn watch_params(&self, send_initial_events: bool) -> WatchParams {
+        WatchParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            timeout: Some(self.attempt.watch_seconds),
+            bookmarks: self.config.bookmarks || send_initial_events,
+            send_initial_events,
+        }
+    }
+
+    /// How long to wait for the next thing from the server.
+    pub(super) fn patience(&self) -> Duration {
+        let seconds = match (&self.phase, self.attempt.opened) {
+            (Phase::Streaming, Some(_)) => return MARKER_PATIENCE,
+            (Phase::Verifying { .. }, _) => return VERIFY_PATIENCE,
+            (Phase::Watching { .. }, Some(_)) => self.attempt.watch_seconds,
+            _ => self.attempt.watch_seconds.min(LIST_SECONDS),
+        };
+        Duration::from_secs(seconds.into()) + GRACE
+    }
+
+    /// The server accepted the request. Returns whether a new list begins.
+    pub(super) fn handle_open(&mut self, now: Instant) -> bool {
+        self.attempt.opened = Some(now);
+        self.pacing.handle_response();
+        self.relists.handle_response(self.since_request(now));
+        let begins_list = matches!(self.phase, Phase::Paging { token: None, .. } | Phase::Streaming);
+        if begins_list {
+            self.relists.handle_list_start();
+        } else if self.is_watching() {
+            self.relists.handle_watch_start(now);
+        }
+        begins_list
+    }
+
+    pub(super) fn handle_page_metadata(&mut self, token: Option<String>, version: Option<String>) {
+        if let Phase::Paging { page, .. } = &mut self.phase {
+            page.next_token = token.filter(|token| !token.is_empty());
+            page.version = version.filter(|version| !version.is_empty());
+        }
+    }
+
+    /// An object or a bookmark arrived.
+    pub(super) fn handle_version(&mut self, seen: Option<&str>) {
+        self.attempt.heard = true;
+        match (&mut self.phase, seen) {
+            (Phase::Watching { version: Some(version) }, Some(seen))
+                if !seen.is_empty() && seen != version =>
+            {
+                seen.clone_into(version);
+                self.attempt.progressed = true;
+                self.breaks = 0;
+            }
+            (Phase::Watching { .. }, _) => {}
+            _ => self.attempt.progressed = true,
+        }
+    }
+
+    /// A streaming list reached its end marker, and goes on as a watch.
+    pub(super) fn handle_marker(&mut self, version: String) {
+        self.handle_version(None);
+        self.finish_list(Some(version));
+    }
+
+    /// What should have been a streaming list turned out to be an ordinary watch.
+    pub(super) fn handle_streaming_ignored(&mut self) {
+        self.attempt.opened = None;
+        self.streaming_ignored = true;
+        self.relist();
+    }
+
+    /// The response ended without an error.
+    pub(super) fn handle_end(&mut self, now: Instant) -> End {
+        let lasted = self.close(now);
+        match &mut self.phase {
+            Phase::Paging { token, page } => match std::mem::take(page) {
+                PageMetadata { next_token: None, version } => {
+                    self.finish_list(version);
+                    return End::Listed;
+                }
+                PageMetadata { next_token, .. } if next_token == *token => {
+                    self.relist();
+                    self.pacing.handle_refusal(now);
+                    return End::RepeatedToken;
+                }
+                PageMetadata { next_token, .. } => *token = next_token,
+            },
+            Phase::Streaming => self.page_from_the_start(),
+            Phase::Verifying { version } => {
+                self.phase = Phase::Watching { version: Some(std::mem::take(version)) };
+            }
+            Phase::Watching { .. } => return self.handle_watch_end(lasted, now),
+        }
+        End::Routine
+    }
+
+    fn handle_watch_end(&mut self, lasted: Duration, now: Instant) -> End {
+        // The server's timer starts between the request and the response. The hundredth allows for its clock's pace.
+        let timeout = Duration::from_secs(self.attempt.watch_seconds.into());
+        let timed_out = self.since_request(now) >= timeout - timeout / 100 && lasted < timeout + RESTART;
+        if !timed_out {
+            self.relists.handle_interruption();
+        }
+        self.silence = if self.attempt.heard { Duration::ZERO } else { self.silence + lasted };
+
+        let closed_early = !self.attempt.progressed && !timed_out && lasted < SHORTEST_WATCH;
+        let version = self.version().map(str::to_owned);
+        if closed_early || (version.is_none() && !timed_out) {
+            self.pacing.handle_refusal(now);
+        }
+        match version {
+            None => self.relist(),
+            Some(version) if self.silence >= SUSPECT_SILENCE => {
+                self.silence = Duration::ZERO;
+                self.phase = Phase::Verifying { version };
+            }
+            Some(_) => {}
+        }
+        if closed_early { End::ClosedEarly } else { End::Routine }
+    }
+
+    /// The request or its response failed. Returns whether the user should hear of it.
+    pub(super) fn handle_fault(&mut self, fault: Fault, now: Instant) -> bool {
+        let was_open = self.attempt.opened.is_some();
+        let lasted = self.close(now);
+        if fault == Fault::Expired {
+            self.unpaged |= matches!(self.phase, Phase::Paging { token: Some(_), .. });
+            self.relist();
+            return self.pacing.handle_expiry(now);
+        }
+
+        let is_outage = matches!(fault, Fault::Unavailable | Fault::Stalled) && !was_open;
+        let was_cut = fault == Fault::Unavailable && self.is_watching() && lasted >= SHORTEST_WATCH;
+        if is_outage || fault == Fault::Stalled {
+            self.relists.handle_outage(self.attempt.sent.unwrap_or(now));
+        } else {
+            self.relists.handle_interruption();
+        }
+
+        match (&mut self.phase, fault) {
+            (Phase::Streaming, Fault::Unavailable | Fault::Throttled) => {}
+            // These two have another way to the same end, whose own faults are reported.
+            (Phase::Streaming, _) => {
+                self.page_from_the_start();
+                return false;
+            }
+            (Phase::Verifying { .. }, _) => {
+                self.relist();
+                return false;
+            }
+            // A page that brought nothing can be asked for again. Otherwise its objects would come twice.
+            (Phase::Paging { page, .. }, _) if !self.attempt.progressed && fault != Fault::Other => {
+                *page = PageMetadata::default();
+            }
+            (Phase::Paging { .. }, _) => self.page_from_the_start(),
+            // Where only lists are allowed, they keep the cache as current as it can be.
+            (Phase::Watching { .. }, Fault::Denied | Fault::Other) => self.relist(),
+            (Phase::Watching { version: None }, _) => self.relist(),
+            (Phase::Watching { .. }, _) => {
+                self.breaks += u32::from(was_open);
+                if self.breaks >= BREAKS_BEFORE_RELIST {
+                    self.relist();
+                }
+            }
+        }
+
+        if is_outage {
+            self.pacing.handle_outage(now);
+        } else if was_cut {
+            self.pacing.handle_cut(now);
+        } else {
+            self.pacing.handle_refusal(now);
+        }
+        true
+    }
+
+    fn since_request(&self, now: Instant) -> Duration {
+        self.attempt.sent.map_or(Duration::ZERO, |sent| now - sent)
+    }
+
+    /// Ends the current response, and returns how long it was open.
+    fn close(&mut self, now: Instant) -> Duration {
+        let lasted = self.attempt.opened.take().map_or(Duration::ZERO, |opened| now - opened);
+        let timeout = Duration::from_secs(self.attempt.watch_seconds.into()).max(SHORTEST_WATCH);
+        if self.is_watching() && lasted >= HEALTHY_STRETCH.min(timeout) {
+            self.pacing.handle_healthy_watch();
+            self.breaks = 0;
+        }
+        lasted
+    }
+
+    fn finish_list(&mut self, version: Option<String>) {
+        self.phase = Phase::Watching { version };
+        self.listed_before = true;
+        self.unpaged = false;
+        self.breaks = 0;
+        self.silence = Duration::ZERO;
+    }
+
+    fn relist(&mut self) {
+        let streaming = self.config.initial_list_strategy == InitialListStrategy::StreamingList;
+        if streaming && !self.streaming_ignored && !self.unpaged {
+            self.phase = Phase::Streaming;
+        } else {
+            self.page_from_the_start();
+        }
+    }
+
+    fn page_from_the_start(&mut self) {
+        self.phase = Phase::Paging { token: None, page: PageMetadata::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,272 @@
+use super::*;
+use crate::list_watch::{pacing::START_UP, relist::FIRST_DELAY};
+
+/// A machine whose list ended at version 7, and the time.
+fn watching(config: Config) -> (Machine, Instant) {
+    let (mut machine, now) = (Machine::new(config), Instant::now());
+    machine.next_request(Instant::now());
+    assert!(machine.handle_open(now));
+    machine.handle_page_metadata(None, Some("7".into()));
+    assert_eq!(machine.handle_end(now), End::Listed);
+    (machine, now)
+}
+
+fn page(machine: &mut Machine) -> ListParams {
+    match machine.next_request(Instant::now()) {
+        Request::Page(params) => params,
+        other => panic!("expected a page, got {other:?}"),
+    }
+}
+
+fn watch(machine: &mut Machine) -> (bool, String) {
+    match machine.next_request(Instant::now()) {
+        Request::Watch(params, version) => (params.send_initial_events, version),
+        other => panic!("expected a watch, got {other:?}"),
+    }
+}
+
+fn delay(machine: &Machine, now: Instant) -> Duration {
+    machine.not_before().map_or(Duration::ZERO, |time| time - now)
+}
+
+#[test]
+fn a_watch_resumes_from_the_last_version() {
+    let (mut machine, now) = watching(Config::default());
+    assert_eq!(watch(&mut machine), (false, "7".into()));
+    assert!(!machine.handle_open(now));
+    machine.handle_version(Some("9"));
+    machine.handle_version(None);
+    assert_eq!(machine.handle_end(now), End::Routine);
+    assert_eq!(machine.not_before(), None);
+    assert_eq!(watch(&mut machine), (false, "9".into()));
+}
+
+#[test]
+fn an_expired_token_leads_to_one_unpaged_list() {
+    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    assert_eq!(page(&mut machine).limit, Some(500));
+    machine.handle_open(now);
+    machine.handle_page_metadata(Some("next".into()), Some("7".into()));
+    assert_eq!(machine.handle_end(now), End::Routine);
+    assert_eq!(page(&mut machine).continue_token.as_deref(), Some("next"));
+    assert!(!machine.handle_fault(Fault::Expired, now));
+    let again = page(&mut machine);
+    assert_eq!((again.limit, again.continue_token), (None, None));
+}
+
+#[test]
+fn a_token_that_repeats_is_an_error() {
+    let (mut machine, now) = (Machine::new(Config::default()), Instant::now());
+    for expected in [End::Routine, End::RepeatedToken] {
+        page(&mut machine);
+        machine.handle_open(now);
+        machine.handle_page_metadata(Some("same".into()), Some("7".into()));
+        assert_eq!(machine.handle_end(now), expected);
+    }
+}
+
+#[test]
+fn only_the_first_list_may_be_stale() {
+    let config = Config::default().any_semantic();
+    assert_eq!(page(&mut Machine::new(config.clone())).resource_version.as_deref(), Some("0"));
+    let (mut machine, now) = watching(config);
+    machine.next_request(Instant::now());
+    machine.handle_fault(Fault::Expired, now);
+    assert_eq!(page(&mut machine).resource_version, None);
+}
+
+#[test]
+fn only_the_first_expiry_relists_at_once() {
+    let (mut machine, now) = watching(Config::default());
+    for waits in [false, true] {
+        machine.next_request(Instant::now());
+        assert!(!machine.handle_fault(Fault::Expired, now));
+        assert_eq!(machine.not_before().is_some(), waits);
+    }
+}
+
+#[test]
+fn refusals_wait_longer_until_a_healthy_stretch() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..8 {
+        machine.next_request(Instant::now());
+        machine.handle_open(now);
+        assert_eq!(machine.handle_end(now), End::ClosedEarly);
+    }
+    assert!(delay(&machine, now) > Duration::from_secs(20));
+
+    for (lasted, forgiven) in [(Duration::from_secs(5), false), (HEALTHY_STRETCH, true)] {
+        if machine.is_listing() {
+            list(&mut machine, now, Some("8"));
+        }
+        machine.next_request(Instant::now());
+        machine.handle_open(now);
+        machine.handle_version(Some(&lasted.as_secs().to_string()));
+        assert!(machine.handle_fault(Fault::Denied, now + lasted));
+        assert_eq!(delay(&machine, now + lasted) < Duration::from_secs(1), forgiven);
+    }
+}
+
+#[test]
+fn an_outage_is_probed_often_and_a_long_one_is_followed_by_a_list() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..20 {
+        assert!(matches!(machine.next_request(now), Request::Watch(..)));
+        assert!(machine.handle_fault(Fault::Unavailable, now));
+        assert!(delay(&machine, now) <= Duration::from_secs(5));
+    }
+    assert!(matches!(machine.next_request(now + RESTART), Request::Page(_)));
+}
+
+/// Opens a watch at `now`, and returns how long it may go on before a list.
+fn open_watch(machine: &mut Machine, now: Instant) -> Option<Duration> {
+    assert!(matches!(machine.next_request(now), Request::Watch(..)));
+    machine.handle_open(now);
+    machine.relist_due().map(|due| due - now)
+}
+
+fn list(machine: &mut Machine, now: Instant, version: Option<&str>) {
+    assert!(matches!(machine.next_request(now), Request::Page(_)));
+    machine.handle_open(now);
+    machine.handle_page_metadata(None, version.map(String::from));
+    assert_eq!(machine.handle_end(now), End::Listed);
+}
+
+#[test]
+fn a_watch_that_does_not_end_at_its_timeout_is_resumed_and_then_confirmed_by_a_list() {
+    for (lasted, is_suspect) in [(2, true), (59, true), (60, false), (62, false), (64, true)] {
+        let (mut machine, now) = watching(Config::default().timeout(60));
+        assert_eq!(open_watch(&mut machine, now), None);
+        let now = now + Duration::from_secs(lasted);
+        assert_eq!(machine.handle_end(now), End::Routine);
+        assert_eq!(
+            open_watch(&mut machine, now).is_some_and(|left| left <= FIRST_DELAY),
+            is_suspect,
+            "{lasted}"
+        );
+    }
+}
+
+#[test]
+fn a_watch_that_took_long_to_open_is_confirmed_by_a_list() {
+    let (mut machine, now) = watching(Config::default());
+    machine.next_request(now);
+    machine.handle_open(now + RESTART);
+    assert!(machine.relist_due().is_some());
+}
+
+#[test]
+fn lists_grow_rarer_while_watches_keep_being_cut() {
+    let (mut machine, mut now) = watching(Config::default());
+    let mut delays = Vec::new();
+    for _ in 0..7 {
+        open_watch(&mut machine, now);
+        machine.handle_fault(Fault::Unavailable, now);
+        let delay = open_watch(&mut machine, now).unwrap();
+        delays.push(delay.as_secs());
+        now += delay;
+        list(&mut machine, now, Some("8"));
+    }
+    assert!(delays[..6].is_sorted() && delays[0] <= 10 && (225..=300).contains(&delays[6]), "{delays:?}");
+}
+
+#[test]
+fn silence_is_checked_whatever_the_timeout_and_any_doubt_leads_to_a_list() {
+    for fault in [Fault::Expired, Fault::Denied, Fault::Stalled, Fault::Other] {
+        let (mut machine, mut now) = watching(Config::default().timeout(5));
+        for _ in 0..SUSPECT_SILENCE.as_secs() / 5 {
+            open_watch(&mut machine, now);
+            now += Duration::from_secs(5);
+            machine.handle_end(now);
+        }
+        assert!(matches!(machine.next_request(now), Request::Verify(_)));
+        machine.handle_fault(fault, now);
+        assert!(matches!(machine.next_request(now), Request::Page(_)), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_list_without_a_version_is_watched_from_none_and_never_resumed() {
+    let (mut machine, now) = (Machine::new(Config::default().timeout(60)), Instant::now());
+    list(&mut machine, now, None);
+    assert!(matches!(machine.next_request(now), Request::Watch(_, version) if version.is_empty()));
+    machine.handle_open(now);
+    machine.handle_version(Some("3"));
+    assert_eq!(machine.handle_end(now + Duration::from_secs(60)), End::Routine);
+    list(&mut machine, now + Duration::from_secs(60), None);
+}
+
+#[test]
+fn a_watch_that_keeps_breaking_at_one_version_relists() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..BREAKS_BEFORE_RELIST {
+        watch(&mut machine);
+        machine.handle_open(now);
+        machine.handle_fault(Fault::Unavailable, now);
+    }
+    assert_eq!(page(&mut machine).continue_token, None);
+}
+
+#[test]
+fn a_refused_streaming_list_falls_back_and_is_tried_in_the_next_cycle() {
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
+    assert_eq!(watch(&mut machine), (true, String::new()));
+    assert!(machine.handle_fault(Fault::Throttled, now));
+    assert!(watch(&mut machine).0);
+    assert!(!machine.handle_fault(Fault::Other, now));
+    page(&mut machine);
+    machine.handle_open(now);
+    machine.handle_page_metadata(None, Some("7".into()));
+    machine.handle_end(now);
+    machine.next_request(Instant::now());
+    machine.handle_fault(Fault::Expired, now);
+    assert!(watch(&mut machine).0);
+}
+
+#[test]
+fn an_ignored_streaming_list_is_not_tried_again() {
+    let (mut machine, now) = (Machine::new(Config::default().streaming_lists()), Instant::now());
+    machine.next_request(Instant::now());
+    machine.handle_open(now);
+    assert_eq!(machine.patience(), MARKER_PATIENCE);
+    machine.handle_streaming_ignored();
+    page(&mut machine);
+    machine.handle_fault(Fault::Expired, now);
+    page(&mut machine);
+}
+
+#[test]
+fn a_server_that_restarts_again_and_again_is_never_waited_for_long() {
+    let (mut machine, now) = watching(Config::default());
+    for _ in 0..10 {
+        watch(&mut machine);
+        machine.handle_open(now);
+        let now = now + HEALTHY_STRETCH / 2;
+        for _broken_then_refused in 0..2 {
+            machine.handle_fault(Fault::Unavailable, now);
+            assert!(delay(&machine, now) <= Duration::from_secs(5));
+            machine.next_request(Instant::now());
+        }
+        assert!(!machine.handle_fault(Fault::Expired, now));
+        assert_eq!(machine.not_before(), None);
+        page(&mut machine);
+        machine.handle_open(now);
+        machine.handle_page_metadata(None, Some("8".into()));
+        assert_eq!(machine.handle_end(now), End::Listed);
+    }
+}
+
+#[test]
+fn refusals_are_retried_quickly_only_while_the_server_may_be_starting() {
+    let (mut machine, now) = watching(Config::default());
+    machine.next_request(Instant::now());
+    machine.handle_fault(Fault::Unavailable, now);
+    for _ in 0..10 {
+        machine.next_request(Instant::now());
+        machine.handle_fault(Fault::Denied, now + START_UP / 2);
+        assert!(delay(&machine, now + START_UP / 2) <= Duration::from_secs(5));
+    }
+    machine.next_request(Instant::now());
+    machine.handle_fault(Fault::Denied, now + START_UP);
+    assert!(delay(&machine, now + START_UP) > Duration::from_secs(20));
+}

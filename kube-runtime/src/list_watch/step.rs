@@ -1,0 +1,47 @@
+use kube_client::api::Frame;
+use serde::de::DeserializeOwned;
+
+use super::{Error, Event, Result};
+
+/// One step of listing and watching a kind.
+///
+/// A `version` is progress: whoever has applied all steps so far has the state of the kind at that resourceVersion.
+/// The objects of a list carry none, since they come in the order of their names.
+pub(crate) enum WatchStep<K> {
+    /// A list begins. If another was under way, that one is void.
+    ListStarted,
+    Listed(Frame<K>),
+    ListFinished {
+        version: Option<String>,
+    },
+    /// A watch is open. It may stay quiet, so this is the only sure sign that a fault is over.
+    Connected,
+    Applied {
+        frame: Frame<K>,
+        version: Option<String>,
+    },
+    Deleted {
+        frame: Frame<K>,
+        version: Option<String>,
+    },
+    Bookmark {
+        version: String,
+    },
+    Failed(Error),
+}
+
+impl<K: DeserializeOwned> WatchStep<K> {
+    /// The item that a [`watcher`](crate::watcher()) yields for this step, if any.
+    pub(crate) fn decode(self) -> Option<Result<Event<K>>> {
+        let decode = |frame: Frame<K>| frame.decode().map_err(Error::Undecodable);
+        match self {
+            Self::ListStarted => Some(Ok(Event::Init)),
+            Self::Listed(frame) => Some(decode(frame).map(Event::InitApply)),
+            Self::ListFinished { .. } => Some(Ok(Event::InitDone)),
+            Self::Applied { frame, .. } => Some(decode(frame).map(Event::Apply)),
+            Self::Deleted { frame, .. } => Some(decode(frame).map(Event::Delete)),
+            Self::Failed(error) => Some(Err(error)),
+            Self::Connected | Self::Bookmark { .. } => None,
+        }
+    }
+}
