@@ -2,7 +2,7 @@
 
 use k8s_openapi::{
     api::{
-        apps::v1::Deployment,
+        apps::v1::{Deployment, DeploymentCondition, DeploymentSpec},
         batch::v1::Job,
         core::v1::{Pod, Service},
         networking::v1::Ingress,
@@ -118,15 +118,30 @@ pub fn is_job_completed() -> impl Condition<Job> {
     })
 }
 
-/// The rollout of the deployment's latest spec has finished.
+/// The rollout of the deployment's latest spec has finished, as `kubectl rollout status` judges it: all the
+/// replicas that the spec asks for are updated and available, and no old one is left.
+///
+/// It does not hold for a rollout that has exceeded its progress deadline, so wait for it with a timeout.
 pub fn is_deployment_completed() -> impl Condition<Deployment> {
     exists_and(|deployment: &Deployment| {
         let status = deployment.status.as_ref()?;
-        let progress = status.conditions.as_ref()?.iter().find(|it| it.type_ == "Progressing")?;
-        let finished = progress.status == "True" && progress.reason.as_ref()? == "NewReplicaSetAvailable";
-        // Right after an edit, the conditions still describe the rollout before.
-        Some(finished && status.observed_generation >= deployment.metadata.generation)
+        let desired = optional::<DeploymentSpec>(&deployment.spec).and_then(|spec| spec.replicas);
+        // The server leaves out a count of zero.
+        let total = status.replicas.unwrap_or(0);
+        let updated = status.updated_replicas.unwrap_or(0);
+        let available = status.available_replicas.unwrap_or(0);
+
+        // Right after an edit, the status still describes the previous spec.
+        let is_current = status.observed_generation >= deployment.metadata.generation;
+        let timed_out = status.conditions.iter().flatten().any(is_past_progress_deadline);
+        let all_updated = updated >= desired.unwrap_or(0) && updated >= total;
+        Some(is_current && !timed_out && all_updated && available >= updated)
     })
+}
+
+fn is_past_progress_deadline(condition: &DeploymentCondition) -> bool {
+    optional::<String>(&condition.type_).is_some_and(|type_| type_ == "Progressing")
+        && condition.reason.as_deref() == Some("ProgressDeadlineExceeded")
 }
 
 /// The service's load balancer has an address, or the service is of a type that has none.
@@ -151,6 +166,11 @@ pub fn is_ingress_provisioned() -> impl Condition<Ingress> {
 /// `test` returns `None` when a field that it needs is not set yet.
 fn exists_and<K>(test: fn(&K) -> Option<bool>) -> impl Condition<K> {
     move |obj: Option<&K>| obj.and_then(test) == Some(true)
+}
+
+/// Reads a field that is a `T` in some of k8s-openapi's Kubernetes versions and an `Option<T>` in others.
+fn optional<'a, T>(field: impl Into<Option<&'a T>>) -> Option<&'a T> {
+    field.into()
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod clusters;
+mod conditions;
 mod controller;
 mod events;
 mod finalizer;
