@@ -79,7 +79,8 @@ pub fn merge_crds(
         return Err(MergeError::MissingCrds);
     }
     let stored = crds.iter().position(|crd| crd.spec.versions.iter().any(|it| it.name == stored_version));
-    let mut merged = crds.remove(stored.ok_or_else(|| MergeError::MissingStoredApi(stored_version.into()))?);
+    let stored = stored.ok_or_else(|| MergeError::MissingStoredApi(stored_version.into()))?;
+    let mut merged = crds.remove(stored);
     let ours = &mut merged.spec;
     for CustomResourceDefinition { spec: theirs, .. } in crds {
         let shared = [

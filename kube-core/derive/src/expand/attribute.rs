@@ -11,11 +11,15 @@ pub(super) fn unknown(meta: &ParseNestedMeta<'_>, expected: &str) -> Error {
     Error::new_spanned(&meta.path, format!("unknown option `{}`; expected one of: {expected}", name(meta)))
 }
 
+pub(super) fn repeated(meta: &ParseNestedMeta<'_>) -> Error {
+    Error::new_spanned(&meta.path, format!("`{}` is given twice", name(meta)))
+}
+
 /// Stores the value of an option that may be given only once.
 pub(super) fn once<T>(slot: &mut Option<T>, meta: &ParseNestedMeta<'_>, value: T) -> Result<()> {
     match slot.replace(value) {
         None => Ok(()),
-        Some(_) => Err(Error::new_spanned(&meta.path, format!("`{}` is given twice", name(meta)))),
+        Some(_) => Err(repeated(meta)),
     }
 }
 

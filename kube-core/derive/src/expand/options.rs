@@ -167,8 +167,9 @@ impl Options {
                 }],
             },
         });
-        for unset in ["/metadata", "/spec/names", "/spec/versions/0"] {
-            if let Some(Value::Object(fields)) = definition.pointer_mut(unset) {
+        // The server leaves out empty lists and maps, so leave them out here too.
+        for parent in ["/metadata", "/spec/names", "/spec/versions/0"] {
+            if let Some(Value::Object(fields)) = definition.pointer_mut(parent) {
                 fields.retain(|_, value| *value != json!([]) && *value != json!({}));
             }
         }
