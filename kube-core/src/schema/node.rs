@@ -4,6 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value};
 
+pub(super) const LIST_TYPE: &str = "x-kubernetes-list-type";
+
+pub(super) type Keywords = Map<String, Value>;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Type {
     #[default]
@@ -20,26 +24,26 @@ pub(super) enum Type {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Node {
-    pub(super) of: Type,
+    pub(super) type_: Type,
     pub(super) nullable: bool,
     pub(super) properties: BTreeMap<String, Node>,
     pub(super) required: BTreeSet<String>,
     /// The values of fields that are not among the properties. Without it, the server prunes them.
-    pub(super) others: Option<Box<Node>>,
+    pub(super) additional_properties: Option<Box<Node>>,
     pub(super) items: Option<Box<Node>>,
     /// The allowed values apart from null, if they are listed.
-    pub(super) choices: Option<Vec<Value>>,
+    pub(super) enum_values: Option<Vec<Value>>,
     /// Keywords that restrict the value, such as `maximum`.
-    pub(super) checks: Map<String, Value>,
+    pub(super) validations: Keywords,
     /// `oneOf` and `anyOf`, with the branches whose shapes this node already covers.
     pub(super) unions: Vec<(&'static str, Vec<Node>)>,
     /// Keywords that are not allowed within a branch, such as `description` and `default`.
-    pub(super) notes: Map<String, Value>,
+    pub(super) annotations: Keywords,
 }
 
 impl Node {
-    pub(super) fn of(of: Type) -> Self {
-        Self { of, ..Self::default() }
+    pub(super) fn new(type_: Type) -> Self {
+        Self { type_, ..Self::default() }
     }
 
     /// Any JSON value.
@@ -47,21 +51,28 @@ impl Node {
         Self { nullable: true, ..Self::default() }
     }
 
-    /// Adds what `other` says of the same value. Where both speak, this node prevails.
-    pub(super) fn absorb(&mut self, other: Self) {
-        if self.of == Type::Any {
-            self.of = other.of;
+    /// Whether the server allows such a value as a member of a set, or as the key of a list.
+    pub(super) fn is_plain_scalar(&self) -> bool {
+        matches!(self.type_, Type::Boolean | Type::Integer | Type::Number | Type::String) && !self.nullable
+    }
+
+    /// Adds the keywords of another schema for the same value. Where both have a keyword, this node's stays.
+    pub(super) fn merge(&mut self, other: Self) {
+        if self.type_ == Type::Any {
+            self.type_ = other.type_;
             self.nullable |= other.nullable;
         }
         for (name, property) in other.properties {
             self.properties.entry(name).or_insert(property);
         }
         self.required.extend(other.required);
-        self.others = self.others.take().or(other.others);
+        self.additional_properties = self.additional_properties.take().or(other.additional_properties);
         self.items = self.items.take().or(other.items);
-        self.choices = self.choices.take().or(other.choices);
+        self.enum_values = self.enum_values.take().or(other.enum_values);
         self.unions.extend(other.unions);
-        for (ours, theirs) in [(&mut self.checks, other.checks), (&mut self.notes, other.notes)] {
+        for (ours, theirs) in
+            [(&mut self.validations, other.validations), (&mut self.annotations, other.annotations)]
+        {
             for (keyword, value) in theirs {
                 ours.entry(keyword).or_insert(value);
             }

@@ -1,13 +1,14 @@
 //! Reads JSON Schema 2020-12, and the OpenAPI dialect in which people write schemas for CRDs by hand.
 
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use super::{
-    node::{Node, Type},
-    union::cover,
+    formats,
+    node::{Keywords, Node, Type},
+    union::superset,
 };
 
-const CHECKS: &[&str] = &[
+const VALIDATIONS: &[&str] = &[
     "format",
     "maxItems",
     "maxLength",
@@ -21,7 +22,7 @@ const CHECKS: &[&str] = &[
     "not",
     "pattern",
 ];
-const NOTES: &[&str] = &[
+const ANNOTATIONS: &[&str] = &[
     "default",
     "description",
     "example",
@@ -35,14 +36,16 @@ const NOTES: &[&str] = &[
     "x-kubernetes-validations",
 ];
 
-type Keywords = Map<String, Value>;
-
 pub(super) fn read(schema: &Value) -> Node {
     let mut node = read_as(schema, Type::Any);
     // This is how k8s-openapi describes free-form objects such as `RawExtension`.
     let closed = schema["additionalProperties"] == false;
-    if node.of == Type::Object && node.properties.is_empty() && node.others.is_none() && !closed {
-        node.others = Some(Box::new(Node::anything()));
+    if node.type_ == Type::Object
+        && node.properties.is_empty()
+        && node.additional_properties.is_none()
+        && !closed
+    {
+        node.additional_properties = Some(Box::new(Node::anything()));
     }
     node
 }
@@ -50,31 +53,30 @@ pub(super) fn read(schema: &Value) -> Node {
 /// A branch that states no type has that of the schema around it.
 fn read_as(schema: &Value, inherited: Type) -> Node {
     let Some(schema) = schema.as_object() else { return Node::anything() };
-    let (of, nullable) = types(schema);
-    let mut node = Node { nullable, ..Node::of(of.unwrap_or(inherited)) };
+    let (type_, nullable) = types(schema);
+    let mut node = Node { nullable, ..Node::new(type_.unwrap_or(inherited)) };
     read_keywords(schema, &mut node);
     read_children(schema, &mut node);
-    if node.of == Type::Integer {
-        bound_integer(&mut node.checks);
-    }
+    formats::enforce(&mut node);
 
     for part in list(schema, "allOf") {
-        node.absorb(read_as(part, node.of));
+        node.merge(read_as(part, node.type_));
     }
     for junctor in ["oneOf", "anyOf"] {
-        let read_branch = |branch| if node.of == Type::Any { read(branch) } else { read_as(branch, node.of) };
+        let read_branch =
+            |branch| if node.type_ == Type::Any { read(branch) } else { read_as(branch, node.type_) };
         let (nulls, mut branches): (Vec<_>, Vec<_>) =
-            list(schema, junctor).iter().map(read_branch).partition(|branch| branch.of == Type::Null);
+            list(schema, junctor).iter().map(read_branch).partition(|branch| branch.type_ == Type::Null);
         node.nullable |= !nulls.is_empty();
         if branches.len() > 1 {
-            node.absorb(cover(&branches.iter().collect::<Vec<_>>()));
+            node.merge(superset(&branches.iter().collect::<Vec<_>>()));
             node.unions.push((junctor, branches));
         } else if let Some(only) = branches.pop() {
-            node.absorb(only);
+            node.merge(only);
         }
     }
-    // Nothing is known of it: `serde_json::Value`, or the `$ref` with which a recursive type repeats.
-    node.nullable |= node.of == Type::Any && node.unions.is_empty();
+    // A schema with no type allows null too. It is `serde_json::Value`, or the `$ref` where a recursive type repeats.
+    node.nullable |= node.type_ == Type::Any && node.unions.is_empty();
     node
 }
 
@@ -99,7 +101,7 @@ fn types(schema: &Keywords) -> (Option<Type>, bool) {
         Some("object") => Type::Object,
         _ => Type::Any,
     });
-    let nullable = is_set(schema, "nullable") || named.clone().any(|of| of == Type::Null);
+    let nullable = is_set(schema, "nullable") || named.clone().any(|type_| type_ == Type::Null);
     if is_set(schema, "x-kubernetes-int-or-string") {
         return (Some(Type::IntOrString), nullable);
     }
@@ -112,69 +114,53 @@ fn read_keywords(schema: &Keywords, node: &mut Node) {
             schema.iter().filter(|(keyword, value)| keywords.contains(&keyword.as_str()) && !value.is_null());
         wanted.map(|(keyword, value)| (keyword.clone(), value.clone())).collect()
     };
-    (node.checks, node.notes) = (copy(CHECKS), copy(NOTES));
-    if let Some(example) = list(schema, "examples").first() {
-        node.notes.insert("example".into(), example.clone());
+    node.validations = copy(VALIDATIONS);
+    node.annotations = copy(ANNOTATIONS);
+    // Signed `NonZero` types exclude a `const`. A CRD has no such keyword, and an empty `not` would refuse everything.
+    if let Some(Value::Object(excluded)) = node.validations.get_mut("not")
+        && let Some(constant) = excluded.remove("const")
+    {
+        excluded.insert("enum".into(), json!([constant]));
     }
+    if let Some(example) = list(schema, "examples").first() {
+        node.annotations.insert("example".into(), example.clone());
+    }
+    // JSON Schema gives an exclusive bound as a number, and OpenAPI as a flag beside the ordinary bound.
     for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if let Some(limit) = schema.get(exclusive).filter(|limit| limit.is_number()) {
-            node.checks.insert(bound.into(), limit.clone());
+            node.validations.insert(bound.into(), limit.clone());
         } else if !is_set(schema, exclusive) {
             continue;
         }
-        node.checks.insert(exclusive.into(), true.into());
+        node.validations.insert(exclusive.into(), true.into());
     }
-    let choices = schema.get("const").map(std::slice::from_ref).unwrap_or(list(schema, "enum"));
-    if !choices.is_empty() {
-        node.choices = Some(choices.iter().filter(|choice| !choice.is_null()).cloned().collect());
+    let enum_values = schema.get("const").map(std::slice::from_ref).unwrap_or(list(schema, "enum"));
+    if !enum_values.is_empty() {
+        node.enum_values = Some(enum_values.iter().filter(|value| !value.is_null()).cloned().collect());
     }
 }
 
 fn read_children(schema: &Keywords, node: &mut Node) {
     let entries = |keyword| schema.get(keyword).and_then(Value::as_object).into_iter().flatten();
     let allowed = |keyword| schema.get(keyword).filter(|schema| **schema != false);
-    let cover_all = |schemas: Vec<&Value>| {
+    let superset_of = |schemas: Vec<&Value>| {
         let nodes: Vec<_> = schemas.into_iter().map(read).collect();
-        (!nodes.is_empty()).then(|| Box::new(cover(&nodes.iter().collect::<Vec<_>>())))
+        (!nodes.is_empty()).then(|| Box::new(superset(&nodes.iter().collect::<Vec<_>>())))
     };
 
     node.properties = entries("properties").map(|(name, property)| (name.clone(), read(property))).collect();
     node.required = list(schema, "required").iter().filter_map(Value::as_str).map(String::from).collect();
     for (name, property) in &mut node.properties {
         // schemars leaves no other sign of an `Option` around a schema that has no `type`.
-        let optional = !node.required.contains(name) && !property.notes.contains_key("default");
-        property.nullable |= optional && property.of == Type::IntOrString;
+        let optional = !node.required.contains(name) && !property.annotations.contains_key("default");
+        property.nullable |= optional && property.type_ == Type::IntOrString;
     }
-    let others = ["additionalProperties", "unevaluatedProperties"].into_iter().filter_map(allowed);
-    node.others = cover_all(others.chain(entries("patternProperties").map(|(_, values)| values)).collect());
+    let unnamed = ["additionalProperties", "unevaluatedProperties"].into_iter().filter_map(allowed);
+    let by_pattern = entries("patternProperties").map(|(_, values)| values);
+    node.additional_properties = superset_of(unnamed.chain(by_pattern).collect());
     if is_set(schema, "x-kubernetes-preserve-unknown-fields") {
-        node.others = Some(Box::new(Node::anything()));
+        node.additional_properties = Some(Box::new(Node::anything()));
     }
     // The members of a tuple have to share one schema.
-    node.items = cover_all(list(schema, "prefixItems").iter().chain(allowed("items")).collect());
-}
-
-/// Has the server refuse what the Rust type cannot hold, and leaves only formats that Kubernetes knows.
-/// The server refuses what lies beyond `i64` by itself.
-fn bound_integer(checks: &mut Keywords) {
-    let (format, least, most): (_, Option<i64>, Option<i64>) =
-        match checks.get("format").and_then(Value::as_str) {
-            Some("int8") => ("int32", Some(i8::MIN.into()), Some(i8::MAX.into())),
-            Some("uint8") => ("int32", Some(0), Some(u8::MAX.into())),
-            Some("int16") => ("int32", Some(i16::MIN.into()), Some(i16::MAX.into())),
-            Some("uint16") => ("int32", Some(0), Some(u16::MAX.into())),
-            Some("int32") => ("int32", Some(i32::MIN.into()), Some(i32::MAX.into())),
-            Some("uint32") => ("int64", Some(0), Some(u32::MAX.into())),
-            Some("int" | "int128") => ("int64", None, None),
-            Some("uint" | "uint64" | "uint128") => ("int64", Some(0), None),
-            _ => return,
-        };
-    checks.insert("format".into(), format.into());
-    for (keyword, bound, direction) in [("minimum", least, -1.0), ("maximum", most, 1.0)] {
-        let Some(bound) = bound else { continue };
-        let stated = checks.get(keyword).and_then(Value::as_f64);
-        if stated.is_none_or(|stated| (stated - bound as f64) * direction > 0.0) {
-            checks.insert(keyword.into(), bound.into());
-        }
-    }
+    node.items = superset_of(list(schema, "prefixItems").iter().chain(allowed("items")).collect());
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::node::{Node, Type};
+use super::node::{Keywords, Node, Type};
 
 impl Type {
     /// The narrowest type that holds the values of both, apart from null.
@@ -21,53 +21,66 @@ impl Type {
 }
 
 /// A node that accepts, and keeps from pruning, whatever any of `branches` does.
-pub(super) fn cover(branches: &[&Node]) -> Node {
-    if let [only] = branches {
-        return (*only).clone();
+pub(super) fn superset(branches: &[&Node]) -> Node {
+    if let [first, rest @ ..] = branches
+        && rest.iter().all(|branch| branch == first)
+    {
+        return (*first).clone();
     }
-    let of = branches.iter().map(|branch| branch.of).reduce(Type::or).unwrap_or_default();
-    let holding =
-        |of| branches.iter().copied().filter(move |branch| branch.of == of || branch.of == Type::Any);
+    let type_ = branches.iter().map(|branch| branch.type_).reduce(Type::or).unwrap_or_default();
+    let holding = |type_| {
+        branches.iter().copied().filter(move |branch| branch.type_ == type_ || branch.type_ == Type::Any)
+    };
     let objects: Vec<_> = holding(Type::Object).collect();
-    let cover_some = |nodes: Vec<&Node>| (!nodes.is_empty()).then(|| Box::new(cover(&nodes)));
+    let superset_of = |nodes: Vec<&Node>| (!nodes.is_empty()).then(|| Box::new(superset(&nodes)));
 
     let mut node = Node {
         nullable: branches.iter().any(|branch| branch.nullable),
-        others: cover_some(objects.iter().filter_map(|object| object.others.as_deref()).collect()),
-        items: cover_some(holding(Type::Array).filter_map(|array| array.items.as_deref()).collect()),
-        choices: choices(branches),
-        checks: common(branches, |branch| &branch.checks),
-        notes: common(branches, |branch| &branch.notes),
-        ..Node::of(of)
+        additional_properties: superset_of(
+            objects.iter().filter_map(|object| object.additional_properties.as_deref()).collect(),
+        ),
+        items: superset_of(holding(Type::Array).filter_map(|array| array.items.as_deref()).collect()),
+        enum_values: enum_values(branches),
+        validations: common(branches, |branch| &branch.validations),
+        annotations: common(branches, |branch| &branch.annotations),
+        ..Node::new(type_)
     };
-    // Free-form JSON among the branches leaves nothing to say of what is inside.
-    if branches.iter().any(|branch| branch.of == Type::Any && branch.unions.is_empty()) {
-        (node.others, node.items) = (None, None);
+    // If one branch is free-form JSON, the fields and items of the others cannot be required of the value.
+    if branches.iter().any(|branch| branch.type_ == Type::Any && branch.unions.is_empty()) {
+        node.additional_properties = None;
+        node.items = None;
         return node;
     }
     for name in objects.iter().flat_map(|object| object.properties.keys()).collect::<BTreeSet<_>>() {
-        let declared = || objects.iter().map(|object| object.properties.get(name));
-        let as_map_entry = objects.iter().filter(|object| !object.properties.contains_key(name));
-        let values = declared().flatten().chain(as_map_entry.filter_map(|object| object.others.as_deref()));
-        let mut property = cover(&values.collect::<Vec<_>>());
-        if declared().any(|property| property.is_none()) {
-            // The server would add it to the other variants too.
-            property.notes.remove("default");
-        }
+        node.properties.insert(name.clone(), property_superset(&objects, name));
         if objects.iter().all(|object| object.required.contains(name)) {
             node.required.insert(name.clone());
         }
-        node.properties.insert(name.clone(), property);
     }
     node
 }
 
-fn choices(branches: &[&Node]) -> Option<Vec<Value>> {
+/// The schema of the field `name`, which at least one of `objects` declares.
+fn property_superset(objects: &[&Node], name: &str) -> Node {
+    let declared = objects.iter().filter_map(|object| object.properties.get(name));
+    let lacking: Vec<_> = objects.iter().filter(|object| !object.properties.contains_key(name)).collect();
+    // A variant that is a map may hold an entry of that name.
+    let map_values = lacking.iter().filter_map(|object| object.additional_properties.as_deref());
+    let mut property = superset(&declared.chain(map_values).collect::<Vec<_>>());
+    if !lacking.is_empty() {
+        // The server would fill the default in for the variants that lack the field too.
+        property.annotations.remove("default");
+    }
+    property
+}
+
+/// The values that the branches list, unless one of them allows any value.
+fn enum_values(branches: &[&Node]) -> Option<Vec<Value>> {
     let mut all = Vec::new();
     for branch in branches {
-        for choice in branch.choices.as_ref()? {
-            if !all.contains(choice) {
-                all.push(choice.clone());
+        for value in branch.enum_values.as_ref()? {
+            if !all.contains(value) {
+                all.push(value.clone());
             }
         }
     }
@@ -75,7 +88,7 @@ fn choices(branches: &[&Node]) -> Option<Vec<Value>> {
 }
 
 /// The keywords on which all branches agree.
-fn common(branches: &[&Node], keywords: fn(&Node) -> &Map<String, Value>) -> Map<String, Value> {
+fn common(branches: &[&Node], keywords: fn(&Node) -> &Keywords) -> Keywords {
     let mut shared = branches.first().map(|first| keywords(first).clone()).unwrap_or_default();
     shared
         .retain(|keyword, value| branches.iter().all(|branch| keywords(branch).get(keyword) == Some(value)));

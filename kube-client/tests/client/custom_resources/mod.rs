@@ -1,20 +1,17 @@
 //! Derived CRDs on the real server.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
-};
+use std::{collections::BTreeMap, fmt::Debug};
 
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, PodTemplateSpec},
-    apimachinery::pkg::{apis::meta::v1::Condition, runtime::RawExtension, util::intstr::IntOrString},
+    api::{batch::v1::JobSpec, core::v1::ConfigMap},
+    apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString},
 };
 use kube_client::{
     Api, Client, CustomResourceExt, Error,
     api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams},
 };
 use kube_core::{CustomResource, Resource, crd::merge_crds, object::HasSpec};
-use kube_testkit::ControlPlane;
+use kube_testkit::{ControlPlane, eventually};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -23,6 +20,11 @@ use serde_json::{Value, json};
 macro_rules! shapes {
     ($($item:item)*) => { $(#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)] $item)* };
 }
+
+// These use the macro above.
+mod scalars;
+mod serde_attributes;
+mod shapes;
 
 struct Installed<K> {
     cluster: ControlPlane,
@@ -92,212 +94,10 @@ shapes! {
         Red,
         Green,
     }
-
-    enum Documented {
-        /// With docs, schemars writes a union instead of a list.
-        On,
-        Off,
-    }
-
-    struct Point {
-        x: i32,
-        y: Option<u8>,
-    }
-
-    #[derive(CustomResource)]
-    #[kube(group = "shapes.example.com", version = "v1", kind = "Plain", namespaced)]
-    struct PlainSpec {
-        name: String,
-        ratio: Option<f64>,
-        colour: Option<Colour>,
-        switch: Option<Documented>,
-        point: Option<Point>,
-        list: Option<Vec<Option<Colour>>>,
-        set: Option<BTreeSet<String>>,
-        map: Option<BTreeMap<String, Point>>,
-        pair: Option<(u16, u16)>,
-    }
-}
-
-#[tokio::test]
-async fn options_unit_enums_maps_and_lists() {
-    let kind = Installed::<Plain>::new().await;
-    kind.round_trips(&json!({ "name": "" })).await;
-    kind.is_exact_for(json!({
-        "name": "a", "ratio": 0.5, "colour": "Red", "switch": "On", "point": { "x": -1, "y": 255 },
-        "list": ["Green", null], "set": ["a", "b"], "map": { "k": { "x": 1 } }, "pair": [1, 2],
-    }))
-    .await;
-}
-
-shapes! {
-    enum External {
-        Circle { radius: u32 },
-        Label(String),
-    }
-
-    enum Mixed {
-        Nothing,
-        At(Point),
-    }
-
-    #[serde(tag = "type", rename_all = "lowercase")]
-    enum Internal {
-        None,
-        Disk { size: u32, colour: Option<Documented>, #[serde(default = "three")] copies: u8 },
-        Bucket { size: String, colour: Colour },
-        At(Point),
-    }
-
-    #[serde(tag = "kind", content = "value")]
-    enum Adjacent {
-        Empty,
-        Count(i16),
-        Names(Vec<String>),
-        At(Point),
-    }
-
-    #[serde(untagged)]
-    enum Untagged {
-        Inline { text: String },
-        Reference { secret: String, key: Option<String> },
-    }
-
-    #[serde(untagged)]
-    enum OneOrMany {
-        Flag(bool),
-        One(String),
-        Many(Vec<String>),
-        At(Point),
-    }
-
-    #[serde(untagged)]
-    enum Port {
-        Number(u16),
-        Name(String),
-    }
-
-    #[derive(CustomResource)]
-    #[kube(group = "shapes.example.com", version = "v1", kind = "Choice", namespaced)]
-    struct ChoiceSpec {
-        external: Option<External>,
-        mixed: Option<Mixed>,
-        internal: Option<Internal>,
-        adjacent: Option<Adjacent>,
-        untagged: Option<Untagged>,
-        several: Option<OneOrMany>,
-        port: Option<Port>,
-    }
 }
 
 fn three() -> u8 {
     3
-}
-
-#[tokio::test]
-async fn tagged_and_untagged_enums() {
-    let kind = Installed::<Choice>::new().await;
-    for spec in [
-        json!({ "external": { "Circle": { "radius": 1 } } }),
-        json!({ "external": { "Label": "a" } }),
-        json!({ "mixed": "Nothing" }),
-        json!({ "mixed": { "At": { "x": 1 } } }),
-        json!({ "internal": { "type": "none" } }),
-        json!({ "internal": { "type": "disk", "size": 1, "colour": "On" } }),
-        json!({ "internal": { "type": "disk", "size": 1 } }),
-        json!({ "internal": { "type": "bucket", "size": "1Gi", "colour": "Red" } }),
-        json!({ "internal": { "type": "at", "x": 1 } }),
-        json!({ "adjacent": { "kind": "Empty" } }),
-        json!({ "adjacent": { "kind": "Count", "value": 1 } }),
-        json!({ "adjacent": { "kind": "Names", "value": ["a"] } }),
-        json!({ "adjacent": { "kind": "At", "value": { "x": 1 } } }),
-        json!({ "untagged": { "text": "a" } }),
-        json!({ "untagged": { "secret": "a", "key": "b" } }),
-        json!({ "several": false }),
-        json!({ "several": ["a"] }),
-        json!({ "several": { "x": 1 } }),
-        json!({ "port": 80 }),
-        json!({ "port": "http" }),
-    ] {
-        kind.is_exact_for(spec).await;
-    }
-    let both = json!({ "external": { "Label": "a", "Circle": { "radius": 1 } } });
-    assert!(kind.stored(&both).await.is_err());
-    // One variant's default is not added to the others.
-    let none = json!({ "internal": { "type": "none" } });
-    assert_eq!(kind.stored(&none).await.unwrap(), none);
-}
-
-shapes! {
-    #[derive(CustomResource)]
-    #[kube(group = "shapes.example.com", version = "v1", kind = "Flat", namespaced)]
-    struct FlatSpec {
-        name: String,
-        #[serde(flatten)]
-        point: Point,
-        #[serde(flatten)]
-        storage: Internal,
-        #[serde(flatten)]
-        source: Untagged,
-        #[serde(flatten)]
-        shape: Option<External>,
-    }
-}
-
-#[tokio::test]
-async fn flattened_structs_and_enums() {
-    let kind = Installed::<Flat>::new().await;
-    kind.is_exact_for(json!({ "name": "a", "x": 1, "type": "none", "text": "t" })).await;
-    kind.is_exact_for(json!({ "name": "a", "x": 1, "type": "disk", "size": 1, "text": "t", "Label": "l" }))
-        .await;
-}
-
-shapes! {
-    struct Extensible {
-        known: u8,
-        #[serde(flatten)]
-        rest: BTreeMap<String, String>,
-    }
-
-    struct Tree {
-        name: String,
-        children: Vec<Tree>,
-    }
-
-    #[derive(CustomResource)]
-    #[kube(group = "shapes.example.com", version = "v1", kind = "Loose", namespaced)]
-    struct LooseSpec {
-        any: Value,
-        surge: Option<IntOrString>,
-        values: Option<BTreeMap<String, Value>>,
-        list: Option<Vec<Value>>,
-        raw: Option<RawExtension>,
-        extensible: Option<Extensible>,
-        tree: Option<Tree>,
-        by_number: Option<BTreeMap<u16, String>>,
-        tuple: Option<(String, bool, Point)>,
-        template: Option<PodTemplateSpec>,
-    }
-}
-
-#[tokio::test]
-async fn free_form_json_int_or_string_and_recursion_are_not_pruned() {
-    let kind = Installed::<Loose>::new().await;
-    let deep = json!({ "a": [1, { "b": null }], "c": { "d": "e" }, "f": null });
-    let leaf = json!({ "name": "c", "children": [] });
-    let container = json!({ "name": "c", "resources": { "limits": { "cpu": "100m" } } });
-    for spec in [
-        json!({ "any": null, "surge": 1 }),
-        json!({ "any": "text", "surge": "25%" }),
-        json!({ "any": deep, "values": deep, "list": [1, null, deep], "raw": deep }),
-        json!({ "any": 1, "extensible": { "known": 1, "other": "kept" }, "by_number": { "80": "http" } }),
-        json!({ "any": 1, "tree": { "name": "a", "children": [{ "name": "b", "children": [leaf] }] } }),
-        json!({ "any": 1, "tuple": ["a", true, { "x": 1 }] }),
-        json!({ "any": 1, "template": { "metadata": { "labels": { "a": "b" } }, "spec": { "containers": [container] } } }),
-    ] {
-        kind.round_trips(&spec).await;
-    }
-    assert!(kind.stored(&json!({ "any": 1, "surge": true })).await.is_err());
 }
 
 shapes! {
@@ -378,6 +178,108 @@ async fn two_controllers_that_apply_different_conditions_settle() {
     assert_eq!(versions[1], versions[3], "the second round changed something");
     let conditions = widgets.get("a").await.unwrap().status.unwrap().conditions;
     assert_eq!(conditions.iter().map(|condition| &condition.type_).collect::<Vec<_>>(), ["Ready", "Synced"]);
+}
+
+shapes! {
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Batch", namespaced, status = "BatchStatus")]
+    struct BatchSpec {
+        job: JobSpec,
+        conditions: Vec<Requirement>,
+    }
+
+    struct Requirement {
+        r#type: String,
+        status: String,
+    }
+
+    struct BatchStatus {
+        started: JobSpec,
+        stages: Vec<Stage>,
+    }
+
+    struct Stage {
+        conditions: Vec<Requirement>,
+    }
+}
+
+#[tokio::test]
+async fn only_the_conditions_of_a_status_must_differ_in_type() {
+    let kind = Installed::<Batch>::new().await;
+    let twice = json!([{ "type": "Ready", "status": "False" }, { "type": "Ready", "status": "Unknown" }]);
+    let policy = json!({ "rules": [{ "action": "Ignore", "onPodConditions": twice }] });
+    let job = json!({ "template": {}, "podFailurePolicy": policy });
+    let spec = serde_json::from_value(json!({ "job": job, "conditions": twice })).unwrap();
+    let batches = Api::<Batch>::namespaced(kind.client, &kind.namespace);
+    batches.create(&PostParams::default(), &Batch::new("a", spec)).await.unwrap();
+
+    let params = PatchParams::default();
+    let copy_of_job = Patch::Merge(json!({ "status": { "started": job, "stages": [] } }));
+    batches.patch_status("a", &params, &copy_of_job).await.unwrap();
+    let duplicates = Patch::Merge(json!({ "status": { "stages": [{ "conditions": twice }] } }));
+    let refusal = batches.patch_status("a", &params, &duplicates).await.unwrap_err().to_string();
+    assert!(refusal.contains("Duplicate value"), "{refusal}");
+}
+
+shapes! {
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Gate", namespaced)]
+    struct GateSpec {
+        conditions: Vec<Requirement>,
+        fixed_conditions: Vec<FixedRequirement>,
+        port: Option<IntOrString>,
+    }
+
+    struct FixedRequirement {
+        r#type: String,
+        #[schemars(extend("x-kubernetes-validations" = [{ "rule": "self == oldSelf" }]))]
+        status: bool,
+    }
+}
+
+#[tokio::test]
+async fn a_crd_applies_over_one_that_keyed_a_specs_conditions_and_had_no_bounds() {
+    let mut earlier = json!(Gate::crd());
+    let fields =
+        &mut earlier["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    fields["conditions"]["x-kubernetes-list-type"] = json!("map");
+    fields["conditions"]["x-kubernetes-list-map-keys"] = json!(["type"]);
+    fields["port"] = json!({ "x-kubernetes-int-or-string": true, "nullable": true });
+    let cluster = ControlPlane::shared().await.unwrap();
+    cluster.install_crd(&serde_json::from_value(earlier).unwrap()).await.unwrap();
+
+    let kind = Installed::<Gate>::new().await;
+    let ready = json!({ "type": "Ready", "status": "True" });
+    let spec = json!({ "conditions": [ready, ready], "fixed_conditions": [] });
+    eventually("the new schema to be in force", || async { kind.stored(&spec).await.is_ok() }).await;
+}
+
+shapes! {
+    #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Paint", namespaced)]
+    struct PaintSpec {
+        /// The top coat.
+        colour: Option<Colour>,
+        primers: Vec<Option<Colour>>,
+    }
+}
+
+#[tokio::test]
+async fn kubectl_explains_an_optional_enum_as_a_string_with_its_values() {
+    let kind = Installed::<Paint>::new().await;
+    kind.is_exact_for(json!({ "colour": null, "primers": ["Red", null] })).await;
+
+    let text = eventually("the server to publish the schema", || async {
+        let cache = tempfile::tempdir().unwrap();
+        let mut kubectl = kind.cluster.kubectl().await.unwrap();
+        kubectl.env("KUBECACHEDIR", cache.path()).args(["explain", "paints.spec"]);
+        let output = kubectl.output().await.unwrap();
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    })
+    .await;
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(text.contains(r#"colour <string> The top coat. One of "Red", "Green"."#), "{text}");
+    assert!(text.contains("primers <[]string>"), "{text}");
 }
 
 #[tokio::test]
