@@ -1,13 +1,15 @@
-//! The last whole version of each kubeconfig file. Every call blocks.
+//! Finds the kubeconfig files, and the contexts in them. Every call blocks.
 
 use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use kube_client::config::{Kubeconfig, NamedContext};
+
+use super::{error::FilesError, file::PolledFile};
+use crate::clusters::Cause;
 
 const SCRATCH_SUFFIXES: [&str; 5] = ["~", ".bak", ".lock", ".swp", ".tmp"];
 
@@ -19,7 +21,7 @@ pub(super) enum Location {
 
 pub(super) struct Disk {
     location: Location,
-    files: BTreeMap<PathBuf, File>,
+    files: BTreeMap<PathBuf, PolledFile>,
     complete: bool,
 }
 
@@ -27,77 +29,15 @@ pub(super) struct Scan {
     pub(super) changed: bool,
     /// Whether the inventory has been complete, now or earlier.
     pub(super) complete: bool,
-    pub(super) failure: Option<String>,
+    pub(super) failure: Option<Cause>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stamp {
-    Absent,
-    Unreadable,
-    Present { bytes: u64, modified: Option<SystemTime>, created: Option<SystemTime> },
-}
-
-impl Stamp {
-    /// Follows links, which is how a mounted Secret changes.
-    fn of(path: &Path) -> Self {
-        match fs::metadata(path) {
-            Ok(it) => {
-                Self::Present { bytes: it.len(), modified: it.modified().ok(), created: it.created().ok() }
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::Absent,
-            Err(_) => Self::Unreadable,
-        }
-    }
-}
-
-#[derive(Default)]
-struct File {
-    /// At the previous poll.
-    seen: Option<Stamp>,
-    /// When `content` was taken.
-    loaded: Option<Stamp>,
-    content: Option<Kubeconfig>,
-    error: Option<String>,
-}
-
-impl File {
-    /// Returns whether the content changed. `alone` means that no other file can supply what this one lacks.
-    fn refresh(&mut self, path: &Path, at_start: bool, alone: bool) -> bool {
-        let stamp = Stamp::of(path);
-        let settled = self.seen.replace(stamp) == Some(stamp) || at_start;
-        if !settled || (self.loaded == Some(stamp) && self.error.is_none()) {
-            return false;
-        }
-        let outcome = if stamp == Stamp::Absent && self.loaded.is_some() {
-            Ok(None)
-        } else {
-            self.read(path, alone).map(Some)
-        };
-        if Stamp::of(path) != stamp {
-            return false;
-        }
-        self.error = outcome.map(|content| (self.content, self.loaded) = (content, Some(stamp))).err();
-        self.error.is_none()
-    }
-
-    /// A file that is cut short often parses, but has lost its last sections.
-    fn read(&self, path: &Path, alone: bool) -> Result<Kubeconfig, String> {
-        let new = Kubeconfig::read_from(path).map_err(|error| error.to_string())?;
-        let had = |section: fn(&Kubeconfig) -> bool| alone || self.content.as_ref().is_some_and(section);
-        let mut contexts = new.contexts.iter().filter_map(|entry| entry.context.as_ref());
-        let names_users =
-            contexts.any(|context| context.user.as_deref().is_some_and(|user| !user.is_empty()));
-        let lacking = if new.contexts.is_empty() && had(|old| !old.contexts.is_empty()) {
-            "contexts"
-        } else if new.clusters.is_empty() && had(|old| !old.clusters.is_empty()) {
-            "clusters"
-        } else if new.auth_infos.is_empty() && names_users && had(|old| !old.auth_infos.is_empty()) {
-            "users"
-        } else {
-            return Ok(new);
-        };
-        Err(format!("{} has no {lacking}, so it may be half-written", path.display()))
-    }
+/// The context that one cluster is made from.
+pub(super) struct FileContext {
+    pub(super) name: String,
+    pub(super) path: PathBuf,
+    /// A kubeconfig of this context alone.
+    pub(super) kubeconfig: Kubeconfig,
 }
 
 impl Disk {
@@ -106,48 +46,50 @@ impl Disk {
     }
 
     pub(super) fn scan(&mut self) -> Scan {
-        let (paths, in_folder) = match &self.location {
-            Location::Files(paths) => (paths.clone(), false),
-            Location::Folder(folder) => match list(folder) {
-                Ok(paths) => (paths, true),
-                Err(error) => {
-                    let failure = Some(format!("cannot list {}: {error}", folder.display()));
-                    return Scan { changed: false, complete: self.complete, failure };
-                }
-            },
+        let paths = match self.paths() {
+            Ok(paths) => paths,
+            Err(error) => {
+                return Scan { changed: false, complete: self.complete, failure: Some(Cause::new(error)) };
+            }
         };
+        let in_folder = self.is_folder();
         let alone = in_folder || paths.len() == 1;
         for path in paths {
             self.files.entry(path).or_default();
         }
         let mut changed = false;
-        self.files.retain(|path, file| {
+        for (path, file) in &mut self.files {
             changed |= file.refresh(path, !self.complete, alone);
-            !(in_folder && file.seen == Some(Stamp::Absent) && file.content.is_none())
-        });
-        self.complete |=
-            self.files.values().all(|file| file.loaded.is_some() || in_folder && file.error.is_some());
-        let errors: Vec<_> = self.files.values().filter_map(|file| file.error.as_deref()).collect();
-        Scan { changed, complete: self.complete, failure: (!errors.is_empty()).then(|| errors.join("; ")) }
+        }
+        if in_folder {
+            self.files.retain(|_, file| !file.is_gone());
+        }
+
+        // In a folder, a bad file does not hold up the others: `unread` accounts for it.
+        let is_accounted_for = |file: &PolledFile| file.was_loaded() || (in_folder && file.error.is_some());
+        self.complete |= self.files.values().all(is_accounted_for);
+        let errors: Vec<_> = self.files.values().filter_map(|file| file.error.clone()).collect();
+        let failure = (!errors.is_empty()).then(|| Cause::new(FilesError::Unreadable(errors)));
+        Scan { changed, complete: self.complete, failure }
     }
 
     /// The files of a folder whose clusters are unknown, as the prefix of their names and the error.
-    pub(super) fn unread(&self) -> BTreeMap<String, String> {
-        let in_folder = matches!(self.location, Location::Folder(_));
-        let unread = self.files.iter().filter(|(_, file)| in_folder && file.content.is_none());
+    pub(super) fn unread(&self) -> BTreeMap<String, Cause> {
+        let unread = self.files.iter().filter(|(_, file)| self.is_folder() && file.content.is_none());
         unread.filter_map(|(path, file)| Some((prefix(path), file.error.clone()?))).collect()
     }
 
-    /// Each cluster's name, where it comes from, and a kubeconfig of its context alone.
-    pub(super) fn contexts(&self) -> Vec<(String, String, Kubeconfig)> {
+    /// The contexts by the names of their clusters. Of two with one name, the first wins.
+    pub(super) fn contexts(&self) -> BTreeMap<String, FileContext> {
         let content = |path| self.files.get(path)?.content.as_ref();
         let mut found = BTreeMap::new();
         let mut add = |path: &Path, prefix: &str, file: &Kubeconfig, scope: &[&Kubeconfig]| {
             for context in file.contexts.iter().filter(|context| !context.name.is_empty()) {
-                let origin = || format!("context {:?} of {}", context.name, path.display());
-                found
-                    .entry(format!("{prefix}{}", context.name))
-                    .or_insert_with(|| (origin(), extract(context, scope)));
+                found.entry(format!("{prefix}{}", context.name)).or_insert_with(|| FileContext {
+                    name: context.name.clone(),
+                    path: path.to_owned(),
+                    kubeconfig: extract(context, scope),
+                });
             }
         };
         match &self.location {
@@ -163,7 +105,20 @@ impl Disk {
                 }
             }
         }
-        found.into_iter().map(|(name, (origin, kubeconfig))| (name, origin, kubeconfig)).collect()
+        found
+    }
+
+    fn is_folder(&self) -> bool {
+        matches!(self.location, Location::Folder(_))
+    }
+
+    fn paths(&self) -> Result<Vec<PathBuf>, FilesError> {
+        match &self.location {
+            Location::Files(paths) => Ok(paths.clone()),
+            Location::Folder(folder) => {
+                list(folder).map_err(|source| FilesError::ListFolder { folder: folder.clone(), source })
+            }
+        }
     }
 }
 
@@ -172,18 +127,25 @@ fn prefix(path: &Path) -> String {
 }
 
 fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let is_kubeconfig = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        !name.starts_with('.')
-            && !SCRATCH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-            && fs::metadata(path)
-                .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |it| it.is_file())
-    };
     let paths: io::Result<Vec<_>> = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
-    Ok(paths?.into_iter().filter(is_kubeconfig).collect())
+    Ok(paths?.into_iter().filter(|path| may_be_kubeconfig(path)).collect())
 }
 
-/// One context with the first cluster and user in `scope` that it names, so that an edit of another is no rotation.
+fn may_be_kubeconfig(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if name.starts_with('.') || SCRATCH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
+        return false;
+    }
+    match fs::metadata(path) {
+        Ok(metadata) => metadata.is_file(),
+        // An entry that cannot be examined is kept, so that its error is reported.
+        Err(error) => error.kind() != io::ErrorKind::NotFound,
+    }
+}
+
+/// A kubeconfig of one context, with the first cluster and user in `scope` that it names.
+///
+/// An edit of another context leaves it equal, and so does not reconnect this cluster.
 fn extract(entry: &NamedContext, scope: &[&Kubeconfig]) -> Kubeconfig {
     let context = entry.context.clone().unwrap_or_default();
     let cluster = scope.iter().flat_map(|file| &file.clusters).find(|it| it.name == context.cluster);

@@ -1,13 +1,16 @@
 mod disk;
+mod error;
+mod file;
+mod poller;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use kube_client::{Client, Config, config::Kubeconfig};
+use kube_client::Config;
 
-use self::disk::{Disk, Location};
-use super::connector::{Connection, Connector};
-use crate::clusters::{Announcement, Cause, Member, Provider};
+use self::{disk::Location, poller::Poller};
+use super::connector::Connector;
+use crate::clusters::{Announcement, Cause, Provider};
 
 /// One cluster for each context of some kubeconfig files, which are reloaded when they change.
 ///
@@ -61,92 +64,18 @@ impl KubeconfigFiles {
 impl Provider for KubeconfigFiles {
     fn announcements(self) -> impl Stream<Item = Announcement> + Send + 'static {
         let Self { location, interval, connector } = self;
-        let poller = Poller {
-            disk: Disk::new(location),
-            connector,
-            contexts: BTreeMap::new(),
-            unread: BTreeMap::new(),
-            health: None,
-        };
+        let poller = Poller::new(location, connector);
         let polls = stream::unfold((Some(poller), Duration::ZERO), move |(poller, pause)| async move {
             let mut poller = poller?;
             tokio::time::sleep(pause).await;
-            let (news, poller) = match tokio::task::spawn_blocking(move || (poller.poll(), poller)).await {
-                Ok((news, poller)) => (news, Some(poller)),
+            let poll = tokio::task::spawn_blocking(move || (poller.poll(), poller));
+            let (announcements, poller) = match poll.await {
+                Ok((announcements, poller)) => (announcements, Some(poller)),
+                // A panic, as in `configure`, has destroyed the poller. The stream ends after reporting it.
                 Err(error) => (vec![Announcement::Failing(Cause::new(error))], None),
             };
-            Some((stream::iter(news), (poller, interval)))
+            Some((stream::iter(announcements), (poller, interval)))
         });
         polls.flatten()
     }
-}
-
-struct Poller {
-    disk: Disk,
-    connector: Connector,
-    contexts: BTreeMap<String, Known>,
-    /// The stand-ins for files that have never been read, with their errors.
-    unread: BTreeMap<String, String>,
-    /// What was last announced: whether the inventory is complete, and what is wrong with it.
-    health: Option<(bool, Option<String>)>,
-}
-
-#[derive(Default)]
-struct Known {
-    connection: Option<Connection>,
-    announced: Option<Result<Client, String>>,
-}
-
-impl Poller {
-    fn poll(&mut self) -> Vec<Announcement> {
-        let scan = self.disk.scan();
-        let mut news = Vec::new();
-        // An invalid context may be mended elsewhere, as when its certificate file appears.
-        if scan.changed || self.contexts.values().any(|known| matches!(known.announced, Some(Err(_)))) {
-            let mut before = std::mem::take(&mut self.contexts);
-            for (name, origin, kubeconfig) in self.disk.contexts() {
-                let mut known = before.remove(&name).unwrap_or_default();
-                news.extend(known.update(&self.connector, &name, &origin, kubeconfig));
-                self.contexts.insert(name, known);
-            }
-            news.extend(before.into_keys().map(Announcement::Removed));
-        }
-        // After the contexts, so that a mended file's clusters are never gone in between.
-        let mut before = std::mem::replace(&mut self.unread, self.disk.unread());
-        let changed = self.unread.iter().filter(|(name, cause)| before.remove(*name).as_ref() != Some(cause));
-        news.extend(changed.map(|(name, cause)| invalid(name, cause)));
-        news.extend(before.into_keys().map(Announcement::Removed));
-        let health = (scan.complete, scan.failure);
-        if self.health.as_ref() != Some(&health) {
-            let (complete, failure) = self.health.insert(health);
-            news.extend(complete.then_some(Announcement::Synced));
-            news.extend(failure.as_deref().map(|failure| Announcement::Failing(Cause::new(failure))));
-        }
-        news
-    }
-}
-
-impl Known {
-    fn update(
-        &mut self,
-        connector: &Connector,
-        name: &str,
-        origin: &str,
-        kubeconfig: Kubeconfig,
-    ) -> Option<Announcement> {
-        let outcome = serde_json::to_value(&kubeconfig)
-            .map_err(Cause::new)
-            .and_then(|description| connector.connect(&mut self.connection, description, || Ok(kubeconfig)))
-            .map_err(|cause| format!("{origin}: {cause}"));
-        match (self.announced.replace(outcome.clone()), outcome) {
-            (Some(Ok(old)), Ok(new)) if old.same_connection(&new) => None,
-            (Some(Err(old)), Err(new)) if old == new => None,
-            (_, Ok(client)) => Some(Announcement::Cluster(Member::new(name, client))),
-            (_, Err(cause)) => Some(invalid(name, &cause)),
-        }
-    }
-}
-
-fn invalid(name: &str, cause: &str) -> Announcement {
-    Announcement::Invalid { name: name.to_owned(), labels: BTreeMap::new(), cause: Cause::new(cause) }
 }
