@@ -121,6 +121,44 @@ async fn an_invalid_first_value_names_the_config_map_the_key_and_the_cause() -> 
 }
 
 #[tokio::test]
+async fn values_as_helm_and_people_write_them_are_read() -> Result<()> {
+    #[derive(Debug, Default, PartialEq, serde::Deserialize)]
+    #[serde(default)]
+    struct Tuning {
+        bytes: u64,
+        replicas: u32,
+        hosts: Vec<String>,
+        peers: Vec<String>,
+        sidecar: Sidecar,
+    }
+    #[derive(Debug, Default, PartialEq, serde::Deserialize)]
+    #[serde(default)]
+    struct Sidecar {
+        image: String,
+        args: Vec<String>,
+    }
+
+    let it = Fixture::new().await?;
+    it.write(json!({
+        "bytes": "1.048576e+06",
+        "replicas": "",
+        "hosts": "a.example # main\n\"b.example\",\"c.example\"\n",
+        "peers": "[::1]:80, [::2]:80",
+        "sidecar": "image:\nargs: null\n",
+    }))
+    .await?;
+    let settings = Settings::watch(it.maps.clone(), "tuning", Values::deserialize::<Tuning>).start().await?;
+    let expected = Tuning {
+        bytes: 1_048_576,
+        hosts: vec!["a.example".into(), "b.example".into(), "c.example".into()],
+        peers: vec!["[::1]:80".into(), "[::2]:80".into()],
+        ..Tuning::default()
+    };
+    assert_eq!(*settings.get(), expected);
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_invalid_edit_keeps_the_last_good_value_and_is_visible() -> Result<()> {
     let it = Fixture::new().await?;
     it.write(json!({"replicas": "3"})).await?;

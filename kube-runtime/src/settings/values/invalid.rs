@@ -1,38 +1,51 @@
-use std::fmt::{self, Write};
+use std::fmt;
+
+use super::path::{Path, Segment};
+
+const MISSING: &str = "is missing";
 
 /// Why a ConfigMap's data is not valid settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    place: Place,
+    path: Path,
     cause: String,
 }
 
 impl Invalid {
     /// The value of `key` is wrong, for the reason `cause`.
     pub fn new(key: &str, cause: impl fmt::Display) -> Self {
-        Self::because(cause).within(Step::Key(key))
+        Self::because(cause).within(Segment::Key(key))
     }
 
-    /// An error whose place is filled in as it is returned.
+    /// An error whose path is filled in as it is returned.
     pub(in crate::settings) fn because(cause: impl fmt::Display) -> Self {
-        Self { place: Place::default(), cause: cause.to_string() }
+        Self { path: Path::default(), cause: cause.to_string() }
     }
 
-    pub(super) fn within(mut self, step: Step<'_>) -> Self {
-        self.place.prepend(step);
+    pub(super) fn within(mut self, segment: Segment<'_>) -> Self {
+        self.path.prepend(segment);
         self
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The path of the field, if this is serde's error for a missing one.
+    pub(super) fn missing_path(&self) -> Option<&Path> {
+        (self.cause == MISSING).then_some(&self.path)
     }
 
     /// The ConfigMap's key, unless the data is wrong as a whole.
     pub fn key(&self) -> Option<&str> {
-        self.place.key()
+        self.path.key()
     }
 }
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.key().is_some() {
-            write!(f, "key {}: ", self.place)?;
+            write!(f, "key {}: ", self.path)?;
         }
         f.write_str(&self.cause)
     }
@@ -46,48 +59,6 @@ impl serde::de::Error for Invalid {
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Self::new(field, "is missing")
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Step<'a> {
-    Key(&'a str),
-    Index(usize),
-}
-
-/// A key of the ConfigMap, and the way to a field inside its value. Innermost step first.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Place(Vec<String>);
-
-impl Place {
-    pub(super) fn prepend(&mut self, step: Step<'_>) {
-        self.0.push(match step {
-            Step::Key(key) => key.to_owned(),
-            Step::Index(index) => format!("[{index}]"),
-        });
-    }
-
-    pub(super) fn key(&self) -> Option<&str> {
-        self.0.last().map(String::as_str)
-    }
-
-    pub(super) fn is_whole_key(&self) -> bool {
-        self.0.len() == 1
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (depth, step) in self.0.iter().rev().enumerate() {
-            match depth {
-                0 => {}
-                1 => f.write_str(" at ")?,
-                _ if step.starts_with('[') => {}
-                _ => f.write_char('.')?,
-            }
-            f.write_str(step)?;
-        }
-        Ok(())
+        Self::new(field, MISSING)
     }
 }

@@ -1,5 +1,10 @@
+mod access;
+mod defaults;
+mod document;
 mod invalid;
+mod list;
 mod node;
+mod path;
 mod reader;
 mod scalar;
 #[cfg(test)]
@@ -16,8 +21,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::invalid::Invalid;
 use self::{
-    invalid::{Place, Step},
+    defaults::read_with_defaults,
     node::Node,
+    path::{Path, Segment},
     reader::Reader,
 };
 
@@ -28,12 +34,15 @@ use self::{
 /// | Type | Written as |
 /// | --- | --- |
 /// | `bool` | `true`, `yes`, `on`, `1` and their opposites, in any case |
-/// | Numbers | `1500`, `1_500`, `0.25`. `1,500` and `010` are errors |
+/// | Numbers | `1500`, `1_500`, `1.5e+03`, `0.25`. `1,500` and `010` are errors |
 /// | `Duration` | `500ms`, `30s`, `1h30m`, `0`. `30` is an error |
 /// | Enums | A variant's name in any case |
-/// | Lists | `a, b`, one item to a line, YAML or JSON |
+/// | Lists | `a, b`, one item to a line, YAML or JSON. Items may be quoted, and lines may end in a `# comment` |
 /// | Maps and structs | YAML or JSON, whose scalars follow this table |
 /// | `Option` | An empty value is `None` |
+///
+/// A field whose value is null or blank has its `#[serde(default)]`, unless its type can hold that value: `""` is an
+/// empty `String`, and null is an empty list.
 ///
 /// ```
 /// use std::time::Duration;
@@ -56,7 +65,7 @@ use self::{
 pub struct Values {
     nodes: BTreeMap<String, Node>,
     unread: RefCell<BTreeSet<String>>,
-    /// Fields inside values.
+    /// The fields inside values that no type has read.
     ignored: RefCell<BTreeSet<String>>,
 }
 
@@ -71,10 +80,10 @@ impl Values {
     ///
     /// Names the key that is missing or does not fit its field.
     pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
-        let ignored = RefCell::default();
-        let result = T::deserialize(Reader { node: &Node::Map(self.nodes.clone()), ignored: &ignored });
-        let (keys, fields): (Vec<_>, _) = ignored.into_inner().into_iter().partition(Place::is_whole_key);
-        self.unread.borrow_mut().retain(|key| keys.iter().any(|place| place.key() == Some(key)));
+        let root = Node::Map(self.nodes.clone());
+        let (result, ignored) = read_with_defaults(|attempt| T::deserialize(Reader { node: &root, attempt }));
+        let (keys, fields): (Vec<_>, _) = ignored.into_iter().partition(Path::is_whole_key);
+        self.unread.borrow_mut().retain(|key| keys.iter().any(|path| path.key() == Some(key)));
         self.note_ignored(fields);
         result
     }
@@ -95,7 +104,11 @@ impl Values {
     ///
     /// If the value does not fit `T`.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Invalid> {
-        self.read(key, |value| serde::Deserialize::deserialize(value)).map(Option::flatten)
+        match self.read(key, |value| serde::Deserialize::deserialize(value)) {
+            // The word `null`, which `T` cannot hold.
+            Err(_) if self.nodes.get(key).is_some_and(Node::is_empty) => Ok(None),
+            result => result.map(Option::flatten),
+        }
     }
 
     /// Reads a key that must be there.
@@ -117,9 +130,13 @@ impl Values {
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>, Invalid> {
-        let refuse = |text: &str, error| scalar::refuse(text, format_args!("is invalid: {error}"));
-        let parse = |text: String| parse(&text).map_err(|error| refuse(&text, error).within(Step::Key(key)));
-        self.get(key)?.map(parse).transpose()
+        let Some(text) = self.get::<String>(key)? else { return Ok(None) };
+        match parse(&text) {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => {
+                Err(scalar::refuse(&text, format_args!("is invalid: {error}")).within(Segment::Key(key)))
+            }
+        }
     }
 
     /// Every key, in order. Listing a key does not count as reading it.
@@ -127,7 +144,7 @@ impl Values {
         self.nodes.keys().map(String::as_str)
     }
 
-    /// The keys that nothing has read, then the fields of documents that no type had a place for.
+    /// The keys that nothing has read, then the fields of documents that no type has read.
     ///
     /// Keys that begin with `_`, such as `_example`, are comments and are left out.
     pub fn unknown_keys(&self) -> Vec<String> {
@@ -138,25 +155,23 @@ impl Values {
     fn read<T>(
         &self,
         key: &str,
-        read: impl FnOnce(Reader<'_>) -> Result<T, Invalid>,
+        read: impl Fn(Reader<'_>) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         let Some(node) = self.nodes.get(key) else { return Ok(None) };
         self.unread.borrow_mut().remove(key);
-        let ignored = RefCell::default();
-        let result = Reader { node, ignored: &ignored }.descend(Step::Key(key), node, read);
-        self.note_ignored(ignored.into_inner());
+        let (result, ignored) =
+            read_with_defaults(|attempt| Reader { node, attempt }.descend(Segment::Key(key), node, &read));
+        self.note_ignored(ignored);
         result.map(Some)
     }
 
-    fn note_ignored(&self, places: Vec<Place>) {
-        self.ignored.borrow_mut().extend(places.iter().map(Place::to_string));
+    fn note_ignored(&self, paths: Vec<Path>) {
+        self.ignored.borrow_mut().extend(paths.iter().map(Path::to_string));
     }
 
     fn missing(&self, key: &str) -> Invalid {
-        Invalid::new(
-            key,
-            format_args!("is missing (the keys are {:?})", self.keys().take(20).collect::<Vec<_>>()),
-        )
+        let present: Vec<_> = self.keys().take(20).collect();
+        Invalid::new(key, format_args!("is missing (the keys are {present:?})"))
     }
 }
 

@@ -1,19 +1,22 @@
 //! The serde deserializer over a [`Node`].
 
-use std::{borrow::Cow, cell::RefCell, collections::BTreeMap};
+use std::{any::type_name, borrow::Cow, collections::BTreeMap};
 
 use serde::{
     Deserializer,
     de::{
-        DeserializeSeed, IntoDeserializer, MapAccess, SeqAccess, Visitor,
+        IntoDeserializer, Visitor,
         value::{MapAccessDeserializer, SeqDeserializer},
     },
 };
 
 use super::{
     Invalid,
-    invalid::{Place, Step},
+    access::{Container, Entries, Items},
+    defaults::Attempt,
+    document, list,
     node::Node,
+    path::{Path, Segment},
     scalar,
 };
 
@@ -23,27 +26,26 @@ const MAX_IGNORED: usize = 256;
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     pub(super) node: &'a Node,
-    /// The places that the type had no field for.
-    pub(super) ignored: &'a RefCell<Vec<Place>>,
+    pub(super) attempt: &'a Attempt,
 }
 
 impl<'a> Reader<'a> {
-    /// Reads a child, and adds `step` to the place of whatever is wrong or ignored inside it.
+    /// Reads a child, and adds `segment` to the path of whatever is wrong or ignored inside it.
     pub(super) fn descend<T>(
         self,
-        step: Step<'_>,
+        segment: Segment<'_>,
         node: &Node,
         read: impl FnOnce(Reader<'_>) -> Result<T, Invalid>,
     ) -> Result<T, Invalid> {
-        let known = self.ignored.borrow().len();
+        let ignored_before = self.attempt.ignored.borrow().len();
         let result = read(Reader { node, ..self });
-        self.ignored.borrow_mut()[known..].iter_mut().for_each(|place| place.prepend(step));
-        result.map_err(|error| error.within(step))
+        self.attempt.ignored.borrow_mut()[ignored_before..].iter_mut().for_each(|path| path.prepend(segment));
+        result.map_err(|error| error.within(segment))
     }
 
     pub(super) fn text(self) -> Result<&'a str, Invalid> {
         match self.node {
-            Node::Value(text) => Ok(text.trim()),
+            Node::Raw(text) => Ok(text.trim()),
             Node::Text(text) | Node::Literal(text) => Ok(text),
             _ => Err(self.mismatch("a single value")),
         }
@@ -51,7 +53,7 @@ impl<'a> Reader<'a> {
 
     fn mismatch(self, expected: &str) -> Invalid {
         let found = match self.node {
-            Node::Value(text) | Node::Text(text) | Node::Literal(text) => {
+            Node::Raw(text) | Node::Text(text) | Node::Literal(text) => {
                 return scalar::refuse(text.trim(), format_args!("is not {expected}"));
             }
             Node::Binary => return Invalid::because("is neither UTF-8 nor UTF-16 text: save it as UTF-8"),
@@ -62,16 +64,20 @@ impl<'a> Reader<'a> {
         Invalid::because(format_args!("is {found}, where {expected} is expected"))
     }
 
-    /// The node, parsed as a document if it is a whole value of the ConfigMap.
+    /// The node, parsed as a document if it is raw text.
     pub(super) fn structure(self) -> Result<Cow<'a, Node>, Invalid> {
         match self.node {
-            Node::Value(text) => Node::from_document(text).map(Cow::Owned),
+            Node::Raw(text) => document::parse(text).map(Cow::Owned),
             node => Ok(Cow::Borrowed(node)),
         }
     }
 
-    fn entries(self, map: &'a BTreeMap<String, Node>) -> Entries<'a> {
-        Entries { reader: self, rest: map.iter(), current: None }
+    fn read_map<'de, V: Visitor<'de>>(self, container: Container, visitor: V) -> Result<V::Value, Invalid> {
+        match &*self.structure()? {
+            Node::Map(map) => visitor.visit_map(Entries::new(self, container, map)),
+            Node::Null => visitor.visit_map(Entries::new(self, container, &BTreeMap::new())),
+            node => Err(Reader { node, ..self }.mismatch("a map")),
+        }
     }
 }
 
@@ -128,11 +134,14 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             Node::Text(text) => return visitor.visit_str(text),
             Node::List(_) => return self.deserialize_seq(visitor),
             Node::Map(_) => return self.deserialize_map(visitor),
-            Node::Value(_) | Node::Literal(_) | Node::Binary => self.text()?,
+            Node::Raw(_) | Node::Literal(_) | Node::Binary => self.text()?,
         };
+        // Helm writes a large integer as `1.048576e+06`. A float can be read from an integer, but not the reverse.
+        let is_integer_with_exponent = text.contains("e+") && scalar::integer::<i64>(text).is_ok();
+        let looks_like_float = text.contains(['.', 'e', 'E']) && !is_integer_with_exponent;
         if let Ok(truth) = text.to_ascii_lowercase().parse() {
             visitor.visit_bool(truth)
-        } else if let (true, Ok(number)) = (text.contains(['.', 'e', 'E']), scalar::float(text)) {
+        } else if looks_like_float && let Ok(number) = scalar::float(text) {
             visitor.visit_f64(number)
         } else if let Ok(number) = scalar::integer(text) {
             visitor.visit_u64(number)
@@ -150,7 +159,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         match self.node {
             Node::Null => visitor.visit_none(),
-            Node::Value(text) if text.trim().is_empty() => visitor.visit_none(),
+            Node::Raw(text) if text.trim().is_empty() => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
     }
@@ -165,20 +174,17 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         let node = match self.node {
-            Node::Value(text) if !is_list_document(text) => {
-                let items = content_lines(text).flat_map(|line| line.split(',')).map(str::trim);
-                Cow::Owned(Node::List(items.filter(|item| !item.is_empty()).map(Node::from_text).collect()))
-            }
-            _ => self.structure()?,
+            Node::Raw(text) => Cow::Owned(list::parse(text)?),
+            node => Cow::Borrowed(node),
         };
         let items: &[Node] = match &*node {
             Node::List(items) => items,
             Node::Null => &[],
             node => return Err(Reader { node, ..self }.mismatch("a list")),
         };
-        let mut access = Items { reader: self, rest: items.iter().enumerate() };
+        let mut access = Items::new(self, items);
         let value = visitor.visit_seq(&mut access)?;
-        match access.rest.len() {
+        match access.unread() {
             0 => Ok(value),
             extra => {
                 Err(Invalid::because(format_args!("has {} items, not {}", items.len(), items.len() - extra)))
@@ -187,11 +193,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-        match &*self.structure()? {
-            Node::Map(map) => visitor.visit_map(self.entries(map)),
-            Node::Null => visitor.visit_map(self.entries(&BTreeMap::new())),
-            node => Err(Reader { node, ..self }.mismatch("a map")),
-        }
+        self.read_map(Container::Map(type_name::<V>()), visitor)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -200,13 +202,13 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Invalid> {
-        // This is how `std::time::Duration` asks, so such fields need no attribute.
+        // `std::time::Duration` deserializes as this struct. Recognising it spares such fields an attribute.
         if name == "Duration" && fields == ["secs", "nanos"] && !matches!(self.node, Node::Map(_)) {
             let duration = scalar::duration(self.text()?.trim())?;
             let parts = [duration.as_secs(), duration.subsec_nanos().into()];
             return visitor.visit_seq(SeqDeserializer::new(parts.into_iter()));
         }
-        self.deserialize_map(visitor)
+        self.read_map(Container::Struct(type_name::<V>()), visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -215,74 +217,31 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Invalid> {
+        // A variant with content is a map of one entry, such as `limited: 3`.
         let has_content = |text: &str| text.contains(':') && !variants.contains(&text);
         if self.text().ok().is_none_or(has_content) {
             return match &*self.structure()? {
                 Node::Map(map) if map.len() == 1 => {
-                    visitor.visit_enum(MapAccessDeserializer::new(self.entries(map)))
+                    visitor.visit_enum(MapAccessDeserializer::new(Entries::new(self, Container::Enum, map)))
                 }
                 node => Err(Reader { node, ..self }.mismatch(&format!("one of {}", variants.join(", ")))),
             };
         }
         let text = self.text()?.trim();
         let mut alike = variants.iter().filter(|variant| variant.eq_ignore_ascii_case(text));
-        let variant = if let (Some(only), None) = (alike.next(), alike.next()) { only } else { text };
+        let variant = match (alike.next(), alike.next()) {
+            (Some(only), None) => only,
+            // Where variants differ only in case, the text must match one exactly.
+            _ => text,
+        };
         visitor.visit_enum(variant.into_deserializer())
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
-        let mut ignored = self.ignored.borrow_mut();
+        let mut ignored = self.attempt.ignored.borrow_mut();
         if ignored.len() < MAX_IGNORED {
-            ignored.push(Place::default());
+            ignored.push(Path::default());
         }
         visitor.visit_unit()
-    }
-}
-
-/// The lines that are neither blank nor comments.
-fn content_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
-/// Whether a list is written in YAML or JSON, rather than with commas or one item to a line.
-fn is_list_document(text: &str) -> bool {
-    content_lines(text)
-        .next()
-        .is_some_and(|line| matches!(line, "-" | "---") || line.starts_with("- ") || line.starts_with('['))
-}
-
-struct Items<'a> {
-    reader: Reader<'a>,
-    rest: std::iter::Enumerate<std::slice::Iter<'a, Node>>,
-}
-
-impl<'de> SeqAccess<'de> for Items<'_> {
-    type Error = Invalid;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
-        let Some((index, node)) = self.rest.next() else { return Ok(None) };
-        self.reader.descend(Step::Index(index), node, |item| seed.deserialize(item)).map(Some)
-    }
-}
-
-struct Entries<'a> {
-    reader: Reader<'a>,
-    rest: std::collections::btree_map::Iter<'a, String, Node>,
-    current: Option<(&'a String, &'a Node)>,
-}
-
-impl<'de> MapAccess<'de> for Entries<'_> {
-    type Error = Invalid;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Invalid> {
-        self.current = self.rest.next();
-        let Some((key, _)) = self.current else { return Ok(None) };
-        self.reader.descend(Step::Key(key), &Node::Text(key.clone()), |key| seed.deserialize(key)).map(Some)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Invalid> {
-        let (key, node) =
-            self.current.take().ok_or_else(|| Invalid::because("a value was read before its key"))?;
-        self.reader.descend(Step::Key(key), node, |value| seed.deserialize(value))
     }
 }

@@ -136,11 +136,155 @@ fn an_untyped_document_keeps_its_quoting() {
     assert_eq!(value, Ok(serde_json::json!({"a": 1, "b": "1", "c": "no", "d": [1.5, null, true]})));
 }
 
+#[test]
+fn a_whole_number_may_have_an_exponent_or_zeros_after_the_point() {
+    reads(
+        &["1.048576e+06", "1.048576E6", "1048576.00", "10485760e-1", "0.1048576e7", "1048576."],
+        1_048_576u64,
+    );
+    reads(&["-1e+06"], -1_000_000i32);
+    reads(&["9.007199254740993e+15"], (1u64 << 53) + 1);
+    reads(&["1.8446744073709551615e+19"], u64::MAX);
+    reads(&["[1e+06, 2.5e+06]", "1e+06, 2.5e+06"], vec![1_000_000, 2_500_000]);
+    let not_whole = ["1.0485765e+06", "1.5", "1e-1", "1.0000000000000000001e+06", "e5", "1e", "1.0.0"];
+    refuses::<u64>(&not_whole, "not a whole number");
+    refuses::<u64>(&["1e+20", "1e999999999999", "-1e+06"], "fits u64");
+    refuses::<u64>(&["1.000.000", "01e3"], "ambiguous");
+}
+
+#[test]
+fn a_plain_list_may_have_comments_quotes_and_brackets() {
+    let list = |items: &[&str]| items.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let commented =
+        ["a # main\nb", "a\t#main, c\nb # it's", "a, # first\nb", "a\rb", "--- # hosts\n- a\n-\tb"];
+    reads(&commented, list(&["a", "b"]));
+    reads(&[r#""a","b""#, "'a', 'b',", "\"a\" # x\n'b'", r#"a, "b""#], list(&["a", "b"]));
+    reads(
+        &[r##""a, b", "# c", 'it''s', "\"", "", "null""##],
+        list(&["a, b", "# c", "it's", "\"", "", "null"]),
+    );
+    reads(&["null", "~\n", "NULL # none", "# none"], list(&[]));
+    reads(&["[::1]:80, [::2]:80", "[::1]:80 # a\n[::2]:80"], list(&["[::1]:80", "[::2]:80"]));
+    reads(&["[::1], [::2]", "[::1]\n[::2]"], list(&["[::1]", "[::2]"]));
+    reads(&["[a]", "[a] # only", "[\na\n]", "[a]\n..."], list(&["a"]));
+    for item in ["http://a/#top", "[a-z]+", "it's", r#""Lee, Ann" <ann@example.com>"#] {
+        reads(&[item], list(&[item]));
+    }
+    reads(&[r#""80", '443'"#], vec![80, 443]);
+
+    for (text, why) in [
+        (r#""a, b"#, "no closing quote"),
+        (r#""a" "b""#, "ambiguous"),
+        ("red, #fff", "ambiguous"),
+        ("[a, b", "not valid YAML"),
+        ("[a, b] c", "not valid YAML"),
+    ] {
+        let error = read::<Vec<String>>(text).unwrap_err().to_string();
+        assert!(error.contains(why), "{text}: {error}");
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+struct Workload {
+    image: String,
+    replicas: u32,
+    paused: bool,
+    timeout: Duration,
+    limit: Option<u32>,
+    hosts: Vec<String>,
+}
+
+impl Default for Workload {
+    fn default() -> Self {
+        let timeout = Duration::from_secs(5);
+        Self {
+            image: "web".into(),
+            replicas: 3,
+            paused: true,
+            timeout,
+            limit: Some(1),
+            hosts: vec!["a".into()],
+        }
+    }
+}
+
+#[test]
+fn an_empty_field_has_its_default_unless_its_type_can_be_empty() {
+    let empty =
+        ["image:", r#"{"image": null}"#, "replicas: \"\"", "image: ~\npaused: ' '\ntimeout:\nreplicas:"];
+    reads(&empty, Workload::default());
+    let cleared = Workload { image: String::new(), limit: None, hosts: vec![], ..Workload::default() };
+    reads(&["image: ''\nlimit:\nhosts:\nreplicas:"], cleared);
+    reads(&["- image:\n  replicas: ''\n".repeat(1000).as_str()], vec![Workload::default(); 1000]);
+
+    let values = Values::from_iter([("replicas", ""), ("paused", "null\n"), ("timeout", " "), ("typo", "")]);
+    assert_eq!(values.deserialize(), Ok(Workload::default()));
+    assert_eq!(values.unknown_keys(), ["typo"]);
+    assert_eq!(values.get::<bool>("paused"), Ok(None));
+}
+
+#[test]
+fn an_empty_field_hides_no_error() {
+    #[derive(Debug, Deserialize)]
+    struct Required {
+        #[serde(rename = "port")]
+        _port: u16,
+    }
+    let error = read::<Required>("port:").unwrap_err().to_string();
+    assert_eq!(error, "key k at port: is empty, where a single value is expected");
+    let error = read::<Workload>("image:\nreplicas: many").unwrap_err().to_string();
+    assert!(error.starts_with(r#"key k at replicas: "many""#), "{error}");
+    assert!(read::<Mode>("limited:").unwrap_err().to_string().contains("is empty"));
+
+    let too_many: String = (0..257).map(|key| format!("k{key}:\n")).collect();
+    assert!(read::<BTreeMap<String, u8>>(&too_many).unwrap_err().to_string().contains("is empty"));
+}
+
+#[test]
+fn a_flattened_field_has_its_default_and_reads_an_exponent() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Outer {
+        #[serde(flatten)]
+        inner: Workload,
+    }
+    let inner = Workload { image: String::new(), limit: None, ..Workload::default() };
+    reads(&["image: ''\nlimit:\nreplicas: ''\npaused:"], Outer { inner });
+    reads(&["replicas: 1e+06"], Outer { inner: Workload { replicas: 1_000_000, ..Workload::default() } });
+}
+
+#[test]
+fn a_number_in_a_document_keeps_its_spelling() {
+    for text in [
+        "é: ü\ntag: 1.10 # comment",
+        "a: &version 1.10\ntag: *version",
+        "a: &a {tag: 1.10}\nb: &b {<<: *a}\n<<: [*b]",
+        "tag: !!float 1.10",
+        "tag: !!float '1.10'",
+        "tag: !!float |-\n  1.10\n",
+        "tag:\n  &version\n  1.10\n\n",
+        "%YAML 1.2\n---\n{tag: 1.10 , é: 1}",
+    ] {
+        assert_eq!(read::<Proxy>(text).map(|proxy| proxy.tag).as_deref(), Ok("1.10"), "{text}");
+    }
+    let spellings = ["0x1F", "010", "1e3", "1_000", "True", ".inf", "+1"];
+    reads(&[&format!("[{}]", spellings.join(", "))], spellings.map(String::from));
+}
+
+#[test]
+fn deep_nesting_is_read_or_refused_and_overflows_no_stack() {
+    for depth in [64, 65, 1000] {
+        let nested = format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+        let result = Values::from_iter([("k", nested)]).document::<serde_json::Value>("k");
+        assert_eq!(result.is_ok(), depth == 64, "{depth}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_text_gives_a_value_or_an_error_with_its_key(text in "([-:#&*!?{}\\[\\],. \n\"é]|tag|[0-9]{1,20}|ms|h){0,12}") {
+    fn any_text_gives_a_value_or_an_error_with_its_key(text in "([-:#&*!?{}\\[\\],. \n\"'\\\\é]|tag|[0-9]{1,20}|ms|h){0,12}") {
         let errors = [read::<Proxy>(&text).err(), read::<Duration>(&text).err(), read::<Vec<Mode>>(&text).err()];
         prop_assert!(errors.iter().flatten().all(|error| error.key() == Some("k")));
     }
