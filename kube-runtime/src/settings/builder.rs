@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{
     Invalid, Settings, Update, Values,
-    handle::Cell,
+    handle::Published,
     tracker::{Parsed, Tracker},
 };
 use crate::{
@@ -101,9 +101,9 @@ impl<T: PartialEq + Send + Sync + 'static> Builder<T> {
     ///
     /// If it is invalid, cannot be read in time, or is missing with no default.
     pub async fn start(self) -> Result<Settings<T>, StartError> {
-        let Self { config_map, mut updates, parse, default, timeout: patience, recorder } = self;
+        let Self { config_map, mut updates, parse, default, timeout: time_limit, recorder } = self;
         let mut cause = Cause::new("there was no answer");
-        let first = timeout(patience, async {
+        let first = timeout(time_limit, async {
             loop {
                 match updates.next().await? {
                     Update::Failing(failure) => cause = failure,
@@ -112,7 +112,7 @@ impl<T: PartialEq + Send + Sync + 'static> Builder<T> {
             }
         });
         let Ok(Some(first)) = first.await else {
-            return Err(StartError::Unreadable { config_map, timeout: patience, cause });
+            return Err(StartError::Unreadable { config_map, timeout: time_limit, cause });
         };
 
         let tracker = Tracker::new(config_map.clone(), default);
@@ -126,9 +126,9 @@ impl<T: PartialEq + Send + Sync + 'static> Builder<T> {
             });
         };
         let status = driver.tracker.status.clone().into();
-        let cell = Arc::new(Cell { value: value.into(), status, changed: watch::Sender::new(()) });
-        let task = tokio::spawn(driver.follow(updates, cell.clone()));
-        Ok(Settings { cell, task: Arc::new(AbortOnDropHandle::new(task)) })
+        let published = Arc::new(Published { value: value.into(), status, changed: watch::Sender::new(()) });
+        let task = tokio::spawn(driver.follow(updates, published.clone()));
+        Ok(Settings { published, task: Arc::new(AbortOnDropHandle::new(task)) })
     }
 }
 
@@ -138,22 +138,28 @@ impl<T> fmt::Debug for Builder<T> {
     }
 }
 
+/// Parses each version, and reports what the [`Tracker`] makes of it.
 struct Driver<T> {
     tracker: Tracker<T>,
     parse: Parser<T>,
     recorder: Option<Recorder>,
-    /// Events on their way, which must not delay the next value. The recorder's burst limit bounds them.
+    /// Tasks that publish Events, so that a slow server does not delay the next value. The recorder's burst limit
+    /// bounds their number.
     reports: JoinSet<()>,
 }
 
 impl<T: PartialEq + Send + Sync + 'static> Driver<T> {
-    async fn follow(mut self, mut updates: BoxStream<'static, Update>, cell: Arc<Cell<T>>) {
+    async fn follow(mut self, mut updates: BoxStream<'static, Update>, published: Arc<Published<T>>) {
         while let Some(update) = updates.next().await {
-            let changed = self.apply(update).await.map(|value| cell.value.store(value)).is_some();
-            *cell.status.lock() = self.tracker.status.clone();
+            let new_value = self.apply(update).await;
+            let changed = new_value.is_some();
+            if let Some(value) = new_value {
+                published.value.store(value);
+            }
+            *published.status.lock() = self.tracker.status.clone();
             if changed {
                 info!(config_map = self.tracker.status.config_map, "settings changed");
-                cell.changed.send_replace(());
+                published.changed.send_replace(());
             }
         }
     }
@@ -171,16 +177,9 @@ impl<T: PartialEq + Send + Sync + 'static> Driver<T> {
         if !self.tracker.handle_version(&version) {
             return None;
         }
-        let (parse, input) = (self.parse.clone(), version.clone());
-        let parsing = tokio::task::spawn_blocking(move || {
-            let values = Values::from(&*input);
-            Ok(Parsed { value: parse(&values)?, unknown_keys: values.unknown_keys() })
-        });
+        let parsed = parse_on_blocking_thread(self.parse.clone(), version.clone()).await;
         let config_map = &self.tracker.status.config_map;
-        match parsing
-            .await
-            .unwrap_or_else(|error| Err(Invalid::because(format_args!("the parser failed: {error}"))))
-        {
+        match parsed {
             Ok(parsed) => {
                 if !parsed.unknown_keys.is_empty() {
                     warn!(config_map, keys = ?parsed.unknown_keys, "ignoring unknown settings");
@@ -198,7 +197,8 @@ impl<T: PartialEq + Send + Sync + 'static> Driver<T> {
 
     fn report(&mut self, version: &ConfigMap, invalid: &Invalid) {
         let Some(recorder) = self.recorder.clone() else { return };
-        let (regarding, config_map) = (version.object_ref(&()), self.tracker.status.config_map.clone());
+        let regarding = version.object_ref(&());
+        let config_map = self.tracker.status.config_map.clone();
         let event = Event {
             type_: EventType::Warning,
             reason: "InvalidSettings".into(),
@@ -206,6 +206,7 @@ impl<T: PartialEq + Send + Sync + 'static> Driver<T> {
             action: "LoadSettings".into(),
             secondary: None,
         };
+        // Free the tasks that have finished.
         while self.reports.try_join_next().is_some() {}
         self.reports.spawn(async move {
             match timeout(EVENT_TIMEOUT, recorder.publish(&event, &regarding)).await {
@@ -215,4 +216,16 @@ impl<T: PartialEq + Send + Sync + 'static> Driver<T> {
             }
         });
     }
+}
+
+/// A panic in the parser rejects the version.
+async fn parse_on_blocking_thread<T: Send + 'static>(
+    parse: Parser<T>,
+    version: Arc<ConfigMap>,
+) -> Result<Parsed<T>, Invalid> {
+    let task = tokio::task::spawn_blocking(move || {
+        let values = Values::from(&*version);
+        Ok(Parsed { value: parse(&values)?, unknown_keys: values.unknown_keys() })
+    });
+    task.await.unwrap_or_else(|error| Err(Invalid::because(format_args!("the parser failed: {error}"))))
 }

@@ -1,3 +1,8 @@
+//! The handle through which a program reads its settings.
+//!
+//! One task writes [`Published`], in the order of its fields. So whoever hears of a change finds the new value and
+//! its status.
+
 use std::{fmt, sync::Arc};
 
 use arc_swap::ArcSwap;
@@ -14,11 +19,11 @@ use crate::clusters::Cause;
 /// An invalid edit keeps the last good value. Deleting the ConfigMap restores the default, or keeps the last
 /// value if there is none. It stops following when the last clone and stream of changes are dropped.
 pub struct Settings<T> {
-    pub(super) cell: Arc<Cell<T>>,
+    pub(super) published: Arc<Published<T>>,
     pub(super) task: Arc<AbortOnDropHandle<()>>,
 }
 
-pub(super) struct Cell<T> {
+pub(super) struct Published<T> {
     pub(super) value: ArcSwap<T>,
     pub(super) status: Mutex<Status>,
     pub(super) changed: watch::Sender<()>,
@@ -61,7 +66,7 @@ impl<T: PartialEq + Send + Sync + 'static> Settings<T> {
 impl<T> Settings<T> {
     /// The value in force. This never blocks. Take it once for a reconcile, so that its fields belong together.
     pub fn get(&self) -> Arc<T> {
-        self.cell.value.load_full()
+        self.published.value.load_full()
     }
 
     /// Yields after a different value has been stored since this call. It never ends.
@@ -70,21 +75,23 @@ impl<T> Settings<T> {
     /// `reconcile_all_on` to roll each change out to every object.
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Sync + Unpin + 'static + use<T> {
         // The sender is kept too, so that the stream outlives a source that ends.
-        let keep = (self.task.clone(), self.cell.changed.clone());
-        Box::pin(stream::unfold((self.cell.changed.subscribe(), keep), |(mut receiver, keep)| async move {
-            receiver.changed().await.ok().map(|()| ((), (receiver, keep)))
+        let keep_alive = (self.task.clone(), self.published.changed.clone());
+        let receiver = self.published.changed.subscribe();
+        Box::pin(stream::unfold((receiver, keep_alive), |(mut receiver, keep_alive)| async move {
+            receiver.changed().await.ok()?;
+            Some(((), (receiver, keep_alive)))
         }))
     }
 
     /// Rejections, unknown keys and the health of the watch.
     pub fn status(&self) -> Status {
-        self.cell.status.lock().clone()
+        self.published.status.lock().clone()
     }
 }
 
 impl<T> Clone for Settings<T> {
     fn clone(&self) -> Self {
-        Self { cell: self.cell.clone(), task: self.task.clone() }
+        Self { published: self.published.clone(), task: self.task.clone() }
     }
 }
 

@@ -75,11 +75,13 @@ pub trait Source: Send + Sync {
                     Update::Missing => None,
                     Update::Failing(_) => continue,
                 };
-                if delivered.replace(version.clone()).as_ref() == Some(&version) {
+                if delivered.as_ref() == Some(&version) {
                     continue;
                 }
+                delivered = Some(version.clone());
                 let callback = callback.clone();
-                if tokio::task::spawn_blocking(move || callback.lock()(version.as_deref())).await.is_err() {
+                let call = tokio::task::spawn_blocking(move || callback.lock()(version.as_deref()));
+                if call.await.is_err() {
                     tracing::error!(config_map, "a ConfigMap's callback panicked");
                 }
             }

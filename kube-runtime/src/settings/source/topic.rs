@@ -1,3 +1,8 @@
+//! Broadcasts one ConfigMap's updates, and replays the latest to a reader who comes late or falls behind.
+//!
+//! Sending and subscribing both happen under the lock on `current`. So a reader's replay and the updates that it
+//! receives afterwards have no gap and no overlap.
+
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, stream};
@@ -6,6 +11,7 @@ use tokio::sync::broadcast;
 
 use super::Update;
 
+/// How many updates a reader may fall behind before it skips to the latest.
 const BACKLOG: usize = 32;
 
 /// The updates of one ConfigMap, for any number of readers who may come late or lag.
@@ -24,9 +30,14 @@ impl Topic {
     pub(super) fn publish(&self, update: Update) {
         let failing = |update: &Update| matches!(update, Update::Failing(_));
         let mut current = self.current.lock();
-        current.retain(|earlier| failing(&update) && !failing(earlier));
+        if failing(&update) {
+            // A new reader still needs the last known version.
+            current.retain(|earlier| !failing(earlier));
+        } else {
+            current.clear();
+        }
         current.push(update.clone());
-        // It fails only when nobody listens.
+        // Sending fails only when nobody listens.
         let _ = self.sender.send(update);
     }
 
