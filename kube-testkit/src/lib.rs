@@ -32,7 +32,7 @@ mod user;
 mod wait;
 pub mod workload;
 
-pub use control_plane::{ControlPlane, ControlPlaneBuilder, EtcdVersion};
+pub use control_plane::{Backup, ControlPlane, ControlPlaneBuilder, EtcdVersion};
 pub use error::{Error, Result};
 pub use pki::CertifiedKey;
 pub use proxy::{Fault, FaultProxy, Injection, LoggedRequest, Match, Traffic};

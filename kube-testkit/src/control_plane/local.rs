@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    ControlPlaneBuilder, EtcdVersion,
+    Backup, ControlPlaneBuilder, EtcdVersion,
     process::{Folder, Process},
 };
 use crate::{
@@ -21,6 +21,9 @@ use crate::{
 
 const START_DEADLINE: Duration = Duration::from_secs(180);
 const STOP_DEADLINE: Duration = Duration::from_secs(15);
+
+/// etcd's data, in the control plane's folder.
+const ETCD_DATA: &str = "etcd";
 
 /// Paths are relative to the control plane's folder.
 const APISERVER_FLAGS: &[&str] = &[
@@ -42,12 +45,20 @@ const APISERVER_FLAGS: &[&str] = &[
     "--shutdown-watch-termination-grace-period=2s",
 ];
 
+/// The processes that run now. The API server is declared first, so that it is killed first.
+#[derive(Default)]
+struct Servers {
+    apiserver: Option<Process>,
+    etcd: Option<Process>,
+}
+
 pub(super) struct Local {
     // Fields drop in order: the servers go before their folder and ports.
-    apiserver: tokio::sync::Mutex<Option<Process>>,
-    etcd: Process,
+    servers: tokio::sync::Mutex<Servers>,
     folder: Folder,
     _ports: [Port; 3],
+    etcd_binary: PathBuf,
+    etcd_args: Vec<OsString>,
     apiserver_binary: PathBuf,
     apiserver_args: Vec<OsString>,
     pub(super) endpoint: Endpoint,
@@ -76,7 +87,7 @@ impl Local {
         let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let [secure, clients, peers] = ports.each_ref().map(Port::address);
         let etcd_args = [
-            "--data-dir=etcd".into(),
+            format!("--data-dir={ETCD_DATA}"),
             "--unsafe-no-fsync".into(),
             format!("--listen-client-urls=http://{clients}"),
             format!("--advertise-client-urls=http://{clients}"),
@@ -89,10 +100,11 @@ impl Local {
         let own_args = APISERVER_FLAGS.iter().map(OsString::from).chain(addresses.map(OsString::from));
 
         let local = Self {
-            apiserver: tokio::sync::Mutex::new(None),
-            etcd: folder.spawn(&etcd_binary, &etcd_args.map(OsString::from), "etcd.log")?,
+            servers: tokio::sync::Mutex::default(),
             folder,
             _ports: ports,
+            etcd_binary,
+            etcd_args: etcd_args.map(OsString::from).into(),
             apiserver_binary: binaries.kube_apiserver,
             apiserver_args: own_args.chain(builder.apiserver_args).collect(),
             endpoint: Endpoint {
@@ -116,8 +128,8 @@ impl Local {
     }
 
     pub(super) async fn stop(&self) {
-        let mut slot = self.apiserver.lock().await;
-        if let Some(apiserver) = slot.take() {
+        let mut servers = self.servers.lock().await;
+        if let Some(apiserver) = servers.apiserver.take() {
             apiserver.terminate();
             // One that takes longer is killed by the drop.
             let _ = wait::poll(STOP_DEADLINE, "", || async { apiserver.check_running().is_err() }).await;
@@ -125,17 +137,48 @@ impl Local {
     }
 
     pub(super) async fn kill(&self) {
-        *self.apiserver.lock().await = None;
+        self.servers.lock().await.apiserver = None;
     }
 
     pub(super) async fn restart(&self) -> Result<()> {
-        let mut slot = self.apiserver.lock().await;
-        *slot = None;
+        let mut servers = self.servers.lock().await;
+        servers.apiserver = None;
+        self.start_servers(&mut servers).await
+    }
+
+    pub(super) async fn backup(&self) -> Result<Backup> {
+        let servers = self.servers.lock().await;
+        // The files of a paused etcd are what a crash would leave, and etcd recovers from that. Stopping it
+        // instead would break the API server's watches.
+        let _paused = match &servers.etcd {
+            Some(etcd) => Some(etcd.pause().await?),
+            None => None,
+        };
+        Backup::create(&self.folder().join(ETCD_DATA), self.folder()).await
+    }
+
+    pub(super) async fn restore(&self, backup: &Backup) -> Result<()> {
+        if !backup.is_copy_of(&self.folder().join(ETCD_DATA)) {
+            return Err(Error::Unsupported("this backup was taken from another control plane"));
+        }
+        let mut servers = self.servers.lock().await;
+        *servers = Servers::default();
+        backup.put_back().await?;
+        self.start_servers(&mut servers).await
+    }
+
+    /// Starts etcd unless it runs, then the API server, and waits until that is ready.
+    async fn start_servers(&self, servers: &mut Servers) -> Result<()> {
+        let etcd = match &mut servers.etcd {
+            Some(running) => running,
+            vacant => vacant.insert(self.folder.spawn(&self.etcd_binary, &self.etcd_args, "etcd.log")?),
+        };
+        let etcd = &*etcd;
         let apiserver =
             self.folder.spawn(&self.apiserver_binary, &self.apiserver_args, "kube-apiserver.log")?;
         let connection = upstream::connect(upstream::tls(&self.endpoint.ca_pem)?);
         let ready = wait::poll(START_DEADLINE, "readiness", || async {
-            if let Err(ended) = self.etcd.check_running().and_then(|()| apiserver.check_running()) {
+            if let Err(ended) = etcd.check_running().and_then(|()| apiserver.check_running()) {
                 return Ok(Err(ended));
             }
             // The server reports ready a moment before it has made the default namespace.
@@ -145,7 +188,7 @@ impl Local {
             Ok::<_, String>(Ok(()))
         });
         ready.await.map_err(|timeout| apiserver.failure(format!("did not start: {timeout}")))??;
-        *slot = Some(apiserver);
+        servers.apiserver = Some(apiserver);
         Ok(())
     }
 }

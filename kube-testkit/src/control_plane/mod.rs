@@ -1,5 +1,6 @@
 //! The API server that tests run against.
 
+mod backup;
 mod etcd;
 mod existing;
 mod local;
@@ -12,6 +13,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use backup::Backup;
 pub use etcd::EtcdVersion;
 use futures::{
     FutureExt,
@@ -280,6 +282,31 @@ impl ControlPlane {
         self.private()?.restart().await
     }
 
+    /// Copies a private control plane's etcd data, with every write that has been answered.
+    ///
+    /// The API server keeps running and keeps its watches. Requests that need etcd wait for the copy.
+    pub async fn backup(&self) -> Result<Backup> {
+        self.private()?.backup().await
+    }
+
+    /// Takes a private control plane back to one of its own backups, and waits until it is ready.
+    ///
+    /// The API server and etcd are killed if they run, and start again on the same address with the copied
+    /// data. Later changes are lost, and resourceVersions go back, so the server hands the same ones out again.
+    ///
+    /// ```no_run
+    /// # async fn test() -> Result<(), kube_testkit::Error> {
+    /// let cluster = kube_testkit::ControlPlane::start().await?;
+    /// let backup = cluster.backup().await?;
+    /// let lost = cluster.namespace().await?;
+    /// cluster.restore(&backup).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn restore(&self, backup: &Backup) -> Result<()> {
+        self.private()?.restore(backup).await
+    }
+
     fn local(&self) -> Result<&Local> {
         let advice =
             "an existing cluster cannot do this: use ControlPlane::shared_local or ControlPlane::start";
@@ -287,7 +314,8 @@ impl ControlPlane {
     }
 
     fn private(&self) -> Result<&Local> {
-        let advice = "other tests use this control plane: stop only one from ControlPlane::start";
+        let advice =
+            "other tests use this control plane: stop, back up or restore only one from ControlPlane::start";
         if self.0.shared { Err(Error::Unsupported(advice)) } else { self.local() }
     }
 

@@ -15,15 +15,22 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Error, Result};
+use crate::{Error, Result, wait};
 
-/// Takes a log file and a command line. Each line of input is a signal for the command.
+/// Takes a log file, a receipt file and a command line. Each line of input names a signal for the command,
+/// and is written to the receipt file once that signal has been sent.
 const SUPERVISOR: &str = r#"
-log=$1; shift
+log=$1 receipt=$2; shift 2
 exec 3<&0
 "$@" >>"$log" 2>&1 </dev/null 3<&- &
 server=$!
-{ while read -r signal; do kill -s "$signal" "$server"; done; kill -s KILL "$server"; } <&3 >/dev/null &
+{
+    while read -r signal; do
+        kill -s "$signal" "$server"
+        echo "$signal" >"$receipt"
+    done
+    kill -s KILL "$server"
+} <&3 >/dev/null &
 relay=$!
 wait "$server"
 status=$?
@@ -73,10 +80,11 @@ impl Folder {
     /// Starts `program` in this folder, with its output appended to the file `log`.
     pub(super) fn spawn(&self, program: &Path, args: &[OsString], log: &str) -> Result<Process> {
         let log = self.path.join(log);
+        let receipt = log.with_extension("signal");
         let spawn = || {
             let lease = self.lease.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
             let mut command = shell(SUPERVISOR);
-            command.arg(&log).arg(program).args(args).current_dir(&self.path);
+            command.arg(&log).arg(&receipt).arg(program).args(args).current_dir(&self.path);
             // etcd refuses to start when a variable repeats one of its flags.
             for (name, _) in std::env::vars_os() {
                 if name.as_encoded_bytes().starts_with(b"ETCD_") && name != "ETCD_UNSUPPORTED_ARCH" {
@@ -86,7 +94,7 @@ impl Folder {
             command.stdin(Stdio::piped()).stdout(lease).spawn()
         };
         let supervisor = spawn().map_err(Error::io(format!("start {}", program.display())))?;
-        Ok(Process { program: program.into(), log, supervisor: Mutex::new(supervisor) })
+        Ok(Process { program: program.into(), log, receipt, supervisor: Mutex::new(supervisor) })
     }
 }
 
@@ -101,15 +109,32 @@ impl Drop for Folder {
 pub(super) struct Process {
     program: PathBuf,
     log: PathBuf,
+    /// Holds the name of the last signal that the supervisor sent.
+    receipt: PathBuf,
     supervisor: Mutex<Child>,
 }
 
 impl Process {
     /// Asks the server to shut down.
     pub(super) fn terminate(&self) {
+        self.signal("TERM");
+    }
+
+    /// Suspends the server until the result is dropped.
+    pub(super) async fn pause(&self) -> Result<Paused<'_>> {
+        self.check_running()?;
+        fs::write(&self.receipt, "").map_err(Error::io(format!("write {}", self.receipt.display())))?;
+        self.signal("STOP");
+        let paused = Paused(self);
+        let is_sent = || async { fs::read(&self.receipt).is_ok_and(|signal| signal == b"STOP\n") };
+        wait::until(&format!("{} to pause", self.program.display()), is_sent).await?;
+        Ok(paused)
+    }
+
+    fn signal(&self, name: &str) {
         if let Some(signals) = &mut self.supervisor.lock().stdin {
             // This fails only if the server has ended already.
-            let _ = signals.write_all(b"TERM\n");
+            let _ = writeln!(signals, "{name}");
         }
     }
 
@@ -132,5 +157,14 @@ impl Drop for Process {
     fn drop(&mut self) {
         // `wait` closes the supervisor's input first.
         let _ = self.supervisor.get_mut().wait();
+    }
+}
+
+/// A suspended server, which goes on when this is dropped.
+pub(super) struct Paused<'a>(&'a Process);
+
+impl Drop for Paused<'_> {
+    fn drop(&mut self) {
+        self.0.signal("CONT");
     }
 }

@@ -5,4 +5,5 @@ mod control_plane;
 mod lifetime;
 mod proxy;
 mod requests;
+mod restore;
 mod workload;
