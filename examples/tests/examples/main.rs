@@ -5,3 +5,4 @@ mod compat;
 mod fleet;
 mod kubectl;
 mod programs;
+mod released_data;
