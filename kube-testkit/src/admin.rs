@@ -39,7 +39,9 @@ impl Admin {
             if status.is_success() {
                 return Ok::<_, BoxError>(answer?);
             }
-            Err(format!("{status}: {}", answer.unwrap_or_default()["message"].as_str().unwrap_or("")).into())
+            let answer = answer.unwrap_or_default();
+            let message = answer["message"].as_str().unwrap_or_default();
+            Err(format!("{status}: {message}").into())
         };
         exchange.await.map_err(Error::request(format!("{method} {path}")))
     }
@@ -75,8 +77,9 @@ impl Admin {
             let root = format!("/apis/{group}/{}", version.name);
             wait::until(&format!("{root}/{plural} to be served"), || async {
                 self.get(&format!("{root}/{plural}?limit=1")).await?;
-                // Discovery catches up by itself, a little later.
-                let (versions, resources) = (self.get("/apis").await?, self.get(&root).await?);
+                // Discovery lists a kind a little later than the server begins to serve it.
+                let versions = self.get("/apis").await?;
+                let resources = self.get(&root).await?;
                 let listed = find(&versions["groups"], "name", group)
                     .and_then(|group| find(&group["versions"], "version", &version.name))
                     .and(find(&resources["resources"], "name", plural));
@@ -92,7 +95,13 @@ impl Admin {
 pub(crate) fn segment(name: &str) -> Result<&str> {
     let plain = name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-    plain.then_some(name).ok_or_else(|| Error::request(format!("use the name {name:?}"))("it is no DNS name"))
+    if !plain {
+        return Err(Error::Request {
+            action: format!("use the name {name:?}"),
+            source: "it is no DNS name".into(),
+        });
+    }
+    Ok(name)
 }
 
 fn find<'a>(list: &'a Value, key: &str, value: &str) -> Option<&'a Value> {
@@ -100,6 +109,6 @@ fn find<'a>(list: &'a Value, key: &str, value: &str) -> Option<&'a Value> {
 }
 
 pub(crate) fn unique_name(prefix: &str) -> String {
-    // Not fastrand, which two tests may have given the same seed.
+    // Two tests may seed fastrand alike, and would then get the same name. `RandomState` takes no seed.
     format!("{prefix}-{:012x}", RandomState::new().hash_one(()) >> 16)
 }

@@ -29,10 +29,12 @@ impl Port {
             TcpListener::bind(address)?;
             Ok(Self { address, _claim: claim })
         };
-        (1..ATTEMPTS)
-            .find_map(|_| attempt().ok())
-            .map_or_else(attempt, Ok)
-            .map_err(Error::io("find a free loopback port"))
+        for _ in 1..ATTEMPTS {
+            if let Ok(port) = attempt() {
+                return Ok(port);
+            }
+        }
+        attempt().map_err(Error::io("find a free loopback port"))
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

@@ -6,6 +6,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+use kube_client::core::error_chain::ErrorChain;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
@@ -44,17 +45,28 @@ pub(crate) fn connect<B: http_body::Body<Data: Send> + Send>(tls: ClientConfig) 
         .build(https.wrap_connector(tcp))
 }
 
+/// Why a [`probe`] failed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ProbeError {
+    #[error(transparent)]
+    InvalidRequest(#[from] http::Error),
+    // A wait keeps only the message of its last failure, and hyper's message alone names no cause.
+    #[error("{}", ErrorChain(.0))]
+    NoAnswer(hyper_util::client::legacy::Error),
+    #[error("{path} answered {status}")]
+    Status { path: String, status: http::StatusCode },
+}
+
 /// Succeeds if a GET of `path` is answered with 200.
 pub(crate) async fn probe(
     upstream: &Upstream<String>,
     endpoint: &Endpoint,
     token: &str,
     path: &str,
-) -> Result<(), String> {
+) -> Result<(), ProbeError> {
     let request = http::Request::get(format!("{}{path}", endpoint.url))
         .header(http::header::AUTHORIZATION, format!("Bearer {token}"))
-        .body(String::new())
-        .map_err(|error| error.to_string())?;
-    let status = upstream.request(request).await.map_err(|error| error.to_string())?.status();
-    if status.is_success() { Ok(()) } else { Err(format!("{path} answered {status}")) }
+        .body(String::new())?;
+    let status = upstream.request(request).await.map_err(ProbeError::NoAnswer)?.status();
+    if status.is_success() { Ok(()) } else { Err(ProbeError::Status { path: path.into(), status }) }
 }

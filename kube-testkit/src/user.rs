@@ -90,7 +90,8 @@ impl User {
     }
 
     async fn write_role(&self, admin: &Admin, mut rules: Vec<PolicyRule>) -> Result<()> {
-        // The authorizer sees a role change as a whole, so once this rule counts, all the others do.
+        // The authorizer takes up a changed role as a whole. So the role gets a unique marker rule, and once an access
+        // review allows the marker, the other rules are in force too.
         let (group, marker) = ("testkit.invalid", unique_name("revision"));
         rules.push(allow(group, &[&marker], &["get"]));
         let (kind, roles) = self.role();

@@ -30,14 +30,14 @@ struct Tuning {
     sidecar: String,
 }
 
-struct Shared {
+struct ReconcileContext {
     tuning: Settings<Tuning>,
     /// Each pod that was reconciled, with the sidecar image that it would have got.
     log: mpsc::UnboundedSender<(Arc<PodMeta>, String)>,
 }
 
-async fn reconcile(pod: Arc<PodMeta>, shared: Arc<Shared>) -> Result<Action, Infallible> {
-    let _ = shared.log.send((pod, shared.tuning.get().sidecar.clone()));
+async fn reconcile(pod: Arc<PodMeta>, context: Arc<ReconcileContext>) -> Result<Action, Infallible> {
+    let _ = context.log.send((pod, context.tuning.get().sidecar.clone()));
     Ok(Action::await_change())
 }
 
@@ -58,7 +58,7 @@ pub(crate) async fn show(cluster: &ControlPlane, count: usize) -> Result<()> {
     let runs = Controller::for_stream(stream, reader.clone()).reconcile_all_on(tuning.changes()).run(
         reconcile,
         |_, never, _| match *never {},
-        Arc::new(Shared { tuning, log }),
+        Arc::new(ReconcileContext { tuning, log }),
     );
     let controller = tokio::spawn(runs.for_each(|_| async {}));
 

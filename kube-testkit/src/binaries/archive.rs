@@ -1,45 +1,41 @@
 //! Programs from the Kubernetes project's envtest archives.
+//!
+//! Nothing is unpacked before the archive's checksum has matched.
 
 use std::{
     env::consts::{ARCH, OS},
     fs::{self, File},
-    io::{self, Seek, Write},
+    io::{self, Seek},
     os::unix::fs::OpenOptionsExt,
     path::Path,
     time::Duration,
 };
 
-use http::{Response, Uri, header::LOCATION};
-use http_body::Body;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{
-    client::{
-        legacy::{
-            Client,
-            connect::{Connect, HttpConnector, proxy::Tunnel},
-        },
-        proxy::matcher::Matcher,
-    },
-    rt::TokioExecutor,
-};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use sha2::{Digest, Sha512};
-use tokio::time::timeout;
+use tokio::task::spawn_blocking;
+use ureq::{
+    Agent, Proxy,
+    tls::{Certificate, TlsConfig},
+};
 
-use super::{announce, cache::Entry};
-use crate::{error::BoxError, upstream};
+use super::{
+    announce,
+    cache::Entry,
+    error::{ArchiveError, FetchError},
+};
+use crate::pki;
 
 const RELEASE: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1";
-const MAX_REDIRECTS: usize = 5;
 const MAX_BYTES: u64 = 1 << 30;
 /// How long the server may send nothing.
-const SILENCE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub(super) struct Archive {
     pub(super) url: String,
     pub(super) sha512: String,
+    pub(super) proxy: Option<Proxy>,
 }
 
 impl Archive {
@@ -68,88 +64,68 @@ impl Archive {
             ),
             _ => return None,
         };
-        Some(Self { url: format!("{RELEASE}/envtest-v1.34.1-{platform}.tar.gz"), sha512: sha512.into() })
+        let url = format!("{RELEASE}/envtest-v1.34.1-{platform}.tar.gz");
+        Some(Self { url, sha512: sha512.into(), proxy: Proxy::try_from_env() })
     }
 
-    /// Puts the entry's programs in place. Nothing is unpacked before the checksum has matched.
-    pub(super) async fn unpack(&self, entry: &Entry) -> Result<(), String> {
+    /// Puts the entry's programs in place.
+    pub(super) async fn unpack(&self, entry: &Entry) -> Result<(), FetchError> {
         announce(&format!("downloading {} into {}", self.url, entry.root.display()));
         entry.clear()?;
-        let (bin, programs) = (entry.bin(), entry.programs);
-        let fetch = async {
-            fs::create_dir_all(&bin)?;
-            let file = self.download(tempfile::tempfile_in(&bin)?).await?;
-            Ok::<_, BoxError>(tokio::task::spawn_blocking(move || extract(file, programs, &bin)).await??)
-        };
-        fetch.await.map_err(|error| format!("cannot fetch {}: {}", self.url, chain(&*error)))?;
+        let fetched = self.fetch(entry).await;
+        fetched.map_err(|source| FetchError::Archive { url: self.url.clone(), source })?;
         entry.check(&self.url)
     }
 
-    async fn download(&self, mut file: File) -> Result<File, BoxError> {
-        let mut body = follow(self.url.parse()?).await?;
-        let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes} {eta}")?;
-        let bar = body.size_hint().exact().map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    async fn fetch(&self, entry: &Entry) -> Result<(), ArchiveError> {
+        let (bin, programs) = (entry.bin(), entry.programs);
+        fs::create_dir_all(&bin)?;
+        let file = tempfile::tempfile_in(&bin)?;
+        // Two tasks, so that a download whose caller has gone, and with it the cache's lock, unpacks nothing.
+        let archive = self.clone();
+        let file = spawn_blocking(move || archive.download(file)).await??;
+        spawn_blocking(move || extract(file, programs, &bin)).await??;
+        Ok(())
+    }
+
+    /// Fills `file` with the archive, checks it, and gives it back ready to be read. This blocks.
+    fn download(&self, mut file: File) -> Result<File, ArchiveError> {
+        let body = self.http_client().get(&self.url).call()?.into_body();
+        let progress = progress_bar(body.content_length());
+        let bytes = body.into_with_config().limit(MAX_BYTES).reader();
+        io::copy(&mut progress.wrap_read(bytes), &mut file)?;
+
+        file.rewind()?;
         let mut digest = Sha512::new();
-        while let Some(frame) = timeout(SILENCE, body.frame()).await? {
-            let Ok(bytes) = frame?.into_data() else { continue };
-            bar.inc(bytes.len() as u64);
-            if bar.position() > MAX_BYTES {
-                return Err(format!("it is larger than {MAX_BYTES} bytes").into());
-            }
-            digest.update(&bytes);
-            file.write_all(&bytes)?;
-        }
+        io::copy(&mut file, &mut digest)?;
         let actual = format!("{:x}", digest.finalize());
         if actual != self.sha512 {
-            return Err(format!("its SHA-512 is {actual}, not {}", self.sha512).into());
+            return Err(ArchiveError::Checksum { actual, expected: self.sha512.clone() });
         }
         file.rewind()?;
         Ok(file)
     }
+
+    /// A client that trusts the system's roots, and follows redirects.
+    fn http_client(&self) -> Agent {
+        let system_roots = rustls_native_certs::load_native_certs().certs;
+        let roots = system_roots.iter().map(|der| Certificate::from_der(der).to_owned());
+        let tls =
+            TlsConfig::builder().root_certs(roots.into()).unversioned_rustls_crypto_provider(pki::crypto());
+        Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(self.proxy.clone())
+            .timeout_connect(Some(IDLE_TIMEOUT))
+            .timeout_per_read(Some(IDLE_TIMEOUT))
+            .build()
+            .into()
+    }
 }
 
-async fn follow(mut uri: Uri) -> Result<Incoming, BoxError> {
-    for _ in 0..=MAX_REDIRECTS {
-        let response = timeout(SILENCE, get(uri.clone())).await??;
-        let status = response.status();
-        match response.headers().get(LOCATION) {
-            Some(location) if status.is_redirection() => {
-                let mut next = location.to_str()?.parse::<Uri>()?.into_parts();
-                next.scheme = next.scheme.or_else(|| uri.scheme().cloned());
-                next.authority = next.authority.or_else(|| uri.authority().cloned());
-                uri = Uri::from_parts(next)?;
-            }
-            _ if status.is_success() => return Ok(response.into_body()),
-            _ => return Err(format!("the server answered {status}").into()),
-        }
-    }
-    Err("too many redirects".into())
-}
-
-/// One request, through `HTTPS_PROXY` where that applies.
-async fn get(uri: Uri) -> Result<Response<Incoming>, BoxError> {
-    async fn send(
-        connector: impl Connect + Clone + Send + Sync + 'static,
-        uri: Uri,
-    ) -> Result<Response<Incoming>, BoxError> {
-        Ok(Client::builder(TokioExecutor::new()).build::<_, String>(connector).get(uri).await?)
-    }
-
-    let mut tcp = HttpConnector::new();
-    if uri.scheme_str() != Some("https") {
-        return send(tcp, uri).await;
-    }
-    tcp.enforce_http(false);
-    let https = HttpsConnectorBuilder::new().with_tls_config(upstream::tls("")?).https_only().enable_http1();
-    let Some(proxy) = Matcher::from_env().intercept(&uri) else {
-        return send(https.wrap_connector(tcp), uri).await;
-    };
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-    if let Some(credentials) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(credentials.clone());
-    }
-    send(https.wrap_connector(tunnel), uri).await
+fn progress_bar(total_bytes: Option<u64>) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:40} {bytes}/{total_bytes} {eta}");
+    let bar = total_bytes.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    bar.with_style(style.expect("the template is valid")).with_finish(ProgressFinish::AndClear)
 }
 
 /// Copies files by their last name alone, so that no path in the archive decides where anything goes.
@@ -165,9 +141,4 @@ fn extract(archive: File, programs: &[&str], bin: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-fn chain(error: &(dyn std::error::Error + 'static)) -> String {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

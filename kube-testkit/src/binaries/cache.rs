@@ -1,4 +1,7 @@
 //! Folders of fetched programs, shared between processes.
+//!
+//! Only the holder of an entry's lock file writes to the entry. An entry counts as filled once it has its marker file,
+//! so a reader needs no lock.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -7,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use super::{announce, is_executable};
+use super::{announce, error::FetchError, is_executable};
 
 /// Written last, so that a fetch which was cut short counts for nothing.
 const MARKER: &str = "complete";
@@ -30,9 +33,9 @@ impl Entry {
     }
 
     /// Gives the folder with the programs. If they are not there, one caller at a time runs `fill`.
-    pub(super) async fn get_or_fill<F>(&self, fill: impl FnOnce() -> F) -> Result<PathBuf, String>
+    pub(super) async fn get_or_fill<F>(&self, fill: impl FnOnce() -> F) -> Result<PathBuf, FetchError>
     where
-        F: Future<Output = Result<(), String>>,
+        F: Future<Output = Result<(), FetchError>>,
     {
         if !self.is_complete() {
             let _lock = self.lock().await.map_err(|error| self.unwritable(error))?;
@@ -45,17 +48,20 @@ impl Entry {
     }
 
     /// Removes what an earlier attempt left.
-    pub(super) fn clear(&self) -> Result<(), String> {
+    pub(super) fn clear(&self) -> Result<(), FetchError> {
         match fs::remove_dir_all(&self.root) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.unwritable(error)),
             _ => Ok(()),
         }
     }
 
-    /// Fails if what came from `source` lacks a program.
-    pub(super) fn check(&self, source: &str) -> Result<(), String> {
+    /// Fails if what came from `origin` lacks a program.
+    pub(super) fn check(&self, origin: &str) -> Result<(), FetchError> {
         let absent = self.programs.iter().find(|program| !is_executable(&self.bin().join(program)));
-        absent.map_or(Ok(()), |program| Err(format!("{source} gave no {program}")))
+        match absent {
+            Some(program) => Err(FetchError::ProgramMissing { origin: origin.into(), program }),
+            None => Ok(()),
+        }
     }
 
     fn is_complete(&self) -> bool {
@@ -73,14 +79,15 @@ impl Entry {
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) => {}
             }
-            if !std::mem::replace(&mut announced, true) {
+            if !announced {
+                announced = true;
                 announce(&format!("waiting for another test to fill {}", self.root.display()));
             }
             tokio::time::sleep(LOCK_POLL).await;
         }
     }
 
-    fn unwritable(&self, error: io::Error) -> String {
-        format!("cannot write {} (KUBE_TEST_CACHE moves the cache): {error}", self.root.display())
+    fn unwritable(&self, source: io::Error) -> FetchError {
+        FetchError::UnwritableCache { folder: self.root.clone(), source }
     }
 }

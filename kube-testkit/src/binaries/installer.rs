@@ -5,7 +5,7 @@ use std::{path::Path, process::Stdio, time::Duration};
 use indicatif::{ProgressBar, ProgressFinish};
 use tokio::process::Command;
 
-use super::{announce, cache::Entry};
+use super::{announce, cache::Entry, error::FetchError};
 
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
@@ -26,7 +26,7 @@ mv "unpacked/usr/bin/$program" "$root/bin"
 "#;
 
 /// Makes `entry` a conda environment with these packages from conda-forge.
-pub(super) async fn conda(conda: &Path, packages: &[&str], entry: &Entry) -> Result<(), String> {
+pub(super) async fn conda(conda: &Path, packages: &[&str], entry: &Entry) -> Result<(), FetchError> {
     let mut command = Command::new(conda);
     command.args([
         "create",
@@ -42,7 +42,7 @@ pub(super) async fn conda(conda: &Path, packages: &[&str], entry: &Entry) -> Res
 }
 
 /// Unpacks the one program of `entry` from the first of these packages that the system's mirror has.
-pub(super) async fn apt(apt_get: &Path, packages: &[&str], entry: &Entry) -> Result<(), String> {
+pub(super) async fn apt(apt_get: &Path, packages: &[&str], entry: &Entry) -> Result<(), FetchError> {
     let mut command = Command::new("/bin/sh");
     command
         .args(["-c", UNPACK_DEB, "kube-testkit"])
@@ -52,20 +52,22 @@ pub(super) async fn apt(apt_get: &Path, packages: &[&str], entry: &Entry) -> Res
     run(command, apt_get, entry).await
 }
 
-async fn run(mut command: Command, installer: &Path, entry: &Entry) -> Result<(), String> {
+async fn run(mut command: Command, installer: &Path, entry: &Entry) -> Result<(), FetchError> {
     let name = installer.display().to_string();
     announce(&format!("fetching {} into {} with {name}", entry.programs.join(", "), entry.root.display()));
     entry.clear()?;
 
     let spinner = ProgressBar::new_spinner().with_message("fetching").with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let output = tokio::time::timeout(DEADLINE, command.stdin(Stdio::null()).kill_on_drop(true).output())
-        .await
-        .map_err(|_| format!("{name} did not finish in {DEADLINE:?}"))?
-        .map_err(|error| format!("cannot run {name}: {error}"))?;
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    let output = match tokio::time::timeout(DEADLINE, command.output()).await {
+        Ok(Ok(output)) => output,
+        Ok(Err(source)) => return Err(FetchError::InstallerNotStarted { installer: name, source }),
+        Err(_elapsed) => return Err(FetchError::InstallerTimedOut { installer: name, deadline: DEADLINE }),
+    };
     if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        return Err(format!("{name} ended with {}: {}", output.status, complaint.trim()));
+        let stderr = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+        return Err(FetchError::InstallerFailed { installer: name, status: output.status, stderr });
     }
     entry.check(&name)
 }

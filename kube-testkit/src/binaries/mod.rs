@@ -5,6 +5,7 @@
 
 mod archive;
 mod cache;
+mod error;
 mod installer;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,8 @@ use std::{
 
 use archive::Archive;
 use cache::Entry;
+use error::FetchError;
+use kube_client::core::error_chain::ErrorChain;
 
 use crate::{Error, Result};
 
@@ -51,22 +54,22 @@ impl Binaries {
     ///
     /// `KUBE_TEST_ETCD` names an etcd binary to use instead of that source's.
     pub async fn find() -> Result<Self> {
-        Sources::from_env().control_plane().await
+        Locator::from_env().control_plane().await
     }
 }
 
 /// The path of Prometheus's `promtool`: from `PATH`, from the cache, or on Debian and its derivatives
 /// unpacked into the cache from the system's package mirror, which needs no root.
 pub async fn promtool() -> Result<PathBuf> {
-    Sources::from_env().promtool().await
+    Locator::from_env().promtool().await
 }
 
 /// Any kubectl, so that tests on an existing cluster fetch nothing where one is installed.
 pub(crate) async fn kubectl() -> Result<PathBuf> {
-    let sources = Sources::from_env();
-    match sources.which("kubectl") {
+    let locator = Locator::from_env();
+    match locator.which("kubectl") {
         Some(installed) => Ok(installed),
-        None => Ok(sources.control_plane().await?.kubectl),
+        None => Ok(locator.control_plane().await?.kubectl),
     }
 }
 
@@ -75,8 +78,8 @@ pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(name)?).ok()
 }
 
-/// All that the search takes from the environment.
-struct Sources {
+/// Finds or fetches programs. It holds all that it takes from the environment, so that tests can set that.
+struct Locator {
     assets: Option<PathBuf>,
     etcd: Option<PathBuf>,
     cache: PathBuf,
@@ -84,7 +87,7 @@ struct Sources {
     archive: Option<Archive>,
 }
 
-impl Sources {
+impl Locator {
     fn from_env() -> Self {
         let user_cache = || {
             let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
@@ -104,7 +107,9 @@ impl Sources {
             |cause| Error::MissingBinary { wanted: CONTROL_PLANE, cause, advice: CONTROL_PLANE_ADVICE };
         let folder = match &self.assets {
             Some(assets) => assets.clone(),
-            None => self.fetch_control_plane().await.map_err(missing)?,
+            None => {
+                self.fetch_control_plane().await.map_err(|error| missing(ErrorChain(&error).to_string()))?
+            }
         };
         let [etcd, kube_apiserver, kubectl] = PROGRAMS.map(|program| folder.join(program));
         if let Some(chosen) = self.etcd.as_ref().filter(|chosen| !is_executable(chosen)) {
@@ -122,7 +127,7 @@ impl Sources {
         Ok(Binaries { etcd, kube_apiserver, kubectl })
     }
 
-    async fn fetch_control_plane(&self) -> Result<PathBuf, String> {
+    async fn fetch_control_plane(&self) -> Result<PathBuf, FetchError> {
         let entry = Entry::new(&self.cache, "kubernetes-1.34", &PROGRAMS);
         entry
             .get_or_fill(|| async {
@@ -131,9 +136,12 @@ impl Sources {
                 };
                 let from_archive = match &self.archive {
                     Some(archive) => archive.unpack(&entry).await,
-                    None => Err("there is no envtest archive for this platform".into()),
+                    None => Err(FetchError::NoArchive),
                 };
-                from_archive.map_err(|cause| format!("{from_conda}; and {cause}"))
+                from_archive.map_err(|from_archive| FetchError::BothRoutesFailed {
+                    conda: from_conda.into(),
+                    archive: from_archive.into(),
+                })
             })
             .await
     }
@@ -145,17 +153,20 @@ impl Sources {
         let entry = Entry::new(&self.cache, "prometheus", &["promtool"]);
         // conda-forge's prometheus package holds the server alone.
         let unpack = || async {
-            let apt_get = self.which("apt-get").ok_or("neither it nor apt-get is on PATH")?;
+            let apt_get = self.which("apt-get").ok_or(FetchError::NoApt)?;
             installer::apt(&apt_get, &["promtool", "prometheus"], &entry).await
         };
-        let folder = entry.get_or_fill(unpack).await;
-        let missing = |cause| Error::MissingBinary { wanted: "promtool", cause, advice: PROMTOOL_ADVICE };
-        Ok(folder.map_err(missing)?.join("promtool"))
+        let folder = entry.get_or_fill(unpack).await.map_err(|error| Error::MissingBinary {
+            wanted: "promtool",
+            cause: ErrorChain(&error).to_string(),
+            advice: PROMTOOL_ADVICE,
+        })?;
+        Ok(folder.join("promtool"))
     }
 
-    async fn install_with_conda(&self, entry: &Entry) -> Result<(), String> {
+    async fn install_with_conda(&self, entry: &Entry) -> Result<(), FetchError> {
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.which(name));
-        let conda = conda.ok_or("none of micromamba, mamba and conda is on PATH")?;
+        let conda = conda.ok_or(FetchError::NoConda)?;
         installer::conda(&conda, CONTROL_PLANE_PACKAGES, entry).await
     }
 

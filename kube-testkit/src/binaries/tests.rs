@@ -29,7 +29,7 @@ touch etcd kube-apiserver kubectl && chmod +x *
 /// A machine with nothing on it.
 struct Machine {
     root: TempDir,
-    sources: Sources,
+    locator: Locator,
 }
 
 impl Machine {
@@ -37,7 +37,7 @@ impl Machine {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("bin")).unwrap();
         let (cache, path) = (root.path().join("cache"), root.path().join("bin").into());
-        Self { root, sources: Sources { assets: None, etcd: None, cache, path, archive: None } }
+        Self { root, locator: Locator { assets: None, etcd: None, cache, path, archive: None } }
     }
 
     fn put_on_path(&self, name: &str, script: &str) -> PathBuf {
@@ -74,7 +74,8 @@ impl Machine {
         let archive = Bytes::from(archive.into_inner().unwrap().finish().unwrap());
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/release", listener.local_addr().unwrap());
-        self.sources.archive = Some(Archive { url, sha512: format!("{:x}", Sha512::digest(&archive)) });
+        self.locator.archive =
+            Some(Archive { url, sha512: format!("{:x}", Sha512::digest(&archive)), proxy: None });
 
         let downloads = Arc::new(AtomicUsize::new(0));
         let counter = downloads.clone();
@@ -97,7 +98,7 @@ impl Machine {
     }
 
     async fn failure(&self) -> String {
-        self.sources.control_plane().await.unwrap_err().to_string()
+        self.locator.control_plane().await.unwrap_err().to_string()
     }
 }
 
@@ -105,17 +106,17 @@ impl Machine {
 async fn kubebuilder_assets_come_first_and_must_be_complete() {
     let mut machine = Machine::new();
     machine.put_on_path("micromamba", INSTALLER);
-    machine.sources.assets = Some(machine.root.path().join("bin"));
+    machine.locator.assets = Some(machine.root.path().join("bin"));
     let [etcd, kubectl] = ["etcd", "kubectl"].map(|name| machine.put_on_path(name, ""));
     assert!(machine.failure().await.contains("bin/kube-apiserver is no executable file"));
 
     let kube_apiserver = machine.put_on_path("kube-apiserver", "");
-    assert_eq!(machine.sources.control_plane().await.unwrap(), Binaries { etcd, kube_apiserver, kubectl });
+    assert_eq!(machine.locator.control_plane().await.unwrap(), Binaries { etcd, kube_apiserver, kubectl });
     assert!(machine.calls("micromamba").is_empty());
 
     let newer = machine.put_on_path("newer-etcd", "");
-    machine.sources.etcd = Some(newer.clone());
-    assert_eq!(machine.sources.control_plane().await.unwrap().etcd, newer);
+    machine.locator.etcd = Some(newer.clone());
+    assert_eq!(machine.locator.control_plane().await.unwrap().etcd, newer);
     fs::remove_file(newer).unwrap();
     assert!(machine.failure().await.contains("KUBE_TEST_ETCD"));
 }
@@ -127,14 +128,14 @@ async fn any_conda_installs_once_for_callers_that_start_together() {
         let downloads = machine.serve(&PROGRAMS).await;
         let path = machine.put_on_path(installer, INSTALLER);
         let found =
-            futures::future::try_join_all((0..4).map(|_| machine.sources.control_plane())).await.unwrap();
+            futures::future::try_join_all((0..4).map(|_| machine.locator.control_plane())).await.unwrap();
         let calls = machine.calls(installer);
         assert!(matches!(&calls[..], [call] if call.contains("--channel conda-forge")), "{calls:?}");
         assert_eq!(downloads.load(SeqCst), 0);
 
         fs::remove_file(path).unwrap();
-        machine.sources.archive = None;
-        assert_eq!(found, vec![machine.sources.control_plane().await.unwrap(); 4]);
+        machine.locator.archive = None;
+        assert_eq!(found, vec![machine.locator.control_plane().await.unwrap(); 4]);
     }
 }
 
@@ -144,8 +145,8 @@ async fn a_damaged_or_unfinished_cache_is_filled_again() {
     machine.put_on_path("conda", &format!("{INSTALLER}\necho 'disk full' >&2; exit 1"));
     assert!(machine.failure().await.contains("disk full"));
     machine.put_on_path("conda", INSTALLER);
-    fs::remove_file(machine.sources.control_plane().await.unwrap().kubectl).unwrap();
-    assert!(machine.sources.control_plane().await.unwrap().kubectl.exists());
+    fs::remove_file(machine.locator.control_plane().await.unwrap().kubectl).unwrap();
+    assert!(machine.locator.control_plane().await.unwrap().kubectl.exists());
     assert_eq!(machine.calls("conda").len(), 3);
 }
 
@@ -157,7 +158,7 @@ async fn the_archive_is_downloaded_once_where_conda_is_absent_or_fails() {
             machine.put_on_path("conda", "exit 1");
         }
         let downloads = machine.serve(&["README", "etcd", "kube-apiserver", "kubectl"]).await;
-        let (found, again) = tokio::join!(machine.sources.control_plane(), machine.sources.control_plane());
+        let (found, again) = tokio::join!(machine.locator.control_plane(), machine.locator.control_plane());
         let found = found.unwrap();
         assert_eq!(found, again.unwrap());
         assert_eq!(fs::read_to_string(&found.kube_apiserver).unwrap(), "kube-apiserver");
@@ -167,12 +168,28 @@ async fn the_archive_is_downloaded_once_where_conda_is_absent_or_fails() {
 }
 
 #[tokio::test]
+async fn a_refusal_by_the_proxy_is_reported_without_its_password() {
+    let mut machine = Machine::new();
+    machine.serve(&PROGRAMS).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy = ureq::Proxy::new(&format!("http://user:hunter2@{}", listener.local_addr().unwrap()));
+    machine.locator.archive.as_mut().unwrap().proxy = Some(proxy.unwrap());
+    let refuse = service_fn(|_| async { http::Response::builder().status(407).body(String::new()) });
+    tokio::spawn(async move {
+        let (socket, _) = listener.accept().await.unwrap();
+        http1::Builder::new().serve_connection(TokioIo::new(socket), refuse).await
+    });
+    let failure = machine.failure().await;
+    assert!(failure.contains("407") && !failure.contains("hunter2"), "{failure}");
+}
+
+#[tokio::test]
 async fn an_archive_with_another_checksum_is_not_unpacked() {
     let mut machine = Machine::new();
     machine.serve(&PROGRAMS).await;
-    machine.sources.archive.as_mut().unwrap().sha512 = Archive::official().unwrap().sha512;
+    machine.locator.archive.as_mut().unwrap().sha512 = Archive::official().unwrap().sha512;
     assert!(machine.failure().await.contains("its SHA-512 is"));
-    assert_eq!(machine.sources.cache.join("kubernetes-1.34/bin").read_dir().unwrap().count(), 0);
+    assert_eq!(machine.locator.cache.join("kubernetes-1.34/bin").read_dir().unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -180,7 +197,7 @@ async fn a_failure_tells_what_was_tried_and_what_to_install() {
     let mut machine = Machine::new();
     machine.serve(&["etcd", "kubectl"]).await;
     assert!(machine.failure().await.contains("gave no kube-apiserver"));
-    machine.sources.archive.as_mut().unwrap().url.push_str("/gone");
+    machine.locator.archive.as_mut().unwrap().url.push_str("/gone");
     let failure = machine.failure().await;
     for expected in ["none of micromamba, mamba and conda", "404", "Set KUBEBUILDER_ASSETS"] {
         assert!(failure.contains(expected), "{failure}");
@@ -190,11 +207,11 @@ async fn a_failure_tells_what_was_tried_and_what_to_install() {
 #[tokio::test]
 async fn promtool_comes_from_path_or_a_failure_says_what_to_install() {
     let machine = Machine::new();
-    assert!(machine.sources.promtool().await.unwrap_err().to_string().contains("apt-get install prometheus"));
+    assert!(machine.locator.promtool().await.unwrap_err().to_string().contains("apt-get install prometheus"));
     machine.put_on_path("apt-get", "echo 'no such package' >&2; exit 1");
-    assert!(machine.sources.promtool().await.unwrap_err().to_string().contains("no such package"));
+    assert!(machine.locator.promtool().await.unwrap_err().to_string().contains("no such package"));
     let installed = machine.put_on_path("promtool", "");
-    assert_eq!(machine.sources.promtool().await.unwrap(), installed);
+    assert_eq!(machine.locator.promtool().await.unwrap(), installed);
 }
 
 #[tokio::test]

@@ -24,7 +24,8 @@ async fn flatten(path: &Path) -> Result<(Endpoint, String), BoxError> {
     }
     let kubeconfig = String::from_utf8(output.stdout)?;
     let cluster = &serde_json::from_str::<Value>(&kubeconfig)?["clusters"][0]["cluster"];
-    let url = cluster["server"].as_str().ok_or("it names no server")?.trim_end_matches('/').into();
+    let server = cluster["server"].as_str().ok_or("it names no server")?;
+    let url = server.trim_end_matches('/').into();
     let ca = BASE64_STANDARD.decode(cluster["certificate-authority-data"].as_str().unwrap_or_default())?;
     Ok((Endpoint { url, ca_pem: String::from_utf8(ca)? }, kubeconfig))
 }

@@ -1,4 +1,6 @@
 //! etcd and kube-apiserver on this machine.
+//!
+//! Each stop, start, backup and restore holds the lock on `servers` to its end, so no two of them overlap.
 
 use std::{
     ffi::OsString,
@@ -75,8 +77,11 @@ impl Local {
         let etcd_version = EtcdVersion::of(&etcd_binary).await?;
 
         let folder = Folder::create()?;
-        let (server_ca, client_ca) = (Authority::new("test-server-ca")?, Authority::new("test-client-ca")?);
-        let (server, signer, token) = (server_ca.issue_server()?, pki::new_key()?, pki::new_token()?);
+        let server_ca = Authority::new("test-server-ca")?;
+        let client_ca = Authority::new("test-client-ca")?;
+        let server = server_ca.issue_server()?;
+        let signer = pki::new_key()?;
+        let token = pki::new_token()?;
         folder.write("server.crt", &server.certificate_pem)?;
         folder.write("server.key", &server.key_pem)?;
         folder.write("client-ca.crt", &client_ca.certified_key().certificate_pem)?;
@@ -131,7 +136,7 @@ impl Local {
         let mut servers = self.servers.lock().await;
         if let Some(apiserver) = servers.apiserver.take() {
             apiserver.terminate();
-            // One that takes longer is killed by the drop.
+            // A server that misses the deadline is killed when `apiserver` is dropped.
             let _ = wait::poll(STOP_DEADLINE, "", || async { apiserver.check_running().is_err() }).await;
         }
     }
@@ -177,6 +182,7 @@ impl Local {
         let apiserver =
             self.folder.spawn(&self.apiserver_binary, &self.apiserver_args, "kube-apiserver.log")?;
         let connection = upstream::connect(upstream::tls(&self.endpoint.ca_pem)?);
+        // An outer `Err` means to try again. An inner one means that a server has ended, which ends the wait.
         let ready = wait::poll(START_DEADLINE, "readiness", || async {
             if let Err(ended) = etcd.check_running().and_then(|()| apiserver.check_running()) {
                 return Ok(Err(ended));
@@ -185,7 +191,7 @@ impl Local {
             for path in ["/readyz", "/api/v1/namespaces/default"] {
                 upstream::probe(&connection, &self.endpoint, &self.token, path).await?;
             }
-            Ok::<_, String>(Ok(()))
+            Ok::<_, upstream::ProbeError>(Ok(()))
         });
         ready.await.map_err(|timeout| apiserver.failure(format!("did not start: {timeout}")))??;
         servers.apiserver = Some(apiserver);

@@ -124,8 +124,11 @@ impl ControlPlane {
             let (sender, receiver) = oneshot::channel();
             std::thread::spawn(|| {
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-                let runtime = runtime.map_err(Error::io("start a runtime"));
-                sender.send(runtime.and_then(|runtime| runtime.block_on(Self::builder().launch(true))))
+                let started = match runtime {
+                    Ok(runtime) => runtime.block_on(Self::builder().launch(true)),
+                    Err(error) => Err(Error::io("start a runtime")(error)),
+                };
+                sender.send(started)
             });
             let panicked = |_| Err(Error::Unsupported("the thread that starts the control plane panicked"));
             receiver.map(move |started| started.unwrap_or_else(panicked).map_err(Arc::new)).boxed().shared()

@@ -38,7 +38,8 @@ kill "$relay"
 wait "$relay"
 exit "$status"
 "#;
-const JANITOR: &str = r#"read -r _; rm -rf -- "$1""#;
+/// Takes a folder, and removes it once its own input closes.
+const CLEANER: &str = r#"read -r _; rm -rf -- "$1""#;
 const LOG_LINES: usize = 20;
 
 fn shell(script: &str) -> Command {
@@ -50,9 +51,9 @@ fn shell(script: &str) -> Command {
 /// A private temporary folder. Drop it after the processes that were started in it.
 pub(super) struct Folder {
     path: PathBuf,
-    /// The folder stays while any copy of this is open.
-    lease: Option<PipeWriter>,
-    janitor: Child,
+    /// The write end of the cleaner's input. The folder stays while any copy of this is open.
+    keep_alive: Option<PipeWriter>,
+    cleaner: Child,
 }
 
 impl Folder {
@@ -60,9 +61,10 @@ impl Folder {
         let create = || {
             let private = fs::Permissions::from_mode(0o700);
             let folder = tempfile::Builder::new().prefix("kube-testkit-").permissions(private).tempdir()?;
-            let (released, lease) = io::pipe()?;
-            let janitor = shell(JANITOR).arg(folder.path()).stdin(released).stdout(Stdio::null()).spawn()?;
-            Ok(Self { path: folder.keep(), lease: Some(lease), janitor })
+            let (cleaner_input, keep_alive) = io::pipe()?;
+            let cleaner =
+                shell(CLEANER).arg(folder.path()).stdin(cleaner_input).stdout(Stdio::null()).spawn()?;
+            Ok(Self { path: folder.keep(), keep_alive: Some(keep_alive), cleaner })
         };
         create().map_err(Error::io("create a temporary folder"))
     }
@@ -82,7 +84,7 @@ impl Folder {
         let log = self.path.join(log);
         let receipt = log.with_extension("signal");
         let spawn = || {
-            let lease = self.lease.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
+            let keep_alive = self.keep_alive.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
             let mut command = shell(SUPERVISOR);
             command.arg(&log).arg(&receipt).arg(program).args(args).current_dir(&self.path);
             // etcd refuses to start when a variable repeats one of its flags.
@@ -91,7 +93,7 @@ impl Folder {
                     command.env_remove(name);
                 }
             }
-            command.stdin(Stdio::piped()).stdout(lease).spawn()
+            command.stdin(Stdio::piped()).stdout(keep_alive).spawn()
         };
         let supervisor = spawn().map_err(Error::io(format!("start {}", program.display())))?;
         Ok(Process { program: program.into(), log, receipt, supervisor: Mutex::new(supervisor) })
@@ -100,8 +102,8 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        self.lease = None;
-        let _ = self.janitor.wait();
+        self.keep_alive = None;
+        let _ = self.cleaner.wait();
     }
 }
 
@@ -155,7 +157,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // `wait` closes the supervisor's input first.
+        // `wait` first closes the supervisor's input, upon which the supervisor kills the server.
         let _ = self.supervisor.get_mut().wait();
     }
 }

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{State, Traffic, exchange::Route};
+use super::{State, Traffic, exchange::Handler};
 use crate::{error::BoxError, upstream};
 
 const BUFFER: usize = 64 * 1024;
@@ -35,9 +35,9 @@ pub(super) fn accept(state: Arc<State>, mut socket: TcpStream) -> impl Future<Ou
         let (from_client, to_client) = socket.split();
         let (from_server, to_server) = tokio::io::split(outer);
         let upstream = upstream::connect(state.upstream_tls.clone());
-        let route = Route { state: state.clone(), connection, upstream, cut: cut.clone() };
+        let handler = Handler { state: state.clone(), connection, upstream, cut: cut.clone() };
         let server = async {
-            if let Err(error) = serve(route, inner).await {
+            if let Err(error) = serve(handler, inner).await {
                 tracing::debug!(connection, %error, "a proxied connection failed");
             }
             // The relay ends the connection once it has passed on the last bytes.
@@ -54,13 +54,13 @@ pub(super) fn accept(state: Arc<State>, mut socket: TcpStream) -> impl Future<Ou
     }
 }
 
-async fn serve(route: Route, stream: DuplexStream) -> Result<(), BoxError> {
-    let tls = route.state.server_tls.lock().clone();
+async fn serve(handler: Handler, stream: DuplexStream) -> Result<(), BoxError> {
+    let tls = handler.state.server_tls.lock().clone();
     let stream = TlsAcceptor::from(tls).accept(stream).await?;
     let mut server = auto::Builder::new(TokioExecutor::new());
     server.http2().max_concurrent_streams(MAX_STREAMS);
     server
-        .serve_connection(TokioIo::new(stream), service_fn(move |request| route.clone().handle(request)))
+        .serve_connection(TokioIo::new(stream), service_fn(move |request| handler.clone().handle(request)))
         .await
 }
 

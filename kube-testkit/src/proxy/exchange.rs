@@ -16,22 +16,23 @@ use crate::{error::BoxError, upstream::Upstream};
 
 type Answer = Response<BoxBody<Bytes, BoxError>>;
 
-/// What the requests of one connection share.
+/// Handles the requests of one connection.
 #[derive(Clone)]
-pub(super) struct Route {
+pub(super) struct Handler {
     pub(super) state: Arc<State>,
     pub(super) connection: usize,
     pub(super) upstream: Upstream<Incoming>,
     pub(super) cut: CancellationToken,
 }
 
-impl Route {
+impl Handler {
     pub(super) async fn handle(self, request: Request<Incoming>) -> Result<Answer, BoxError> {
         let seen = LoggedRequest::new(&request, self.connection);
-        let entry = Entry { number: self.state.log.lock().push(seen.clone()), state: self.state.clone() };
+        let number = self.state.log.lock().push(seen.clone());
+        let entry = LogEntry { number, state: self.state.clone() };
         // Conditions are the user's code, which must not run under a lock.
         let rules = self.state.rules.lock().clone();
-        let outcome = match rules.iter().find_map(|rule| rule.strike(&seen)) {
+        let outcome = match rules.iter().find_map(|rule| rule.effect_on(&seen)) {
             None => self.forward(request, &seen).await,
             Some(Effect::Answer { code, retry_after }) => {
                 // An unread body would end an HTTP/1.1 connection.
@@ -47,7 +48,7 @@ impl Route {
             Some(Effect::Cut) => Err("cut".into()),
             Some(Effect::LoseResponse) => self.forward(request, &seen).await.and(Err("lost".into())),
         };
-        // A server that is down shows as a broken connection, not as an answer that it never gave.
+        // Any failure closes the client's connection. A 502 would be an answer that the real server never gave.
         let response = outcome.inspect_err(|_| self.cut.cancel())?;
         entry.update(|logged| logged.answered(response.status(), response.headers()));
         Ok(response.map(|body| {
@@ -75,18 +76,20 @@ impl Route {
 }
 
 /// A request's line in the log, which counts as open while this lives.
-struct Entry {
+struct LogEntry {
     state: Arc<State>,
     number: usize,
 }
 
-impl Entry {
+impl LogEntry {
     fn update(&self, change: impl FnOnce(&mut LoggedRequest)) {
-        self.state.log.lock().get_mut(self.number).map(change);
+        if let Some(logged) = self.state.log.lock().get_mut(self.number) {
+            change(logged);
+        }
     }
 }
 
-impl Drop for Entry {
+impl Drop for LogEntry {
     fn drop(&mut self) {
         self.update(|logged| logged.open = false);
     }

@@ -1,4 +1,7 @@
 //! A proxy that misbehaves on demand.
+//!
+//! All connections are served on one thread of the proxy's own, and handles reach them only through `State`.
+//! Lock order: `listener`, then `log` or `cut`. No lock is held while a user's condition runs.
 
 mod connection;
 mod exchange;

@@ -156,13 +156,15 @@ impl Injection {
     }
 
     /// Counts a hit if the request meets the fault. Only the proxy's one thread calls this.
-    pub(super) fn strike(&self, request: &LoggedRequest) -> Option<Effect> {
+    pub(super) fn effect_on(&self, request: &LoggedRequest) -> Option<Effect> {
         let Rule { requests, fault, hits, removed } = &*self.0;
         let armed = !removed.load(SeqCst) && self.hits() < requests.times;
-        (armed && requests.conditions.iter().all(|holds| holds(request))).then(|| {
-            hits.fetch_add(1, SeqCst);
-            fault.0.clone()
-        })
+        let matches = armed && requests.conditions.iter().all(|holds| holds(request));
+        if !matches {
+            return None;
+        }
+        hits.fetch_add(1, SeqCst);
+        Some(fault.0.clone())
     }
 }
 

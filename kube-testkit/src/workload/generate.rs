@@ -20,14 +20,14 @@ const REPLICAS: [usize; 8] = [1, 2, 3, 3, 5, 10, 20, 60];
 ///
 /// They come in ReplicaSets of 1 to 60 replicas with one or two containers, spread over 20 namespaces.
 pub fn pods(seed: u64) -> impl Iterator<Item = SamplePod> + Send {
-    let mut dice = Dice(Rng::with_seed(seed));
-    iter::repeat_with(move || dice.replica_set()).flatten()
+    let mut generator = Generator(Rng::with_seed(seed));
+    iter::repeat_with(move || generator.replica_set()).flatten()
 }
 
-struct Dice(Rng);
+struct Generator(Rng);
 
-impl Dice {
-    // Not `usize`, whose draws differ between platforms.
+impl Generator {
+    // Draws are `u32`, because those of `usize` differ between platforms for one seed.
     fn number(&mut self, range: RangeInclusive<u32>) -> u32 {
         self.0.u32(range)
     }
