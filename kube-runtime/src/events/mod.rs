@@ -18,7 +18,7 @@
 //! # Ok(()) }
 //! ```
 
-mod ledger;
+mod correlator;
 mod recorder;
 mod wire;
 
@@ -26,7 +26,9 @@ use k8s_openapi::api::core::v1::ObjectReference;
 
 pub use recorder::Recorder;
 
-/// Something that happened to an object. Text that is too long for the API is cut at a character boundary.
+/// Something that happened to an object.
+///
+/// Text that is too long for the API is cut at a character boundary. A blank reason or action is sent as `Unknown`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// Whether it needs attention.
@@ -53,9 +55,10 @@ pub enum EventType {
 /// Who publishes Events.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reporter {
-    /// The controller's name, such as `warmer` or `example.com/warmer`.
+    /// The controller's name, such as `warmer` or `example.com/warmer`. From a name that the API would refuse, the
+    /// [`Recorder`] derives one that it accepts: `My Operator` becomes `My-Operator`.
     pub controller: String,
-    /// The replica's name. By default `$HOSTNAME`, or else the controller's name.
+    /// The replica's name. If it is absent or blank, `$HOSTNAME`, or else the controller's name.
     pub instance: Option<String>,
 }
 

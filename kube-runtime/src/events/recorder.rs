@@ -1,3 +1,8 @@
+//! Writes Events to the API server.
+//!
+//! The correlator's lock is never held across an `await`. A series' own lock is held for the whole of a write, so the
+//! count on the server never goes down.
+
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::{
@@ -13,7 +18,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Event, Reporter, ledger::Ledger, wire};
+use super::{Event, Reporter, correlator::Correlator, wire};
 
 /// Publishes Events. Clones share what they remember, so keep one for the life of the controller.
 ///
@@ -22,18 +27,18 @@ use super::{Event, Reporter, ledger::Ledger, wire};
 #[derive(Clone)]
 pub struct Recorder {
     client: Client,
-    shared: Arc<Shared>,
+    state: Arc<RecorderState>,
 }
 
-struct Shared {
+struct RecorderState {
     reporter: Reporter,
-    ledger: Mutex<Ledger<Arc<Series>>>,
+    correlator: Mutex<Correlator<Arc<Series>>>,
 }
 
 struct Series {
     name: String,
     started: Timestamp,
-    /// The count that the server has. Locked during a write, so that writes arrive in order.
+    /// The count that the server has.
     written: tokio::sync::Mutex<i32>,
 }
 
@@ -41,8 +46,12 @@ impl Recorder {
     /// A recorder for the cluster of `client`, which needs `create` and `patch` on `events.k8s.io` Events.
     pub fn new(client: Client, mut reporter: Reporter) -> Self {
         let instances = [reporter.instance.take(), std::env::var("HOSTNAME").ok()];
-        reporter.instance = instances.into_iter().flatten().find(|instance| !instance.is_empty());
-        Self { client, shared: Arc::new(Shared { reporter, ledger: Mutex::new(Ledger::new()) }) }
+        reporter.instance = instances.into_iter().flatten().find(|instance| !instance.trim().is_empty());
+        reporter.controller = wire::qualified_name(&reporter.controller);
+        Self {
+            client,
+            state: Arc::new(RecorderState { reporter, correlator: Mutex::new(Correlator::new()) }),
+        }
     }
 
     /// A recorder for another cluster that shares this one's memory of series and bursts.
@@ -50,17 +59,17 @@ impl Recorder {
     /// It is cheap enough to make for one Event. Objects of different clusters are told apart by their UIDs.
     #[must_use]
     pub fn with_client(&self, client: Client) -> Self {
-        Self { client, shared: self.shared.clone() }
+        Self { client, state: self.state.clone() }
     }
 
-    /// The source that the Events name, with its instance filled in.
+    /// The source that the Events name, with its instance filled in and its controller's name made valid.
     pub fn reporter(&self) -> &Reporter {
-        &self.shared.reporter
+        &self.state.reporter
     }
 
     /// Ends the series about an object, so that the next repeat is a new Event. Burst limits still apply.
     pub fn forget(&self, reference: &ObjectReference) {
-        self.shared.ledger.lock().forget(reference);
+        self.state.correlator.lock().forget(reference);
     }
 
     /// Publishes an Event about the object `reference`, in its namespace or else in `default`.
@@ -76,12 +85,14 @@ impl Recorder {
             let name = wire::name(reference.name.as_deref().unwrap_or_default(), now, fastrand::u16(..));
             Arc::new(Series { name, started: now, written: 0.into() })
         };
-        let admitted = self.shared.ledger.lock().handle_event(event, reference, Instant::now(), start_series);
+        let admitted =
+            self.state.correlator.lock().handle_event(event, reference, Instant::now(), start_series);
         let Some((series, count)) = admitted else {
             tracing::debug!(reason = event.reason, object = reference.name, "Event is over the burst limit");
             return Ok(());
         };
         let mut written = series.written.lock().await;
+        // A later repeat got the lock first, and its count includes this one.
         if *written >= count {
             return Ok(());
         }
@@ -92,14 +103,16 @@ impl Recorder {
         let updated = match repeats {
             None => false,
             Some(_) => match events.patch(&series.name, &PatchParams::default(), &patch).await {
+                Ok(_) => true,
                 // The Event has expired, or its creation failed.
                 Err(Error::Api(status)) if status.code == 404 => false,
-                result => result.map(|_| true)?,
+                Err(error) => return Err(error),
             },
         };
         if !updated {
-            let mut object = wire::encode(event, reference, &self.shared.reporter, series.started);
-            (object.metadata.name, object.series) = (Some(series.name.clone()), repeats);
+            let mut object = wire::encode(event, reference, &self.state.reporter, series.started);
+            object.metadata.name = Some(series.name.clone());
+            object.series = repeats;
             events.create(&PostParams::default(), &object).await?;
         }
         *written = count;
@@ -109,6 +122,6 @@ impl Recorder {
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recorder").field("reporter", &self.shared.reporter).finish_non_exhaustive()
+        f.debug_struct("Recorder").field("reporter", &self.state.reporter).finish_non_exhaustive()
     }
 }

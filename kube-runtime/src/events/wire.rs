@@ -8,7 +8,9 @@ use k8s_openapi::{
 
 use super::{Event, EventType, Reporter};
 
-const MAX_NAME: usize = 253;
+const MAX_SUBDOMAIN: usize = 253;
+/// The part of a qualified name after its slash.
+const MAX_UNQUALIFIED_NAME: usize = 63;
 const MAX_WORD: usize = 128;
 const MAX_NOTE: usize = 1024;
 
@@ -22,13 +24,13 @@ pub(super) fn encode(event: &Event, regarding: &ObjectReference, by: &Reporter, 
         metadata: ObjectMeta { namespace: Some(namespace(regarding).to_owned()), ..ObjectMeta::default() },
         event_time: Some(MicroTime(at)),
         type_: Some(type_.to_owned()),
-        reason: Some(cut(&event.reason, MAX_WORD).to_owned()),
-        action: Some(cut(&event.action, MAX_WORD).to_owned()),
+        reason: Some(required_word(&event.reason)),
+        action: Some(required_word(&event.action)),
         note: event.note.as_deref().map(|note| cut(note, MAX_NOTE).to_owned()),
         regarding: Some(regarding.clone()),
         related: event.secondary.clone(),
         reporting_controller: Some(by.controller.clone()),
-        reporting_instance: Some(cut(by.instance.as_deref().unwrap_or(&by.controller), MAX_WORD).to_owned()),
+        reporting_instance: Some(required_word(by.instance.as_deref().unwrap_or(&by.controller))),
         ..api::Event::default()
     }
 }
@@ -41,10 +43,36 @@ pub(super) fn namespace(regarding: &ObjectReference) -> &str {
 /// A DNS subdomain that begins like the object's name and sorts by time.
 pub(super) fn name(object: &str, at: Timestamp, salt: u16) -> String {
     let suffix = format!("{:x}{salt:04x}", at.as_nanosecond());
+    let stem = subdomain(object, MAX_SUBDOMAIN - suffix.len() - 1);
+    if stem.is_empty() { suffix } else { format!("{stem}.{suffix}") }
+}
+
+/// The qualified name, such as `example.com/warmer`, that is nearest to `text`. A valid one is not changed.
+pub(super) fn qualified_name(text: &str) -> String {
+    let (prefix, name) = text.trim_end_matches('/').rsplit_once('/').unwrap_or(("", text));
+    let prefix = subdomain(prefix, MAX_SUBDOMAIN);
+
+    let is_punctuation = |c: char| !c.is_ascii_alphanumeric();
+    let name = name.trim_start_matches(is_punctuation);
+    let name = name.replace(|c| is_punctuation(c) && c != '_' && c != '.', "-");
+    let name = cut(&name, MAX_UNQUALIFIED_NAME).trim_end_matches(is_punctuation);
+    let name = if name.is_empty() { "controller" } else { name };
+
+    if prefix.is_empty() { name.to_owned() } else { format!("{prefix}/{name}") }
+}
+
+/// The DNS subdomain that is nearest to `text`. It is empty if `text` has no ASCII letter or digit.
+fn subdomain(text: &str, max_bytes: usize) -> String {
     let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c.to_ascii_lowercase() } else { '-' };
-    let stem: String = object.chars().map(allowed).take(MAX_NAME - suffix.len() - 1).collect();
-    let labels = stem.split('.').map(|label| label.trim_matches('-')).filter(|label| !label.is_empty());
-    labels.chain([suffix.as_str()]).collect::<Vec<_>>().join(".")
+    let text: String = text.chars().map(allowed).take(max_bytes).collect();
+    let labels = text.split('.').map(|label| label.trim_matches('-'));
+    let labels: Vec<_> = labels.filter(|label| !label.is_empty()).collect();
+    labels.join(".")
+}
+
+/// The API refuses an Event whose reason, action or instance is empty or too long.
+fn required_word(text: &str) -> String {
+    if text.trim().is_empty() { "Unknown".to_owned() } else { cut(text, MAX_WORD).to_owned() }
 }
 
 fn cut(text: &str, max_bytes: usize) -> &str {

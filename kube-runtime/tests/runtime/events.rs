@@ -105,3 +105,47 @@ async fn an_event_about_a_cluster_scoped_object_goes_to_the_default_namespace() 
     assert_eq!(stored.iter().map(ResourceExt::namespace).collect::<Vec<_>>(), [Some("default".into())]);
     Ok(())
 }
+
+#[tokio::test]
+async fn any_reporters_name_gives_a_valid_one_and_a_valid_one_is_kept() -> Result<()> {
+    let (_, namespace, events) = setup("tester").await?;
+    let long_name = format!("{} tail", "n".repeat(62));
+    let long_prefix = format!("{}.tail/x", "p".repeat(252));
+    let cases = [
+        ("example.com/Back_ups.v2", "example.com/Back_ups.v2"),
+        ("My Operator", "My-Operator"),
+        (" (operator) ", "operator"),
+        ("my_crate::Backups", "my_crate--Backups"),
+        ("Example.COM/backups", "example.com/backups"),
+        ("github.com/acme/backups", "github.com-acme/backups"),
+        ("/backups/", "backups"),
+        ("backups/", "backups"),
+        ("example.com/?", "example.com/controller"),
+        ("", "controller"),
+        ("оператор", "controller"),
+        (&long_name, &"n".repeat(62)),
+        (&long_prefix, &format!("{}/x", "p".repeat(252))),
+    ];
+    for (number, (given, expected)) in cases.into_iter().enumerate() {
+        let recorder = Recorder::new(events.client().clone(), given.into());
+        recorder.publish(&warning("Seen", "note"), &object(Some(&namespace), &number.to_string())).await?;
+        let stored = events.list(&ListParams::default().fields(&format!("regarding.name={number}"))).await?;
+        assert_eq!(stored.items[0].reporting_controller.as_deref(), Some(expected));
+        assert_eq!(recorder.reporter().controller, expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_blank_or_odd_instance_reason_and_action_are_accepted() -> Result<()> {
+    for (given, expected) in [("", "Unknown"), (" \n", "Unknown"), ("two words\0é", "two words\0é")] {
+        let reporter = Reporter { controller: String::new(), instance: Some(given.into()) };
+        let (recorder, namespace, events) = setup(reporter).await?;
+        let event = Event { action: given.into(), ..warning(given, "") };
+        recorder.publish(&event, &object(Some(&namespace), "w")).await?;
+        let stored = events.list(&ListParams::default()).await?.items.remove(0);
+        assert_eq!([stored.reason.unwrap(), stored.action.unwrap()], [expected; 2]);
+        assert!(!stored.reporting_instance.unwrap().trim().is_empty());
+    }
+    Ok(())
+}

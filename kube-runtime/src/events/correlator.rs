@@ -1,0 +1,163 @@
+//! Decides which Events repeat an earlier one, and which exceed their burst. No I/O and no clock.
+//!
+//! Memory is bounded: keys are hashes, so no entry grows with its note, and each table has a fixed capacity. An evicted
+//! series starts again as a new Event, and an evicted rate limit starts again with a full burst.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use tokio::time::Instant;
+
+use super::Event;
+
+/// A repeat after this long starts a new Event.
+const SERIES_IDLE: Duration = Duration::from_secs(6 * 60);
+const BURST: u32 = 25;
+/// After a burst, one write is allowed this often.
+const REFILL: Duration = Duration::from_secs(30);
+/// The most entries in each table. A full table evicts the half that was used longest ago.
+const CAPACITY: usize = 4096;
+
+/// `S` is whatever the driver keeps for each series.
+pub(super) struct Correlator<S> {
+    hasher: RandomState,
+    series: LruTable<OpenSeries<S>>,
+    /// A token bucket for each object, type and reason, stored as the time when it will be full again.
+    buckets: LruTable<Instant>,
+}
+
+struct OpenSeries<S> {
+    state: S,
+    /// How often the Event has occurred, whether or not it was written.
+    count: i32,
+    /// The hash of the object that the Event is about.
+    object: u64,
+}
+
+impl<S: Clone> Correlator<S> {
+    pub(super) fn new() -> Self {
+        Self {
+            hasher: RandomState::new(),
+            series: LruTable(HashMap::new()),
+            buckets: LruTable(HashMap::new()),
+        }
+    }
+
+    /// Returns the series to write and its count, or `None` if the write is over the limit.
+    /// A repeat that is not written is still counted, and the next write carries it.
+    pub(super) fn handle_event(
+        &mut self,
+        event: &Event,
+        regarding: &ObjectReference,
+        now: Instant,
+        start_series: impl FnOnce() -> S,
+    ) -> Option<(S, i32)> {
+        let object = self.hasher.hash_one(identity(regarding));
+        let related = event.secondary.as_ref().map(identity);
+        let bucket_key = self.hasher.hash_one((object, event.type_, &event.reason));
+        let series_key = self.hasher.hash_one((bucket_key, &event.action, &event.note, related));
+
+        let allowed = self.take_token(bucket_key, now);
+        let (state, count) = match self.series.0.remove(&series_key) {
+            Some((open, used)) if now - used < SERIES_IDLE => (open.state, open.count.saturating_add(1)),
+            _ if allowed => (start_series(), 1),
+            _ => return None,
+        };
+        self.series.insert(series_key, OpenSeries { state: state.clone(), count, object }, now);
+        allowed.then_some((state, count))
+    }
+
+    /// Takes a token for one write, if the bucket has one.
+    fn take_token(&mut self, bucket_key: u64, now: Instant) -> bool {
+        let mut full_at = self.buckets.0.get(&bucket_key).map_or(now, |(full_at, _)| now.max(*full_at));
+        let has_token = full_at - now <= REFILL * (BURST - 1);
+        if has_token {
+            full_at += REFILL;
+        }
+        self.buckets.insert(bucket_key, full_at, now);
+        has_token
+    }
+
+    /// Ends an object's series. Its rate limits stay.
+    pub(super) fn forget(&mut self, regarding: &ObjectReference) {
+        let forgotten = self.hasher.hash_one(identity(regarding));
+        self.series.0.retain(|_, (open, _)| open.object != forgotten);
+    }
+}
+
+/// Leaves out the resource version, which changes between repeats.
+fn identity(object: &ObjectReference) -> [&Option<String>; 6] {
+    [&object.api_version, &object.kind, &object.namespace, &object.name, &object.uid, &object.field_path]
+}
+
+/// Values with the time of their last use.
+struct LruTable<V>(HashMap<u64, (V, Instant)>);
+
+impl<V> LruTable<V> {
+    fn insert(&mut self, key: u64, value: V, now: Instant) {
+        if self.0.len() >= CAPACITY && !self.0.contains_key(&key) {
+            let mut by_age: Vec<_> = self.0.iter().map(|(key, (_, used))| (*used, *key)).collect();
+            let (older_half, _, _) = by_age.select_nth_unstable(CAPACITY / 2);
+            for (_, key) in older_half {
+                self.0.remove(key);
+            }
+        }
+        self.0.insert(key, (value, now));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::EventType;
+
+    struct Clocked(Correlator<()>, Instant);
+
+    impl Clocked {
+        fn new() -> Self {
+            Self(Correlator::new(), Instant::now())
+        }
+
+        fn count(&mut self, second: u64, object: &str, reason: &str, note: &str) -> Option<i32> {
+            let (reason, note, action) = (reason.into(), Some(note.into()), "Reconcile".into());
+            let event = Event { type_: EventType::Warning, reason, note, action, secondary: None };
+            let (name, resource_version) = (Some(object.into()), Some(second.to_string()));
+            let regarding = ObjectReference { name, resource_version, ..ObjectReference::default() };
+            let now = self.1 + Duration::from_secs(second);
+            self.0.handle_event(&event, &regarding, now, || ()).map(|((), count)| count)
+        }
+    }
+
+    #[test]
+    fn a_series_closes_after_six_idle_minutes() {
+        let mut correlator = Clocked::new();
+        let counts = [0, 359, 718, 1078].map(|second| correlator.count(second, "a", "Failed", "same"));
+        assert_eq!(counts, [Some(1), Some(2), Some(3), Some(1)]);
+    }
+
+    #[test]
+    fn repeats_over_the_limit_are_carried_by_the_next_write() {
+        let mut correlator = Clocked::new();
+        assert_eq!((0..100).filter_map(|_| correlator.count(0, "a", "Failed", "same")).count(), 25);
+        assert_eq!(correlator.count(30, "a", "Failed", "same"), Some(101));
+        assert_eq!(correlator.count(31, "a", "Failed", "other"), None);
+        assert_eq!(correlator.count(31, "a", "Recovered", "same"), Some(1));
+        assert_eq!(correlator.count(31, "b", "Failed", "same"), Some(1));
+    }
+
+    #[test]
+    fn memory_is_bounded_and_a_busy_series_survives() {
+        let mut correlator = Clocked::new();
+        for second in 0..3 * CAPACITY as u64 {
+            correlator.count(second, &second.to_string(), "Failed", "note");
+            if second % 100 == 0 {
+                assert_eq!(correlator.count(second, "busy", "Failed", "note"), Some(second as i32 / 100 + 1));
+            }
+            assert!(correlator.0.series.0.len() <= CAPACITY && correlator.0.buckets.0.len() <= CAPACITY);
+        }
+    }
+}
