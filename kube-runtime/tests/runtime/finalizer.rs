@@ -224,3 +224,89 @@ async fn a_wait_rides_out_an_outage_but_not_a_refusal() -> Result<()> {
     );
     Ok(())
 }
+
+/// Does what a mutating webhook could: it reverts each edit of the finalizers of a ConfigMap that has no data. It also
+/// sets a label, so that each such write changes the object and triggers a reconcile.
+const REVERTING_POLICY: &str = r#"
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata: {name: revert}
+spec:
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}]
+  matchConditions: [{name: not-exempt, expression: "!has(object.data)"}]
+  mutations:
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: >
+        [JSONPatch{op: "add", path: "/metadata/finalizers", value: oldObject.metadata.?finalizers.orValue([])},
+         JSONPatch{op: "add", path: "/metadata/labels", value: {"seen": oldObject.metadata.resourceVersion}}]
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata: {name: revert}
+spec: {policyName: revert}
+"#;
+
+async fn server_that_reverts_finalizers() -> ControlPlane {
+    let cluster = ControlPlane::builder()
+        .apiserver_arg("--feature-gates=MutatingAdmissionPolicy=true")
+        .apiserver_arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+    let cluster = cluster.start().await.unwrap();
+    let manifest = cluster.folder().unwrap().join("policy.yaml");
+    std::fs::write(&manifest, REVERTING_POLICY).unwrap();
+    let kubectl = async |args: &[&str]| cluster.kubectl().await.unwrap().args(args).output().await.unwrap();
+    for args in [["create", "-f", manifest.to_str().unwrap()], ["create", "configmap", "probe"]] {
+        let output = kubectl(&args).await;
+        assert!(output.status.success(), "{output:?}");
+    }
+    eventually("the policy to be in force", || async {
+        let output = kubectl(&["annotate", "configmap", "probe", "a=b", "--dry-run=server", "-oyaml"]).await;
+        let is_labelled = String::from_utf8_lossy(&output.stdout).contains("seen:");
+        if is_labelled { Ok(()) } else { Err(format!("{output:?}")) }
+    })
+    .await;
+    cluster
+}
+
+#[tokio::test]
+async fn an_edit_that_admission_reverts_is_an_error_with_backoff() -> Result<()> {
+    let cluster = server_that_reverts_finalizers().await;
+    let proxy = FaultProxy::start(&cluster).await?;
+    let writes = || proxy.requests().iter().filter(|request| request.method == "PATCH").count();
+    let never_runs = |_| ready(Err(io::Error::other("the reconciler ran")));
+    let succeeds = |_| ready(Ok::<_, io::Error>(Action::await_change()));
+    let exempt = Patch::Merge(json!({ "data": { "exempt": "yes" } }));
+
+    let api = Api::<ConfigMap>::namespaced(proxy.client().await?, &cluster.namespace().await?);
+    let latest = async || Arc::new(api.get("it").await.unwrap());
+    let error = finalizer::add(&api, MINE, create(&api, &[]).await?).await.unwrap_err();
+    assert!(error.to_string().contains("webhook or policy strips the finalizer example.com/mine"), "{error}");
+
+    // Far more calls than the backoff allows writes, however slow the machine is.
+    let (stripped, started) = (latest().await, std::time::Instant::now());
+    for _ in 0..100 {
+        let error = kube_runtime::finalizer(&api, MINE, stripped.clone(), never_runs).await.unwrap_err();
+        assert!(matches!(error, Error::AddFinalizer(_)) && error.to_string().contains("strips"), "{error}");
+    }
+    assert!(writes() as u64 <= 5 + started.elapsed().as_secs(), "{} writes", writes());
+
+    api.patch("it", &PatchParams::default(), &exempt).await?;
+    eventually("the finalizer to stay", || async { finalizer::add(&api, MINE, latest().await).await }).await;
+    assert_eq!(latest().await.finalizers(), [MINE]);
+
+    let api = Api::<ConfigMap>::namespaced(proxy.client().await?, &cluster.namespace().await?);
+    let latest = async || Arc::new(api.get("it").await.unwrap());
+    create(&api, &[MINE]).await?;
+    api.delete("it", &DeleteParams::default()).await?;
+    let error = kube_runtime::finalizer(&api, MINE, latest().await, succeeds).await.unwrap_err();
+    assert!(matches!(error, Error::RemoveFinalizer(_)), "{error}");
+    assert!(error.to_string().contains("puts the finalizer example.com/mine back"), "{error}");
+    assert!(finalizer::remove(&api, MINE, latest().await).await.is_err());
+
+    api.patch("it", &PatchParams::default(), &exempt).await?;
+    eventually("the removal", || async { finalizer::remove(&api, MINE, latest().await).await }).await;
+    assert_eq!(api.get_opt("it").await?, None);
+    Ok(())
+}

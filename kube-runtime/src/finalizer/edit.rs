@@ -1,0 +1,144 @@
+//! Adds or removes one finalizer on the server.
+//!
+//! Every write names the resource version that it was planned from, and counts as done only if the server's answer
+//! shows the edit.
+
+use std::{
+    fmt::Debug,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube_client::{
+    Api, Resource,
+    api::{ObjectMeta, Patch, PatchParams},
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{Settled, has, reverted::REVERTED_EDITS};
+use crate::backoff::ExponentialBackoff;
+
+const MAX_CONFLICTS: u32 = 10;
+const CONFLICT_BACKOFF: ExponentialBackoff =
+    ExponentialBackoff::new(Duration::from_millis(5), Duration::from_millis(500));
+
+#[derive(Clone, Copy, Hash)]
+pub(super) enum Edit<'a> {
+    Add(&'a str),
+    Remove(&'a str),
+}
+
+/// The server accepted a write, and stored the object without its effect.
+#[derive(Debug, thiserror::Error)]
+enum Reverted {
+    #[error(
+        "a mutating admission webhook or policy strips the finalizer {0}: the server stored the object without it"
+    )]
+    Stripped(String),
+    #[error(
+        "a mutating admission webhook or policy puts the finalizer {0} back: the server stored the object with it"
+    )]
+    PutBack(String),
+}
+
+impl Edit<'_> {
+    /// Makes the edit, and returns the latest state of the object unless it is gone or recreated.
+    pub(super) async fn apply<K>(
+        self,
+        api: &Api<K>,
+        mut obj: Arc<K>,
+    ) -> kube_client::Result<Option<Settled<K>>>
+    where
+        K: Resource + Clone + DeserializeOwned + Debug,
+    {
+        let mut rereads = 0;
+        while let Some(finalizers) = self.plan(obj.meta()) {
+            let meta = obj.meta();
+            // Through an `Api` of another scope, a 404 or a conflict says nothing about this object.
+            let in_scope = meta.namespace.is_none() || meta.namespace.as_deref() == api.namespace();
+            let has_version = meta.resource_version.as_deref().is_some_and(|version| !version.is_empty());
+            let mut conflict = None;
+            // An object that was built by hand has no version to guard by, so it is read first.
+            if has_version || rereads > 0 {
+                match self.write(api, meta, finalizers).await {
+                    Ok(stored) => return Ok(Some(Settled { object: Arc::new(stored), written: true })),
+                    Err(error) if in_scope && code(&error) == Some(404) => return Ok(None),
+                    Err(error) if in_scope && code(&error) == Some(409) && rereads < MAX_CONFLICTS => {
+                        conflict = Some(error);
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            if rereads > 0 {
+                tokio::time::sleep(CONFLICT_BACKOFF.delay_after(rereads - 1)).await;
+            }
+            rereads += 1;
+            obj = match api.get_opt(meta.name.as_deref().unwrap_or_default()).await {
+                Ok(Some(latest)) if meta.uid.is_none() || latest.meta().uid == meta.uid => Arc::new(latest),
+                Ok(_) => return Ok(None),
+                // The right to `get` is optional. Without it, report the conflict: the watch will bring the
+                // newer object, and the next reconcile tries again.
+                Err(error) if code(&error) == Some(403) => return Err(conflict.unwrap_or(error)),
+                Err(error) => return Err(error),
+            };
+        }
+        Ok(Some(Settled { object: obj, written: false }))
+    }
+
+    /// The list to write, or `None` if there is nothing to do.
+    fn plan(self, meta: &ObjectMeta) -> Option<Vec<String>> {
+        let present = meta.finalizers.iter().flatten().cloned();
+        match self {
+            // The server refuses new finalizers once deletion has begun.
+            Self::Add(name) if has(meta, name) || meta.deletion_timestamp.is_some() => None,
+            Self::Add(name) => Some(present.chain([name.to_owned()]).collect()),
+            Self::Remove(name) => has(meta, name).then(|| present.filter(|other| other != name).collect()),
+        }
+    }
+
+    /// Writes the list once, and gives the object as it was stored.
+    async fn write<K>(
+        self,
+        api: &Api<K>,
+        meta: &ObjectMeta,
+        finalizers: Vec<String>,
+    ) -> kube_client::Result<K>
+    where
+        K: Resource + Clone + DeserializeOwned + Debug,
+    {
+        let name = meta.name.as_deref().unwrap_or_default();
+        let key =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((&meta.namespace, name, &meta.uid, self));
+        if REVERTED_EDITS.lock().is_backing_off(key, Instant::now()) {
+            return Err(self.reverted());
+        }
+        let patch =
+            json!({ "metadata": { "resourceVersion": meta.resource_version, "finalizers": finalizers } });
+        let stored = api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        if self.plan(stored.meta()).is_some() {
+            REVERTED_EDITS.lock().record(key, Instant::now());
+            return Err(self.reverted());
+        }
+        REVERTED_EDITS.lock().forget(key);
+        Ok(stored)
+    }
+
+    /// `add` and `remove` return the client's error, of which only `Service` can hold an error of another type.
+    fn reverted(self) -> kube_client::Error {
+        let cause = match self {
+            Self::Add(name) => Reverted::Stripped(name.to_owned()),
+            Self::Remove(name) => Reverted::PutBack(name.to_owned()),
+        };
+        kube_client::Error::Service(Box::new(cause))
+    }
+}
+
+fn code(error: &kube_client::Error) -> Option<u16> {
+    match error {
+        kube_client::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
