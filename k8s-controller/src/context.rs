@@ -6,7 +6,10 @@ use kube_runtime::{
     controller::{Action, Failure},
 };
 
-use crate::{Error, Phase, TraceMetadata, events::Event};
+use crate::{
+    Error, Phase, TraceMetadata,
+    events::{Event, EventType},
+};
 
 /// What a [`Controller`](crate::Controller) does with each object of one kind. Implement it under `#[async_trait]`.
 ///
@@ -67,6 +70,9 @@ pub trait Context {
 
     /// The Event for an error, if the controller has a recorder. By default it is a Warning, `ReconcileFailed` or
     /// `CleanupFailed`, with the chain of causes, and there is none for a [conflict](Error::is_conflict).
+    ///
+    /// From an object's fifth conflict with no success between them, the controller publishes a Warning even if this
+    /// gives `None`. That Warning does not quote the error.
     fn failure_event(
         &self,
         resource: &Self::Resource,
@@ -75,6 +81,18 @@ pub trait Context {
     ) -> Option<Event> {
         let _ = resource;
         (!error.is_conflict()).then(|| Event::failure(phase, error.display_chain()))
+    }
+}
+
+impl Event {
+    /// The Warning for a failed pass.
+    pub(crate) fn failure(phase: Phase, note: String) -> Self {
+        let action = match phase {
+            Phase::Init | Phase::Apply => "Reconcile",
+            Phase::Cleanup | Phase::Delete => "Cleanup",
+        };
+        let reason = format!("{action}Failed");
+        Self { type_: EventType::Warning, reason, action: action.into(), note: Some(note), related: None }
     }
 }
 

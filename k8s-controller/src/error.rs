@@ -1,10 +1,10 @@
 use std::error::Error as StdError;
 
-use kube_client::core::Status;
+use kube_client::core::{
+    Status,
+    error_chain::{self, ErrorChain},
+};
 use kube_runtime::finalizer;
-
-/// A chain of sources is cut here, in case it is a cycle.
-const MAX_CAUSES: usize = 32;
 
 /// Why a pass failed.
 #[derive(Debug, thiserror::Error)]
@@ -20,33 +20,36 @@ pub enum Error<E: StdError + 'static> {
 impl<E: StdError + 'static> Error<E> {
     /// The error and its causes on one line. A cause that its parent has already quoted is left out.
     pub fn display_chain(&self) -> String {
-        let mut line = String::new();
-        for text in self.chain().map(ToString::to_string) {
-            if line.is_empty() {
-                line = text;
-            } else if !line.ends_with(&text) && !line.contains(&format!(": {text}")) {
-                line = format!("{line}: {text}");
-            }
-        }
-        line
+        ErrorChain(self.inner()).to_string()
     }
 
-    /// Whether one of the causes is a write that lost a race. A name that is already taken is no such conflict.
+    /// Whether one of the causes is a write that lost a race, which a retry with a newer object may win.
+    ///
+    /// A name that is already taken is no such conflict. Nor is a server-side apply to a field that another manager
+    /// owns, which fails until someone steps in.
     pub fn is_conflict(&self) -> bool {
-        // A transparent wrapper hides the client's error, but not the status behind it.
-        self.chain().any(|cause| {
-            let status = cause.downcast_ref::<Box<Status>>().map(AsRef::as_ref).or(cause.downcast_ref());
-            status.is_some_and(Status::is_conflict)
-        })
+        error_chain::links(self.inner()).filter_map(status_of).any(is_lost_race)
     }
 
-    fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        let first: &(dyn StdError + 'static) = match self {
+    fn inner(&self) -> &(dyn StdError + 'static) {
+        match self {
             Self::ControllerError(error) => error,
             Self::FinalizerError(error) => error,
-        };
-        std::iter::successors(Some(first), |error| (*error).source()).take(MAX_CAUSES)
+        }
     }
+}
+
+/// A transparent wrapper hides the client's error from the chain, but not the status behind it.
+fn status_of<'a>(cause: &'a (dyn StdError + 'static)) -> Option<&'a Status> {
+    if let Some(kube_client::Error::Api(status)) = cause.downcast_ref() {
+        return Some(status);
+    }
+    cause.downcast_ref::<Box<Status>>().map(AsRef::as_ref).or(cause.downcast_ref())
+}
+
+fn is_lost_race(status: &Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.is_conflict() && !causes.any(|cause| cause.reason == "FieldManagerConflict")
 }
 
 #[cfg(test)]
@@ -73,6 +76,16 @@ mod tests {
             assert!(Error::ControllerError(wrap(answer("Conflict"))).is_conflict());
             assert!(applied("Conflict").is_conflict());
             assert!(!applied("AlreadyExists").is_conflict());
+        }
+    }
+
+    #[test]
+    fn a_conflict_is_found_in_each_error_of_the_finalizer() {
+        use finalizer::Error::{AddFinalizer, ApplyFailed, CleanupFailed, RemoveFinalizer};
+        for wrap in [AddFinalizer, RemoveFinalizer, ApplyFailed, CleanupFailed] {
+            assert!(Error::FinalizerError(wrap(answer("Conflict"))).is_conflict());
+            assert!(Error::ControllerError(wrap(answer("Conflict"))).is_conflict());
+            assert!(!Error::FinalizerError(wrap(answer("AlreadyExists"))).is_conflict());
         }
     }
 

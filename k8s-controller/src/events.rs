@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube_client::{Client, Resource};
+use kube_client::{Client, Resource, core::error_chain::ErrorChain};
 use kube_runtime::events::{self as runtime, Recorder};
 pub use kube_runtime::events::{EventType, Reporter};
-
-use crate::Phase;
 
 /// A longer note is cut, at a character boundary.
 pub const MAX_NOTE_BYTES: usize = 1024;
@@ -30,27 +28,22 @@ pub struct Event {
     pub related: Option<ObjectReference>,
 }
 
-impl Event {
-    pub(crate) fn failure(phase: Phase, note: String) -> Self {
-        let action = match phase {
-            Phase::Init | Phase::Apply => "Reconcile",
-            Phase::Cleanup | Phase::Delete => "Cleanup",
-        };
-        let reason = format!("{action}Failed");
-        Self { type_: EventType::Warning, reason, action: action.into(), note: Some(note), related: None }
-    }
-}
-
 /// Why an Event was not published.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PublishError {
-    /// The write failed.
-    #[error("cannot publish the Event: {0}")]
-    Kube(#[from] kube_client::Error),
+    /// The write failed. The message holds all causes, so this error has no source.
+    #[error("cannot publish the Event: {}", ErrorChain(.0))]
+    Kube(kube_client::Error),
     /// The server did not answer in this time.
     #[error("the Event was not published within {0:?}")]
     Timeout(Duration),
+}
+
+impl From<kube_client::Error> for PublishError {
+    fn from(error: kube_client::Error) -> Self {
+        Self::Kube(error)
+    }
 }
 
 /// The runtime's [`Recorder`], with a time limit. It merges repeats into a series and limits bursts.
@@ -106,8 +99,10 @@ impl EventRecorder {
         Event { type_, reason, action, note, related }: Event,
     ) -> Result<(), PublishError> {
         let event = runtime::Event { type_, reason, action, note, secondary: related };
-        let published = tokio::time::timeout(self.timeout, self.recorder.publish(&event, subject)).await;
-        Ok(published.map_err(|_| PublishError::Timeout(self.timeout))??)
+        match tokio::time::timeout(self.timeout, self.recorder.publish(&event, subject)).await {
+            Ok(published) => published.map_err(PublishError::Kube),
+            Err(_elapsed) => Err(PublishError::Timeout(self.timeout)),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs a [`Context`] on the runtime's controller.
 
+mod conflicts;
 mod pass;
 mod report;
 
@@ -143,6 +144,7 @@ where
             name: name.as_str().into(),
             observers: Arc::new(observers),
             events,
+            conflicts: Default::default(),
         };
         let mut reports =
             runtime.run_requests(|request, reconciler| reconciler.pass(request), Arc::new(reconciler));

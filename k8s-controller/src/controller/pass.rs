@@ -1,6 +1,9 @@
 //! One pass over one object: the finalizer, then `apply` or `cleanup`.
+//!
+//! A pass is reported before its failure Event is published, so a slow Event changes neither its outcome nor its duration.
 
 use std::{
+    any::Any,
     fmt::Debug,
     panic::{AssertUnwindSafe, resume_unwind},
     sync::Arc,
@@ -16,15 +19,19 @@ use kube_runtime::{
 use serde::de::DeserializeOwned;
 use tracing::Instrument;
 
-use super::{Events, report::Report};
+use super::{
+    Events,
+    conflicts::{self, ConflictCounts},
+    report::Report,
+};
 use crate::{
     Context, Error, Outcome, Phase,
     events::Event,
     observe::{Observers, Subject},
 };
 
-/// The watch normally brings the object with its new finalizer sooner. This is for when a predicate drops that change,
-/// or the cache lags.
+/// The requeue after a pass that only added the finalizer. That write normally triggers the next pass sooner, but a
+/// predicate may drop the change.
 const AFTER_INIT: Duration = Duration::from_millis(250);
 
 pub(super) struct Reconciler<C> {
@@ -32,6 +39,15 @@ pub(super) struct Reconciler<C> {
     pub(super) name: Arc<str>,
     pub(super) observers: Arc<Observers>,
     pub(super) events: Events,
+    pub(super) conflicts: ConflictCounts,
+}
+
+const REPEATED_CONFLICT: &str = "a write keeps meeting a conflict; the controller's log has the details";
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let literal = panic.downcast_ref::<&str>().copied();
+    formatted.or(literal).unwrap_or("(no message)")
 }
 
 fn phase_of(object: &ObjectMeta, finalizer: Option<&str>) -> Phase {
@@ -68,15 +84,28 @@ where
         let phase = report.phase;
         match ending {
             Ok(Ok((action, outcome))) => {
+                self.conflicts.reset(subject.cluster.name(), &subject.object);
                 report.succeed(outcome);
                 Ok(action)
             }
-            // Its client was revoked under it, which is no fault of the object's.
+            // The cluster has left and its client was revoked. Dropping the report counts the pass as abandoned.
             Ok(Err(error)) if !subject.cluster.is_engaged() => Err(Failure::terminal(error)),
             Ok(Err(error)) => {
-                report.fail(error.display_chain(), error.is_conflict());
-                if let Some(event) = self.context.failure_event(&object, phase, &error) {
-                    // The pass has been reported, so its time limit must not strike while it publishes.
+                let is_conflict = error.is_conflict();
+                let keeps_conflicting = is_conflict && self.count_conflict(&subject, attempt);
+                if is_conflict && !keeps_conflicting {
+                    report.fail_quietly(error.display_chain());
+                } else {
+                    report.fail(error.display_chain());
+                }
+                let mut event = self.context.failure_event(&object, phase, &error);
+                if event.is_none() && keeps_conflicting {
+                    // The context may have withheld the error's text on purpose, so the note does not quote it.
+                    event = Some(Event::failure(phase, REPEATED_CONFLICT.to_owned()));
+                }
+                if let Some(event) = event {
+                    // Give the Event up at the pass's deadline. Else the runtime would cancel the pass as timed
+                    // out, and `error_action` would not be asked.
                     let publish = subject.publish(event).instrument(span);
                     match deadline {
                         Some(deadline) => drop(tokio::time::timeout_at(deadline, publish).await),
@@ -87,15 +116,20 @@ where
                 Err(Failure::then(error, action))
             }
             Err(panic) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no message)");
-                report.fail(format!("the reconciler panicked: {text}"), false);
-                // The text may quote any data, and `failure_event` has no say here, so only the log gets it.
+                report.fail(format!("the reconciler panicked: {}", panic_message(&*panic)));
+                // The message may quote secrets, and `failure_event` cannot filter it, so only the log gets it.
                 let note = "the reconciler panicked".to_owned();
                 subject.publish(Event::failure(phase, note)).instrument(span).await;
                 resume_unwind(panic)
             }
         }
+    }
+
+    /// Counts a conflict, and tells whether the object's conflicts are now worth reporting.
+    fn count_conflict(&self, subject: &Subject, attempt: u32) -> bool {
+        let count = self.conflicts.increment(subject.cluster.name(), &subject.object);
+        // The attempt keeps rising when more objects conflict at once than the counts can hold.
+        count.max(attempt) >= conflicts::REPORTED_FROM
     }
 
     async fn work(
@@ -105,7 +139,9 @@ where
         report: &mut Report,
     ) -> Result<(Action, Outcome), Error<C::Error>> {
         match C::FINALIZER_NAME {
-            Some(name) => self.finalized(name, client, object, report).await.map_err(Error::FinalizerError),
+            Some(name) => {
+                self.work_with_finalizer(name, client, object, report).await.map_err(Error::FinalizerError)
+            }
             None if report.phase == Phase::Delete => Ok((Action::await_change(), Outcome::Completed)),
             None => self.apply(client, &object, report).await.map_err(Error::ControllerError),
         }
@@ -120,10 +156,11 @@ where
         report.enter(Phase::Apply);
         let result = self.context.apply(client, object, &mut report.trace).await;
         let outcome = Outcome::of_result(&result);
-        Ok((result?.unwrap_or_else(|| self.context.success_action(object)), outcome))
+        let action = result?.unwrap_or_else(|| self.context.success_action(object));
+        Ok((action, outcome))
     }
 
-    async fn finalized(
+    async fn work_with_finalizer(
         &self,
         name: &str,
         client: Client,
@@ -136,8 +173,8 @@ where
             Phase::Init | Phase::Apply => {
                 match finalizer::add(&api, name, object).await.map_err(FinalizerError::AddFinalizer)? {
                     Some(added) if added.written => Ok((Action::requeue(AFTER_INIT), Outcome::Completed)),
-                    Some(had) => {
-                        self.apply(client, &had.object, report).await.map_err(FinalizerError::ApplyFailed)
+                    Some(present) => {
+                        self.apply(client, &present.object, report).await.map_err(FinalizerError::ApplyFailed)
                     }
                     None => {
                         report.enter(Phase::Delete);

@@ -1,4 +1,7 @@
 //! Reports a pass exactly once, however it ends.
+//!
+//! Only the destructor of a [`Report`] logs and tells the observers. So a pass that is cancelled, and never returns, is
+//! reported by the same code as any other.
 
 use std::sync::Arc;
 
@@ -14,6 +17,7 @@ enum Ending {
     Succeeded(Outcome),
     Failed {
         error: String,
+        /// Logged at `debug` and not at `warn`.
         quiet: bool,
     },
 }
@@ -27,7 +31,7 @@ pub(super) struct Report {
     reasons: Vec<ReconcileReason>,
     started: Instant,
     deadline: Option<Instant>,
-    /// A log line would show a field twice if it were recorded twice.
+    /// The span's `event_type` is recorded only once, because a log line would show every recorded value.
     span_has_phase: bool,
     ending: Ending,
 }
@@ -47,14 +51,23 @@ impl Report {
             event_type = Empty,
             metadata = Empty
         );
-        let (trace, started) = (TraceMetadata::of(subject.clone()), Instant::now());
-        let ending = Ending::Dropped;
-        Self { span, phase, trace, subject, reasons, started, deadline, span_has_phase: false, ending }
+        Self {
+            span,
+            phase,
+            trace: TraceMetadata::of(subject.clone()),
+            subject,
+            reasons,
+            started: Instant::now(),
+            deadline,
+            span_has_phase: false,
+            ending: Ending::Dropped,
+        }
     }
 
     pub(super) fn enter(&mut self, phase: Phase) {
         self.phase = phase;
-        if !std::mem::replace(&mut self.span_has_phase, true) {
+        if !self.span_has_phase {
+            self.span_has_phase = true;
             self.span.record("event_type", phase.as_str());
         }
     }
@@ -63,14 +76,20 @@ impl Report {
         self.ending = Ending::Succeeded(self.trace.outcome.unwrap_or(inferred));
     }
 
-    pub(super) fn fail(mut self, error: String, quiet: bool) {
-        self.ending = Ending::Failed { error, quiet };
+    pub(super) fn fail(mut self, error: String) {
+        self.ending = Ending::Failed { error, quiet: false };
+    }
+
+    /// For a failure that is part of normal operation.
+    pub(super) fn fail_quietly(mut self, error: String) {
+        self.ending = Ending::Failed { error, quiet: true };
     }
 
     /// A destructor cannot wait, so a task publishes the Event. The recorder's time limit ends that task.
     fn time_out(&mut self) {
         let error = "the pass was cancelled at its time limit".to_owned();
-        let (subject, event) = (self.subject.clone(), Event::failure(self.phase, error.clone()));
+        let subject = self.subject.clone();
+        let event = Event::failure(self.phase, error.clone());
         if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(async move { subject.publish(event).await }.instrument(self.span.clone()));
         }
@@ -90,7 +109,8 @@ impl Drop for Report {
         }
 
         let _entered = self.span.enter();
-        let (subject, duration) = (&self.subject, now - self.started);
+        let subject = &self.subject;
+        let duration = now - self.started;
         let outcome = match &self.ending {
             Ending::Dropped => Outcome::Abandoned,
             Ending::Succeeded(outcome) => *outcome,
@@ -99,10 +119,17 @@ impl Drop for Report {
         match &self.ending {
             Ending::Failed { error, quiet: true } => debug!(%outcome, ?duration, error, "reconciled"),
             Ending::Failed { error, quiet: false } => {
-                // A filter that shows only warnings hides the spans.
-                let (controller, namespace) = (&*subject.controller, subject.object.namespace.as_deref());
-                let (cluster, name) = (subject.cluster.name(), subject.name());
-                warn!(%outcome, ?duration, controller, cluster, namespace, name, error, "reconciled");
+                // The line names the object itself, because a filter that shows only warnings hides the spans.
+                warn!(
+                    %outcome,
+                    ?duration,
+                    controller = &*subject.controller,
+                    cluster = subject.cluster.name(),
+                    namespace = subject.object.namespace.as_deref(),
+                    name = subject.name(),
+                    error,
+                    "reconciled"
+                );
             }
             _ => info!(%outcome, ?duration, "reconciled"),
         }
