@@ -36,3 +36,64 @@ tests:
           - {labels: '{alertname="ClusterUnreachable",cluster="down"}', value: 1}
           - {labels: '{alertname="InventoryFailing",provider="spokes"}', value: 1}
           - {labels: '{alertname="SettingsRejected",settings="tuning"}', value: 1}
+
+  - name: a stuck pass of another operator fires nothing, and our very first pass does
+    interval: 1m
+    input_series:
+      - {series: 'workqueue_longest_running_processor_seconds{job="go",instance="a",name="certs",controller="certs"}', values: 0+60x30}
+      - {series: 'workqueue_longest_running_processor_seconds{job="go",instance="a",name="idle",controller="idle"}', values: 0+60x30}
+      - {series: 'workqueue_longest_running_processor_seconds{job="go",instance="a",name="old"}', values: 0+60x30}
+      - {series: 'workqueue_longest_running_processor_seconds{job="ours",instance="b",name="idle",controller="idle"}', values: 0x30}
+      - {series: 'workqueue_longest_running_processor_seconds{job="ours",instance="b",name="copier",controller="copier"}', values: 0+60x30}
+      - {series: 'fleet_operator_watch_healthy{job="ours",instance="b",controller="idle",cluster="hub",kind="Spread"}', values: 1x30}
+      - {series: 'fleet_operator_watch_healthy{job="ours",instance="b",controller="copier",cluster="hub",kind="Spread"}', values: 1x30}
+    promql_expr_test:
+      - expr: count without (severity, alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="ReconcileStuck",controller="copier"}', value: 1}
+          # No replica exports the series at all.
+          - {labels: '{alertname="NoLeader"}', value: 1}
+
+  - name: where Prometheus adds a cluster label, spokes and hubs are still told apart
+    interval: 1m
+    input_series:
+      - {series: 'fleet_operator_cluster_reachable{cluster="prod",exported_cluster="down"}', values: 0x30}
+      - {series: 'fleet_operator_cluster_reachable{cluster="prod",exported_cluster="up"}', values: 1x30}
+      - {series: 'fleet_operator_cluster_connection_current{cluster="prod",exported_cluster="up"}', values: 0x30}
+      - {series: 'fleet_operator_watch_healthy{cluster="prod",exported_cluster="down",controller="copier",kind="ConfigMap"}', values: 0x30}
+      - {series: 'fleet_operator_watch_healthy{cluster="prod",exported_cluster="up",controller="copier",kind="ConfigMap"}', values: 0x30}
+      - {series: 'fleet_operator_cache_undecodable_objects{cluster="prod",exported_cluster="up",controller="copier",kind="Spread"}', values: 1x30}
+      - {series: 'workqueue_longest_running_processor_seconds{cluster="prod",name="copier",controller="copier"}', values: 0+60x30}
+      - {series: 'leader_election_master_status{cluster="prod",name="fleet-operator"}', values: 1x30}
+      - {series: 'leader_election_master_status{cluster="staging",name="fleet-operator"}', values: 0x30}
+    promql_expr_test:
+      - expr: count without (severity, alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="WatchFailing",cluster="prod",exported_cluster="up",kind="ConfigMap"}', value: 1}
+          - {labels: '{alertname="ObjectsUndecodable",cluster="prod",exported_cluster="up",kind="Spread"}', value: 1}
+          - {labels: '{alertname="ClusterUnreachable",cluster="prod",exported_cluster="down"}', value: 1}
+          - {labels: '{alertname="RotationFailing",cluster="prod",exported_cluster="up"}', value: 1}
+          - {labels: '{alertname="ReconcileStuck",cluster="prod",controller="copier"}', value: 1}
+          - {labels: '{alertname="NoLeader",cluster="staging"}', value: 1}
+    alert_rule_test:
+      - alertname: WatchFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: prod, exported_cluster: up, kind: ConfigMap}
+            exp_annotations: {summary: The watch of ConfigMap in up fails.}
+
+  - name: objects that do not decode fire until they are mended
+    interval: 1m
+    input_series:
+      - {series: 'fleet_operator_cache_undecodable_objects{cluster="hub",controller="copier",kind="Spread"}', values: 2x10 0x19}
+      - {series: 'fleet_operator_cache_undecodable_objects{cluster="hub",controller="copier",kind="ConfigMap"}', values: 0x30}
+    alert_rule_test:
+      - alertname: ObjectsUndecodable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: hub, kind: Spread}
+            exp_annotations: {summary: 'Objects of kind Spread in hub do not decode, and are not reconciled.'}
+      - alertname: ObjectsUndecodable
+        eval_time: 12m
