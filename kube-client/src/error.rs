@@ -7,8 +7,9 @@ use kube_core::request;
 use tower::BoxError;
 
 use crate::{
-    client::{AuthError, ConnectError, TlsError},
+    auth::AuthError,
     config::{InferConfigError, KubeconfigError},
+    transport::{dial::ConnectError, tls::TlsError},
 };
 pub use crate::{
     decode::{DecodeError, ResponseError},

@@ -28,14 +28,33 @@
 //! Requests need a tokio runtime. TLS is built in, with no provider to install. A program must also depend on
 //! `k8s-openapi` itself, with one of its version features, such as `v1_34`.
 
+// The modules form layers. Each imports only from the lines before its own, and from `error`:
+//
+//   1. body, entries, single_flight, text, url
+//   2. decode, dispatch, pem, retry, stats, yaml
+//   3. auth
+//   4. config
+//   5. transport
+//   6. client
+//   7. api, discovery
 pub mod api;
 mod auth;
+mod body;
 pub mod client;
 pub mod config;
 mod decode;
 pub mod discovery;
+mod dispatch;
+mod entries;
 pub mod error;
+mod pem;
+mod retry;
+mod single_flight;
+mod stats;
+mod text;
 mod transport;
+mod url;
+mod yaml;
 
 pub use api::Api;
 pub use client::Client;

@@ -49,6 +49,7 @@ mod path;
 #[doc(hidden)]
 pub mod redact;
 pub mod request;
+mod request_error;
 mod resource;
 pub mod response;
 #[cfg(feature = "derive")]

@@ -6,25 +6,11 @@ use http::{
 };
 use serde::Serialize;
 
+pub use crate::request_error::Error;
 use crate::{
     params::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Query, WatchParams},
     path,
 };
-
-/// Why a request could not be built. Nothing was sent.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The parts make no HTTP request, for example because the URL is too long.
-    #[error("cannot build the request: {0}")]
-    BuildRequest(#[source] http::Error),
-    /// The body does not serialize.
-    #[error("cannot serialize the body: {0}")]
-    SerializeBody(#[source] serde_json::Error),
-    /// A name or an option is not allowed.
-    #[error("invalid request: {0}")]
-    Validation(String),
-}
 
 pub(crate) type Built = Result<http::Request<Vec<u8>>, Error>;
 

@@ -12,8 +12,12 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::{io::AsyncReadExt, process::Command};
 
-use super::{AuthError, Credential, Expiry, headers::bearer, pem::Pem};
-use crate::config::{ExecConfig, ExecInteractiveMode, text, yaml};
+use super::{AuthError, Credential, Expiry, headers::bearer};
+use crate::{
+    entries::{ExecConfig, ExecInteractiveMode},
+    pem::Pem,
+    text, yaml,
+};
 
 const V1: &str = "client.authentication.k8s.io/v1";
 const V1BETA1: &str = "client.authentication.k8s.io/v1beta1";

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::AuthError;
-use crate::config::AuthInfo;
+use crate::entries::AuthInfo;
 
 /// What must be escaped in the key of an extra attribute, which becomes part of a header's name.
 const NOT_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

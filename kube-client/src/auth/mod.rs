@@ -3,7 +3,6 @@
 mod error;
 mod exec;
 mod headers;
-pub(crate) mod pem;
 mod stored;
 
 use std::{
@@ -24,7 +23,7 @@ use tokio::time::Instant;
 pub use self::error::AuthError;
 pub(crate) use self::headers::{basic, impersonation};
 use self::{exec::Plugin, stored::Stored};
-use crate::{Config, config::AuthInfo, transport::single_flight::SingleFlight};
+use crate::{entries::AuthInfo, single_flight::SingleFlight};
 
 /// One reading of a user's credentials.
 pub(crate) struct Credential {
@@ -107,8 +106,11 @@ struct State {
 
 impl Credentials {
     /// `None` for an anonymous user. Files are read now; a plugin is run at first use.
-    pub(crate) fn new(config: &Config) -> Result<Option<Arc<Self>>, AuthError> {
-        let source = Source::new(&config.auth_info, config.exec_timeout).map_err(AuthError::Invalid)?;
+    pub(crate) fn new(
+        user: &AuthInfo,
+        exec_timeout: Option<Duration>,
+    ) -> Result<Option<Arc<Self>>, AuthError> {
+        let source = Source::new(user, exec_timeout).map_err(AuthError::Invalid)?;
         let Some(source) = source else { return Ok(None) };
         let latest = match &source {
             Source::Stored(stored) => Some(Arc::new(stored.load(None).map_err(AuthError::Invalid)?)),
@@ -122,10 +124,13 @@ impl Credentials {
     ///
     /// A hand-built stack gets its auth layer and its TLS connector from separate calls on a plain `Config`, and the
     /// connector must present the certificate that the layer fetched.
-    pub(crate) fn shared(config: &Config) -> Result<Option<Arc<Self>>, AuthError> {
+    pub(crate) fn shared(
+        user: &AuthInfo,
+        exec_timeout: Option<Duration>,
+    ) -> Result<Option<Arc<Self>>, AuthError> {
         static IN_USE: Mutex<Vec<Weak<Credentials>>> = Mutex::new(Vec::new());
 
-        let Some(new) = Self::new(config)? else { return Ok(None) };
+        let Some(new) = Self::new(user, exec_timeout)? else { return Ok(None) };
         let mut in_use = IN_USE.lock();
         in_use.retain(|credentials| credentials.strong_count() > 0);
         let same = in_use.iter().filter_map(Weak::upgrade).find(|old| old.state.source == new.state.source);

@@ -9,9 +9,12 @@ use tokio::time::Instant;
 use super::{
     Credential, Expiry,
     headers::{basic, bearer},
-    pem::{PathName, PemSource},
 };
-use crate::config::{AuthInfo, text};
+use crate::{
+    entries::AuthInfo,
+    pem::{PathName, PemSource},
+    text,
+};
 
 /// The kubelet replaces a token minutes before it expires, so this is soon enough.
 const REREAD_AFTER: Duration = Duration::from_secs(50);

@@ -5,10 +5,15 @@ use http::{Request, Response};
 use tower::{BoxError, Layer, Service};
 
 use super::{
-    Body, Client, Limits, Transport,
+    Client,
     stack::{Base, Stack},
 };
-use crate::{Config, Error, Result, config::Kubeconfig, transport::Route};
+use crate::{
+    Config, Error, Result,
+    body::Body,
+    config::{Kubeconfig, limits::Limits},
+    transport::{Route, Transport},
+};
 
 /// Builds a [`Client`] with tower layers around its transport.
 ///

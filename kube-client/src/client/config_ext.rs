@@ -61,20 +61,22 @@ impl ConfigExt for Config {
     }
 
     fn auth_layer(&self) -> Result<Option<AuthLayer>> {
-        let credentials = Credentials::shared(self).map_err(Error::Auth)?;
+        let credentials = Credentials::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?;
         let impersonation = auth::impersonation(&self.auth_info).map_err(Error::Auth)?;
         Ok((credentials.is_some() || !impersonation.is_empty())
             .then(|| AuthLayer { credentials, impersonation: ExtraHeadersLayer(impersonation.into()) }))
     }
 
     fn extra_headers_layer(&self) -> Result<ExtraHeadersLayer> {
-        let mut headers = auth::impersonation(&self.auth_info).map_err(Error::Auth)?;
-        headers.extend(self.headers.iter().cloned());
-        Ok(ExtraHeadersLayer(headers.into()))
+        ExtraHeadersLayer::for_config(self).map_err(Error::Auth)
     }
 
     fn rustls_client_config(&self) -> Result<rustls::ClientConfig> {
-        tls::client_config(self, Credentials::shared(self).map_err(Error::Auth)?).map_err(Error::RustlsTls)
+        tls::client_config(
+            self,
+            Credentials::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?,
+        )
+        .map_err(Error::RustlsTls)
     }
 
     fn rustls_https_connector(&self) -> Result<HttpsConnector<HttpConnector>> {

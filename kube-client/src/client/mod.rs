@@ -1,60 +1,31 @@
 //! The connection to a cluster, and the parts to build one of your own.
 
-mod body;
 mod builder;
 mod config_ext;
-pub mod middleware;
 mod requests;
-pub mod retry;
 mod revocable;
 mod stack;
-pub(crate) mod stats;
 
 use std::{any::Any, fmt, sync::Arc};
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
-use self::stats::Counters;
-pub use self::{
-    body::Body,
-    builder::ClientBuilder,
-    config_ext::ConfigExt,
-    revocable::Revoker,
-    stats::{RequestCount, RequestStats},
-};
-use crate::{Config, Error, Result};
+pub use self::{builder::ClientBuilder, config_ext::ConfigExt, revocable::Revoker};
+use crate::{Config, Error, Result, dispatch::Dispatch, stats::Counters};
 pub use crate::{
     auth::AuthError,
-    transport::{Transport, dial::ConnectError, tls::TlsError},
+    body::Body,
+    config::limits::Limits,
+    stats::{RequestCount, RequestStats},
+    transport::{Transport, dial::ConnectError, middleware, tls::TlsError},
 };
 
-pub(crate) type ResponseFuture = BoxFuture<'static, Result<Response<Body>>>;
-
-/// Bounds on what the client accepts from a server.
-///
-/// ```
-/// let mut config = kube_client::Config::new("https://127.0.0.1:6443".parse()?);
-/// config.limits.max_frame_bytes = 64 << 20;
-/// # Ok::<(), http::uri::InvalidUri>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The largest single object, watch event or other frame, after decompression. The default is 16 MiB.
-    pub max_frame_bytes: usize,
-    /// The largest list that is collected in memory, as by [`Api::list`](crate::Api::list), after decompression.
-    /// Each object counts for at least the size of its Rust type. The default is 1 GiB.
-    pub max_list_bytes: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_frame_bytes: 16 << 20, max_list_bytes: 1 << 30 }
-    }
+/// When a request is sent again.
+pub mod retry {
+    pub use crate::retry::{InvalidBackoff, RetryPolicy};
 }
 
 /// A handle on one cluster. Clones are cheap and share their connections.
@@ -218,15 +189,4 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").field("default_namespace", &self.0.default_namespace).finish_non_exhaustive()
     }
-}
-
-/// Whatever answers a client's requests.
-pub(crate) trait Dispatch: Send + Sync {
-    fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture;
-
-    /// The dispatcher behind all revocable views, or `None` if one of them is revoked.
-    fn unrevocable(self: Arc<Self>) -> Option<Arc<dyn Dispatch>>;
-
-    /// A dispatcher as [`Client::with_own_connections`](crate::Client::with_own_connections) describes it.
-    fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch>;
 }

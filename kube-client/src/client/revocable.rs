@@ -21,8 +21,11 @@ use http_body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use slab::Slab;
 
-use super::{Body, Dispatch, ResponseFuture};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    body::Body,
+    dispatch::{Dispatch, ResponseFuture},
+};
 
 /// Ends a [revocable view](crate::Client::revocable) when dropped.
 #[must_use = "dropping the revoker revokes the client at once"]

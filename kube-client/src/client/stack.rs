@@ -14,9 +14,11 @@ use http::{Request, Response};
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
-use super::{Body, Dispatch, ResponseFuture, stats::Counters};
 use crate::{
     Error, Result,
+    body::Body,
+    dispatch::{Dispatch, ResponseFuture},
+    stats::Counters,
     transport::{Reroute, Route},
 };
 

@@ -9,10 +9,9 @@ use std::{
 };
 
 use super::{
-    Config, InClusterError, InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError, no_proxy, text,
-    url,
+    Config, InClusterError, InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError, no_proxy,
 };
-use crate::{auth::pem::PemSource, transport::proxy::Proxy};
+use crate::{entries::debug_fields, pem::PemSource, text, url};
 
 const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -133,7 +132,7 @@ impl Environment {
             && !no_proxy::is_exempt(&config.cluster_url, &either_case("NO_PROXY").unwrap_or_default())
         {
             config.proxy_url =
-                Some(url::parse(&proxy, Proxy::SCHEMES).map_err(|why| format!("{name} {why}"))?);
+                Some(url::parse(&proxy, url::PROXY_SCHEMES).map_err(|why| format!("{name} {why}"))?);
         }
         Ok(())
     }

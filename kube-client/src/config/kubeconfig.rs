@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::{
     EntryKind, Environment, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext, NamedExtension,
-    Preferences, text, yaml,
+    Preferences,
 };
+use crate::{entries::debug_fields, text, yaml};
 
 /// The content of a kubeconfig file, or of several merged.
 ///

@@ -1,41 +1,29 @@
 //! Where a cluster is and how to talk to it: from a kubeconfig, from inside a pod, or set by hand.
 
-/// Implements `Debug` with the listed fields only, for types whose other fields may hold credentials.
-macro_rules! debug_fields {
-    ($type:ident: $($field:ident),+) => {
-        impl std::fmt::Debug for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($type))$(.field(stringify!($field), &self.$field))+.finish_non_exhaustive()
-            }
-        }
-    };
-}
-
-mod entries;
 mod environment;
 mod error;
 mod kubeconfig;
+pub(crate) mod limits;
 mod no_proxy;
 mod resolve;
-pub(crate) mod text;
-pub(crate) mod url;
-mod user;
-pub(crate) mod yaml;
 
 use std::{fmt, path::PathBuf, time::Duration};
 
 use http::{HeaderName, HeaderValue, Uri};
 
+use self::limits::Limits;
 pub use self::{
-    entries::{Cluster, Context, NamedCluster, NamedContext, NamedExtension, Preferences},
     environment::Environment,
     error::{EntryKind, InClusterError, InferConfigError, KubeconfigError},
     kubeconfig::Kubeconfig,
+    limits::RateLimit,
     resolve::KubeConfigOptions,
-    user::{AuthInfo, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode, NamedAuthInfo},
 };
-use crate::client::Limits;
-pub use crate::transport::rate_limit::RateLimit;
+pub use crate::entries::{
+    AuthInfo, AuthProviderConfig, Cluster, Context, ExecAuthCluster, ExecConfig, ExecInteractiveMode,
+    NamedAuthInfo, NamedCluster, NamedContext, NamedExtension, Preferences,
+};
+use crate::url;
 
 /// Everything that a [`Client`](crate::Client) is built from. `None` turns a timeout off.
 ///

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use http::Uri;
 use ipnet::IpNet;
 
-use super::url;
+use crate::url;
 
 /// Whether `server` is on this machine, or matches the comma-separated list `no_proxy`.
 pub(super) fn is_exempt(server: &Uri, no_proxy: &str) -> bool {

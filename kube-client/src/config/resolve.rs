@@ -4,12 +4,8 @@ use http::Uri;
 
 use super::{
     AuthInfo, Cluster, Config, Context, EntryKind, Environment, ExecAuthCluster, Kubeconfig, KubeconfigError,
-    url,
 };
-use crate::{
-    auth::{self, pem::PemSource},
-    transport::proxy::Proxy,
-};
+use crate::{auth, pem::PemSource, url};
 
 /// The extension of a cluster that is handed to credential plugins.
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
@@ -78,7 +74,7 @@ impl Kubeconfig {
 /// The configuration for a cluster, and its description for credential plugins.
 fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, ExecAuthCluster), String> {
     let server = given(&cluster.server).ok_or("it has no server")?;
-    let server = url::parse(server, &["https", "http"]).map_err(|why| format!("server {why}"))?;
+    let server = url::parse(server, url::SERVER_SCHEMES).map_err(|why| format!("server {why}"))?;
     let mut config = Config::new(url::without_secrets(&server));
     if let Some((username, password)) = url::user_info(&server) {
         config.auth_info.username = Some(username);
@@ -88,7 +84,7 @@ fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, Exe
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
     config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
     config.proxy_url = given(&cluster.proxy_url)
-        .map(|proxy| url::parse(proxy, Proxy::SCHEMES).map_err(|why| format!("proxy-url {why}")))
+        .map(|proxy| url::parse(proxy, url::PROXY_SCHEMES).map_err(|why| format!("proxy-url {why}")))
         .transpose()?;
     environment.apply_to(&mut config)?;
 

@@ -26,7 +26,7 @@ use super::{
     dial::{Dialer, Socket},
     greeting,
 };
-use crate::{Config, client::Body};
+use crate::{Config, body::Body};
 
 /// How much of a response the server may send ahead of its reader.
 const STREAM_WINDOW: u32 = 1 << 20;

@@ -6,11 +6,11 @@ mod connection;
 mod deadline;
 pub(crate) mod dial;
 mod greeting;
+pub mod middleware;
 mod pool;
-pub(crate) mod proxy;
-pub(crate) mod rate_limit;
+mod proxy;
+mod rate_limit;
 mod response;
-pub(crate) mod single_flight;
 pub(crate) mod tls;
 mod warnings;
 
@@ -30,6 +30,7 @@ use tower::{BoxError, Service};
 use self::{
     deadline::{Kind, Timeouts},
     dial::Dialer,
+    middleware::{BaseUriLayer, ExtraHeadersLayer},
     pool::Pool,
     rate_limit::Limiter,
     response::ResponseBody,
@@ -38,12 +39,10 @@ use self::{
 use crate::{
     Config, Error, Result,
     auth::{Credential, Credentials},
-    client::{
-        Body, ConfigExt, Dispatch, ResponseFuture,
-        middleware::{BaseUriLayer, ExtraHeadersLayer},
-        retry::{RetryPolicy, try_clone},
-        stats::Counters,
-    },
+    body::Body,
+    dispatch::{Dispatch, ResponseFuture},
+    retry::{RetryPolicy, try_clone},
+    stats::Counters,
 };
 
 const DEFAULT_USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -69,11 +68,11 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn new(config: &Config) -> Result<Self> {
-        let credentials = Credentials::new(config).map_err(Error::Auth)?;
+        let credentials = Credentials::new(&config.auth_info, config.exec_timeout).map_err(Error::Auth)?;
         let dialer = Dialer::new(config, credentials.clone())?;
         Ok(Self {
             base_uri: BaseUriLayer::new(dialer.server.clone()),
-            headers: config.extra_headers_layer()?,
+            headers: ExtraHeadersLayer::for_config(config).map_err(Error::Auth)?,
             disable_compression: config.disable_compression,
             retry: if config.default_retry {
                 RetryPolicy::default()

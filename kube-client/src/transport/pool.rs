@@ -13,9 +13,8 @@ use parking_lot::Mutex;
 use super::{
     connection::{Connection, Driver, Lease, Pings},
     dial::{self, ConnectError, Dialer},
-    single_flight::SingleFlight,
 };
-use crate::{Config, error::Causes};
+use crate::{Config, error::Causes, single_flight::SingleFlight};
 
 /// A connection is closed after one to two of these periods without a request.
 const IDLE_PERIOD: Duration = Duration::from_secs(90);

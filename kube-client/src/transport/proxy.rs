@@ -14,21 +14,19 @@ use hyper_util::{
 use tower::{BoxError, Service, ServiceExt};
 
 use super::dial::Socket;
-use crate::{auth, config::url};
+use crate::{auth, url};
 
-pub(crate) struct Proxy {
+pub(super) struct Proxy {
     /// With its port, and without its user and password.
     pub(super) address: Uri,
     user_info: Option<(String, String)>,
 }
 
 impl Proxy {
-    pub(crate) const SCHEMES: &[&str] = &["http", "https", "socks5", "socks5h"];
-
     pub(super) fn new(proxy_url: &Uri) -> Result<Self, String> {
-        let checked = url::parse(&proxy_url.to_string(), Self::SCHEMES)?;
+        let checked = url::parse(&proxy_url.to_string(), url::PROXY_SCHEMES)?;
         let (scheme, host) = (checked.scheme_str().unwrap_or_default(), checked.host().unwrap_or_default());
-        let address = url::parse(&format!("{scheme}://{host}:{}", url::port(&checked)), Self::SCHEMES)?;
+        let address = url::parse(&format!("{scheme}://{host}:{}", url::port(&checked)), url::PROXY_SCHEMES)?;
         Ok(Self { address, user_info: url::user_info(&checked) })
     }
 

@@ -3,32 +3,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// A limit on how fast a client and its clones send requests. Those beyond it wait their turn.
-///
-/// ```
-/// use kube_client::{Config, config::RateLimit};
-///
-/// let mut config = Config::new("https://127.0.0.1:6443".parse()?);
-/// config.rate_limit = RateLimit::per_second(20.0, 30);
-/// # Ok::<(), http::uri::InvalidUri>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RateLimit {
-    interval: Duration,
-    burst: u32,
-}
-
-impl RateLimit {
-    /// Allows `rate` requests a second on average, and `burst` (one at least) at once after a quiet time.
-    ///
-    /// A rate that is not positive gives `None`, which is no limit. The slowest rate is one a day.
-    pub fn per_second(rate: f64, burst: u32) -> Option<Self> {
-        (rate > 0.0).then(|| Self {
-            interval: Duration::from_secs_f64(rate.recip().min(86_400.0)),
-            burst: burst.max(1),
-        })
-    }
-}
+use crate::config::RateLimit;
 
 pub(super) struct Limiter {
     limit: RateLimit,

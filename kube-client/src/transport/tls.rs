@@ -15,10 +15,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use crate::{
-    Config,
-    auth::{Credentials, pem::PemSource},
-};
+use crate::{Config, auth::Credentials, pem::PemSource};
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =

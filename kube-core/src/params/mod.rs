@@ -8,7 +8,7 @@ pub use write::{
     DeleteParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy, ValidationDirective,
 };
 
-use crate::request::Error;
+use crate::request_error::Error;
 
 /// A query string in the making.
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Options for get, list and watch.
 
 use super::{Query, require};
-use crate::{Selector, labels::check_rendered, request::Error};
+use crate::{Selector, labels::check_rendered, request_error::Error};
 
 const DEFAULT_WATCH_SECONDS: u32 = 290;
 

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use super::{Query, require};
-use crate::request::Error;
+use crate::request_error::Error;
 
 fn write_query(dry_run: bool, field_manager: Option<&str>) -> Result<Query, Error> {
     require(

@@ -1,3 +1,5 @@
+//! Counts of what a client has sent and received.
+
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering},
@@ -7,8 +9,7 @@ use http::{Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
-use super::Body;
-use crate::Result;
+use crate::{Result, body::Body};
 
 /// What a [`Client`](crate::Client) and its clones have sent and received so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

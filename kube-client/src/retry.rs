@@ -5,8 +5,7 @@ use std::{any::Any, error::Error as StdError, io, time::Duration};
 use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use tower::BoxError;
 
-use super::Body;
-use crate::Error;
+use crate::{Error, body::Body};
 
 const DELAY_AFTER_LOST_CONNECTION: Duration = Duration::from_secs(1);
 

@@ -3,6 +3,9 @@
 use http::Uri;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
+pub(crate) const SERVER_SCHEMES: &[&str] = &["https", "http"];
+pub(crate) const PROXY_SCHEMES: &[&str] = &["http", "https", "socks5", "socks5h"];
+
 /// What may be typed in a path but not sent.
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 

@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use super::NamedExtension;
+use super::{NamedExtension, debug_fields};
 
 /// An entry of `users`.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, Tag};
 
-use super::text;
+use crate::text;
 
 const MAX_DEPTH: usize = 64;
 /// Each repair costs another pass over the text.

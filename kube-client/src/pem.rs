@@ -13,7 +13,7 @@ use rustls::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::config::text;
+use crate::text;
 
 /// The DER of 1.3.132.0.35, which names the one curve that Go signs with and *ring* does not.
 const P521_OID: &[u8] = &[0x06, 0x05, 0x2b, 0x81, 0x04, 0x00, 0x23];
@@ -81,7 +81,7 @@ impl fmt::Display for PemSource {
 }
 
 /// Displays a path, unless it looks like a key or a token that was pasted into the field for its file.
-pub(super) struct PathName<'a>(pub(super) &'a Path);
+pub(crate) struct PathName<'a>(pub(crate) &'a Path);
 
 impl fmt::Display for PathName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,7 +101,7 @@ pub(crate) struct Pem {
 }
 
 impl Pem {
-    pub(super) fn new(name: impl Into<String>, text: SecretString) -> Self {
+    pub(crate) fn new(name: impl Into<String>, text: SecretString) -> Self {
         Self { name: name.into(), text }
     }
 
@@ -124,7 +124,7 @@ impl Pem {
 
     /// Pairs this certificate chain with its key. The certificate is not parsed: that would refuse X.509 v1, and it
     /// is for the server to judge.
-    pub(super) fn with_key(&self, key: &Pem) -> Result<Arc<CertifiedKey>, String> {
+    pub(crate) fn with_key(&self, key: &Pem) -> Result<Arc<CertifiedKey>, String> {
         let chain = self.certificates()?;
         let der = PrivateKeyDer::from_pem_slice(key.text.expose_secret().as_bytes())
             .map_err(|_| format!("{} holds no unencrypted PEM private key", key.name))?;

@@ -1,3 +1,5 @@
+//! The one body type of requests and responses.
+
 use std::{
     any::Any,
     fmt,

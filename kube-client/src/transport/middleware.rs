@@ -1,4 +1,4 @@
-//! The tower layers that [`ConfigExt`](super::ConfigExt) makes.
+//! The tower layers that [`ConfigExt`](crate::client::ConfigExt) makes.
 
 use std::{
     fmt,
@@ -10,7 +10,11 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
 use tower::{BoxError, Layer, Service};
 
-use crate::{Error, auth::Credentials, config::url};
+use crate::{
+    Config, Error,
+    auth::{self, AuthError, Credentials},
+    url,
+};
 
 /// Sends requests to one server, under the path prefix of its URL. Any host that a request names is replaced.
 #[derive(Clone, Debug)]
@@ -68,9 +72,16 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for BaseUri<S> {
 
 /// Adds headers to the requests that lack them.
 #[derive(Clone)]
-pub struct ExtraHeadersLayer(pub(super) Arc<HeaderMap>);
+pub struct ExtraHeadersLayer(pub(crate) Arc<HeaderMap>);
 
 impl ExtraHeadersLayer {
+    /// The impersonation headers and [`Config::headers`].
+    pub(crate) fn for_config(config: &Config) -> Result<Self, AuthError> {
+        let mut headers = auth::impersonation(&config.auth_info)?;
+        headers.extend(config.headers.iter().cloned());
+        Ok(Self(headers.into()))
+    }
+
     pub(crate) fn apply(&self, headers: &mut HeaderMap) {
         for name in self.0.keys() {
             if !headers.contains_key(name) {
@@ -123,8 +134,8 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for ExtraHeaders<S> {
 /// After a 401 the next request gets renewed credentials. The rejected one is not repeated.
 #[derive(Clone, Debug)]
 pub struct AuthLayer {
-    pub(super) credentials: Option<Arc<Credentials>>,
-    pub(super) impersonation: ExtraHeadersLayer,
+    pub(crate) credentials: Option<Arc<Credentials>>,
+    pub(crate) impersonation: ExtraHeadersLayer,
 }
 
 impl<S> Layer<S> for AuthLayer {
