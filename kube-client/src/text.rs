@@ -27,26 +27,16 @@ pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(invalid(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| invalid("invalid UTF-16".into()))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-            let line = 1 + rest[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-            invalid(format!("line {line} is not UTF-8; save the file as UTF-8"))
-        })?,
-    };
-    if text.contains('\0') {
-        return Err(invalid("holds NUL characters; save the file as UTF-8".into()));
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let valid_start = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = valid_start.split('\n').count();
+        return Err(invalid(format!("line {line} is not {}; save the file as UTF-8", encoding.name())));
     }
-    Ok(text)
+    Ok(text.into_owned())
 }
 
-/// Decodes base64 that may be wrapped over lines. There is no error to show, as it would quote a key.
+/// Decodes base64 that may be wrapped over lines. The decoder's error is dropped, as it would quote a key.
 pub(crate) fn decode_base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new()
         .with_decode_allow_trailing_bits(true)

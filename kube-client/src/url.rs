@@ -1,6 +1,6 @@
 //! URLs of servers and proxies, which may hold a password and so are never quoted.
 
-use http::Uri;
+use http::{Uri, uri::InvalidUri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 pub(crate) const SERVER_SCHEMES: &[&str] = &["https", "http"];
@@ -9,23 +9,53 @@ pub(crate) const PROXY_SCHEMES: &[&str] = &["http", "https", "socks5", "socks5h"
 /// What may be typed in a path but not sent.
 const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
-/// Parses a URL with one of `schemes`. As in Go, a bare `host:port` means `http`.
-pub(crate) fn parse(text: &str, schemes: &[&str]) -> Result<Uri, String> {
+/// A setting holds no usable URL.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting} {problem}")]
+pub(crate) struct UrlError {
+    setting: &'static str,
+    problem: UrlProblem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum UrlProblem {
+    #[error("must have one of the schemes {}", .0.join(", "))]
+    Scheme(&'static [&'static str]),
+    #[error("is not a URL: {0}")]
+    Syntax(InvalidUri),
+    #[error("has no host")]
+    NoHost,
+    #[error("has an invalid port")]
+    InvalidPort,
+}
+
+/// Parses the URL in `setting`, which must have one of `schemes`. As in Go, a bare `host:port` means `http`.
+pub(crate) fn parse(
+    setting: &'static str,
+    text: &str,
+    schemes: &'static [&'static str],
+) -> Result<Uri, UrlError> {
+    let error = |problem| UrlError { setting, problem };
     let text = text.trim();
     let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
     let scheme = scheme.to_ascii_lowercase();
     if !schemes.contains(&scheme.as_str()) {
-        return Err(format!("must have one of the schemes {}", schemes.join(", ")));
+        return Err(error(UrlProblem::Scheme(schemes)));
     }
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let url: Uri = format!("{scheme}://{authority}{}", utf8_percent_encode(path, UNSENDABLE))
-        .parse()
-        .map_err(|error| format!("is not a URL: {error}"))?;
-    match url.host().and_then(|name| host_and_port(&url).strip_prefix(name).filter(|_| !name.is_empty())) {
-        None => Err("has no host".into()),
-        Some(port) if port.len() > 1 && url.port().is_none() => Err("has an invalid port".into()),
-        Some(_) => Ok(url),
+    let authority_end = rest.find(['/', '?', '#']).unwrap_or(rest.len());
+    let (authority, path) = rest.split_at(authority_end);
+    let encoded = format!("{scheme}://{authority}{}", utf8_percent_encode(path, UNSENDABLE));
+    let url: Uri = encoded.parse().map_err(|cause| error(UrlProblem::Syntax(cause)))?;
+
+    let host = url.host().filter(|host| !host.is_empty());
+    let after_host =
+        host.and_then(|host| host_and_port(&url).strip_prefix(host)).ok_or(error(UrlProblem::NoHost))?;
+    // `Uri` accepts any text after the colon, and then reports that there is no port.
+    let states_port = !matches!(after_host, "" | ":");
+    if states_port && url.port().is_none() {
+        return Err(error(UrlProblem::InvalidPort));
     }
+    Ok(url)
 }
 
 /// The scheme, host, port and path of a URL, without its user, password and query.

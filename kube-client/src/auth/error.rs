@@ -1,4 +1,8 @@
+//! Why there are no credentials to send.
+
 use std::{io, process::ExitStatus, sync::Arc, time::Duration};
+
+use crate::pem::PemError;
 
 /// Why there are no credentials to send. No variant holds a credential, or a plugin's arguments or output.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -56,4 +60,48 @@ pub enum AuthError {
     /// The runtime that was fetching the credentials shut down.
     #[error("fetching credentials was interrupted")]
     Interrupted,
+}
+
+/// What is wrong with a user's settings, or with a file that they name. It is public as [`AuthError::Invalid`].
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InvalidUser {
+    #[error("auth-provider {0:?} is not supported; use an exec plugin")]
+    AuthProvider(String),
+    #[error("a token and a username or password are both set; keep one")]
+    TokenAndPassword,
+    #[error("a client certificate needs client-key or client-key-data")]
+    CertificateWithoutKey,
+    #[error("cannot read {name}: {error}")]
+    UnreadableTokenFile { name: String, error: io::Error },
+    #[error(transparent)]
+    Token(#[from] InvalidToken),
+    #[error(transparent)]
+    Pem(#[from] PemError),
+    #[error("exec has no command")]
+    ExecWithoutCommand,
+    #[error("exec.interactiveMode must be Never, IfAvailable or Always")]
+    ExecInteractiveMode,
+    #[error("exec.apiVersion must be {} or {}", super::exec::V1, super::exec::V1BETA1)]
+    ExecApiVersion,
+    #[error("a variable in exec.env has no name")]
+    ExecUnnamedVariable,
+    #[error("{0} cannot be sent as a header")]
+    ImpersonationHeader(&'static str),
+    #[error("as-uid, as-groups and as-user-extra need a user in `as`")]
+    ImpersonationWithoutUser,
+}
+
+impl From<InvalidUser> for AuthError {
+    fn from(error: InvalidUser) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+/// Why a token cannot be sent. Each variant holds the name of the field or the file that has the token.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum InvalidToken {
+    #[error("{0} is empty")]
+    Empty(String),
+    #[error("{0} holds a line break or another control character")]
+    ControlCharacter(String),
 }

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::AuthError;
+use super::error::{InvalidToken, InvalidUser};
 use crate::entries::AuthInfo;
 
 /// What must be escaped in the key of an extra attribute, which becomes part of a header's name.
@@ -17,11 +17,11 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
 }
 
 /// `name` is what errors call the token.
-pub(super) fn bearer(name: &str, token: &str) -> Result<HeaderValue, String> {
+pub(super) fn bearer(name: &str, token: &str) -> Result<HeaderValue, InvalidToken> {
     match token.trim() {
-        "" => Err(format!("{name} is empty")),
+        "" => Err(InvalidToken::Empty(name.to_owned())),
         token => sensitive(&format!("Bearer {token}"))
-            .ok_or_else(|| format!("{name} holds a line break or another control character")),
+            .ok_or_else(|| InvalidToken::ControlCharacter(name.to_owned())),
     }
 }
 
@@ -31,15 +31,13 @@ pub(crate) fn basic(user: &str, password: &str) -> HeaderValue {
 }
 
 /// The `Impersonate-*` headers for a user's `as` fields.
-pub(crate) fn impersonation(user: &AuthInfo) -> Result<HeaderMap, AuthError> {
+pub(crate) fn impersonation(user: &AuthInfo) -> Result<HeaderMap, InvalidUser> {
     let mut headers = HeaderMap::new();
-    let mut add = |field: &str, name: &str, value: &str| {
-        let header = HeaderName::try_from(format!("impersonate-{name}"))
-            .ok()
-            .zip(HeaderValue::from_bytes(value.as_bytes()).ok());
-        header
-            .and_then(|(name, value)| headers.try_append(name, value).ok())
-            .ok_or_else(|| AuthError::Invalid(format!("{field} cannot be sent as a header")))
+    let mut add = |field: &'static str, name: &str, value: &str| {
+        let unsendable = || InvalidUser::ImpersonationHeader(field);
+        let name = HeaderName::try_from(format!("impersonate-{name}")).map_err(|_| unsendable())?;
+        let value = HeaderValue::from_bytes(value.as_bytes()).map_err(|_| unsendable())?;
+        headers.try_append(name, value).map_err(|_| unsendable())
     };
     for (field, name, value) in [("as", "user", &user.impersonate), ("as-uid", "uid", &user.impersonate_uid)]
     {
@@ -56,7 +54,7 @@ pub(crate) fn impersonation(user: &AuthInfo) -> Result<HeaderMap, AuthError> {
         }
     }
     if !headers.is_empty() && !headers.contains_key("impersonate-user") {
-        return Err(AuthError::Invalid("as-uid, as-groups and as-user-extra need a user in `as`".into()));
+        return Err(InvalidUser::ImpersonationWithoutUser);
     }
     Ok(headers)
 }

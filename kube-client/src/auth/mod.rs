@@ -2,6 +2,7 @@
 
 mod error;
 mod exec;
+mod exec_output;
 mod headers;
 mod stored;
 
@@ -21,7 +22,10 @@ use rustls::{SignatureScheme, client::ResolvesClientCert, sign::CertifiedKey};
 use tokio::time::Instant;
 
 pub use self::error::AuthError;
-pub(crate) use self::headers::{basic, impersonation};
+pub(crate) use self::{
+    error::InvalidUser,
+    headers::{basic, impersonation},
+};
 use self::{exec::Plugin, stored::Stored};
 use crate::{entries::AuthInfo, single_flight::SingleFlight};
 
@@ -75,9 +79,9 @@ enum Source {
 }
 
 impl Source {
-    fn new(user: &AuthInfo, exec_timeout: Option<Duration>) -> Result<Option<Self>, String> {
+    fn new(user: &AuthInfo, exec_timeout: Option<Duration>) -> Result<Option<Self>, InvalidUser> {
         if let Some(provider) = &user.auth_provider {
-            return Err(format!("auth-provider {:?} is not supported; use an exec plugin", provider.name));
+            return Err(InvalidUser::AuthProvider(provider.name.clone()));
         }
         let plugin = user.exec.as_ref().map(|exec| Plugin::new(exec, exec_timeout)).transpose()?;
         Ok(Stored::new(user)?.map(Self::Stored).or(plugin.map(|plugin| Self::Exec(plugin.into()))))
@@ -85,7 +89,7 @@ impl Source {
 }
 
 /// Whether a user has credentials, or why they are unusable. It reads files and runs no plugin.
-pub(crate) fn check(user: &AuthInfo) -> Result<bool, String> {
+pub(crate) fn check(user: &AuthInfo) -> Result<bool, InvalidUser> {
     let source = Source::new(user, None)?;
     if let Some(Source::Stored(stored)) = &source {
         stored.load(None)?;
@@ -110,10 +114,10 @@ impl Credentials {
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
     ) -> Result<Option<Arc<Self>>, AuthError> {
-        let source = Source::new(user, exec_timeout).map_err(AuthError::Invalid)?;
+        let source = Source::new(user, exec_timeout)?;
         let Some(source) = source else { return Ok(None) };
         let latest = match &source {
-            Source::Stored(stored) => Some(Arc::new(stored.load(None).map_err(AuthError::Invalid)?)),
+            Source::Stored(stored) => Some(Arc::new(stored.load(None)?)),
             Source::Exec(_) => None,
         };
         let state = Arc::new(State { source, latest: Mutex::new(latest) });
@@ -186,7 +190,7 @@ impl State {
                 (plugin.run().await?, last.as_ref().is_some_and(|last| last.rejected.load(Ordering::Relaxed)))
             }
             // A few small local files, once a minute.
-            Source::Stored(stored) => (stored.load(last.as_deref()).map_err(AuthError::Invalid)?, false),
+            Source::Stored(stored) => (stored.load(last.as_deref())?, false),
         };
         // A fork may have renewed meanwhile. Counting from its result keeps the generation from going back.
         let mut latest = self.latest.lock();

@@ -1,13 +1,19 @@
 //! Credentials that a kubeconfig states or points to: a token, a password, a client certificate.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::HeaderValue;
+use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
 use super::{
     Credential, Expiry,
+    error::InvalidUser,
     headers::{basic, bearer},
 };
 use crate::{
@@ -36,7 +42,7 @@ fn given_secret(field: &Option<SecretString>) -> Option<&str> {
 
 impl Stored {
     /// `None` if the user has no such credentials.
-    pub(super) fn new(user: &AuthInfo) -> Result<Option<Self>, String> {
+    pub(super) fn new(user: &AuthInfo) -> Result<Option<Self>, InvalidUser> {
         let token_file = given(&user.token_file).map(PathBuf::from);
         let authorization =
             match (given_secret(&user.token), given(&user.username), given_secret(&user.password)) {
@@ -44,7 +50,7 @@ impl Stored {
                 (None, name, password) if token_file.is_none() => {
                     Some(basic(name.unwrap_or_default(), password.unwrap_or_default()))
                 }
-                _ => return Err("a token and a username or password are both set; keep one".into()),
+                _ => return Err(InvalidUser::TokenAndPassword),
             };
 
         let (path, data) = (given(&user.client_certificate), given(&user.client_certificate_data));
@@ -52,7 +58,7 @@ impl Stored {
             Some(certificate) => {
                 let (path, data) = (given(&user.client_key), given_secret(&user.client_key_data));
                 let key = PemSource::choose("client-key", path, data)?;
-                Some((certificate, key.ok_or("a client certificate needs client-key or client-key-data")?))
+                Some((certificate, key.ok_or(InvalidUser::CertificateWithoutKey)?))
             }
             None => None,
         };
@@ -66,32 +72,45 @@ impl Stored {
     }
 
     /// Reads the credentials. A file that is unusable now, perhaps caught in mid-rotation, keeps its `last` value.
-    pub(super) fn load(&self, last: Option<&Credential>) -> Result<Credential, String> {
+    pub(super) fn load(&self, last: Option<&Credential>) -> Result<Credential, InvalidUser> {
         let authorization = match &self.token_file {
             Some(path) => {
-                let name = format!("tokenFile {}", PathName(path));
-                let token = text::read(path).map_err(|error| format!("cannot read {name}: {error}"));
-                let fallback = last.map_or(&self.authorization, |last| &last.authorization);
-                Some(or_keep(token.and_then(|token| bearer(&name, &token)), fallback.as_ref())?)
+                let previous = last.map_or(&self.authorization, |last| &last.authorization);
+                Some(or_previous(read_token(path), previous.as_ref())?)
             }
             None => self.authorization.clone(),
         };
-        let identity = self.certificate_and_key.as_ref().map(|(chain, key)| {
-            let identity = chain.read().and_then(|chain| chain.with_key(&key.read()?));
-            or_keep(identity, last.and_then(|last| last.identity.as_ref()))
-        });
+        let identity = match &self.certificate_and_key {
+            Some((chain, key)) => {
+                let previous = last.and_then(|last| last.identity.as_ref());
+                Some(or_previous(read_identity(chain, key), previous)?)
+            }
+            None => None,
+        };
         let expiry =
             if self.has_files() { Expiry::Reread(Instant::now() + REREAD_AFTER) } else { Expiry::Never };
-        Ok(Credential::new(authorization, identity.transpose()?, expiry))
+        Ok(Credential::new(authorization, identity, expiry))
     }
 }
 
-fn or_keep<T: Clone>(read: Result<T, String>, fallback: Option<&T>) -> Result<T, String> {
-    read.or_else(|why| match fallback {
-        Some(kept) => {
-            tracing::warn!("{why}; keeping the previous credential");
-            Ok(kept.clone())
+fn read_token(path: &Path) -> Result<HeaderValue, InvalidUser> {
+    let name = format!("tokenFile {}", PathName(path));
+    match text::read(path) {
+        Ok(token) => Ok(bearer(&name, &token)?),
+        Err(error) => Err(InvalidUser::UnreadableTokenFile { name, error }),
+    }
+}
+
+fn read_identity(chain: &PemSource, key: &PemSource) -> Result<Arc<CertifiedKey>, InvalidUser> {
+    Ok(chain.read()?.with_key(&key.read()?)?)
+}
+
+fn or_previous<T: Clone>(read: Result<T, InvalidUser>, previous: Option<&T>) -> Result<T, InvalidUser> {
+    match (read, previous) {
+        (Err(error), Some(previous)) => {
+            tracing::warn!("{error}; keeping the previous credential");
+            Ok(previous.clone())
         }
-        None => Err(why),
-    })
+        (read, _) => read,
+    }
 }

@@ -62,7 +62,8 @@ impl ConfigExt for Config {
 
     fn auth_layer(&self) -> Result<Option<AuthLayer>> {
         let credentials = Credentials::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?;
-        let impersonation = auth::impersonation(&self.auth_info).map_err(Error::Auth)?;
+        let impersonation =
+            auth::impersonation(&self.auth_info).map_err(|error| Error::Auth(error.into()))?;
         Ok((credentials.is_some() || !impersonation.is_empty())
             .then(|| AuthLayer { credentials, impersonation: ExtraHeadersLayer(impersonation.into()) }))
     }

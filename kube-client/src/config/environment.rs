@@ -11,7 +11,12 @@ use std::{
 use super::{
     Config, InClusterError, InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError, no_proxy,
 };
-use crate::{entries::debug_fields, pem::PemSource, text, url};
+use crate::{
+    entries::debug_fields,
+    pem::PemSource,
+    text,
+    url::{self, UrlError},
+};
 
 const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -92,9 +97,9 @@ impl Environment {
     }
 
     pub(super) fn as_pod(&self, server: &str) -> Result<Config, InClusterError> {
-        let server = url::parse(server, &["https"]).map_err(|why| {
-            InClusterError::InvalidVariable(format!("KUBERNETES_SERVICE_HOST with its port {why}"))
-        })?;
+        let invalid_variable = |error: UrlError| InClusterError::InvalidVariable(error.to_string());
+        let server = url::parse("KUBERNETES_SERVICE_HOST with its port", server, &["https"])
+            .map_err(invalid_variable)?;
         let [token, authority, namespace] =
             ["token", "ca.crt", "namespace"].map(|name| self.service_account_dir.join(name));
         let unusable = |path: &Path, source| InClusterError::ReadFile { path: path.into(), source };
@@ -110,12 +115,12 @@ impl Environment {
         if let Some(namespace) = namespace.as_deref().map(str::trim).filter(|name| !name.is_empty()) {
             config.default_namespace = namespace.to_owned();
         }
-        self.apply_to(&mut config).map_err(InClusterError::InvalidVariable)?;
+        self.apply_to(&mut config).map_err(invalid_variable)?;
         Ok(config)
     }
 
     /// Applies the variables that Go programs honour: the proxy, unless one is set, and the ping times.
-    pub(super) fn apply_to(&self, config: &mut Config) -> Result<(), String> {
+    pub(super) fn apply_to(&self, config: &mut Config) -> Result<(), UrlError> {
         let seconds = |name| self.text(name)?.parse().ok().map(Duration::from_secs);
         if let Some(interval) = seconds("HTTP2_READ_IDLE_TIMEOUT_SECONDS") {
             config.ping_interval = Some(interval).filter(|interval| !interval.is_zero());
@@ -131,8 +136,7 @@ impl Environment {
             && let Some(proxy) = either_case(name)
             && !no_proxy::is_exempt(&config.cluster_url, &either_case("NO_PROXY").unwrap_or_default())
         {
-            config.proxy_url =
-                Some(url::parse(&proxy, url::PROXY_SCHEMES).map_err(|why| format!("{name} {why}"))?);
+            config.proxy_url = Some(url::parse(name, &proxy, url::PROXY_SCHEMES)?);
         }
         Ok(())
     }

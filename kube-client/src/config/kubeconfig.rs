@@ -12,7 +12,11 @@ use super::{
     EntryKind, Environment, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext, NamedExtension,
     Preferences,
 };
-use crate::{entries::debug_fields, text, yaml};
+use crate::{
+    entries::debug_fields,
+    text,
+    yaml::{Document, YamlError},
+};
 
 /// The content of a kubeconfig file, or of several merged.
 ///
@@ -89,9 +93,10 @@ impl Kubeconfig {
     pub fn read_from<P: AsRef<Path>>(path: P) -> Result<Self, KubeconfigError> {
         let path = path.as_ref();
         let unreadable = |error| KubeconfigError::ReadConfig(error, path.into());
-        let mut kubeconfig = Self::parse(&text::read(path).map_err(unreadable)?, Some(path))?;
+        let text = text::read(path).map_err(unreadable)?;
+        let mut kubeconfig = Self::parse(&text, Some(path))?;
         if let Some(directory) = std::path::absolute(path).map_err(unreadable)?.parent() {
-            kubeconfig.anchor_paths(directory);
+            kubeconfig.make_paths_absolute(directory);
         }
         Ok(kubeconfig)
     }
@@ -103,11 +108,9 @@ impl Kubeconfig {
 
     /// Parses YAML or JSON in UTF-8, or in UTF-16 with a byte order mark.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, KubeconfigError> {
-        let text = text::decode(bytes);
-        Self::parse(
-            &text.map_err(|why| KubeconfigError::Parse { file: None, reason: why.to_string() })?,
-            None,
-        )
+        let text = text::decode(bytes)
+            .map_err(|error| KubeconfigError::Parse { file: None, reason: error.to_string() })?;
+        Self::parse(&text, None)
     }
 
     /// Adds what `next` defines and `self` does not. An entry comes whole from the first that has its name.
@@ -188,12 +191,15 @@ impl Kubeconfig {
 
     fn parse(text: &str, file: Option<&Path>) -> Result<Self, KubeconfigError> {
         let malformed = |reason| KubeconfigError::Parse { file: file.map(Path::to_owned), reason };
-        let mut kubeconfig: Self = yaml::from_str(text).map_err(malformed)?;
+        let unreadable = |error: YamlError| malformed(error.to_string());
+        let document = Document::parse(text).map_err(unreadable)?;
+        let mut kubeconfig: Self = document.deserialize().map_err(unreadable)?;
         for (field, found, expected) in
             [("kind", &kubeconfig.kind, "Config"), ("apiVersion", &kubeconfig.api_version, "v1")]
         {
             if found.as_ref().is_some_and(|found| found != expected) {
-                return Err(malformed(format!("{field} must be {expected}")));
+                let line = document.line_of(field);
+                return Err(malformed(format!("line {line}: {field} must be {expected}")));
             }
         }
         if let Some(file) = file {
@@ -202,8 +208,10 @@ impl Kubeconfig {
             kubeconfig.origins = Origins { files: vec![file.into()], entries };
         }
         let mut seen = HashSet::new();
-        if let Some((kind, name)) = kubeconfig.names().find(|&key| !key.1.is_empty() && !seen.insert(key)) {
-            return Err(kubeconfig.invalid(kind, name, "the name is defined more than once"));
+        for (kind, name) in kubeconfig.names().filter(|(_, name)| !name.is_empty()) {
+            if !seen.insert((kind, name)) {
+                return Err(kubeconfig.invalid(kind, name, "the name is defined more than once"));
+            }
         }
         Ok(kubeconfig)
     }
@@ -214,7 +222,7 @@ impl Kubeconfig {
             .chain(self.contexts.iter().map(|entry| (EntryKind::Context, &entry.name)))
     }
 
-    fn anchor_paths(&mut self, directory: &Path) {
+    fn make_paths_absolute(&mut self, directory: &Path) {
         let clusters = self.clusters.iter_mut().filter_map(|entry| entry.cluster.as_mut());
         let mut paths: Vec<_> = clusters.map(|cluster| cluster.certificate_authority.as_mut()).collect();
         for user in self.auth_infos.iter_mut().filter_map(|entry| entry.auth_info.as_mut()) {
@@ -238,7 +246,9 @@ fn clean(path: &Path) -> PathBuf {
     let mut cleaned = PathBuf::new();
     for component in path.components() {
         match component {
-            std::path::Component::ParentDir => drop(cleaned.pop()),
+            std::path::Component::ParentDir => {
+                cleaned.pop();
+            }
             other => cleaned.push(other),
         }
     }

@@ -5,10 +5,27 @@ use http::Uri;
 use super::{
     AuthInfo, Cluster, Config, Context, EntryKind, Environment, ExecAuthCluster, Kubeconfig, KubeconfigError,
 };
-use crate::{auth, pem::PemSource, url};
+use crate::{
+    auth::{self, InvalidUser},
+    pem::{PemError, PemSource},
+    url::{self, UrlError},
+};
 
 /// The extension of a cluster that is handed to credential plugins.
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
+
+/// Why a cluster's entry is unusable. It is public as [`KubeconfigError::InvalidEntry`].
+#[derive(Debug, thiserror::Error)]
+enum InvalidCluster {
+    #[error("it has no server")]
+    NoServer,
+    #[error(transparent)]
+    Url(#[from] UrlError),
+    #[error(transparent)]
+    Pem(#[from] PemError),
+    #[error("{0} cannot be combined with insecure-skip-tls-verify")]
+    AuthorityAndInsecure(String),
+}
 
 /// Which entries of a kubeconfig to use, like kubectl's `--context`, `--cluster` and `--user`.
 #[derive(Clone, Debug, Default)]
@@ -35,16 +52,19 @@ impl Kubeconfig {
         let cluster_name = given(&options.cluster).unwrap_or(&context.cluster);
         let entry = self.clusters.iter().find(|entry| entry.name == cluster_name);
         let entry = entry.ok_or_else(|| self.missing(EntryKind::Cluster, cluster_name))?;
-        let (mut config, described) = configure(entry.cluster.clone().unwrap_or_default(), environment)
-            .map_err(|reason| self.invalid(EntryKind::Cluster, cluster_name, reason))?;
+        let (mut config, plugin_cluster_info) =
+            configure(entry.cluster.clone().unwrap_or_default(), environment)
+                .map_err(|reason| self.invalid(EntryKind::Cluster, cluster_name, reason))?;
 
         if let Some(namespace) = given(&context.namespace) {
             config.default_namespace = namespace.to_owned();
         }
         let Some(name) = given(&options.user).or(given(&context.user)) else { return Ok(config) };
         match self.auth_infos.iter().find(|entry| entry.name == name) {
-            Some(entry) => add_user(&mut config, entry.auth_info.clone().unwrap_or_default(), described)
-                .map_err(|reason| self.invalid(EntryKind::User, name, reason))?,
+            Some(entry) => {
+                add_user(&mut config, entry.auth_info.clone().unwrap_or_default(), plugin_cluster_info)
+                    .map_err(|reason| self.invalid(EntryKind::User, name, reason))?
+            }
             None if given(&options.user).is_some() => return Err(self.missing(EntryKind::User, name)),
             None => tracing::warn!("{}; connecting without credentials", self.missing(EntryKind::User, name)),
         }
@@ -72,9 +92,12 @@ impl Kubeconfig {
 }
 
 /// The configuration for a cluster, and its description for credential plugins.
-fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, ExecAuthCluster), String> {
-    let server = given(&cluster.server).ok_or("it has no server")?;
-    let server = url::parse(server, url::SERVER_SCHEMES).map_err(|why| format!("server {why}"))?;
+fn configure(
+    cluster: Cluster,
+    environment: &Environment,
+) -> Result<(Config, ExecAuthCluster), InvalidCluster> {
+    let server = given(&cluster.server).ok_or(InvalidCluster::NoServer)?;
+    let server = url::parse("server", server, url::SERVER_SCHEMES)?;
     let mut config = Config::new(url::without_secrets(&server));
     if let Some((username, password)) = url::user_info(&server) {
         config.auth_info.username = Some(username);
@@ -84,7 +107,7 @@ fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, Exe
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
     config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
     config.proxy_url = given(&cluster.proxy_url)
-        .map(|proxy| url::parse(proxy, url::PROXY_SCHEMES).map_err(|why| format!("proxy-url {why}")))
+        .map(|proxy| url::parse("proxy-url", proxy, url::PROXY_SCHEMES))
         .transpose()?;
     environment.apply_to(&mut config)?;
 
@@ -94,7 +117,7 @@ fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, Exe
         && is_https(&config.cluster_url)
     {
         if config.accept_invalid_certs {
-            return Err(format!("{authority} cannot be combined with insecure-skip-tls-verify"));
+            return Err(InvalidCluster::AuthorityAndInsecure(authority.to_string()));
         }
         let pem = authority.read()?;
         config.root_cert = Some(pem.certificates()?.iter().map(|der| der.to_vec()).collect());
@@ -102,7 +125,7 @@ fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, Exe
     }
 
     let extension = cluster.extensions.into_iter().flatten().find(|entry| entry.name == EXEC_EXTENSION);
-    let described = ExecAuthCluster {
+    let plugin_cluster_info = ExecAuthCluster {
         server: cluster.server,
         insecure_skip_tls_verify: cluster.insecure_skip_tls_verify,
         certificate_authority_data: authority_pem,
@@ -111,11 +134,11 @@ fn configure(cluster: Cluster, environment: &Environment) -> Result<(Config, Exe
         disable_compression: cluster.disable_compression,
         config: extension.map(|entry| entry.extension),
     };
-    Ok((config, described))
+    Ok((config, plugin_cluster_info))
 }
 
-fn add_user(config: &mut Config, mut user: AuthInfo, cluster: ExecAuthCluster) -> Result<(), String> {
-    auth::impersonation(&user).map_err(|error| error.to_string())?;
+fn add_user(config: &mut Config, mut user: AuthInfo, cluster: ExecAuthCluster) -> Result<(), InvalidUser> {
+    auth::impersonation(&user)?;
     if let Some(exec) = user.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some(cluster);
     }

@@ -10,7 +10,12 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{BoxError, ServiceExt};
 
 use super::{proxy::Proxy, tls};
-use crate::{Config, Error, Result, auth::Credentials, error::Causes, url};
+use crate::{
+    Config, Error, Result,
+    auth::Credentials,
+    error::Causes,
+    url::{self, UrlError},
+};
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -97,10 +102,10 @@ pub(crate) fn tcp_connector(config: &Config) -> HttpConnector {
 
 impl Dialer {
     pub(super) fn new(config: &Config, credentials: Option<Arc<Credentials>>) -> Result<Self> {
-        let server = url::parse(&config.cluster_url.to_string(), url::SERVER_SCHEMES)
-            .map_err(|why| Error::InvalidConfig(format!("cluster_url {why}")))?;
-        let proxy = config.proxy_url.as_ref().map(Proxy::new).transpose();
-        let proxy = proxy.map_err(|why| Error::InvalidConfig(format!("proxy_url {why}")))?;
+        let invalid = |error: UrlError| Error::InvalidConfig(error.to_string());
+        let server = url::parse("cluster_url", &config.cluster_url.to_string(), url::SERVER_SCHEMES)
+            .map_err(invalid)?;
+        let proxy = config.proxy_url.as_ref().map(Proxy::new).transpose().map_err(invalid)?;
 
         let secure = |peer: &Uri, name: Option<&str>, credentials, protocols: &[&str]| {
             if peer.scheme_str() != Some("https") {

@@ -14,7 +14,10 @@ use hyper_util::{
 use tower::{BoxError, Service, ServiceExt};
 
 use super::dial::Socket;
-use crate::{auth, url};
+use crate::{
+    auth,
+    url::{self, UrlError},
+};
 
 pub(super) struct Proxy {
     /// With its port, and without its user and password.
@@ -23,10 +26,12 @@ pub(super) struct Proxy {
 }
 
 impl Proxy {
-    pub(super) fn new(proxy_url: &Uri) -> Result<Self, String> {
-        let checked = url::parse(&proxy_url.to_string(), url::PROXY_SCHEMES)?;
-        let (scheme, host) = (checked.scheme_str().unwrap_or_default(), checked.host().unwrap_or_default());
-        let address = url::parse(&format!("{scheme}://{host}:{}", url::port(&checked)), url::PROXY_SCHEMES)?;
+    pub(super) fn new(proxy_url: &Uri) -> Result<Self, UrlError> {
+        let parse = |text: String| url::parse("proxy_url", &text, url::PROXY_SCHEMES);
+        let checked = parse(proxy_url.to_string())?;
+        let scheme = checked.scheme_str().unwrap_or_default();
+        let host = checked.host().unwrap_or_default();
+        let address = parse(format!("{scheme}://{host}:{}", url::port(&checked)))?;
         Ok(Self { address, user_info: url::user_info(&checked) })
     }
 

@@ -15,7 +15,11 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use crate::{Config, auth::Credentials, pem::PemSource};
+use crate::{
+    Config,
+    auth::Credentials,
+    pem::{PemError, PemSource},
+};
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -48,11 +52,12 @@ pub(crate) fn client_config(
     config: &Config,
     credentials: Option<Arc<Credentials>>,
 ) -> Result<ClientConfig, TlsError> {
+    let verifier = Verifier::new(config).map_err(|error| TlsError::Roots(error.to_string()))?;
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(config).map_err(TlsError::Roots)?));
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut tls = match credentials {
         Some(credentials) => builder.with_client_cert_resolver(credentials),
         None => builder.with_no_client_auth(),
@@ -66,6 +71,17 @@ pub(crate) fn server_name(name: &str) -> Result<ServerName<'static>, TlsError> {
     name.to_owned().try_into().map_err(|_| TlsError::ServerName(name.to_owned()))
 }
 
+/// Why there are no certificates to trust. It is public as [`TlsError::Roots`].
+#[derive(Debug, thiserror::Error)]
+enum RootsError {
+    #[error("none of the given certificates is valid X.509")]
+    InvalidCertificates,
+    #[error("none of the certificates in {0} is valid X.509")]
+    InvalidFile(String),
+    #[error(transparent)]
+    Pem(#[from] PemError),
+}
+
 #[derive(Debug)]
 struct Roots {
     store: RootCertStore,
@@ -74,17 +90,18 @@ struct Roots {
 }
 
 impl Roots {
-    fn new(given: Vec<CertificateDer<'static>>) -> Result<Arc<Self>, String> {
+    fn new(given: Vec<CertificateDer<'static>>) -> Result<Arc<Self>, RootsError> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(given.iter().cloned());
         if store.is_empty() {
-            return Err("none of the given certificates is valid X.509".into());
+            return Err(RootsError::InvalidCertificates);
         }
         Ok(Arc::new(Self { store, given }))
     }
 
-    fn read(file: &PemSource) -> Result<Arc<Self>, String> {
-        Self::new(file.read()?.certificates()?).map_err(|why| format!("{file}: {why}"))
+    fn read(file: &PemSource) -> Result<Arc<Self>, RootsError> {
+        let certificates = file.read()?.certificates()?;
+        Self::new(certificates).map_err(|_| RootsError::InvalidFile(file.to_string()))
     }
 
     /// The system's roots, of which all clients share one copy.
@@ -118,7 +135,7 @@ enum Verifier {
 }
 
 impl Verifier {
-    fn new(config: &Config) -> Result<Self, String> {
+    fn new(config: &Config) -> Result<Self, RootsError> {
         if config.accept_invalid_certs {
             return Ok(Self::AcceptAny);
         }

@@ -1,44 +1,30 @@
 //! Serde's view of the tree. Null reads as the empty value of whatever type is asked for.
 
-use std::fmt;
-
 use serde::{
     Deserializer,
     de::{
-        self, Expected, IntoDeserializer, Unexpected, Visitor,
+        self, IntoDeserializer, Unexpected, Visitor,
         value::{MapDeserializer, SeqDeserializer},
     },
     forward_to_deserialize_any,
 };
 
-use super::Node;
+use super::{
+    error::ShapeError,
+    tree::{Content, Node},
+};
 
-/// A mismatch between the document and the type, which names what was found without quoting it.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Mismatch(String);
-
-impl de::Error for Mismatch {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self(message.to_string())
+impl Node {
+    /// Gives an error this node's line, unless it has that of a node within.
+    fn locate<T>(&self, outcome: Result<T, ShapeError>) -> Result<T, ShapeError> {
+        outcome.map_err(|mut error| {
+            error.line.get_or_insert(self.line);
+            error
+        })
     }
 
-    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        let found = match found {
-            Unexpected::Seq => "a list",
-            Unexpected::Map => "a map",
-            Unexpected::Str(_) => "text",
-            Unexpected::Bool(_) => "a boolean",
-            Unexpected::Signed(_) | Unexpected::Unsigned(_) | Unexpected::Float(_) => "a number",
-            _ => "something else",
-        };
-        let expected = expected.to_string();
-        let expected = if expected.starts_with("struct ") { "a map" } else { &expected };
-        Self(format!("expected {expected}, found {found}"))
-    }
-
-    fn invalid_value(_: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Self(format!("expected {expected}"))
+    fn with_content(&self, content: Content) -> Self {
+        Self { content, line: self.line }
     }
 }
 
@@ -51,7 +37,7 @@ fn boolean(text: &str) -> Option<bool> {
     }
 }
 
-impl IntoDeserializer<'_, Mismatch> for &Node {
+impl IntoDeserializer<'_, ShapeError> for &Node {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -60,12 +46,12 @@ impl IntoDeserializer<'_, Mismatch> for &Node {
 }
 
 impl<'de> Deserializer<'de> for &Node {
-    type Error = Mismatch;
+    type Error = ShapeError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => visitor.visit_unit(),
-            Node::Plain(text) => {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        let outcome = match &self.content {
+            Content::Null => visitor.visit_unit(),
+            Content::Plain(text) => {
                 if let Some(value) = boolean(text) {
                     visitor.visit_bool(value)
                 } else if let Ok(value) = text.parse() {
@@ -76,51 +62,52 @@ impl<'de> Deserializer<'de> for &Node {
                     visitor.visit_str(text)
                 }
             }
-            Node::Text(text) => visitor.visit_str(text),
-            Node::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter())),
-            Node::Map(entries) => {
+            Content::Text(text) => visitor.visit_str(text),
+            Content::List(items) => visitor.visit_seq(SeqDeserializer::new(items.iter())),
+            Content::Map(entries) => {
                 visitor.visit_map(MapDeserializer::new(entries.iter().map(|(key, value)| (&**key, value))))
             }
-        }
+        };
+        self.locate(outcome)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => visitor.visit_none(),
-            Node::Text(text) if text.is_empty() => visitor.visit_none(),
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Null => visitor.visit_none(),
+            Content::Text(text) if text.is_empty() => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => visitor.visit_bool(false),
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Null => visitor.visit_bool(false),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => visitor.visit_str(""),
-            Node::Plain(text) => visitor.visit_str(text),
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Null => visitor.visit_str(""),
+            Content::Plain(text) => self.locate(visitor.visit_str(text)),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => Node::List([].into()).deserialize_any(visitor),
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Null => self.with_content(Content::List([].into())).deserialize_any(visitor),
             _ => self.deserialize_any(visitor),
         }
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Null => Node::Map(Default::default()).deserialize_any(visitor),
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Null => self.with_content(Content::Map(Default::default())).deserialize_any(visitor),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -130,10 +117,10 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mismatch> {
-        match self {
+    ) -> Result<V::Value, ShapeError> {
+        match &self.content {
             // Serde would fill the fields by position.
-            Node::List(_) => Err(de::Error::invalid_type(Unexpected::Seq, &visitor)),
+            Content::List(_) => self.locate(Err(de::Error::invalid_type(Unexpected::Seq, &visitor))),
             _ => self.deserialize_map(visitor),
         }
     }
@@ -143,9 +130,11 @@ impl<'de> Deserializer<'de> for &Node {
         _: &'static str,
         _: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mismatch> {
-        match self {
-            Node::Plain(text) | Node::Text(text) => visitor.visit_enum(text.into_deserializer()),
+    ) -> Result<V::Value, ShapeError> {
+        match &self.content {
+            Content::Plain(text) | Content::Text(text) => {
+                self.locate(visitor.visit_enum(text.into_deserializer()))
+            }
             _ => self.deserialize_any(visitor),
         }
     }

@@ -60,6 +60,42 @@ async fn client_certificates_work_with_every_key_encoding_and_as_x509_v1() -> Ou
 }
 
 #[tokio::test]
+async fn a_key_is_read_by_its_content_whatever_its_label_and_the_blocks_before_it() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let cut_block = "-----BEGIN EC PRIVATE KEY-----\nMHcCAQEE\n";
+    for name in ["rsa-pkcs1", "rsa-pkcs8", "p256-sec1", "p256-pkcs8", "ed25519-pkcs8"] {
+        let key = key(name)?;
+        let certificate = certificates::issue(&cluster.client_ca()?, 3, name, &key)?;
+        let (_, after_label) = key.split_once("PRIVATE KEY-----\n").unwrap();
+        let content: Vec<_> = after_label.lines().take_while(|line| !line.starts_with("-----")).collect();
+        for label in ["PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY", "ECDSA PRIVATE KEY"] {
+            let key =
+                format!("{cut_block}-----BEGIN {label}-----\n{}\n-----END {label}-----", content.join("\n"));
+            let user =
+                json!({ "client-certificate-data": base64(&certificate), "client-key-data": base64(&key) });
+            assert_eq!(username(&config_as(&cluster, user)?.try_into()?).await?, name, "{label}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_encrypted_key_is_refused_as_such() -> Outcome {
+    let certificate = rcgen::generate_simple_self_signed(["ada".into()])?.cert.pem();
+    let headers = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n";
+    for key in [
+        key("rsa-pkcs8")?.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"),
+        key("rsa-pkcs1")?.replacen("KEY-----\n", headers, 1),
+    ] {
+        let user =
+            json!({ "client-certificate-data": base64(&certificate), "client-key-data": base64(&key) });
+        let error = config(json!({ "server": "https://127.0.0.1" }), user).unwrap_err();
+        assert_mentions(error, &["client-key-data", "no unencrypted PEM private key"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_server_judges_a_certificate_and_a_rotated_one_gets_a_new_connection() -> Outcome {
     let cluster = ControlPlane::shared_local().await?;
     let (file, key) = (tempfile::NamedTempFile::new()?, key("p256-sec1")?);

@@ -121,6 +121,30 @@ async fn an_expired_certificate_or_token_is_fetched_again() -> Outcome {
 }
 
 #[tokio::test]
+async fn the_first_and_the_last_time_there_is_mean_no_expiry() -> Outcome {
+    let cluster = ControlPlane::shared().await?;
+    let token = cluster.token().await?;
+    for (expiry, runs) in [
+        ("9999-12-31T23:59:59Z", 1),
+        ("9999-12-31T23:59:59.9999999-08:00", 1),
+        ("9999-12-31T00:00:00+14:00", 1),
+        ("0001-01-01T00:00:00Z", 1),
+        ("0001-01-01T00:00:00.0000000+00:00", 1),
+        ("0000-12-31T19:00:00-05:00", 1),
+        ("1970-01-01T00:00:00Z", 3),
+    ] {
+        let plugin = Plugin::new("cat output")?;
+        plugin.prints(json!({ "token": token, "expirationTimestamp": expiry }))?;
+        let client = Client::try_from(config_as(&cluster, plugin.user())?)?;
+        for _ in 0..3 {
+            assert_eq!(get(&client, "/api").await?, 200);
+        }
+        assert_eq!(plugin.runs(), runs, "{expiry}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_401_runs_the_plugin_again_with_one_retry_on_a_new_connection() -> Outcome {
     let cluster = ControlPlane::shared().await?;
     let proxy = FaultProxy::start(&cluster).await?;

@@ -128,6 +128,16 @@ async fn a_file_means_the_same_however_it_is_saved() -> Outcome {
     Ok(())
 }
 
+#[test]
+fn null_is_empty_text_and_an_unquoted_number_keeps_its_spelling() -> Outcome {
+    let text = "users: [~, {user: {exec: {args: [~, 1.10, 1e3, 007, no], provideClusterInfo: null}}}]";
+    let user = Kubeconfig::from_yaml(text)?.auth_infos.remove(1).auth_info;
+    let exec = user.and_then(|user| user.exec).unwrap();
+    assert_eq!(exec.args.unwrap(), ["", "1.10", "1e3", "007", "no"]);
+    assert!(!exec.provide_cluster_info);
+    Ok(())
+}
+
 #[tokio::test]
 async fn credentials_are_not_sent_in_the_clear() -> Outcome {
     for server in ["127.0.0.1:8001", "http://127.0.0.1:8001"] {
@@ -245,6 +255,33 @@ fn an_error_names_the_file_the_entry_and_the_cause_but_no_credential() -> Outcom
         assert!(!format!("{error} {error:?}").contains("s3cret"), "{error}");
     }
     Ok(())
+}
+
+#[test]
+fn a_file_that_cannot_be_parsed_is_refused_with_the_line() {
+    let json = kubeconfig_text(server(), json!({}));
+    let replaced = |old, new| PLAIN.replace(old, new).into_bytes();
+    let cut_utf16 = "\u{feff}a: b\nc".encode_utf16().flat_map(u16::to_le_bytes).chain([0]).collect();
+    for (bytes, place) in [
+        (format!("// note\n{PLAIN}").into_bytes(), "line 1: expected a map, found text"),
+        (format!("// note\n{json}").into_bytes(), "line 1: expected a map, found text"),
+        (format!("# fine\n\n; note\n{PLAIN}").into_bytes(), "line 3: expected a map, found text"),
+        (b"\n- a\n- b".to_vec(), "line 2: expected a map, found a list"),
+        (replaced("users:", "// note\nusers:"), "line 6"),
+        (replaced("token: s3cret", "token: [s3cret]"), "line 9: users[0].user.token"),
+        (replaced("token: s3cret", "s3cret"), "line 9: users[0].user: expected a map"),
+        (replaced("6443", "6443\n    insecure-skip-tls-verify: maybe"), "line 6: clusters[0]"),
+        (replaced("token: s3cret", "<<: s3cret"), "line 9: `<<` needs a map"),
+        (replaced("token: s3cret", "[a]: s3cret"), "line 9: a key is not text"),
+        (format!("{PLAIN}kind: Secret").into_bytes(), "line 16: kind must be Config"),
+        ([PLAIN.as_bytes(), b"# caf\xe9"].concat(), "line 16 is not UTF-8"),
+        (cut_utf16, "line 2 is not UTF-16LE"),
+        (PLAIN.encode_utf16().flat_map(u16::to_be_bytes).collect(), "line 1"),
+    ] {
+        let message = Kubeconfig::from_bytes(&bytes).unwrap_err().to_string();
+        assert_mentions(&message, &[place]);
+        assert!(!message.contains("s3cret"), "{message}");
+    }
 }
 
 #[test]

@@ -29,6 +29,36 @@ async fn an_unknown_authority_is_refused_unless_verification_is_off() -> Outcome
 }
 
 #[tokio::test]
+async fn damaged_blocks_of_a_ca_bundle_are_skipped() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let (ca, other) = (cluster.ca_pem(), rcgen::generate_simple_self_signed([])?.cert.pem());
+    let file = tempfile::NamedTempFile::new()?;
+    for damaged in [
+        other.replacen("\nMI", "\n?!", 1),
+        other.replacen("\nMI", "\nAA", 1),
+        other.replacen("CERTIFICATE-----", "CERTIFICATE---", 1),
+        other.replace("-----END CERTIFICATE-----", ""),
+        format!("{}\n", &other[..100]),
+    ] {
+        for bundle in [format!("{damaged}{ca}"), format!("{ca}{damaged}")] {
+            assert_eq!(refusal(cluster_entry(cluster.url(), &bundle)).await?, None, "{bundle}");
+
+            std::fs::write(&file, &bundle)?;
+            let mut config = cluster.config().await?;
+            (config.root_cert, config.root_cert_file) = (None, Some(file.path().into()));
+            assert_eq!(get(&config.try_into()?, "/version").await?, 200);
+        }
+        assert!(refusal(cluster_entry(cluster.url(), &damaged)).await.is_err(), "nothing is left to trust");
+    }
+    let commented_out = format!("{other}# {ca}");
+    assert_mentions(
+        refusal(cluster_entry(cluster.url(), &commented_out)).await?.unwrap(),
+        &["UnknownIssuer"],
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn tls_server_name_replaces_the_host() -> Outcome {
     let cluster = ControlPlane::shared_local().await?;
     let mut entry = cluster_entry(cluster.url(), cluster.ca_pem());
