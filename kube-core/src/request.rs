@@ -22,18 +22,18 @@ pub(crate) enum Target<'a> {
     Subresource { name: &'a str, subresource: &'a str },
 }
 
-/// The reduced forms that a reply can take. Nothing else sets a metadata request apart.
+/// The forms of a reply that has metadata alone. Only the `Accept` header sets such a request apart.
 #[derive(Clone, Copy)]
-enum View {
-    Metadata,
-    MetadataList,
+enum MetadataForm {
+    Object,
+    List,
 }
 
-impl View {
-    fn ask(self, mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
+impl MetadataForm {
+    fn set_accept(self, mut request: http::Request<Vec<u8>>) -> http::Request<Vec<u8>> {
         let accept = match self {
-            Self::Metadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            Self::MetadataList => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+            Self::Object => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            Self::List => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
         };
         request.headers_mut().insert(ACCEPT, http::HeaderValue::from_static(accept));
         request
@@ -43,7 +43,8 @@ impl View {
 /// Builds requests for one collection and the objects in it.
 ///
 /// Names stay names. They are percent-encoded, and one that is empty, `.` or `..`, or holds `/` or `%`, is
-/// refused. The same goes for the namespace and for the names of subresources.
+/// refused. The same goes for the namespace, and for each segment of a subresource's path, such as
+/// `proxy/stats/summary`.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// The collection's path, as [`Resource::url_path`](crate::Resource::url_path) gives it.
@@ -98,22 +99,22 @@ impl Request {
 
     /// Like [`get`](Self::get), and asks for the metadata alone.
     pub fn get_metadata(&self, name: &str, params: &GetParams) -> Built {
-        self.get(name, params).map(|request| View::Metadata.ask(request))
+        self.get(name, params).map(|request| MetadataForm::Object.set_accept(request))
     }
 
     /// Like [`list`](Self::list), and asks for the metadata alone.
     pub fn list_metadata(&self, params: &ListParams) -> Built {
-        self.list(params).map(|request| View::MetadataList.ask(request))
+        self.list(params).map(|request| MetadataForm::List.set_accept(request))
     }
 
     /// Like [`watch`](Self::watch), and asks for the metadata alone.
     pub fn watch_metadata(&self, params: &WatchParams, version: &str) -> Built {
-        self.watch(params, version).map(|request| View::Metadata.ask(request))
+        self.watch(params, version).map(|request| MetadataForm::Object.set_accept(request))
     }
 
     /// Like [`patch`](Self::patch), and asks for the metadata alone in reply. The patch may change any field.
     pub fn patch_metadata<P: Serialize>(&self, name: &str, params: &PatchParams, patch: &Patch<P>) -> Built {
-        self.patch(name, params, patch).map(|request| View::Metadata.ask(request))
+        self.patch(name, params, patch).map(|request| MetadataForm::Object.set_accept(request))
     }
 
     pub(crate) fn read(&self, target: Target<'_>, query: &Query) -> Built {
@@ -144,7 +145,7 @@ impl Request {
     ) -> Result<http::request::Builder, Error> {
         path::check_collection(&self.url_path)?;
         let mut uri = self.url_path.clone();
-        let mut descend = |what, segment| {
+        let mut push_segment = |what, segment| {
             path::check_segment(what, segment)?;
             uri.push('/');
             uri.extend(path::encode(segment));
@@ -152,10 +153,12 @@ impl Request {
         };
         match target {
             Target::Collection => {}
-            Target::Object(name) => descend("name", name)?,
+            Target::Object(name) => push_segment("name", name)?,
             Target::Subresource { name, subresource } => {
-                descend("name", name)?;
-                descend("subresource", subresource)?;
+                push_segment("name", name)?;
+                for segment in subresource.split('/') {
+                    push_segment("subresource's segment", segment)?;
+                }
             }
         }
         uri.push_str(query.as_str());

@@ -43,7 +43,7 @@ pub struct EvictParams {
 }
 
 impl Request {
-    /// Reads a subresource of the object `name`.
+    /// Reads a subresource of the object `name`. It may be a path, such as `proxy/stats/summary`.
     pub fn get_subresource(&self, subresource: &str, name: &str) -> Built {
         self.read(Target::Subresource { name, subresource }, &Query::default())
     }

@@ -1,10 +1,9 @@
 //! The indexes at `/api` and `/apis`, which in their aggregated form describe every kind.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube_core::{GroupVersion, ObjectMeta};
 use serde::Deserialize;
 
-use super::{ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope, legacy};
+use super::{ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope, documents, legacy};
 
 pub(super) const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
@@ -17,7 +16,7 @@ pub(super) struct Index {
     /// The legacy form of `/api`.
     versions: Option<Vec<String>>,
     /// The legacy form of `/apis`.
-    groups: Option<Vec<APIGroup>>,
+    groups: Option<Vec<documents::Group>>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +57,7 @@ struct ResponseKind {
 impl Index {
     pub(super) fn groups(self) -> impl Iterator<Item = Listed> {
         let core = self.versions.map(|versions| legacy::listed(String::new(), versions));
-        let named = self.groups.into_iter().flatten().map(legacy::listed_group);
+        let named = self.groups.into_iter().flatten().map(|group| legacy::listed_group(group.into()));
         self.items.into_iter().flatten().map(Group::listed).chain(core).chain(named)
     }
 }

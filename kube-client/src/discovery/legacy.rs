@@ -2,48 +2,45 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, APIResource};
 use kube_core::{GroupVersion, GroupVersionKind, Request, params::GetParams};
-use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope};
+use super::{
+    ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope,
+    documents::{CoreVersions, GroupList, ResourceList},
+};
 use crate::{Client, Result};
-
-/// Aggregated servers do not all fill in the `kind` and `apiVersion` of this document as they should.
-#[derive(Deserialize)]
-struct ResourceList {
-    resources: Option<Vec<APIResource>>,
-}
 
 /// The documents of discovery, as the server sends them. [`Discovery`](super::Discovery) joins them.
 impl Client {
     /// The groups other than the core group, with their versions.
     pub async fn list_api_groups(&self) -> Result<meta::APIGroupList> {
-        self.get_path("/apis").await
+        self.get_path::<GroupList>("/apis").await.map(Into::into)
     }
 
     /// The versions of the core group.
     pub async fn list_core_api_versions(&self) -> Result<meta::APIVersions> {
-        self.get_path("/api").await
+        self.get_path::<CoreVersions>("/api").await.map(Into::into)
     }
 
     /// The resources of one version of a group, such as `apps/v1`.
     pub async fn list_api_group_resources(&self, api_version: &str) -> Result<meta::APIResourceList> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        document(self, group, version).await
+        resource_list(self, group, version).await
     }
 
     /// The resources of one version of the core group, such as `v1`.
     pub async fn list_core_api_resources(&self, version: &str) -> Result<meta::APIResourceList> {
-        document(self, "", version).await
+        resource_list(self, "", version).await
     }
 }
 
-async fn document<T: DeserializeOwned>(client: &Client, group: &str, version: &str) -> Result<T> {
-    // The builders keep each name inside its own segment of the path.
+async fn resource_list(client: &Client, group: &str, version: &str) -> Result<meta::APIResourceList> {
+    // The group and the version each go through `Request::get` as a name, which keeps it within one segment of the path.
+    let get = |parent: &str, name| Request::new(parent).get(name, &GetParams::default());
     let request = match group {
-        "" => Request::new("/api").get(version, &GetParams::default()),
-        group => Request::new("/apis").get_subresource(version, group),
+        "" => get("/api", version)?,
+        group => get(get("/apis", group)?.uri().path(), version)?,
     };
-    client.request(request?).await
+    client.request::<ResourceList>(request).await.map(Into::into)
 }
 
 pub(super) fn listed(name: String, versions: Vec<String>) -> Listed {
@@ -57,8 +54,7 @@ pub(super) fn listed_group(group: meta::APIGroup) -> Listed {
 }
 
 pub(super) async fn kinds(client: &Client, version: &GroupVersion) -> Result<Vec<Kind>> {
-    let list: ResourceList = document(client, &version.group, &version.version).await?;
-    let all = list.resources.unwrap_or_default();
+    let all = resource_list(client, &version.group, &version.version).await?.resources;
     let kind = |parent: &APIResource| {
         let (resource, mut capabilities) = describe(version, parent, &parent.name);
         for child in &all {

@@ -1,6 +1,7 @@
 //! Asks a server which kinds it serves.
 
 mod aggregated;
+mod documents;
 mod group;
 mod legacy;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use http::{Request, header::ACCEPT};
 pub use kube_core::discovery::{ApiCapabilities, ApiResource, Scope, verbs};
-use kube_core::{GroupVersion, GroupVersionKind};
+use kube_core::{GroupVersion, GroupVersionKind, error_chain::ErrorChain};
 use serde::de::DeserializeOwned;
 
 pub use self::group::ApiGroup;
@@ -147,7 +148,7 @@ impl Discovery {
             match kinds {
                 Ok(kinds) => self.add(group_version, kinds),
                 Err(error) => {
-                    tracing::warn!(api_version = group_version.api_version(), %error, "an API group could not be discovered");
+                    tracing::warn!(api_version = group_version.api_version(), error = %ErrorChain(&error), "an API group could not be discovered");
                     self.failures.push(GroupFailure { group_version, error });
                 }
             }

@@ -10,7 +10,7 @@ pub use write::{
 
 use crate::request_error::Error;
 
-/// A query string in the making.
+/// Builds the query string of a URL.
 #[derive(Default)]
 pub(crate) struct Query(String);
 

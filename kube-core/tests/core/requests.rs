@@ -33,6 +33,8 @@ fn reads_carry_their_options_in_the_query() {
         (r.get("a", &GetParams::any()), "/r/a?resourceVersion=0"),
         (r.get("system:a b?c#é", &GetParams::default()), "/r/system:a%20b%3Fc%23%C3%A9"),
         (r.get_subresource("status", "a"), "/r/a/status"),
+        (r.get_subresource("proxy/stats/summary", "n1"), "/r/n1/proxy/stats/summary"),
+        (r.get_subresource("proxy/a b/c?d", "https:web:443"), "/r/https:web:443/proxy/a%20b/c%3Fd"),
         (r.list(&list()), "/r"),
         (
             r.list(&list().labels("a in (b)").fields("c=d&watch=true")),
@@ -89,6 +91,10 @@ fn writes_have_their_method_media_type_and_body() {
         (
             r.replace_subresource("scale", "a", &PostParams::default(), body()),
             "PUT /r/a/scale application/json {}",
+        ),
+        (
+            r.create_subresource("proxy/run", "a", &PostParams::default(), body()),
+            "POST /r/a/proxy/run application/json {}",
         ),
         (r.patch("a", &plain, &Patch::Merge(json!({}))), "PATCH /r/a application/merge-patch+json {}"),
         (
@@ -154,7 +160,12 @@ fn what_would_change_the_meaning_of_a_request_is_refused() {
     for (request, cause) in [
         (r.delete("", &DeleteParams::default()), r#"the name "" is empty"#),
         (r.get("..", &GetParams::default()), r#"the name ".." would address another path"#),
-        (r.get_subresource("a/b", "a"), r#"the subresource "a/b" may not hold"#),
+        (r.get_subresource("status", "a/b"), r#"the name "a/b" may not hold"#),
+        (r.get_subresource("proxy/../../b", "a"), r#"the subresource's segment ".." would"#),
+        (r.get_subresource("proxy/%2e%2e", "a"), r#"the subresource's segment "%2e%2e" may not hold"#),
+        (r.get_subresource("/status", "a"), r#"the subresource's segment "" is empty"#),
+        (r.get_subresource("proxy//b", "a"), r#"the subresource's segment "" is empty"#),
+        (r.get_subresource("", "a"), r#"the subresource's segment "" is empty"#),
         (within(""), r#"the namespace "" is empty"#),
         (within("."), r#"the namespace "." would"#),
         (within("a/secrets"), r#"the namespace "a/secrets" may not hold"#),

@@ -130,3 +130,58 @@ async fn a_broken_group_is_reported_and_the_rest_is_discovered() -> Outcome {
     }
     Ok(())
 }
+
+/// Only an aggregated server sends such documents, and the control plane cannot reach one.
+#[tokio::test]
+async fn documents_are_read_whatever_type_they_claim() -> Outcome {
+    for (kind, api_version) in
+        [(json!(""), json!("v1alpha3")), (json!("List"), json!("")), (json!(null), json!(1))]
+    {
+        let version = json!({ "groupVersion": "odd.test/v1alpha3", "version": "v1alpha3" });
+        let document = json!({
+            "kind": kind, "apiVersion": api_version,
+            "versions": ["v1"],
+            "groups": [{ "kind": kind, "apiVersion": api_version, "name": "odd.test", "versions": [version] }],
+            "groupVersion": "odd.test/v1alpha3",
+            "resources": [
+                { "name": "widgets", "kind": "Widget", "namespaced": true, "verbs": null },
+                { "name": "widgets/console", "kind": "", "singularName": "", "verbs": null },
+            ],
+        });
+        let service = tower::service_fn(move |_: Request<Body>| {
+            let body = Body::from(document.to_string().into_bytes());
+            std::future::ready(http::Response::builder().body(body))
+        });
+        let client = Client::new(service, "default");
+
+        let list = client.list_api_group_resources("odd.test/v1alpha3").await?;
+        let names: Vec<_> = list.resources.iter().map(|resource| &resource.name).collect();
+        assert_eq!(names, ["widgets", "widgets/console"]);
+        assert_eq!(list.group_version, "odd.test/v1alpha3");
+        assert_eq!(client.list_core_api_resources("v1").await?, list);
+        assert_eq!(client.list_core_api_versions().await?.versions, ["v1"]);
+        assert_eq!(client.list_api_groups().await?.groups[0].versions[0].version, "v1alpha3");
+        assert!(discovery::group(&client, "odd.test").await?.recommended_kind("Widget").is_some());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn documents_are_returned_whole_and_a_version_cannot_name_another_path() -> Outcome {
+    let cluster = ControlPlane::shared().await?;
+    let client = cluster.client().await?;
+    let get = |path| Request::get(path).body(Vec::new());
+    assert_eq!(
+        client.list_api_group_resources("apps/v1").await?,
+        client.request(get("/apis/apps/v1")?).await?
+    );
+    assert_eq!(client.list_core_api_versions().await?, client.request(get("/api")?).await?);
+    let apps = client.list_api_groups().await?.groups.into_iter().find(|group| group.name == "apps");
+    assert_eq!(apps, Some(client.request(get("/apis/apps")?).await?));
+
+    for api_version in ["apps/v1/deployments", "../v1", "apps/"] {
+        let outcome = client.list_api_group_resources(api_version).await;
+        assert!(matches!(outcome, Err(Error::BuildRequest(_))), "{api_version}: {outcome:?}");
+    }
+    Ok(())
+}

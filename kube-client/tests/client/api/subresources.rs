@@ -1,13 +1,14 @@
 use k8s_openapi::api::{
     apps::v1::Deployment,
     authentication::v1::TokenRequest,
-    core::v1::{Pod, ServiceAccount},
+    core::v1::{Node, Pod, ServiceAccount},
     policy::v1::PodDisruptionBudget,
 };
 use kube_client::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, ScaleSpec},
 };
+use kube_testkit::{ControlPlane, FaultProxy};
 use serde_json::{Value, json};
 
 use super::{Gadget, GadgetStatus, Outcome, from_json, gadget, refusal, sandbox};
@@ -126,5 +127,17 @@ async fn any_subresource_can_be_named() -> Outcome {
     let issued: TokenRequest =
         accounts.create_subresource("token", &account.name_any(), &post, &TokenRequest::default()).await?;
     assert_eq!(json!(issued)["status"]["token"].as_str().map(|token| token.split('.').count()), Some(3));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_subresource_may_be_a_path() -> Outcome {
+    let cluster = ControlPlane::shared().await?;
+    let proxy = FaultProxy::start(&cluster).await?;
+    let nodes = Api::<Node>::all(proxy.client().await?);
+    // Only a path that the server routes to the nodes' proxy gets an answer that names the node.
+    let status = refusal(nodes.get_subresource("proxy/stats/summary", "n1").await);
+    assert_eq!(status.message, r#"nodes "n1" not found"#);
+    assert_eq!(proxy.requests()[0].uri.path(), "/api/v1/nodes/n1/proxy/stats/summary");
     Ok(())
 }
