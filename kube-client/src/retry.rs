@@ -3,6 +3,7 @@
 use std::{any::Any, error::Error as StdError, io, time::Duration};
 
 use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
+use kube_core::error_chain;
 use tower::BoxError;
 
 use crate::{Error, body::Body};
@@ -115,26 +116,23 @@ fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     header.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
-fn is_connection_lost(error: &(dyn StdError + 'static)) -> bool {
+/// Whether an established connection ended or went silent.
+///
+/// [`Error::Connect`] and [`Error::Auth`] have no source, so they never count, even if a reset caused them.
+pub(crate) fn is_connection_lost(error: &(dyn StdError + 'static)) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let is_lost = |error: &io::Error| {
+    let is_socket_lost = |error: &io::Error| {
         matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
     };
-    // A failure to connect, even by a reset, goes to the caller at once.
-    std::iter::successors(Some(error), |&error| error.source())
-        .take_while(|error| !matches!(error.downcast_ref(), Some(Error::Connect(_) | Error::Auth(_))))
-        .any(|error| {
-            error.downcast_ref().is_some_and(is_lost)
-                || error.downcast_ref().is_some_and(|error: &h2::Error| {
-                    error.is_go_away() || error.get_io().is_some_and(is_lost)
-                })
-                || error.downcast_ref().is_some_and(|error: &hyper::Error| {
-                    error.is_incomplete_message()
-                        || error.is_canceled()
-                        || error.is_closed()
-                        || error.is_timeout()
-                })
-        })
+    error_chain::links(error).any(|link| {
+        if let Some(error) = link.downcast_ref::<h2::Error>() {
+            error.is_go_away() || error.get_io().is_some_and(is_socket_lost)
+        } else if let Some(error) = link.downcast_ref::<hyper::Error>() {
+            error.is_incomplete_message() || error.is_canceled() || error.is_closed() || error.is_timeout()
+        } else {
+            link.downcast_ref().is_some_and(is_socket_lost)
+        }
+    })
 }
 
 /// A copy of the request, unless its body is a stream.

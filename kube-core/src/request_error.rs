@@ -6,10 +6,10 @@
 pub enum Error {
     /// The parts make no HTTP request, for example because the URL is too long.
     #[error("cannot build the request: {0}")]
-    BuildRequest(#[source] http::Error),
+    BuildRequest(http::Error),
     /// The body does not serialize.
     #[error("cannot serialize the body: {0}")]
-    SerializeBody(#[source] serde_json::Error),
+    SerializeBody(serde_json::Error),
     /// A name or an option is not allowed.
     #[error("invalid request: {0}")]
     Validation(String),

@@ -20,7 +20,8 @@ pub enum AuthError {
         /// The kubeconfig's advice, if the plugin is not installed.
         install_hint: Option<String>,
         /// The cause.
-        source: Arc<io::Error>,
+        // The raw name keeps thiserror from making this the error's source, which the message already quotes.
+        r#source: Arc<io::Error>,
     },
 
     /// A credential plugin reported failure. What it had to say went to this program's standard error.

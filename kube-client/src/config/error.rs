@@ -1,3 +1,5 @@
+//! Why there is no configuration.
+
 use std::{fmt, io, path::PathBuf};
 
 /// Why a kubeconfig cannot be read or used. No variant holds a credential.
@@ -14,7 +16,7 @@ pub enum KubeconfigError {
 
     /// A file cannot be read.
     #[error("cannot read kubeconfig {path}: {0}", path = .1.display())]
-    ReadConfig(#[source] io::Error, PathBuf),
+    ReadConfig(io::Error, PathBuf),
 
     /// The text is not a kubeconfig.
     #[error("cannot parse kubeconfig{}: {reason}", Files(file.as_slice()))]
@@ -117,7 +119,8 @@ pub enum InClusterError {
         /// The file.
         path: PathBuf,
         /// The cause.
-        source: io::Error,
+        // The raw name keeps thiserror from making this the error's source, which the message already quotes.
+        r#source: io::Error,
     },
 }
 
@@ -137,7 +140,6 @@ impl InClusterError {
 #[derive(Debug, thiserror::Error)]
 #[error("{kubeconfig}{}", in_cluster.as_ref().map(|why| format!(" (and not in a pod: {why})")).unwrap_or_default())]
 pub struct InferConfigError {
-    #[source]
     pub(super) kubeconfig: Box<KubeconfigError>,
     pub(super) in_cluster: Option<InClusterError>,
 }

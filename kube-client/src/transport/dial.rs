@@ -4,6 +4,7 @@ use std::{error::Error as StdError, fmt, io, sync::Arc, time::Duration};
 
 use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
+use kube_core::error_chain::{self, ErrorChain};
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -13,7 +14,6 @@ use super::{proxy::Proxy, tls};
 use crate::{
     Config, Error, Result,
     auth::Credentials,
-    error::Causes,
     url::{self, UrlError},
 };
 
@@ -35,22 +35,17 @@ pub struct ConnectError {
 impl ConnectError {
     /// The kind of the I/O error behind this one, such as `ConnectionRefused` or `TimedOut`.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
-        std::iter::successors(self.source(), |&error| error.source())
-            .find_map(|error| error.downcast_ref().map(io::Error::kind))
+        error_chain::links(&*self.cause).find_map(|error| error.downcast_ref().map(io::Error::kind))
     }
 }
 
 impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot connect to {}: {}", self.route, Causes(&*self.cause))
+        write!(f, "cannot connect to {}: {}", self.route, ErrorChain(&*self.cause))
     }
 }
 
-impl StdError for ConnectError {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&*self.cause)
-    }
-}
+impl StdError for ConnectError {}
 
 pub(super) struct Dialer {
     pub(super) server: Uri,
@@ -69,7 +64,10 @@ struct Tls {
 
 impl Tls {
     async fn secure(&self, socket: Socket) -> Result<TlsStream<Socket>, BoxError> {
-        let handshake = async { Ok(self.connector.connect(self.name.clone(), socket).await?) };
+        let handshake = async {
+            let outcome = self.connector.connect(self.name.clone(), socket).await;
+            Ok(outcome.map_err(tls::explain_handshake_error)?)
+        };
         within(self.timeout, "the TLS handshake", handshake).await
     }
 }

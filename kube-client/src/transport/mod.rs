@@ -25,6 +25,7 @@ use http::{
     HeaderValue, Request, Response, StatusCode,
     header::{ACCEPT_ENCODING, USER_AGENT},
 };
+use kube_core::error_chain::ErrorChain;
 use tower::{BoxError, Service};
 
 use self::{
@@ -168,7 +169,7 @@ impl Route {
                 tracing::trace!(%method, %uri, status = response.status().as_u16(), "response");
                 self.warnings.log(response.headers());
             }
-            Err(error) => tracing::debug!(%method, %uri, %error, "no response"),
+            Err(error) => tracing::debug!(%method, %uri, error = %ErrorChain(error), "no response"),
         }
         self.counters.record(method, outcome)
     }

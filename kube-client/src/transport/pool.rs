@@ -8,13 +8,14 @@ use std::{
     time::Duration,
 };
 
+use kube_core::error_chain::ErrorChain;
 use parking_lot::Mutex;
 
 use super::{
     connection::{Connection, Driver, Lease, Pings},
     dial::{self, ConnectError, Dialer},
 };
-use crate::{Config, error::Causes, single_flight::SingleFlight};
+use crate::{Config, single_flight::SingleFlight};
 
 /// A connection is closed after one to two of these periods without a request.
 const IDLE_PERIOD: Duration = Duration::from_secs(90);
@@ -125,7 +126,7 @@ async fn drive(mut driver: Driver, connection: Weak<Connection>, pool: Weak<Shar
         }
         match ended {
             Some(Ok(())) => return,
-            Some(Err(error)) => return tracing::debug!("a connection failed: {}", Causes(&error)),
+            Some(Err(error)) => return tracing::debug!("a connection failed: {}", ErrorChain(&error)),
             None => {}
         }
     }

@@ -1,18 +1,22 @@
 //! How errors are copied and printed.
 
-use std::{collections::HashMap, mem::discriminant, time::Duration};
+use std::{collections::HashMap, error::Error as _, io, mem::discriminant, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{
     Api, Client, Config, Error,
     api::{Patch, PatchParams},
+    client::Body,
     config::{Environment, Kubeconfig},
     discovery::DiscoveryError,
-    error::ResponseError,
+    error::{ResponseError, Status},
 };
 use serde_json::json;
 
-use super::{Outcome, cluster_entry, config, connections::proxied, get};
+use super::{
+    Outcome, assert_mentions, cluster_entry, config, connections::proxied, get, soon, stacks::hand_built,
+    watch,
+};
 
 /// Errors of configuration, TLS, credentials and connecting, each with words of its root cause.
 async fn failures_before_sending() -> Outcome<Vec<(Error, &'static str)>> {
@@ -76,5 +80,62 @@ async fn an_error_is_duplicated_unless_it_holds_a_foreign_one() -> Outcome {
         assert_eq!((discriminant(&copy), copy.to_string()), (discriminant(&error), error.to_string()));
     }
     assert!(Error::Service("mine".into()).duplicate().is_none());
+    Ok(())
+}
+
+/// What anyhow's `{:#}` prints, after checking that no source's message is in it twice.
+#[track_caller]
+fn printed_with_sources(error: Error) -> String {
+    let error = anyhow::Error::new(error);
+    let printed = format!("{error:#}");
+    for source in error.chain().skip(1) {
+        assert_eq!(printed.matches(&source.to_string()).count(), 1, "{printed}");
+    }
+    printed
+}
+
+#[tokio::test]
+async fn a_cause_is_printed_once_with_or_without_the_sources() -> Outcome {
+    for (error, cause) in failures_before_sending().await? {
+        let alone = error.to_string();
+        assert_eq!(alone.matches(cause).count(), 1, "{cause} in: {alone}");
+        assert_eq!(printed_with_sources(error), alone);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_connection_is_described_once_and_keeps_its_sources() -> Outcome {
+    for disable_http2 in [false, true] {
+        let (proxy, client, namespace) = proxied(|config| config.disable_http2 = disable_http2).await?;
+        let hand_built = hand_built(&proxy.config().await?)?;
+        let body = watch(&client, &namespace).await?;
+        proxy.refuse();
+        proxy.cut();
+
+        let lost = soon(body.collect_bytes()).await.unwrap_err();
+        assert!(lost.source().is_some_and(|source| source.is::<hyper::Error>()), "{lost:?}");
+        assert_mentions(&lost, &["the connection was lost"]);
+        printed_with_sources(lost);
+
+        let refused = get(&hand_built, "/api").await.unwrap_err();
+        assert_mentions(&refused, &["refused the connection"]);
+        assert_mentions(printed_with_sources(refused), &["os error"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_status_and_a_services_own_error_are_in_the_message_and_in_the_chain() -> Outcome {
+    let (_proxy, client, namespace) = proxied(|_| {}).await?;
+    let refused = Api::<ConfigMap>::namespaced(client, &namespace).get("absent").await.unwrap_err();
+    assert_mentions(&refused, &["absent", "404"]);
+    assert!(refused.source().is_some_and(|source| source.is::<Box<Status>>()));
+
+    let failing =
+        tower::service_fn(|_| async { Err::<http::Response<Body>, _>(io::Error::other("no luck")) });
+    let failed = get(&Client::new(failing, "default"), "/").await.unwrap_err();
+    assert_mentions(&failed, &["no luck"]);
+    assert!(failed.source().is_some_and(|source| source.is::<io::Error>()));
     Ok(())
 }

@@ -105,3 +105,44 @@ async fn an_exact_match_is_still_checked_for_name_and_dates() -> Outcome {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_certificate_that_rustls_cannot_verify_gets_a_plain_message_whose_advice_works() -> Outcome {
+    const PIN: &str = "the server's own certificate as the certificate-authority";
+    let fixture = |name: &str| format!("{}/tests/fixtures/{name}.pem", env!("CARGO_MANIFEST_DIR"));
+    let cases: [(&str, &[&str]); 8] = [
+        ("ordinary", &[]),
+        ("rsa-sha512", &[]),
+        ("marked-ca", &["marked as a CA (CA:TRUE)", "reissue it with CA:FALSE", PIN]),
+        ("ecdsa-sha512", &["signed with ECDSA and SHA-512", "SHA-256", PIN]),
+        ("rsa-sha1", &["signed with RSA and SHA-1", "SHA-256", PIN]),
+        ("p521-issuer", &["P-521", "P-384", PIN]),
+        ("p521-key", &["ended the TLS handshake", "P-384"]),
+        ("self-signed-sha512", &["UnknownIssuer"]),
+    ];
+    let mut builder = ControlPlane::builder();
+    for (name, _) in cases {
+        let certificate = fixture(&format!("certificates/{name}"));
+        let key = fixture(if name == "p521-key" { "keys/p521-pkcs8" } else { "keys/p256-pkcs8" });
+        builder = builder.apiserver_arg(format!("--tls-sni-cert-key={certificate},{key}:{name}.test"));
+    }
+    let cluster = builder.start().await?;
+
+    for (name, parts) in cases {
+        let trusting = |authority: &str| {
+            refusal(json!({
+                "server": cluster.url(),
+                "tls-server-name": format!("{name}.test"),
+                "certificate-authority": fixture(&format!("certificates/{authority}")),
+            }))
+        };
+        let message = trusting("authorities").await?.unwrap_or_default();
+        assert_eq!(message.is_empty(), parts.is_empty(), "{name}: {message}");
+        assert!(message.len() < 300 && !message.contains("other error"), "{message}");
+        assert_mentions(message, parts);
+        if name != "p521-key" {
+            assert_eq!(trusting(name).await?, None, "{name}");
+        }
+    }
+    Ok(())
+}

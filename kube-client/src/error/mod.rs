@@ -1,11 +1,18 @@
 //! What can go wrong between a call and its answer.
+//!
+//! An error's message says what went wrong by itself. An error that quotes its cause does not also return it from
+//! `source`, so a printer of error chains shows the cause once. [`Error::Api`], [`Error::HyperError`] and
+//! [`Error::Service`] do have a source, because programs search the chain for it.
 
-use std::{fmt, time::Duration};
+mod foreign;
+
+use std::time::Duration;
 
 pub use kube_core::Status;
 use kube_core::request;
 use tower::BoxError;
 
+use self::foreign::ForeignCause;
 use crate::{
     auth::AuthError,
     config::{InferConfigError, KubeconfigError},
@@ -53,7 +60,7 @@ pub enum Error {
 
     /// An object that was to be sent does not serialize.
     #[error("cannot serialize the object: {0}")]
-    SerdeError(#[source] serde_json::Error),
+    SerdeError(serde_json::Error),
 
     /// The server does not serve a group or a kind.
     #[error(transparent)]
@@ -61,11 +68,11 @@ pub enum Error {
 
     /// No configuration was found.
     #[error("cannot configure the client: {0}")]
-    InferConfig(#[source] InferConfigError),
+    InferConfig(InferConfigError),
 
     /// A kubeconfig cannot be used.
     #[error("cannot configure the client: {0}")]
-    InferKubeconfig(#[from] KubeconfigError),
+    InferKubeconfig(KubeconfigError),
 
     /// A URL in a [`Config`](crate::Config) cannot be used.
     #[error("cannot configure the client: {0}")]
@@ -73,27 +80,27 @@ pub enum Error {
 
     /// TLS cannot be set up.
     #[error("cannot configure TLS: {0}")]
-    RustlsTls(#[source] TlsError),
+    RustlsTls(TlsError),
 
     /// There are no credentials to send.
     #[error("cannot get credentials: {0}")]
-    Auth(#[source] AuthError),
+    Auth(AuthError),
 
     /// No connection could be opened, so nothing was sent.
     #[error("{0}")]
-    Connect(#[source] ConnectError),
+    Connect(ConnectError),
 
     /// An established connection failed.
-    #[error("the connection to the API server failed: {}", Causes(.0))]
+    #[error("the connection to the API server failed: {}", ForeignCause(.0))]
     HyperError(#[source] hyper::Error),
 
     /// A tower layer or service that the program supplied failed.
-    #[error("the request failed: {}", Causes(.0.as_ref()))]
+    #[error("the request failed: {}", ForeignCause(.0.as_ref()))]
     Service(#[source] BoxError),
 
     /// The parts of a request do not make valid HTTP.
     #[error("invalid HTTP request: {0}")]
-    HttpError(#[source] http::Error),
+    HttpError(http::Error),
 
     /// The server kept the client waiting past a deadline.
     #[error("the API server did not answer within {0:?}")]
@@ -102,6 +109,12 @@ pub enum Error {
     /// The client is a [revocable view](crate::Client::revocable) that has been revoked.
     #[error("this client's access to the cluster has been revoked")]
     Revoked,
+}
+
+impl From<KubeconfigError> for Error {
+    fn from(error: KubeconfigError) -> Self {
+        Self::InferKubeconfig(error)
+    }
 }
 
 impl Error {
@@ -131,9 +144,13 @@ impl Error {
 
     /// Recovers an error of this crate or of hyper from the box that a tower layer put it in.
     pub(crate) fn from_boxed(error: impl Into<BoxError>) -> Self {
-        match error.into().downcast::<Self>() {
-            Ok(own) => *own,
-            Err(other) => other.downcast().map_or_else(Self::Service, |error| Self::HyperError(*error)),
+        let foreign = match error.into().downcast::<Self>() {
+            Ok(own) => return *own,
+            Err(foreign) => foreign,
+        };
+        match foreign.downcast::<hyper::Error>() {
+            Ok(error) => Self::HyperError(*error),
+            Err(other) => Self::Service(other),
         }
     }
 }
@@ -151,20 +168,4 @@ fn duplicate_request_error(error: &request::Error) -> Option<request::Error> {
 /// An error of serializing into memory consists of its message alone.
 fn duplicate_json_error(error: &serde_json::Error) -> serde_json::Error {
     serde::ser::Error::custom(error)
-}
-
-/// Displays an error with those of its sources that its own message leaves out.
-pub(crate) struct Causes<'a>(pub(crate) &'a (dyn std::error::Error + 'static));
-
-impl fmt::Display for Causes<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = self.0.to_string();
-        for source in std::iter::successors(self.0.source(), |error| error.source()) {
-            let cause = source.to_string();
-            if !text.contains(&cause) {
-                text = format!("{text}: {cause}");
-            }
-        }
-        f.write_str(&text)
-    }
 }

@@ -1,0 +1,63 @@
+//! The TLS settings of a connection.
+
+mod explain;
+mod roots;
+mod verifier;
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{ClientConfig, client::Resumption, crypto::CryptoProvider, pki_types::ServerName};
+
+pub(super) use self::explain::explain_handshake_error;
+use self::verifier::Verifier;
+use crate::{Config, auth::Credentials};
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| rustls::crypto::ring::default_provider().into());
+
+/// Why TLS cannot be set up from a [`Config`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TlsError {
+    /// The certificates to trust cannot be read, or none of them is valid.
+    #[error("no usable certificate authority: {0}")]
+    Roots(String),
+
+    /// The server's name is neither a DNS name nor an IP address.
+    #[error("{0:?} is not a valid TLS server name")]
+    ServerName(String),
+}
+
+impl TlsError {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::Roots(reason) => Self::Roots(reason.clone()),
+            Self::ServerName(name) => Self::ServerName(name.clone()),
+        }
+    }
+}
+
+/// The TLS settings for a cluster, with no application protocols yet.
+pub(crate) fn client_config(
+    config: &Config,
+    credentials: Option<Arc<Credentials>>,
+) -> Result<ClientConfig, TlsError> {
+    let verifier = Verifier::new(config).map_err(|error| TlsError::Roots(error.to_string()))?;
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut tls = match credentials {
+        Some(credentials) => builder.with_client_cert_resolver(credentials),
+        None => builder.with_no_client_auth(),
+    };
+    // A resumed session would outlive a rotated certificate or CA, and the cache is large beside the rest.
+    tls.resumption = Resumption::disabled();
+    Ok(tls)
+}
+
+pub(crate) fn server_name(name: &str) -> Result<ServerName<'static>, TlsError> {
+    name.to_owned().try_into().map_err(|_| TlsError::ServerName(name.to_owned()))
+}
