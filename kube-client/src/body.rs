@@ -15,9 +15,9 @@ use tower::BoxError;
 use crate::{Error, Result};
 
 /// The body of a request or a response: bytes in memory, or a stream of them.
-pub struct Body(Kind);
+pub struct Body(Content);
 
-enum Kind {
+enum Content {
     Whole(Bytes),
     Stream(UnsyncBoxBody<Bytes, Error>),
 }
@@ -25,7 +25,7 @@ enum Kind {
 impl Body {
     /// A body without content.
     pub const fn empty() -> Self {
-        Self(Kind::Whole(Bytes::new()))
+        Self(Content::Whole(Bytes::new()))
     }
 
     /// Adapts any other body.
@@ -34,18 +34,19 @@ impl Body {
         B: http_body::Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
+        // A `Body` is returned as it is, so that one in memory can still be cloned for a retry.
         let mut body = body;
         match (&mut body as &mut dyn Any).downcast_mut::<Self>() {
             Some(own) => std::mem::take(own),
-            None => Self(Kind::Stream(body.map_err(Error::from_boxed).boxed_unsync())),
+            None => Self(Content::Stream(body.map_err(Error::from_boxed).boxed_unsync())),
         }
     }
 
     /// A copy of the body, unless it is a stream, which can be read only once.
     pub fn try_clone(&self) -> Option<Self> {
         match &self.0 {
-            Kind::Whole(bytes) => Some(bytes.clone().into()),
-            Kind::Stream(_) => None,
+            Content::Whole(bytes) => Some(bytes.clone().into()),
+            Content::Stream(_) => None,
         }
     }
 
@@ -63,7 +64,7 @@ impl Default for Body {
 
 impl From<Bytes> for Body {
     fn from(bytes: Bytes) -> Self {
-        Self(Kind::Whole(bytes))
+        Self(Content::Whole(bytes))
     }
 }
 
@@ -86,23 +87,23 @@ impl http_body::Body for Body {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
         match &mut self.get_mut().0 {
-            Kind::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
-            Kind::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Stream(stream) => Pin::new(stream).poll_frame(cx),
+            Content::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Content::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Content::Stream(stream) => Pin::new(stream).poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::Stream(stream) => stream.is_end_stream(),
+            Content::Whole(bytes) => bytes.is_empty(),
+            Content::Stream(stream) => stream.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Stream(stream) => stream.size_hint(),
+            Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Content::Stream(stream) => stream.size_hint(),
         }
     }
 }

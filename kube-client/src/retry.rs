@@ -1,4 +1,6 @@
 //! When a request is sent again.
+//!
+//! A write is repeated only after the server has answered it with a refusal, never after a lost connection.
 
 use std::{any::Any, error::Error as StdError, io, time::Duration};
 
@@ -47,7 +49,7 @@ impl Default for RetryPolicy {
 }
 
 impl RetryPolicy {
-    /// A keener policy, which needs no `Retry-After` to repeat any request after a 429, or a GET after a 503 or 504.
+    /// A more eager policy, which needs no `Retry-After` to repeat any request after a 429, or a GET after a 503 or 504.
     ///
     /// Its waits double from `min_delay` to `max_delay`. If it is `server_aware`, it waits for as long as a
     /// `Retry-After` asks, up to `max_delay`.
@@ -74,7 +76,7 @@ impl RetryPolicy {
         Self { retries_left: retries, ..self }
     }
 
-    /// Sets the longest `Retry-After` to sit out. A response that asks for more is returned. The default is 60 s.
+    /// Sets the longest `Retry-After` to wait for. A response that asks for more is returned. The default is 60 s.
     #[must_use]
     pub fn max_delay(self, max_delay: Duration) -> Self {
         Self { max_delay, ..self }
@@ -86,7 +88,7 @@ impl RetryPolicy {
         method: &Method,
         outcome: Result<&Response<B>, &(dyn StdError + 'static)>,
     ) -> Option<Duration> {
-        let asked = match outcome {
+        let requested_delay = match outcome {
             Ok(response) => retry_after(response),
             Err(error) if method == Method::GET && is_connection_lost(error) => {
                 Some(DELAY_AFTER_LOST_CONNECTION)
@@ -95,7 +97,7 @@ impl RetryPolicy {
         };
         self.retries_left = self.retries_left.checked_sub(1)?;
         let Some(backoff) = self.backoff else {
-            return asked.filter(|delay| outcome.is_err() || *delay <= self.max_delay);
+            return requested_delay.filter(|delay| outcome.is_err() || *delay <= self.max_delay);
         };
 
         let is_busy = outcome.is_ok_and(|response| match response.status().as_u16() {
@@ -104,16 +106,22 @@ impl RetryPolicy {
             _ => false,
         });
         self.backoff = Some(backoff.saturating_mul(2).min(self.max_delay));
-        let floor = asked.filter(|_| self.server_aware && outcome.is_ok()).unwrap_or_default();
-        (is_busy || asked.is_some()).then(|| backoff.max(floor).min(self.max_delay))
+        if !is_busy && requested_delay.is_none() {
+            return None;
+        }
+        let obeys_server = self.server_aware && outcome.is_ok();
+        let shortest = requested_delay.filter(|_| obeys_server).unwrap_or_default();
+        Some(backoff.max(shortest).min(self.max_delay))
     }
 }
 
 fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     let status = response.status();
-    let header = response.headers().get(RETRY_AFTER);
-    let header = header.filter(|_| status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())?;
-    header.to_str().ok()?.parse().ok().map(Duration::from_secs)
+    if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
+        return None;
+    }
+    let header = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    header.parse().ok().map(Duration::from_secs)
 }
 
 /// Whether an established connection ended or went silent.
@@ -146,7 +154,9 @@ pub(crate) fn try_clone(request: &Request<Body>) -> Option<Request<Body>> {
     Some(copy)
 }
 
-/// The errors that a stack is likely to have. Services with any other type get the retries on responses only.
+/// Views a service's error as a standard one, if it has one of the usual types.
+///
+/// For any other type a lost connection cannot be recognised, so only responses are retried.
 fn as_error(error: &dyn Any) -> Option<&(dyn StdError + 'static)> {
     fn cast<E: StdError + 'static>(error: &dyn Any) -> Option<&(dyn StdError + 'static)> {
         error.downcast_ref::<E>().map(|error| error as _)

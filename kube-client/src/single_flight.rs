@@ -1,14 +1,18 @@
+//! Lets callers who need the same slow thing share one attempt at it.
+//!
+//! At most one attempt runs at a time. It is a task of the runtime of the caller who started it, so later callers depend
+//! on that runtime too. Its outcome is not cached: a caller who comes after it has ended starts another.
+
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::AbortHandle};
 
-/// Lets callers who need the same slow thing share one attempt at it, and its failure too.
-///
-/// The attempt is a task, so it finishes even if every caller gives up. It ends when this value is dropped.
-pub(crate) struct SingleFlight<T>(Mutex<Option<Flight<T>>>);
+/// The attempt finishes even if every caller gives up. It is aborted when this value is dropped.
+pub(crate) struct SingleFlight<T>(Mutex<Option<Attempt<T>>>);
 
-struct Flight<T> {
+struct Attempt<T> {
+    /// Only the task holds the sender, so waiters notice if its runtime drops it.
     outcome: Weak<watch::Sender<Option<T>>>,
     task: AbortHandle,
 }
@@ -25,30 +29,38 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
     where
         F: Future<Output = T> + Send + 'static,
     {
-        let mut outcome = {
-            let mut flight = self.0.lock();
-            let running = flight.as_ref().and_then(|flight| flight.outcome.upgrade());
-            match running.filter(|outcome| outcome.borrow().is_none()) {
-                Some(outcome) => outcome.subscribe(),
-                None => {
-                    let sender = Arc::new(watch::Sender::new(None));
-                    let (outcome, receiver) = (Arc::downgrade(&sender), sender.subscribe());
-                    // Boxed, since the handle keeps the task's own memory allocated after it ends.
-                    let attempt = Box::pin(start());
-                    let task = tokio::spawn(async move { drop(sender.send_replace(Some(attempt.await))) });
-                    *flight = Some(Flight { outcome, task: task.abort_handle() });
-                    receiver
-                }
-            }
-        };
-        outcome.wait_for(Option::is_some).await.ok()?.clone()
+        let mut outcome = self.subscribe(start);
+        let finished = outcome.wait_for(Option::is_some).await.ok()?;
+        finished.clone()
+    }
+
+    fn subscribe<F>(&self, start: impl FnOnce() -> F) -> watch::Receiver<Option<T>>
+    where
+        F: Future<Output = T> + Send + 'static,
+    {
+        let mut latest = self.0.lock();
+        if let Some(sender) = latest.as_ref().and_then(|attempt| attempt.outcome.upgrade())
+            && sender.borrow().is_none()
+        {
+            return sender.subscribe();
+        }
+        let (sender, receiver) = watch::channel(None);
+        let sender = Arc::new(sender);
+        let outcome = Arc::downgrade(&sender);
+        // The abort handle keeps the task's allocation alive after it ends. In a box, the large future is freed at once.
+        let future = Box::pin(start());
+        let task = tokio::spawn(async move {
+            sender.send_replace(Some(future.await));
+        });
+        *latest = Some(Attempt { outcome, task: task.abort_handle() });
+        receiver
     }
 }
 
 impl<T> Drop for SingleFlight<T> {
     fn drop(&mut self) {
-        if let Some(flight) = self.0.get_mut() {
-            flight.task.abort();
+        if let Some(attempt) = self.0.get_mut() {
+            attempt.task.abort();
         }
     }
 }

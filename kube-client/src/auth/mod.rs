@@ -1,10 +1,15 @@
 //! A user's current credentials, renewed when they expire or the server rejects them.
+//!
+//! - Each [`Authenticator`] runs one renewal at a time, whatever the number of requests that wait for it.
+//! - A [`Credential`]'s generation never goes down. It rises when the client certificate changes, or when a plugin's
+//!   credential was rejected, and the pool then stops using older connections.
+//! - No lock is held while a file is read or a plugin runs.
 
 mod error;
 mod exec;
 mod exec_output;
 mod headers;
-mod stored;
+mod static_credentials;
 
 use std::{
     fmt,
@@ -26,10 +31,10 @@ pub(crate) use self::{
     error::InvalidUser,
     headers::{basic, impersonation},
 };
-use self::{exec::Plugin, stored::Stored};
+use self::{exec::Plugin, static_credentials::StaticCredentials};
 use crate::{entries::AuthInfo, single_flight::SingleFlight};
 
-/// One reading of a user's credentials.
+/// What a user presents to the server at one time: a header, a client certificate, or both.
 pub(crate) struct Credential {
     authorization: Option<HeaderValue>,
     identity: Option<Arc<CertifiedKey>>,
@@ -43,6 +48,7 @@ enum Expiry {
     Never,
     /// By the wall clock, which keeps running while a laptop sleeps.
     At(Timestamp),
+    /// The time at which the files are read again.
     Reread(Instant),
 }
 
@@ -73,55 +79,68 @@ impl Credential {
 }
 
 #[derive(PartialEq)]
-enum Source {
-    Stored(Stored),
+enum AuthMethod {
+    Static(StaticCredentials),
     Exec(Box<Plugin>),
 }
 
-impl Source {
+impl AuthMethod {
     fn new(user: &AuthInfo, exec_timeout: Option<Duration>) -> Result<Option<Self>, InvalidUser> {
         if let Some(provider) = &user.auth_provider {
             return Err(InvalidUser::AuthProvider(provider.name.clone()));
         }
         let plugin = user.exec.as_ref().map(|exec| Plugin::new(exec, exec_timeout)).transpose()?;
-        Ok(Stored::new(user)?.map(Self::Stored).or(plugin.map(|plugin| Self::Exec(plugin.into()))))
+        // As in kubectl, static credentials disable a plugin.
+        Ok(match StaticCredentials::new(user)? {
+            Some(static_credentials) => Some(Self::Static(static_credentials)),
+            None => plugin.map(|plugin| Self::Exec(Box::new(plugin))),
+        })
+    }
+
+    /// Whether a renewal can give other credentials.
+    fn is_renewable(&self) -> bool {
+        match self {
+            Self::Static(static_credentials) => static_credentials.has_files(),
+            Self::Exec(_) => true,
+        }
     }
 }
 
 /// Whether a user has credentials, or why they are unusable. It reads files and runs no plugin.
 pub(crate) fn check(user: &AuthInfo) -> Result<bool, InvalidUser> {
-    let source = Source::new(user, None)?;
-    if let Some(Source::Stored(stored)) = &source {
-        stored.load(None)?;
+    let method = AuthMethod::new(user, None)?;
+    if let Some(AuthMethod::Static(static_credentials)) = &method {
+        static_credentials.load(None)?;
     }
-    Ok(source.is_some())
+    Ok(method.is_some())
 }
 
-/// The source of one user's credentials, and their latest reading.
-pub(crate) struct Credentials {
-    state: Arc<State>,
+/// Hands out one user's current [`Credential`], and renews it.
+pub(crate) struct Authenticator {
+    cache: Arc<CredentialCache>,
     renewal: SingleFlight<Result<Arc<Credential>, AuthError>>,
 }
 
-struct State {
-    source: Source,
+/// What an authenticator shares with its forks, and with the task of a renewal.
+struct CredentialCache {
+    method: AuthMethod,
     latest: Mutex<Option<Arc<Credential>>>,
 }
 
-impl Credentials {
+impl Authenticator {
     /// `None` for an anonymous user. Files are read now; a plugin is run at first use.
     pub(crate) fn new(
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
     ) -> Result<Option<Arc<Self>>, AuthError> {
-        let source = Source::new(user, exec_timeout)?;
-        let Some(source) = source else { return Ok(None) };
-        let latest = match &source {
-            Source::Stored(stored) => Some(Arc::new(stored.load(None)?)),
-            Source::Exec(_) => None,
+        let method = AuthMethod::new(user, exec_timeout)?;
+        let Some(method) = method else { return Ok(None) };
+        let latest = match &method {
+            AuthMethod::Static(static_credentials) => Some(Arc::new(static_credentials.load(None)?)),
+            AuthMethod::Exec(_) => None,
         };
-        let state = Arc::new(State { source, latest: Mutex::new(latest) });
-        Ok(Some(Arc::new(Self { state, renewal: SingleFlight::default() })))
+        let cache = Arc::new(CredentialCache { method, latest: Mutex::new(latest) });
+        Ok(Some(Arc::new(Self { cache, renewal: SingleFlight::default() })))
     }
 
     /// Like [`new`](Self::new), but the same value for the same plugin or certificate files while it is in use.
@@ -132,36 +151,36 @@ impl Credentials {
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
     ) -> Result<Option<Arc<Self>>, AuthError> {
-        static IN_USE: Mutex<Vec<Weak<Credentials>>> = Mutex::new(Vec::new());
+        static IN_USE: Mutex<Vec<Weak<Authenticator>>> = Mutex::new(Vec::new());
 
         let Some(new) = Self::new(user, exec_timeout)? else { return Ok(None) };
         let mut in_use = IN_USE.lock();
-        in_use.retain(|credentials| credentials.strong_count() > 0);
-        let same = in_use.iter().filter_map(Weak::upgrade).find(|old| old.state.source == new.state.source);
-        if same.is_none() {
-            in_use.push(Arc::downgrade(&new));
+        in_use.retain(|authenticator| authenticator.strong_count() > 0);
+        let same = in_use.iter().filter_map(Weak::upgrade).find(|old| old.cache.method == new.cache.method);
+        if same.is_some() {
+            return Ok(same);
         }
-        Ok(same.or(Some(new)))
+        in_use.push(Arc::downgrade(&new));
+        Ok(Some(new))
     }
 
     /// A handle on the same credentials that renews them by itself, and so never waits for a task of this one.
     pub(crate) fn fork(&self) -> Self {
-        Self { state: self.state.clone(), renewal: SingleFlight::default() }
+        Self { cache: self.cache.clone(), renewal: SingleFlight::default() }
     }
 
     /// The credentials to send now. Callers that find them expired share one renewal.
     pub(crate) async fn current(&self) -> Result<Arc<Credential>, AuthError> {
-        match self.state.usable() {
-            Some(credential) => Ok(credential),
-            None => {
-                self.renewal.join(|| self.state.clone().renew()).await.unwrap_or(Err(AuthError::Interrupted))
-            }
+        if let Some(credential) = self.cache.usable() {
+            return Ok(credential);
         }
+        let outcome = self.renewal.join(|| self.cache.clone().renew()).await;
+        outcome.unwrap_or(Err(AuthError::Interrupted))
     }
 
     /// Notes a 401, so that the next request renews `used` if that can change it.
     pub(crate) fn reject(&self, used: &Credential) {
-        if !matches!(&self.state.source, Source::Stored(stored) if !stored.has_files()) {
+        if self.cache.method.is_renewable() {
             used.rejected.store(true, Ordering::Relaxed);
         }
     }
@@ -170,41 +189,43 @@ impl Credentials {
     pub(crate) async fn replace(&self, used: &Credential) -> Result<Option<Arc<Credential>>, AuthError> {
         self.reject(used);
         let next = self.current().await?;
-        Ok((next.generation != used.generation || next.authorization != used.authorization).then_some(next))
+        let has_changed = next.generation != used.generation || next.authorization != used.authorization;
+        Ok(has_changed.then_some(next))
     }
 }
 
-impl State {
+impl CredentialCache {
     fn usable(&self) -> Option<Arc<Credential>> {
         self.latest.lock().clone().filter(|credential| credential.is_usable())
     }
 
     async fn renew(self: Arc<Self>) -> Result<Arc<Credential>, AuthError> {
-        // Another renewal may have ended between the caller's look and the start of this one.
+        // Another renewal may have finished since the caller found the credential unusable.
         if let Some(credential) = self.usable() {
             return Ok(credential);
         }
         let last = self.latest.lock().clone();
-        let (mut next, reconnect) = match &self.source {
-            Source::Exec(plugin) => {
-                (plugin.run().await?, last.as_ref().is_some_and(|last| last.rejected.load(Ordering::Relaxed)))
-            }
-            // A few small local files, once a minute.
-            Source::Stored(stored) => (stored.load(last.as_deref())?, false),
+        let mut next = match &self.method {
+            AuthMethod::Exec(plugin) => plugin.run().await?,
+            // This blocks the thread, but only for a few small local files about once a minute.
+            AuthMethod::Static(static_credentials) => static_credentials.load(last.as_deref())?,
         };
+        let plugin_was_rejected = matches!(self.method, AuthMethod::Exec(_))
+            && last.is_some_and(|last| last.rejected.load(Ordering::Relaxed));
+
         // A fork may have renewed meanwhile. Counting from its result keeps the generation from going back.
         let mut latest = self.latest.lock();
         if let Some(replaced) = &*latest {
-            let needs_new_connections = reconnect || !next.same_identity(replaced);
+            let needs_new_connections = plugin_was_rejected || !next.same_identity(replaced);
             next.generation = replaced.generation + u64::from(needs_new_connections);
         }
         Ok(latest.insert(Arc::new(next)).clone())
     }
 }
 
-impl ResolvesClientCert for Credentials {
+impl ResolvesClientCert for Authenticator {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.state.latest.lock().as_ref()?.identity.clone()
+        self.cache.latest.lock().as_ref()?.identity.clone()
     }
 
     fn has_certs(&self) -> bool {
@@ -212,7 +233,7 @@ impl ResolvesClientCert for Credentials {
     }
 }
 
-impl fmt::Debug for Credentials {
+impl fmt::Debug for Authenticator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Credentials").finish_non_exhaustive()
     }

@@ -1,3 +1,5 @@
+//! The ways to make a client.
+
 use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
@@ -6,13 +8,13 @@ use tower::{BoxError, Layer, Service};
 
 use super::{
     Client,
-    stack::{Base, Stack},
+    stack::{InnerService, Stack},
 };
 use crate::{
     Config, Error, Result,
     body::Body,
     config::{Kubeconfig, limits::Limits},
-    transport::{Route, Transport},
+    transport::{Pipeline, Transport},
 };
 
 /// Builds a [`Client`] with tower layers around its transport.
@@ -37,7 +39,7 @@ pub struct ClientBuilder<S> {
     service: S,
     default_namespace: String,
     limits: Limits,
-    base: Base,
+    inner: InnerService,
 }
 
 impl<S> ClientBuilder<S> {
@@ -47,14 +49,14 @@ impl<S> ClientBuilder<S> {
             service,
             default_namespace: default_namespace.into(),
             limits: Limits::default(),
-            base: Base::Custom(Arc::default()),
+            inner: InnerService::Custom(Arc::default()),
         }
     }
 
     /// Wraps everything so far in `layer`.
     pub fn with_layer<L: Layer<S>>(self, layer: &L) -> ClientBuilder<L::Service> {
-        let Self { service, default_namespace, limits, base } = self;
-        ClientBuilder { service: layer.layer(service), default_namespace, limits, base }
+        let Self { service, default_namespace, limits, inner } = self;
+        ClientBuilder { service: layer.layer(service), default_namespace, limits, inner }
     }
 
     /// Makes the client.
@@ -66,8 +68,8 @@ impl<S> ClientBuilder<S> {
         B: http_body::Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
-        let counters = self.base.counters();
-        let stack = Stack::new(self.service, self.base);
+        let counters = self.inner.counters();
+        let stack = Stack::new(self.service, self.inner);
         Client::from_parts(Arc::new(stack), counters, self.default_namespace, self.limits)
     }
 }
@@ -85,10 +87,10 @@ impl TryFrom<Config> for ClientBuilder<Transport> {
     type Error = Error;
 
     fn try_from(config: Config) -> Result<Self> {
-        let route = Arc::new(Route::new(&config)?);
+        let pipeline = Arc::new(Pipeline::new(&config)?);
         Ok(Self {
-            base: Base::Transport(route.clone()),
-            service: Transport(route),
+            inner: InnerService::Transport(pipeline.clone()),
+            service: Transport(pipeline),
             default_namespace: config.default_namespace,
             limits: config.limits,
         })
@@ -100,8 +102,13 @@ impl TryFrom<Config> for Client {
 
     /// Checks the configuration and reads its files. Nothing is sent or run until the first request.
     fn try_from(config: Config) -> Result<Self> {
-        let route = Arc::new(Route::new(&config)?);
-        Ok(Self::from_parts(route.clone(), route.counters.clone(), config.default_namespace, config.limits))
+        let pipeline = Arc::new(Pipeline::new(&config)?);
+        Ok(Self::from_parts(
+            pipeline.clone(),
+            pipeline.counters.clone(),
+            config.default_namespace,
+            config.limits,
+        ))
     }
 }
 

@@ -1,10 +1,12 @@
+//! The parts of a configuration as tower layers and a connector.
+
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 
 use super::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
 use crate::{
     Config, Error, Result,
-    auth::{self, Credentials},
+    auth::{self, Authenticator},
     transport::{dial, tls},
 };
 
@@ -61,11 +63,11 @@ impl ConfigExt for Config {
     }
 
     fn auth_layer(&self) -> Result<Option<AuthLayer>> {
-        let credentials = Credentials::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?;
+        let authenticator = Authenticator::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?;
         let impersonation =
             auth::impersonation(&self.auth_info).map_err(|error| Error::Auth(error.into()))?;
-        Ok((credentials.is_some() || !impersonation.is_empty())
-            .then(|| AuthLayer { credentials, impersonation: ExtraHeadersLayer(impersonation.into()) }))
+        Ok((authenticator.is_some() || !impersonation.is_empty())
+            .then(|| AuthLayer { authenticator, impersonation: ExtraHeadersLayer(impersonation.into()) }))
     }
 
     fn extra_headers_layer(&self) -> Result<ExtraHeadersLayer> {
@@ -75,7 +77,7 @@ impl ConfigExt for Config {
     fn rustls_client_config(&self) -> Result<rustls::ClientConfig> {
         tls::client_config(
             self,
-            Credentials::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?,
+            Authenticator::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?,
         )
         .map_err(Error::RustlsTls)
     }

@@ -45,7 +45,7 @@ pub struct Client(Arc<Inner>);
 #[derive(Clone)]
 struct Inner {
     dispatcher: Arc<dyn Dispatch>,
-    family: Arc<Family>,
+    common: Arc<Common>,
     default_namespace: String,
     limits: Limits,
 }
@@ -53,7 +53,7 @@ struct Inner {
 /// What a client shares with every client that is derived from it.
 ///
 /// Revoked views hold it too, so nothing in it may keep a connection open.
-struct Family {
+struct Common {
     counters: Arc<Counters>,
     shared_state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
@@ -86,8 +86,8 @@ impl Client {
         default_namespace: String,
         limits: Limits,
     ) -> Self {
-        let family = Arc::new(Family { counters, shared_state: Mutex::default() });
-        Self(Arc::new(Inner { dispatcher, family, default_namespace, limits }))
+        let common = Arc::new(Common { counters, shared_state: Mutex::default() });
+        Self(Arc::new(Inner { dispatcher, common, default_namespace, limits }))
     }
 
     /// A client over the same connections, with other limits.
@@ -118,7 +118,7 @@ impl Client {
 
     /// What this client, its clones and its revocable views have sent and received so far.
     pub fn stats(&self) -> RequestStats {
-        self.0.family.counters.snapshot()
+        self.0.common.counters.snapshot()
     }
 
     /// Sends a request and returns the response as it came: any status is `Ok`, and nothing is decompressed.
@@ -163,7 +163,7 @@ impl Client {
     /// The value must hold no client, except through a weak reference, or that client's connections never close.
     #[doc(hidden)]
     pub fn shared_state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let mut values = self.0.family.shared_state.lock();
+        let mut values = self.0.common.shared_state.lock();
         if let Some(value) = values.iter().find_map(|value| value.clone().downcast().ok()) {
             return value;
         }
@@ -175,7 +175,7 @@ impl Client {
     /// Whether both are derived from one client: as clones, as revocable views, or by the `with_` methods.
     #[doc(hidden)]
     pub fn same_connection(&self, other: &Client) -> bool {
-        Arc::ptr_eq(&self.0.family, &other.0.family)
+        Arc::ptr_eq(&self.0.common, &other.0.common)
     }
 
     /// Whether `other` is a clone of this client, and so has its limits, default namespace and revoker too.

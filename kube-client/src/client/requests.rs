@@ -41,8 +41,8 @@ impl Client {
         &self,
         request: Request<Vec<u8>>,
     ) -> Result<impl AsyncBufRead + Send + Unpin + use<>> {
-        // gzip is not offered, since a proxy that took it up could hold lines back.
-        let reply = self.reply_as_asked(request).await?;
+        // gzip is not offered, because a proxy that compresses may buffer the lines of a followed log.
+        let reply = self.reply_without_offering_gzip(request).await?;
         Ok(reply.chunks().map_err(io::Error::other).into_async_read())
     }
 
@@ -60,16 +60,18 @@ impl Client {
     }
 
     pub(crate) async fn get_path<T: DeserializeOwned>(&self, path: &'static str) -> Result<T> {
-        self.request(Request::get(path).body(Vec::new()).map_err(Error::HttpError)?).await
+        let request = Request::get(path).body(Vec::new()).map_err(Error::HttpError)?;
+        self.request(request).await
     }
 
     /// Offers gzip, unless the request says what it accepts.
     pub(crate) async fn reply(&self, mut request: Request<Vec<u8>>) -> Result<Reply> {
         request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
-        self.reply_as_asked(request).await
+        self.reply_without_offering_gzip(request).await
     }
 
-    async fn reply_as_asked(&self, request: Request<Vec<u8>>) -> Result<Reply> {
-        Reply::accept(self.send(request.map(Into::into)).await?, self.limits().max_frame_bytes).await
+    async fn reply_without_offering_gzip(&self, request: Request<Vec<u8>>) -> Result<Reply> {
+        let response = self.send(request.map(Into::into)).await?;
+        Reply::accept(response, self.limits().max_frame_bytes).await
     }
 }

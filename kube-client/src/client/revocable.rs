@@ -3,8 +3,8 @@
 //! All that a view holds of the client behind it (the dispatcher, requests in progress and response bodies) is kept in
 //! slots that the revoker empties. So its connections are released even if nobody polls those requests again.
 //!
-//! Locks: no slot is locked, and no slot's value is dropped, while the registry is locked. The value may belong to a
-//! nested view, whose `Drop` locks a registry.
+//! Locks: no slot is locked, and no slot's value is dropped, while the slot table is locked. The value may belong to a
+//! nested view, whose `Drop` locks a table.
 
 use std::{
     fmt,
@@ -29,7 +29,7 @@ use crate::{
 
 /// Ends a [revocable view](crate::Client::revocable) when dropped.
 #[must_use = "dropping the revoker revokes the client at once"]
-pub struct Revoker(Arc<Registry>);
+pub struct Revoker(Arc<SlotTable>);
 
 impl fmt::Debug for Revoker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -50,29 +50,29 @@ impl Drop for Revoker {
 
 /// A dispatcher that forwards to `target` until the revoker is dropped.
 pub(super) fn view(target: Arc<dyn Dispatch>) -> (Arc<dyn Dispatch>, Revoker) {
-    let registry = Arc::new(Registry { slots: Mutex::new(Some(Slab::new())) });
-    let view = View { target: Revocable::new(&registry, target) };
-    (Arc::new(view), Revoker(registry))
+    let table = Arc::new(SlotTable { slots: Mutex::new(Some(Slab::new())) });
+    let view = RevocableView { target: Revocable::new(&table, target) };
+    (Arc::new(view), Revoker(table))
 }
 
 /// The slots that one revoker empties.
-struct Registry {
+struct SlotTable {
     /// `None` once revoked.
     slots: Mutex<Option<Slab<Weak<dyn Revoke>>>>,
 }
 
-struct View {
+struct RevocableView {
     target: Revocable<Arc<dyn Dispatch>>,
 }
 
-impl Dispatch for View {
+impl Dispatch for RevocableView {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
         Box::pin(async move {
-            let registry = &self.target.registry;
+            let table = &self.target.table;
             let target = self.target.get().ok_or(Error::Revoked)?;
-            let call = Revocable::new(registry, target.dispatch(request));
+            let call = Revocable::new(table, target.dispatch(request));
             let response = poll_fn(move |cx| call.poll(cx, |call, cx| call.poll_unpin(cx))).await??;
-            Ok(response.map(|body| Body::wrap(RevocableBody(Some(Revocable::new(registry, body))))))
+            Ok(response.map(|body| Body::wrap(RevocableBody(Some(Revocable::new(table, body))))))
         })
     }
 
@@ -82,7 +82,7 @@ impl Dispatch for View {
 
     fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
         let Some(target) = self.target.get() else { return self };
-        Arc::new(Self { target: Revocable::new(&self.target.registry, target.with_own_connections()) })
+        Arc::new(Self { target: Revocable::new(&self.target.table, target.with_own_connections()) })
     }
 }
 
@@ -109,21 +109,21 @@ impl<T: Send> Revoke for Mutex<Slot<T>> {
 /// A value that the revoker may take away.
 struct Revocable<T> {
     slot: Arc<Mutex<Slot<T>>>,
-    registry: Arc<Registry>,
-    /// The slot's key in the registry, unless that was already revoked.
+    table: Arc<SlotTable>,
+    /// The slot's key in the table, unless that was already revoked.
     key: Option<usize>,
 }
 
 impl<T: Send + 'static> Revocable<T> {
-    /// If the registry is already revoked, the value is dropped at once.
-    fn new(registry: &Arc<Registry>, value: T) -> Self {
+    /// If the table is already revoked, the value is dropped at once.
+    fn new(table: &Arc<SlotTable>, value: T) -> Self {
         let slot = Arc::new(Mutex::new(Slot { value: Some(value), waker: Waker::noop().clone() }));
         let weak_slot = Arc::downgrade(&slot);
-        let key = registry.slots.lock().as_mut().map(|slots| slots.insert(weak_slot));
+        let key = table.slots.lock().as_mut().map(|slots| slots.insert(weak_slot));
         if key.is_none() {
             slot.revoke();
         }
-        Self { slot, registry: registry.clone(), key }
+        Self { slot, table: table.clone(), key }
     }
 
     fn get(&self) -> Option<T>
@@ -148,7 +148,7 @@ impl<T: Send + 'static> Revocable<T> {
 impl<T> Drop for Revocable<T> {
     fn drop(&mut self) {
         if let Some(key) = self.key
-            && let Some(slots) = self.registry.slots.lock().as_mut()
+            && let Some(slots) = self.table.slots.lock().as_mut()
         {
             slots.try_remove(key);
         }

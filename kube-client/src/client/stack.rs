@@ -1,4 +1,9 @@
 //! Sharing a tower service that need be neither `Clone` nor `Sync`, without a task to own it.
+//!
+//! A service remembers only the waker of its latest `poll_ready`, so one caller at a time waits for it, and the others
+//! queue behind that one. A request is passed to `call` only by the caller who saw the service ready.
+//!
+//! Lock order: the queue, then the service. The service's lock is never held across an `await`.
 
 use std::{
     future::poll_fn,
@@ -19,60 +24,62 @@ use crate::{
     body::Body,
     dispatch::{Dispatch, ResponseFuture},
     stats::Counters,
-    transport::{Reroute, Route},
+    transport::{Pipeline, PipelineOverride},
 };
 
 pub(super) struct Stack<S> {
     service: Mutex<S>,
     /// Callers queue only while the service is not ready, so one that stops polling holds nobody up otherwise.
     queue: tokio::sync::Mutex<()>,
+    /// How many callers hold or wait for `queue`.
     queued: AtomicUsize,
-    base: Base,
+    inner: InnerService,
 }
 
 /// What lies under the layers of a stack.
-pub(super) enum Base {
+pub(super) enum InnerService {
     /// Our transport. It counts the requests itself, as only it sees the retries.
-    Transport(Arc<Route>),
+    Transport(Arc<Pipeline>),
     /// A service of the program's own, whose requests the stack counts.
     Custom(Arc<Counters>),
 }
 
-impl Base {
+impl InnerService {
     pub(super) fn counters(&self) -> Arc<Counters> {
         match self {
-            Self::Transport(route) => route.counters.clone(),
+            Self::Transport(pipeline) => pipeline.counters.clone(),
             Self::Custom(counters) => counters.clone(),
         }
     }
 }
 
-struct Queued<'a>(&'a AtomicUsize);
+struct QueueGuard<'a>(&'a AtomicUsize);
 
-impl Drop for Queued<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
 impl<S: Service<Request<Body>, Error: Into<BoxError>>> Stack<S> {
-    pub(super) fn new(service: S, base: Base) -> Self {
-        Self { service: Mutex::new(service), queue: Default::default(), queued: 0.into(), base }
+    pub(super) fn new(service: S, inner: InnerService) -> Self {
+        Self { service: Mutex::new(service), queue: Default::default(), queued: 0.into(), inner }
     }
 
     async fn start(&self, request: Request<Body>) -> Result<S::Future> {
         let _queued = {
             let mut service = self.service.lock();
-            // With nobody queued, there is no waker for this poll to displace.
+            // Nobody is queued, so polling with a no-op waker cannot overwrite the waker of a waiting caller.
             if self.queued.load(Relaxed) == 0
                 && let Poll::Ready(ready) = service.poll_ready(&mut Context::from_waker(Waker::noop()))
             {
-                return ready.map(|()| service.call(request)).map_err(Error::from_boxed);
+                ready.map_err(Error::from_boxed)?;
+                return Ok(service.call(request));
             }
             self.queued.fetch_add(1, Relaxed);
-            Queued(&self.queued)
+            QueueGuard(&self.queued)
         };
-        let _turn = self.queue.lock().await;
+        let _first_in_queue = self.queue.lock().await;
         poll_fn(|cx| self.service.lock().poll_ready(cx).map_err(Error::from_boxed)).await?;
         Ok(self.service.lock().call(request))
     }
@@ -91,9 +98,9 @@ where
             let method = request.method().clone();
             let call = self.start(request).await?;
             let outcome = call.await.map(|response| response.map(Body::wrap)).map_err(Error::from_boxed);
-            match &self.base {
-                Base::Custom(counters) => counters.record(method, outcome),
-                Base::Transport(_) => outcome,
+            match &self.inner {
+                InnerService::Custom(counters) => counters.record(method, outcome),
+                InnerService::Transport(_) => outcome,
             }
         })
     }
@@ -103,21 +110,21 @@ where
     }
 
     fn with_own_connections(self: Arc<Self>) -> Arc<dyn Dispatch> {
-        let Base::Transport(route) = &self.base else { return self };
-        let reroute = Reroute::to_own_connections(route);
-        Arc::new(ReroutedStack { stack: self, reroute })
+        let InnerService::Transport(pipeline) = &self.inner else { return self };
+        let pipeline_override = PipelineOverride::to_own_connections(pipeline);
+        Arc::new(StackWithOwnConnections { stack: self, pipeline_override })
     }
 }
 
 /// Sends requests through a stack's layers, which cannot be cloned, and then over connections of its own.
-struct ReroutedStack {
+struct StackWithOwnConnections {
     stack: Arc<dyn Dispatch>,
-    reroute: Reroute,
+    pipeline_override: PipelineOverride,
 }
 
-impl Dispatch for ReroutedStack {
+impl Dispatch for StackWithOwnConnections {
     fn dispatch(self: Arc<Self>, mut request: Request<Body>) -> ResponseFuture {
-        request.extensions_mut().insert(self.reroute.clone());
+        request.extensions_mut().insert(self.pipeline_override.clone());
         self.stack.clone().dispatch(request)
     }
 

@@ -70,8 +70,11 @@ impl Environment {
 
     /// [`Kubeconfig::read`] in this environment.
     pub fn kubeconfig(&self) -> Result<Kubeconfig, KubeconfigError> {
-        let in_home = || Some(vec![self.home()?.join(".kube").join("config")]);
-        Kubeconfig::read_all(self.listed_kubeconfigs().or_else(in_home).ok_or(KubeconfigError::FindPath)?)
+        if let Some(paths) = self.listed_kubeconfigs() {
+            return Kubeconfig::read_all(paths);
+        }
+        let home = self.home().ok_or(KubeconfigError::FindPath)?;
+        Kubeconfig::read_all(vec![home.join(".kube").join("config")])
     }
 
     /// [`Config::infer`] in this environment.
@@ -79,19 +82,26 @@ impl Environment {
         let from_files = || self.kubeconfig()?.resolve(&KubeConfigOptions::default(), self);
         let failed = |error, in_cluster| InferConfigError { kubeconfig: Box::new(error), in_cluster };
         if self.listed_kubeconfigs().is_none() {
-            return self.incluster().or_else(|why| from_files().map_err(|error| failed(error, Some(why))));
+            return match self.incluster() {
+                Ok(config) => Ok(config),
+                Err(not_in_pod) => from_files().map_err(|error| failed(error, Some(not_in_pod))),
+            };
         }
-        from_files().or_else(|error| match error {
-            KubeconfigError::NotFound(_) => self.incluster().map_err(|why| failed(error, Some(why))),
+        match from_files() {
+            Ok(config) => Ok(config),
+            Err(error @ KubeconfigError::NotFound(_)) => {
+                self.incluster().map_err(|not_in_pod| failed(error, Some(not_in_pod)))
+            }
             // A broken kubeconfig must not send the program to some other cluster.
-            _ => Err(failed(error, None)),
-        })
+            Err(error) => Err(failed(error, None)),
+        }
     }
 
     /// [`Config::incluster`] in this environment.
     pub fn incluster(&self) -> Result<Config, InClusterError> {
         let required = |name| self.text(name).ok_or(InClusterError::MissingVariable(name));
-        let (host, port) = (required("KUBERNETES_SERVICE_HOST")?, required("KUBERNETES_SERVICE_PORT")?);
+        let host = required("KUBERNETES_SERVICE_HOST")?;
+        let port = required("KUBERNETES_SERVICE_PORT")?;
         let host = if host.contains(':') && !host.starts_with('[') { format!("[{host}]") } else { host };
         self.as_pod(&format!("https://{host}:{port}"))
     }
@@ -103,6 +113,7 @@ impl Environment {
         let [token, authority, namespace] =
             ["token", "ca.crt", "namespace"].map(|name| self.service_account_dir.join(name));
         let unusable = |path: &Path, source| InClusterError::ReadFile { path: path.into(), source };
+        // The client reads the token itself. This only finds out early whether there is one.
         text::read(&token).map_err(|error| unusable(&token, error))?;
         let roots = PemSource::file("the CA bundle", &authority).read().and_then(|pem| pem.certificates());
         let roots = roots.map_err(|why| unusable(&authority, io::Error::other(why)))?;

@@ -52,7 +52,7 @@ pub struct Config {
     /// The certificates to trust, each in DER. Without these or a file, the system's roots are trusted.
     pub root_cert: Option<Vec<Vec<u8>>>,
     /// A PEM file of certificates to trust. It is read for each new connection and replaces `root_cert`; while it
-    /// is missing or damaged, the last good certificates stay.
+    /// is missing or holds no valid certificate, the last good certificates stay.
     pub root_cert_file: Option<PathBuf>,
     /// Accepts any server certificate, which lets anyone on the path pose as the server.
     pub accept_invalid_certs: bool,

@@ -9,17 +9,18 @@ use crate::url;
 
 /// Whether `server` is on this machine, or matches the comma-separated list `no_proxy`.
 pub(super) fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
-    let (host, port) = (url::host(server).to_ascii_lowercase(), url::port(server));
+    let host = url::host(server).to_ascii_lowercase();
+    let port = url::port(server);
     let address = host.parse().ok().map(|address: IpAddr| address.to_canonical());
-    host == "localhost"
-        || address.is_some_and(|address| address.is_loopback())
-        || no_proxy.to_ascii_lowercase().split(',').map(str::trim).any(|rule| {
-            rule == "*"
-                || match address {
-                    Some(address) => matches_address(rule, address, port),
-                    None => matches_name(rule, &host, port),
-                }
-        })
+    if host == "localhost" || address.is_some_and(|address| address.is_loopback()) {
+        return true;
+    }
+    let rules = no_proxy.to_ascii_lowercase();
+    rules.split(',').map(str::trim).any(|rule| match address {
+        _ if rule == "*" => true,
+        Some(address) => matches_address(rule, address, port),
+        None => matches_name(rule, &host, port),
+    })
 }
 
 fn matches_address(rule: &str, address: IpAddr, port: u16) -> bool {

@@ -38,7 +38,8 @@ pub struct KubeConfigOptions {
     pub user: Option<String>,
 }
 
-fn given(name: &Option<String>) -> Option<&str> {
+/// A kubeconfig's empty text means unset.
+fn non_empty(name: &Option<String>) -> Option<&str> {
     name.as_deref().filter(|name| !name.is_empty())
 }
 
@@ -49,33 +50,35 @@ impl Kubeconfig {
         environment: &Environment,
     ) -> Result<Config, KubeconfigError> {
         let context = self.choose_context(options)?;
-        let cluster_name = given(&options.cluster).unwrap_or(&context.cluster);
+        let cluster_name = non_empty(&options.cluster).unwrap_or(&context.cluster);
         let entry = self.clusters.iter().find(|entry| entry.name == cluster_name);
         let entry = entry.ok_or_else(|| self.missing(EntryKind::Cluster, cluster_name))?;
         let (mut config, plugin_cluster_info) =
             configure(entry.cluster.clone().unwrap_or_default(), environment)
                 .map_err(|reason| self.invalid(EntryKind::Cluster, cluster_name, reason))?;
 
-        if let Some(namespace) = given(&context.namespace) {
+        if let Some(namespace) = non_empty(&context.namespace) {
             config.default_namespace = namespace.to_owned();
         }
-        let Some(name) = given(&options.user).or(given(&context.user)) else { return Ok(config) };
+        let Some(name) = non_empty(&options.user).or(non_empty(&context.user)) else { return Ok(config) };
         match self.auth_infos.iter().find(|entry| entry.name == name) {
             Some(entry) => {
                 add_user(&mut config, entry.auth_info.clone().unwrap_or_default(), plugin_cluster_info)
                     .map_err(|reason| self.invalid(EntryKind::User, name, reason))?
             }
-            None if given(&options.user).is_some() => return Err(self.missing(EntryKind::User, name)),
+            None if non_empty(&options.user).is_some() => return Err(self.missing(EntryKind::User, name)),
             None => tracing::warn!("{}; connecting without credentials", self.missing(EntryKind::User, name)),
         }
         Ok(config)
     }
 
     fn choose_context(&self, options: &KubeConfigOptions) -> Result<Context, KubeconfigError> {
-        let has_cluster = given(&options.cluster).is_some();
-        let Some(name) = given(&options.context).or(given(&self.current_context)) else {
-            let unset = || KubeconfigError::CurrentContextNotSet { files: self.origins.files.clone() };
-            return has_cluster.then(Context::default).ok_or_else(unset);
+        let has_cluster = non_empty(&options.cluster).is_some();
+        let Some(name) = non_empty(&options.context).or(non_empty(&self.current_context)) else {
+            if has_cluster {
+                return Ok(Context::default());
+            }
+            return Err(KubeconfigError::CurrentContextNotSet { files: self.origins.files.clone() });
         };
         let entry = self.contexts.iter().find(|entry| entry.name == name);
         let entry = entry.ok_or_else(|| self.missing(EntryKind::Context, name))?;
@@ -96,7 +99,7 @@ fn configure(
     cluster: Cluster,
     environment: &Environment,
 ) -> Result<(Config, ExecAuthCluster), InvalidCluster> {
-    let server = given(&cluster.server).ok_or(InvalidCluster::NoServer)?;
+    let server = non_empty(&cluster.server).ok_or(InvalidCluster::NoServer)?;
     let server = url::parse("server", server, url::SERVER_SCHEMES)?;
     let mut config = Config::new(url::without_secrets(&server));
     if let Some((username, password)) = url::user_info(&server) {
@@ -105,13 +108,14 @@ fn configure(
     }
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
-    config.tls_server_name = given(&cluster.tls_server_name).map(str::to_owned);
-    config.proxy_url = given(&cluster.proxy_url)
+    config.tls_server_name = non_empty(&cluster.tls_server_name).map(str::to_owned);
+    config.proxy_url = non_empty(&cluster.proxy_url)
         .map(|proxy| url::parse("proxy-url", proxy, url::PROXY_SCHEMES))
         .transpose()?;
     environment.apply_to(&mut config)?;
 
-    let (path, data) = (given(&cluster.certificate_authority), given(&cluster.certificate_authority_data));
+    let (path, data) =
+        (non_empty(&cluster.certificate_authority), non_empty(&cluster.certificate_authority_data));
     let mut authority_pem = None;
     if let Some(authority) = PemSource::choose("certificate-authority", path, data)?
         && is_https(&config.cluster_url)

@@ -3,7 +3,9 @@
 use kube_core::{GroupVersion, ObjectMeta};
 use serde::Deserialize;
 
-use super::{ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope, documents, legacy};
+use super::{
+    ApiCapabilities, ApiResource, IndexedGroup, IndexedVersion, Scope, ServedKind, documents, legacy,
+};
 
 pub(super) const ACCEPT: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
@@ -28,14 +30,14 @@ struct Group {
 #[derive(Deserialize)]
 struct Version {
     version: String,
-    resources: Option<Vec<Entry>>,
+    resources: Option<Vec<ResourceEntry>>,
     freshness: Option<String>,
 }
 
 /// A resource or a subresource.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Entry {
+struct ResourceEntry {
     #[serde(alias = "subresource")]
     resource: String,
     response_kind: Option<ResponseKind>,
@@ -43,7 +45,7 @@ struct Entry {
     singular_resource: String,
     verbs: Option<Vec<String>>,
     short_names: Option<Vec<String>>,
-    subresources: Option<Vec<Entry>>,
+    subresources: Option<Vec<ResourceEntry>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,31 +57,31 @@ struct ResponseKind {
 }
 
 impl Index {
-    pub(super) fn groups(self) -> impl Iterator<Item = Listed> {
-        let core = self.versions.map(|versions| legacy::listed(String::new(), versions));
-        let named = self.groups.into_iter().flatten().map(|group| legacy::listed_group(group.into()));
-        self.items.into_iter().flatten().map(Group::listed).chain(core).chain(named)
+    pub(super) fn groups(self) -> impl Iterator<Item = IndexedGroup> {
+        let core = self.versions.map(|versions| legacy::indexed_by_name(String::new(), versions));
+        let named = self.groups.into_iter().flatten().map(|group| legacy::indexed_group(group.into()));
+        self.items.into_iter().flatten().map(Group::into_indexed).chain(core).chain(named)
     }
 }
 
 impl Group {
-    fn listed(self) -> Listed {
+    fn into_indexed(self) -> IndexedGroup {
         let name = self.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
         let versions = self.versions.into_iter().flatten().map(|version| {
             if version.freshness.as_deref() == Some("Stale") {
-                return (version.version, Listing::Stale);
+                return (version.version, IndexedVersion::Stale);
             }
             let within = GroupVersion::gv(&name, &version.version);
-            let kinds = version.resources.into_iter().flatten().filter_map(|entry| entry.kind(&within));
-            (version.version, Listing::Kinds(kinds.collect()))
+            let kinds = version.resources.into_iter().flatten().filter_map(|entry| entry.into_kind(&within));
+            (version.version, IndexedVersion::Kinds(kinds.collect()))
         });
-        Listed { versions: versions.collect(), name }
+        IndexedGroup { versions: versions.collect(), name }
     }
 }
 
-impl Entry {
+impl ResourceEntry {
     /// `None` for an entry that exists only to hold subresources.
-    fn kind(self, within: &GroupVersion) -> Option<Kind> {
+    fn into_kind(self, within: &GroupVersion) -> Option<ServedKind> {
         let kind = self.response_kind.filter(|response| !response.kind.is_empty())?.kind;
         let scope = if self.scope == "Namespaced" { Scope::Namespaced } else { Scope::Cluster };
         let capabilities = |verbs: Option<_>, subresources| ApiCapabilities {
@@ -89,11 +91,13 @@ impl Entry {
         };
         let subresources = self.subresources.into_iter().flatten().map(|entry| {
             let ResponseKind { group, version, kind } = entry.response_kind.unwrap_or_default();
-            let home = if version.is_empty() { within.clone() } else { GroupVersion { group, version } };
-            let resource = ApiResource::from_gvk_with_plural(&home.with_kind(&kind), &entry.resource);
+            let group_version =
+                if version.is_empty() { within.clone() } else { GroupVersion { group, version } };
+            let resource =
+                ApiResource::from_gvk_with_plural(&group_version.with_kind(&kind), &entry.resource);
             (resource, capabilities(entry.verbs, Vec::new()))
         });
-        Some(Kind {
+        Some(ServedKind {
             resource: ApiResource::from_gvk_with_plural(&within.clone().with_kind(&kind), &self.resource),
             capabilities: capabilities(self.verbs, subresources.collect()),
             singular: self.singular_resource,

@@ -8,14 +8,14 @@ use super::{ApiCapabilities, ApiResource};
 
 /// A kind in one version, with its other names.
 #[derive(Clone, Debug)]
-pub(super) struct Kind {
+pub(super) struct ServedKind {
     pub(super) resource: ApiResource,
     pub(super) capabilities: ApiCapabilities,
     pub(super) singular: String,
     pub(super) short_names: Vec<String>,
 }
 
-impl Kind {
+impl ServedKind {
     pub(super) fn pair(&self) -> (ApiResource, ApiCapabilities) {
         (self.resource.clone(), self.capabilities.clone())
     }
@@ -35,7 +35,7 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub(super) struct ServedVersion {
     pub(super) name: String,
-    pub(super) kinds: Vec<Kind>,
+    pub(super) kinds: Vec<ServedKind>,
 }
 
 /// An API group, with the kinds in each of its versions.
@@ -62,7 +62,7 @@ impl ApiGroup {
     }
 
     /// The kinds of every version, beginning with the preferred one.
-    pub(super) fn kinds(&self) -> impl Iterator<Item = &Kind> {
+    pub(super) fn kinds(&self) -> impl Iterator<Item = &ServedKind> {
         let (preferred, others): (Vec<_>, Vec<_>) =
             self.versions.iter().partition(|version| version.name == self.preferred);
         preferred.into_iter().chain(others).flat_map(|version| &version.kinds)
@@ -90,7 +90,7 @@ impl ApiGroup {
 
     /// The kinds in one version.
     pub fn versioned_resources(&self, version: &str) -> Vec<(ApiResource, ApiCapabilities)> {
-        self.kinds().filter(|kind| kind.resource.version == version).map(Kind::pair).collect()
+        self.kinds().filter(|kind| kind.resource.version == version).map(ServedKind::pair).collect()
     }
 
     /// The kinds in the preferred version. Kinds that only other versions have are left out.
@@ -107,6 +107,6 @@ impl ApiGroup {
     pub fn resources_by_stability(&self) -> Vec<(ApiResource, ApiCapabilities)> {
         let mut seen = HashSet::new();
         let kinds = self.versions.iter().flat_map(|version| &version.kinds);
-        kinds.filter(|kind| seen.insert(&kind.resource.plural)).map(Kind::pair).collect()
+        kinds.filter(|kind| seen.insert(&kind.resource.plural)).map(ServedKind::pair).collect()
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, APIResource};
 use kube_core::{GroupVersion, GroupVersionKind, Request, params::GetParams};
 
 use super::{
-    ApiCapabilities, ApiResource, Kind, Listed, Listing, Scope,
+    ApiCapabilities, ApiResource, IndexedGroup, IndexedVersion, Scope, ServedKind,
     documents::{CoreVersions, GroupList, ResourceList},
 };
 use crate::{Client, Result};
@@ -43,27 +43,33 @@ async fn resource_list(client: &Client, group: &str, version: &str) -> Result<me
     client.request::<ResourceList>(request).await.map(Into::into)
 }
 
-pub(super) fn listed(name: String, versions: Vec<String>) -> Listed {
-    Listed { name, versions: versions.into_iter().map(|version| (version, Listing::NameOnly)).collect() }
+pub(super) fn indexed_by_name(name: String, versions: Vec<String>) -> IndexedGroup {
+    IndexedGroup {
+        name,
+        versions: versions.into_iter().map(|version| (version, IndexedVersion::NameOnly)).collect(),
+    }
 }
 
-pub(super) fn listed_group(group: meta::APIGroup) -> Listed {
+pub(super) fn indexed_group(group: meta::APIGroup) -> IndexedGroup {
     let mut versions = group.versions;
+    // The sort is stable, so it only moves the preferred version to the front.
     versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
-    listed(group.name, versions.into_iter().map(|version| version.version).collect())
+    indexed_by_name(group.name, versions.into_iter().map(|version| version.version).collect())
 }
 
-pub(super) async fn kinds(client: &Client, version: &GroupVersion) -> Result<Vec<Kind>> {
+pub(super) async fn kinds(client: &Client, version: &GroupVersion) -> Result<Vec<ServedKind>> {
     let all = resource_list(client, &version.group, &version.version).await?.resources;
     let kind = |parent: &APIResource| {
         let (resource, mut capabilities) = describe(version, parent, &parent.name);
         for child in &all {
-            if let Some((_, name)) = child.name.split_once('/').filter(|(of, _)| *of == parent.name) {
+            if let Some((parent_name, name)) = child.name.split_once('/')
+                && parent_name == parent.name
+            {
                 capabilities.subresources.push(describe(version, child, name));
             }
         }
         let short_names = parent.short_names.clone().unwrap_or_default();
-        Kind { resource, capabilities, singular: parent.singular_name.clone(), short_names }
+        ServedKind { resource, capabilities, singular: parent.singular_name.clone(), short_names }
     };
     Ok(all.iter().filter(|resource| !resource.name.contains('/')).map(kind).collect())
 }

@@ -14,7 +14,7 @@ use kube_core::{GroupVersion, GroupVersionKind, error_chain::ErrorChain};
 use serde::de::DeserializeOwned;
 
 pub use self::group::ApiGroup;
-use self::group::{Kind, ServedVersion};
+use self::group::{ServedKind, ServedVersion};
 use crate::{Client, Error, Result};
 
 /// The functions that discover one group or kind, under the path that kube-rs also has for them.
@@ -85,14 +85,14 @@ pub struct Discovery {
 }
 
 /// A group as the server's index lists it, with its preferred version first.
-struct Listed {
+struct IndexedGroup {
     name: String,
-    versions: Vec<(String, Listing)>,
+    versions: Vec<(String, IndexedVersion)>,
 }
 
 /// What the index says about a version.
-enum Listing {
-    Kinds(Vec<Kind>),
+enum IndexedVersion {
+    Kinds(Vec<ServedKind>),
     Stale,
     /// The index is of the legacy form, so the kinds take a request of their own.
     NameOnly,
@@ -137,13 +137,14 @@ impl Discovery {
         let (core, named) = futures::try_join!(index("/api"), index("/apis"))?;
         let mut versions = Vec::new();
         for group in core.groups().chain(named.groups()).filter(|group| self.wants(&group.name)) {
-            for (version, listing) in group.versions {
-                versions.push(resolve(self.client.clone(), GroupVersion::gv(&group.name, &version), listing));
+            for (version, indexed) in group.versions {
+                versions.push(resolve(self.client.clone(), GroupVersion::gv(&group.name, &version), indexed));
             }
         }
         let versions: Vec<_> = stream::iter(versions).buffered(CONCURRENCY).collect().await;
 
-        (self.groups, self.failures) = Default::default();
+        self.groups.clear();
+        self.failures.clear();
         for (group_version, kinds) in versions {
             match kinds {
                 Ok(kinds) => self.add(group_version, kinds),
@@ -156,7 +157,7 @@ impl Discovery {
         Ok(self)
     }
 
-    fn add(&mut self, GroupVersion { group, version }: GroupVersion, kinds: Vec<Kind>) {
+    fn add(&mut self, GroupVersion { group, version }: GroupVersion, kinds: Vec<ServedKind>) {
         let version = ServedVersion { name: version, kinds };
         match self.groups.last_mut() {
             Some(last) if last.name() == group => last.add(version),
@@ -171,7 +172,8 @@ impl Discovery {
 
     /// The groups, by name.
     pub fn groups_alphabetical(&self) -> Vec<&ApiGroup> {
-        self.groups().map(|group| (group.name(), group)).collect::<BTreeMap<_, _>>().into_values().collect()
+        let by_name: BTreeMap<_, _> = self.groups().map(|group| (group.name(), group)).collect();
+        by_name.into_values().collect()
     }
 
     /// The group of this name.
@@ -211,27 +213,26 @@ impl Discovery {
         let by_full_name = candidates().find(|kind| kind.is_called(name));
         by_full_name
             .or_else(|| candidates().find(|kind| kind.short_names.iter().any(|short| short == name)))
-            .map(Kind::pair)
+            .map(ServedKind::pair)
     }
 }
 
 async fn resolve(
     client: Client,
     version: GroupVersion,
-    listing: Listing,
-) -> (GroupVersion, Result<Vec<Kind>>) {
-    let kinds = match listing {
-        Listing::Kinds(kinds) => Ok(kinds),
-        Listing::Stale => Err(DiscoveryError::Unavailable(version.api_version()).into()),
-        Listing::NameOnly => legacy::kinds(&client, &version).await,
+    indexed: IndexedVersion,
+) -> (GroupVersion, Result<Vec<ServedKind>>) {
+    let kinds = match indexed {
+        IndexedVersion::Kinds(kinds) => Ok(kinds),
+        IndexedVersion::Stale => Err(DiscoveryError::Unavailable(version.api_version()).into()),
+        IndexedVersion::NameOnly => legacy::kinds(&client, &version).await,
     };
     (version, kinds)
 }
 
 async fn get<T: DeserializeOwned>(client: &Client, path: &str, accept: &str) -> Result<T> {
-    client
-        .request(Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(Error::HttpError)?)
-        .await
+    let request = Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(Error::HttpError)?;
+    client.request(request).await
 }
 
 /// Discovers every version of one group. It fails only if none of them can be read.

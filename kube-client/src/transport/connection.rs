@@ -1,4 +1,6 @@
-//! One HTTP connection, and the right to send one request on it.
+//! One HTTP connection, and the permit to send one request on it.
+//!
+//! A connection hands out no more permits than it has streams, so a request that holds one never waits for another.
 
 use std::{
     future::poll_fn,
@@ -24,7 +26,7 @@ use tower::BoxError;
 
 use super::{
     dial::{Dialer, Socket},
-    greeting,
+    preface,
 };
 use crate::{Config, body::Body};
 
@@ -39,12 +41,12 @@ const MAX_HEADER_BYTES: u32 = 256 << 10;
 const MAX_HTTP1_HEADERS: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pings {
+pub(super) struct KeepAlive {
     interval: Option<Duration>,
     timeout: Duration,
 }
 
-impl Pings {
+impl KeepAlive {
     pub(super) fn new(config: &Config) -> Self {
         // hyper adds these to the time without checking for overflow.
         let clamp = |time: Duration| time.clamp(Duration::from_millis(1), Duration::from_secs(86_400));
@@ -57,21 +59,23 @@ enum Sender {
     Http2(http2::SendRequest<Body>),
 }
 
-/// The socket closes when this is dropped, which its leases prevent.
+/// The socket closes when this is dropped. Each permit holds a reference to it.
 pub(super) struct Connection {
     sender: Sender,
+    /// How many requests it can carry at once. The driver updates this when the server changes its limit.
     capacity: Arc<AtomicUsize>,
-    leases: AtomicUsize,
-    used_lately: AtomicBool,
+    /// How many permits exist.
+    permits: AtomicUsize,
+    recently_used: AtomicBool,
     retired: AtomicBool,
-    /// That of the credentials which it was opened with.
+    /// The generation of the credential that it was opened with.
     pub(super) generation: u64,
 }
 
 /// Does a connection's I/O. It ends when the connection is closed or dropped.
 pub(super) type Driver = BoxFuture<'static, hyper::Result<()>>;
 
-/// A few streams are left spare, since the server learns a moment late that one has been closed.
+/// Stays 5% below the limit, because the server still counts a stream for a moment after the client has closed it.
 fn capacity_for(stream_limit: usize) -> usize {
     let limit = stream_limit.clamp(1, MAX_STREAMS);
     limit - limit / 20
@@ -84,26 +88,28 @@ impl Connection {
             .max_headers(MAX_HTTP1_HEADERS)
             .handshake(TokioIo::new(socket))
             .await?;
-        Ok((Self::new(Sender::Http1(sender.into()), Arc::new(1.into()), generation), Box::pin(driver)))
+        let capacity = Arc::new(AtomicUsize::new(1));
+        let connection = Self::new(Sender::Http1(sender.into()), capacity, generation);
+        Ok((connection, Box::pin(driver)))
     }
 
     pub(super) async fn http2(
         socket: Socket,
         generation: u64,
-        pings: Pings,
+        keep_alive: KeepAlive,
     ) -> Result<(Self, Driver), BoxError> {
-        let (socket, greeting) = greeting::watch(socket);
+        let (socket, preface) = preface::observe(socket);
         let (sender, mut driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADER_BYTES)
-            .keep_alive_interval(pings.interval)
-            .keep_alive_timeout(pings.timeout)
+            .keep_alive_interval(keep_alive.interval)
+            .keep_alive_timeout(keep_alive.timeout)
             .keep_alive_while_idle(true)
             .handshake(TokioIo::new(socket))
             .await?;
-        greeting.await?;
+        preface.await?;
 
         let capacity = Arc::new(AtomicUsize::new(capacity_for(driver.current_max_send_streams())));
         let connection = Self::new(Sender::Http2(sender), capacity.clone(), generation);
@@ -118,8 +124,8 @@ impl Connection {
         Self {
             sender,
             capacity,
-            leases: 0.into(),
-            used_lately: true.into(),
+            permits: 0.into(),
+            recently_used: true.into(),
             retired: false.into(),
             generation,
         }
@@ -138,26 +144,26 @@ impl Connection {
         self.retired.load(Relaxed)
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        self.leases.load(Relaxed) < self.capacity.load(Relaxed)
+    pub(super) fn has_capacity(&self) -> bool {
+        self.permits.load(Relaxed) < self.capacity.load(Relaxed)
     }
 
     /// Whether there has been no request on it since this was last asked.
     pub(super) fn stayed_idle(&self) -> bool {
-        !self.used_lately.swap(false, Relaxed) && self.leases.load(Relaxed) == 0
+        !self.recently_used.swap(false, Relaxed) && self.permits.load(Relaxed) == 0
     }
 
-    pub(super) fn try_lease(self: &Arc<Self>) -> Option<Lease> {
+    pub(super) fn try_acquire(self: &Arc<Self>) -> Option<StreamPermit> {
         let capacity = self.capacity.load(Relaxed);
-        self.leases
-            .fetch_update(Relaxed, Relaxed, |leases| (leases < capacity).then_some(leases + 1))
+        self.permits
+            .fetch_update(Relaxed, Relaxed, |permits| (permits < capacity).then_some(permits + 1))
             .ok()?;
-        Some(Lease { connection: self.clone(), finished: false })
+        Some(StreamPermit { connection: self.clone(), finished: false })
     }
 }
 
-/// One request's place on a connection, held until its response ends.
-pub(super) struct Lease {
+/// One request's stream on a connection, held until its response ends.
+pub(super) struct StreamPermit {
     connection: Arc<Connection>,
     finished: bool,
 }
@@ -168,7 +174,7 @@ pub(super) struct SendError {
     pub(super) unprocessed: bool,
 }
 
-impl Lease {
+impl StreamPermit {
     /// Sends a request whose URI is absolute.
     pub(super) async fn send(
         &self,
@@ -190,7 +196,7 @@ impl Lease {
         sent.map_err(|mut failure| {
             let unsent = failure.take_message().is_some();
             let error = failure.into_error();
-            SendError { unprocessed: unsent || was_turned_away(&error), error }
+            SendError { unprocessed: unsent || was_refused_unprocessed(&error), error }
         })
     }
 
@@ -198,31 +204,32 @@ impl Lease {
         self.connection.retire();
     }
 
-    /// Gives the place back after a response that was read to its end.
+    /// Gives the stream back after a response that was read to its end.
     pub(super) fn finish(mut self) {
         self.finished = true;
     }
 }
 
-impl Drop for Lease {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         // HTTP/1.1 has no way to abandon a response and keep the connection.
         if !self.finished && self.connection.is_http1() {
             self.connection.retire();
         }
-        self.connection.used_lately.store(true, Relaxed);
-        self.connection.leases.fetch_sub(1, Relaxed);
+        self.connection.recently_used.store(true, Relaxed);
+        self.connection.permits.fetch_sub(1, Relaxed);
     }
 }
 
 /// A refused stream, or one that came after the last that a graceful GOAWAY promised to serve.
-fn was_turned_away(error: &hyper::Error) -> bool {
-    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
-    cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
-        Some(h2::Reason::REFUSED_STREAM) => true,
-        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+fn was_refused_unprocessed(error: &hyper::Error) -> bool {
+    let source = std::error::Error::source(error);
+    let Some(cause) = source.and_then(|source| source.downcast_ref::<h2::Error>()) else { return false };
+    match cause.reason() {
+        Some(h2::Reason::REFUSED_STREAM) => cause.is_remote(),
+        Some(h2::Reason::NO_ERROR) => cause.is_remote() && cause.is_go_away(),
         _ => false,
-    })
+    }
 }
 
 /// HTTP/1.1 names the host in a header, and keeps it in the URI only for a forwarding proxy.
@@ -230,12 +237,16 @@ fn address_for_http1(request: &mut Request<Body>, dialer: &Dialer) {
     if let Some(host) = request.uri().authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok()) {
         request.headers_mut().entry(HOST).or_insert(host);
     }
-    match dialer.proxy.as_ref().filter(|proxy| proxy.forwards(&dialer.server)) {
+    let forwarding_proxy = dialer.proxy.as_ref().filter(|proxy| proxy.forwards(&dialer.server));
+    match forwarding_proxy {
         Some(proxy) => {
-            request.headers_mut().extend(proxy.authorization().map(|value| (PROXY_AUTHORIZATION, value)))
+            if let Some(authorization) = proxy.authorization() {
+                request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
+            }
         }
         None => {
-            *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default()
+            let path_and_query = request.uri().path_and_query().cloned();
+            *request.uri_mut() = path_and_query.map(Uri::from).unwrap_or_default();
         }
     }
 }

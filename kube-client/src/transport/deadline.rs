@@ -24,17 +24,19 @@ const LONGEST_WATCH: Duration = Duration::from_secs(3600);
 
 /// What a request is, as far as deadlines and the rate limit care.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum RequestKind {
+    /// Any request with a bounded response.
     Call,
     /// A log that ends, but may be of any length.
     Log,
+    /// A followed log, which may be silent for any time.
     Follow,
     Watch {
         lifetime: Duration,
     },
 }
 
-impl Kind {
+impl RequestKind {
     pub(super) fn of(uri: &Uri) -> Self {
         let parameter =
             |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
@@ -44,12 +46,18 @@ impl Kind {
             Self::Watch { lifetime: seconds.map_or(LONGEST_WATCH, Duration::from_secs) }
         } else if is_set("follow") {
             Self::Follow
-        } else if uri.path().strip_suffix("/log").and_then(|pod| pod.rsplit('/').nth(1)) == Some("pods") {
+        } else if is_pod_log(uri.path()) {
             Self::Log
         } else {
             Self::Call
         }
     }
+}
+
+/// Whether a path ends in `/pods/<name>/log`.
+fn is_pod_log(path: &str) -> bool {
+    let mut from_the_end = path.rsplit('/');
+    from_the_end.next() == Some("log") && from_the_end.nth(1) == Some("pods")
 }
 
 /// The configured timeouts, with `Duration::MAX` for none.
@@ -72,45 +80,49 @@ impl Timeouts {
     /// The deadline for getting a response's headers.
     pub(super) fn start(self) -> Deadline {
         Deadline {
-            total: Allowance::new(self.call),
-            silence: Allowance::new(self.read),
+            total: Budget::new(self.call),
+            silence: Budget::new(self.read),
             waiting_since: None,
-            alarm: Box::pin(tokio::time::sleep(Duration::MAX)),
-            wake_clock: Arc::default(),
+            timer: Box::pin(tokio::time::sleep(Duration::MAX)),
+            timing_waker: Arc::default(),
         }
     }
 
     /// Adapts a deadline to the body that follows the headers.
-    pub(super) fn enter_body(self, deadline: &mut Deadline, kind: Kind) {
+    pub(super) fn enter_body(self, deadline: &mut Deadline, kind: RequestKind) {
         let silence = match kind {
-            Kind::Call => return,
-            Kind::Log => self.call,
-            Kind::Follow => Duration::MAX,
-            Kind::Watch { lifetime } => self.watch_idle.unwrap_or(lifetime.saturating_add(WATCH_GRACE)),
+            RequestKind::Call => return,
+            RequestKind::Log => self.call,
+            RequestKind::Follow => Duration::MAX,
+            RequestKind::Watch { lifetime } => {
+                self.watch_idle.unwrap_or(lifetime.saturating_add(WATCH_GRACE))
+            }
         };
-        deadline.total = Allowance::new(Duration::MAX);
-        deadline.silence = Allowance::new(silence.min(self.read));
+        deadline.total = Budget::new(Duration::MAX);
+        deadline.silence = Budget::new(silence.min(self.read));
     }
 }
 
 #[derive(Clone, Copy)]
-struct Allowance {
+struct Budget {
     limit: Duration,
     left: Duration,
 }
 
-impl Allowance {
+impl Budget {
     fn new(limit: Duration) -> Self {
         Self { limit, left: limit }
     }
 }
 
 pub(super) struct Deadline {
-    total: Allowance,
-    silence: Allowance,
+    /// For all waits together.
+    total: Budget,
+    /// For one wait. It is refilled whenever data arrives.
+    silence: Budget,
     waiting_since: Option<Instant>,
-    alarm: Pin<Box<Sleep>>,
-    wake_clock: Arc<WakeClock>,
+    timer: Pin<Box<Sleep>>,
+    timing_waker: Arc<TimingWaker>,
 }
 
 impl Deadline {
@@ -119,7 +131,7 @@ impl Deadline {
         poll_fn(|cx| self.poll(cx, |cx| future.as_mut().poll(cx))).await
     }
 
-    /// Polls something that waits for the server, and fails once that has used up an allowance.
+    /// Polls something that waits for the server, and fails once that has used up a budget.
     pub(super) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -129,15 +141,16 @@ impl Deadline {
             return self.poll_for_silence(cx, poll);
         }
         let now = Instant::now();
-        let woken_at = self.wake_clock.woken_at.lock().take();
+        let woken_at = self.timing_waker.woken_at.lock().take();
         if let Some(since) = self.waiting_since.take() {
             let waited = woken_at.unwrap_or(now).saturating_duration_since(since);
             self.total.left = self.total.left.saturating_sub(waited);
             self.silence.left = self.silence.left.saturating_sub(waited);
         }
 
-        self.wake_clock.task.register(cx.waker());
-        if let Poll::Ready(value) = poll(&mut Context::from_waker(&Waker::from(self.wake_clock.clone()))) {
+        self.timing_waker.task.register(cx.waker());
+        let waker = Waker::from(self.timing_waker.clone());
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(&waker)) {
             self.silence.left = self.silence.limit;
             return Poll::Ready(Ok(value));
         }
@@ -147,11 +160,11 @@ impl Deadline {
         if nearest.left.is_zero() {
             return Poll::Ready(Err(Error::Timeout(nearest.limit)));
         }
-        self.set_alarm(now, nearest.left);
-        self.alarm.as_mut().poll(cx).map(|()| Err(Error::Timeout(nearest.limit)))
+        self.set_timer(now, nearest.left);
+        self.timer.as_mut().poll(cx).map(|()| Err(Error::Timeout(nearest.limit)))
     }
 
-    /// With no total to account for, it does not matter when data arrived. This is the path of each watch event.
+    /// The cheap path, which each watch event takes. Without a total budget, the time at which data arrived is not needed.
     fn poll_for_silence<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -162,26 +175,27 @@ impl Deadline {
             return Poll::Ready(Ok(value));
         }
         if self.waiting_since.is_none() {
-            let now = *self.waiting_since.insert(Instant::now());
-            self.set_alarm(now, self.silence.limit);
+            let now = Instant::now();
+            self.waiting_since = Some(now);
+            self.set_timer(now, self.silence.limit);
         }
-        self.alarm.as_mut().poll(cx).map(|()| Err(Error::Timeout(self.silence.limit)))
+        self.timer.as_mut().poll(cx).map(|()| Err(Error::Timeout(self.silence.limit)))
     }
 
-    fn set_alarm(&mut self, now: Instant, delay: Duration) {
+    fn set_timer(&mut self, now: Instant, delay: Duration) {
         // The timer cannot count to `Duration::MAX`.
-        self.alarm.as_mut().reset(now + delay.min(Duration::from_secs(u32::MAX.into())));
+        self.timer.as_mut().reset(now + delay.min(Duration::from_secs(u32::MAX.into())));
     }
 }
 
-/// A waker that notes when it was first woken.
+/// A waker that notes when it was first woken. That is when the wait for the server ended, however late the next poll is.
 #[derive(Default)]
-struct WakeClock {
+struct TimingWaker {
     woken_at: Mutex<Option<Instant>>,
     task: AtomicWaker,
 }
 
-impl Wake for WakeClock {
+impl Wake for TimingWaker {
     fn wake(self: Arc<Self>) {
         self.woken_at.lock().get_or_insert_with(Instant::now);
         self.task.wake();
@@ -199,7 +213,7 @@ mod tests {
     fn deadline_for(uri: &'static str) -> Deadline {
         let timeouts = Timeouts::new(&Config::new(Uri::default()));
         let mut deadline = timeouts.start();
-        timeouts.enter_body(&mut deadline, Kind::of(&Uri::from_static(uri)));
+        timeouts.enter_body(&mut deadline, RequestKind::of(&Uri::from_static(uri)));
         deadline
     }
 

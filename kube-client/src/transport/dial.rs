@@ -13,7 +13,7 @@ use tower::{BoxError, ServiceExt};
 use super::{proxy::Proxy, tls};
 use crate::{
     Config, Error, Result,
-    auth::Credentials,
+    auth::Authenticator,
     url::{self, UrlError},
 };
 
@@ -28,7 +28,8 @@ pub(super) type Socket = Box<dyn Io>;
 /// No connection to the API server could be opened, so the request was not sent.
 #[derive(Clone, Debug)]
 pub struct ConnectError {
-    route: String,
+    /// The server, and the proxy if there is one.
+    target: String,
     cause: Arc<dyn StdError + Send + Sync>,
 }
 
@@ -41,7 +42,7 @@ impl ConnectError {
 
 impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot connect to {}: {}", self.route, ErrorChain(&*self.cause))
+        write!(f, "cannot connect to {}: {}", self.target, ErrorChain(&*self.cause))
     }
 }
 
@@ -52,28 +53,28 @@ pub(super) struct Dialer {
     pub(super) proxy: Option<Proxy>,
     tcp: HttpConnector,
     /// `None` for a server that speaks plain HTTP.
-    server_tls: Option<Tls>,
-    proxy_tls: Option<Tls>,
+    server_tls: Option<TlsHandshaker>,
+    proxy_tls: Option<TlsHandshaker>,
 }
 
-struct Tls {
+struct TlsHandshaker {
     connector: TlsConnector,
     name: ServerName<'static>,
     timeout: Option<Duration>,
 }
 
-impl Tls {
-    async fn secure(&self, socket: Socket) -> Result<TlsStream<Socket>, BoxError> {
+impl TlsHandshaker {
+    async fn handshake(&self, socket: Socket) -> Result<TlsStream<Socket>, BoxError> {
         let handshake = async {
             let outcome = self.connector.connect(self.name.clone(), socket).await;
             Ok(outcome.map_err(tls::explain_handshake_error)?)
         };
-        within(self.timeout, "the TLS handshake", handshake).await
+        with_timeout(self.timeout, "the TLS handshake", handshake).await
     }
 }
 
 /// Fails with `TimedOut` if `step` takes longer than `limit`.
-pub(super) async fn within<T>(
+pub(super) async fn with_timeout<T>(
     limit: Option<Duration>,
     name: &str,
     step: impl Future<Output = Result<T, BoxError>>,
@@ -91,7 +92,7 @@ pub(crate) fn tcp_connector(config: &Config) -> HttpConnector {
     tcp.set_keepalive(Some(TCP_KEEPALIVE));
     tcp.set_keepalive_interval(Some(TCP_KEEPALIVE / 6));
     tcp.set_keepalive_retries(Some(3));
-    // Shared out among the host's addresses, so that one that is silent leaves time for the next.
+    // hyper-util divides this among the host's addresses, so a silent one leaves time to try the next.
     tcp.set_connect_timeout(config.connect_timeout);
     #[cfg(target_os = "linux")]
     tcp.set_tcp_user_timeout(config.write_timeout);
@@ -99,30 +100,31 @@ pub(crate) fn tcp_connector(config: &Config) -> HttpConnector {
 }
 
 impl Dialer {
-    pub(super) fn new(config: &Config, credentials: Option<Arc<Credentials>>) -> Result<Self> {
+    pub(super) fn new(config: &Config, authenticator: Option<Arc<Authenticator>>) -> Result<Self> {
         let invalid = |error: UrlError| Error::InvalidConfig(error.to_string());
         let server = url::parse("cluster_url", &config.cluster_url.to_string(), url::SERVER_SCHEMES)
             .map_err(invalid)?;
         let proxy = config.proxy_url.as_ref().map(Proxy::new).transpose().map_err(invalid)?;
 
-        let secure = |peer: &Uri, name: Option<&str>, credentials, protocols: &[&str]| {
+        let handshaker = |peer: &Uri, name: Option<&str>, authenticator, protocols: &[&str]| {
             if peer.scheme_str() != Some("https") {
                 return Ok(None);
             }
-            let mut settings: ClientConfig = tls::client_config(config, credentials)?;
+            let mut settings: ClientConfig = tls::client_config(config, authenticator)?;
             settings.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
             let name = tls::server_name(name.unwrap_or(url::host(peer)))?;
-            Ok(Some(Tls {
+            Ok(Some(TlsHandshaker {
                 connector: Arc::new(settings).into(),
                 name,
                 timeout: config.tls_handshake_timeout,
             }))
         };
         let protocols = if config.disable_http2 { &["http/1.1"][..] } else { &["h2", "http/1.1"] };
-        let server_tls = secure(&server, config.tls_server_name.as_deref(), credentials.clone(), protocols);
+        let server_tls =
+            handshaker(&server, config.tls_server_name.as_deref(), authenticator.clone(), protocols);
         // As in kubectl, an HTTPS proxy is held to the cluster's certificate authority.
         let proxy_tls =
-            proxy.as_ref().map_or(Ok(None), |proxy| secure(&proxy.address, None, credentials, &[]));
+            proxy.as_ref().map_or(Ok(None), |proxy| handshaker(&proxy.address, None, authenticator, &[]));
         Ok(Self {
             server: url::without_secrets(&server),
             proxy,
@@ -135,24 +137,25 @@ impl Dialer {
     /// The socket, and whether the server chose HTTP/2.
     pub(super) async fn dial(&self) -> Result<(Socket, bool), BoxError> {
         let first_hop = self.proxy.as_ref().map_or(&self.server, |proxy| &proxy.address);
-        let mut socket: Socket = Box::new(self.tcp.clone().oneshot(first_hop.clone()).await?.into_inner());
+        let tcp = self.tcp.clone().oneshot(first_hop.clone()).await?;
+        let mut socket: Socket = Box::new(tcp.into_inner());
         if let Some(tls) = &self.proxy_tls {
-            socket = Box::new(tls.secure(socket).await?);
+            socket = Box::new(tls.handshake(socket).await?);
         }
         if let Some(proxy) = self.proxy.as_ref().filter(|proxy| !proxy.forwards(&self.server)) {
             socket = proxy.tunnel(socket, &self.server).await?;
         }
         let Some(tls) = &self.server_tls else { return Ok((socket, false)) };
-        let secured = tls.secure(socket).await?;
+        let secured = tls.handshake(socket).await?;
         let is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(secured), is_http2))
     }
 
     pub(super) fn error(&self, cause: BoxError) -> ConnectError {
-        let route = match &self.proxy {
+        let target = match &self.proxy {
             Some(proxy) => format!("{} through the proxy {}", self.server, proxy.address),
             None => self.server.to_string(),
         };
-        ConnectError { route, cause: cause.into() }
+        ConnectError { target, cause: cause.into() }
     }
 }

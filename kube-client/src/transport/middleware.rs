@@ -12,7 +12,7 @@ use tower::{BoxError, Layer, Service};
 
 use crate::{
     Config, Error,
-    auth::{self, AuthError, Credentials},
+    auth::{self, AuthError, Authenticator},
     url,
 };
 
@@ -29,7 +29,8 @@ impl BaseUriLayer {
     /// Fails only if the URI grows too long.
     pub(crate) fn apply<B>(&self, request: &mut Request<B>) -> Result<(), http::Error> {
         let path = request.uri().path_and_query().map_or("", |path| path.as_str());
-        let (prefix, path) = (self.0.path().trim_end_matches('/'), path.strip_prefix('/').unwrap_or(path));
+        let path = path.strip_prefix('/').unwrap_or(path);
+        let prefix = self.0.path().trim_end_matches('/');
         let mut parts = self.0.clone().into_parts();
         parts.path_and_query = Some(format!("{prefix}/{path}").try_into()?);
         *request.uri_mut() = Uri::from_parts(parts)?;
@@ -62,7 +63,7 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for BaseUri<S> {
     }
 
     fn call(&mut self, mut request: Request<B>) -> S::Future {
-        // This layer has no error of its own to return. Without a host, the request is refused further down.
+        // This layer cannot return an error of its own. It removes the host, so that the inner service refuses the request.
         if self.layer.apply(&mut request).is_err() {
             *request.uri_mut() = Uri::default();
         }
@@ -134,7 +135,7 @@ impl<S: Service<Request<B>>, B> Service<Request<B>> for ExtraHeaders<S> {
 /// After a 401 the next request gets renewed credentials. The rejected one is not repeated.
 #[derive(Clone, Debug)]
 pub struct AuthLayer {
-    pub(crate) credentials: Option<Arc<Credentials>>,
+    pub(crate) authenticator: Option<Arc<Authenticator>>,
     pub(crate) impersonation: ExtraHeadersLayer,
 }
 
@@ -170,18 +171,18 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         self.layer.impersonation.apply(request.headers_mut());
-        // The one that was made ready goes with the request.
+        // `poll_ready` prepared this very service, so it goes into the future and a fresh clone stays behind.
         let unready = self.clone();
         let Self { layer, mut inner } = std::mem::replace(self, unready);
         Box::pin(async move {
-            let Some(credentials) = layer.credentials else {
+            let Some(authenticator) = layer.authenticator else {
                 return inner.call(request).await.map_err(Into::into);
             };
-            let used = credentials.current().await.map_err(Error::Auth)?;
+            let used = authenticator.current().await.map_err(Error::Auth)?;
             used.authorize(request.headers_mut());
             let response = inner.call(request).await.map_err(Into::into)?;
             if response.status() == StatusCode::UNAUTHORIZED {
-                credentials.reject(&used);
+                authenticator.reject(&used);
             }
             Ok(response)
         })

@@ -1,13 +1,16 @@
 //! The way of a request from a [`Client`](crate::Client) to the API server.
 //!
 //! From the outside in: address and headers, retries, the rate limit, credentials, deadlines, the connection pool.
+//!
+//! A request always goes to the configured server, whatever host it names. A write is sent again only if the server
+//! certainly did not act on it, or answered with a `Retry-After`.
 
 mod connection;
 mod deadline;
 pub(crate) mod dial;
-mod greeting;
 pub mod middleware;
 mod pool;
+mod preface;
 mod proxy;
 mod rate_limit;
 mod response;
@@ -29,17 +32,17 @@ use kube_core::error_chain::ErrorChain;
 use tower::{BoxError, Service};
 
 use self::{
-    deadline::{Kind, Timeouts},
+    deadline::{RequestKind, Timeouts},
     dial::Dialer,
     middleware::{BaseUriLayer, ExtraHeadersLayer},
     pool::Pool,
-    rate_limit::Limiter,
+    rate_limit::RateLimiter,
     response::ResponseBody,
-    warnings::Warnings,
+    warnings::WarningLog,
 };
 use crate::{
     Config, Error, Result,
-    auth::{Credential, Credentials},
+    auth::{Authenticator, Credential},
     body::Body,
     dispatch::{Dispatch, ResponseFuture},
     retry::{RetryPolicy, try_clone},
@@ -52,25 +55,27 @@ const MAX_RESENDS: usize = 5;
 
 /// The standard way to a cluster, as a tower service that a [`ClientBuilder`](crate::client::ClientBuilder) can wrap.
 #[derive(Clone)]
-pub struct Transport(pub(crate) Arc<Route>);
+pub struct Transport(pub(crate) Arc<Pipeline>);
 
-pub(crate) struct Route {
+/// Everything that a request passes through, in the order of the module's description.
+pub(crate) struct Pipeline {
     base_uri: BaseUriLayer,
     headers: ExtraHeadersLayer,
     disable_compression: bool,
     retry: RetryPolicy,
-    limiter: Option<Limiter>,
-    credentials: Option<Arc<Credentials>>,
+    limiter: Option<RateLimiter>,
+    authenticator: Option<Arc<Authenticator>>,
     timeouts: Timeouts,
     pool: Pool,
-    warnings: Arc<Warnings>,
+    warnings: Arc<WarningLog>,
     pub(crate) counters: Arc<Counters>,
 }
 
-impl Route {
+impl Pipeline {
     pub(crate) fn new(config: &Config) -> Result<Self> {
-        let credentials = Credentials::new(&config.auth_info, config.exec_timeout).map_err(Error::Auth)?;
-        let dialer = Dialer::new(config, credentials.clone())?;
+        let authenticator =
+            Authenticator::new(&config.auth_info, config.exec_timeout).map_err(Error::Auth)?;
+        let dialer = Dialer::new(config, authenticator.clone())?;
         Ok(Self {
             base_uri: BaseUriLayer::new(dialer.server.clone()),
             headers: ExtraHeadersLayer::for_config(config).map_err(Error::Auth)?,
@@ -80,8 +85,8 @@ impl Route {
             } else {
                 RetryPolicy::default().max_retries(0)
             },
-            limiter: config.rate_limit.map(Limiter::new),
-            credentials,
+            limiter: config.rate_limit.map(RateLimiter::new),
+            authenticator,
             timeouts: Timeouts::new(config),
             pool: Pool::new(config, dialer),
             warnings: Arc::default(),
@@ -89,7 +94,7 @@ impl Route {
         })
     }
 
-    /// A copy that waits for none of this route's tasks, and has no rate limit.
+    /// A copy that waits for none of this pipeline's tasks, and has no rate limit.
     fn fork(&self) -> Self {
         Self {
             base_uri: self.base_uri.clone(),
@@ -97,7 +102,7 @@ impl Route {
             disable_compression: self.disable_compression,
             retry: self.retry.clone(),
             limiter: None,
-            credentials: self.credentials.as_ref().map(|credentials| Arc::new(credentials.fork())),
+            authenticator: self.authenticator.as_ref().map(|authenticator| Arc::new(authenticator.fork())),
             timeouts: self.timeouts,
             pool: self.pool.fork(),
             warnings: self.warnings.clone(),
@@ -117,43 +122,42 @@ impl Route {
         let mut retry =
             request.extensions_mut().remove::<RetryPolicy>().unwrap_or_else(|| self.retry.clone());
         loop {
-            let spare = try_clone(&request);
+            let copy = try_clone(&request);
             let outcome = self.send_authenticated(request).await;
-            let Some(spare) = spare else { return outcome };
-            let Some(delay) = retry.next_delay(spare.method(), outcome.as_ref().map_err(|error| error as _))
-            else {
-                return outcome;
-            };
+            let Some(copy) = copy else { return outcome };
+            let delay = retry.next_delay(copy.method(), outcome.as_ref().map_err(|error| error as _));
+            let Some(delay) = delay else { return outcome };
             drop(outcome);
-            tracing::debug!(method = %spare.method(), path = spare.uri().path(), ?delay, "retrying");
+            tracing::debug!(method = %copy.method(), path = copy.uri().path(), ?delay, "retrying");
             tokio::time::sleep(delay).await;
-            request = spare;
+            request = copy;
         }
     }
 
     /// A 401 means that the server did not act, so any request may be repeated once with new credentials.
     async fn send_authenticated(&self, request: Request<Body>) -> Result<Response<Body>> {
         if let Some(limiter) = &self.limiter
-            && !matches!(Kind::of(request.uri()), Kind::Watch { .. })
+            && !matches!(RequestKind::of(request.uri()), RequestKind::Watch { .. })
         {
             limiter.acquire().await;
         }
-        let Some(credentials) = &self.credentials else { return self.attempt(request, None).await };
-        let used = credentials.current().await.map_err(Error::Auth)?;
-        let spare = try_clone(&request);
+        let Some(authenticator) = &self.authenticator else { return self.attempt(request, None).await };
+        let used = authenticator.current().await.map_err(Error::Auth)?;
+        let copy = try_clone(&request);
         let response = self.attempt(request, Some(&used)).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        match (credentials.replace(&used).await.map_err(Error::Auth)?, spare) {
-            (Some(renewed), Some(spare)) => {
+        match (authenticator.replace(&used).await.map_err(Error::Auth)?, copy) {
+            (Some(renewed), Some(copy)) => {
                 drop(response);
-                self.attempt(spare, Some(&renewed)).await
+                self.attempt(copy, Some(&renewed)).await
             }
             _ => Ok(response),
         }
     }
 
+    /// Sends a request once, and logs and counts the outcome.
     async fn attempt(
         &self,
         mut request: Request<Body>,
@@ -162,8 +166,10 @@ impl Route {
         if let Some(credential) = credential {
             credential.authorize(request.headers_mut());
         }
-        let (method, uri) = (request.method().clone(), request.uri().clone());
-        let outcome = self.exchange(request, credential.map_or(0, |credential| credential.generation)).await;
+        let method = request.method().clone();
+        let uri = request.uri().clone();
+        let generation = credential.map_or(0, |credential| credential.generation);
+        let outcome = self.exchange(request, generation).await;
         match &outcome {
             Ok(response) => {
                 tracing::trace!(%method, %uri, status = response.status().as_u16(), "response");
@@ -174,25 +180,27 @@ impl Route {
         self.counters.record(method, outcome)
     }
 
+    /// Sends a request under its deadline. If a connection refuses it unprocessed, it moves to another.
     async fn exchange(&self, mut request: Request<Body>, generation: u64) -> Result<Response<Body>> {
-        let kind = Kind::of(request.uri());
+        let kind = RequestKind::of(request.uri());
         let mut deadline = self.timeouts.start();
         let mut resends = 0;
         loop {
-            let lease = deadline.wait(self.pool.lease(generation)).await?.map_err(Error::Connect)?;
-            let spare = try_clone(&request).filter(|_| resends < MAX_RESENDS);
-            let sent = deadline.wait(lease.send(request, self.pool.dialer())).await;
-            // After a timeout the connection may be dead, and the next request should not have to find that out.
-            match sent.inspect_err(|_| lease.retire_connection())? {
+            let permit = deadline.wait(self.pool.acquire(generation)).await?.map_err(Error::Connect)?;
+            let copy = try_clone(&request).filter(|_| resends < MAX_RESENDS);
+            let sent = deadline.wait(permit.send(request, self.pool.dialer())).await;
+            // After a timeout the connection may be dead, so later requests get another.
+            let sent = sent.inspect_err(|_timeout| permit.retire_connection())?;
+            match sent {
                 Ok(response) => {
                     self.timeouts.enter_body(&mut deadline, kind);
-                    return Ok(
-                        response.map(|incoming| Body::wrap(ResponseBody::new(incoming, deadline, lease)))
-                    );
+                    let (head, incoming) = response.into_parts();
+                    let body = ResponseBody::new(incoming, deadline, permit);
+                    return Ok(Response::from_parts(head, Body::wrap(body)));
                 }
                 Err(failure) if failure.unprocessed => {
-                    lease.retire_connection();
-                    request = spare.ok_or(Error::HyperError(failure.error))?;
+                    permit.retire_connection();
+                    request = copy.ok_or(Error::HyperError(failure.error))?;
                     resends += 1;
                 }
                 Err(failure) => return Err(Error::HyperError(failure.error)),
@@ -201,7 +209,7 @@ impl Route {
     }
 }
 
-impl Dispatch for Route {
+impl Dispatch for Pipeline {
     fn dispatch(self: Arc<Self>, request: Request<Body>) -> ResponseFuture {
         Box::pin(async move { self.send(request).await })
     }
@@ -215,16 +223,17 @@ impl Dispatch for Route {
     }
 }
 
-/// A request extension that tells the [`Transport`] under a stack of layers to use another route.
+/// A request extension that tells the [`Transport`] under a stack of layers to use another pipeline.
 #[derive(Clone)]
-pub(crate) struct Reroute {
-    from: Arc<Route>,
-    to: Arc<Route>,
+/// Everything that a request passes through, in the order of the module's description.
+pub(crate) struct PipelineOverride {
+    from: Arc<Pipeline>,
+    to: Arc<Pipeline>,
 }
 
-impl Reroute {
-    pub(crate) fn to_own_connections(route: &Arc<Route>) -> Self {
-        Self { from: route.clone(), to: Arc::new(route.fork()) }
+impl PipelineOverride {
+    pub(crate) fn to_own_connections(pipeline: &Arc<Pipeline>) -> Self {
+        Self { from: pipeline.clone(), to: Arc::new(pipeline.fork()) }
     }
 }
 
@@ -238,12 +247,12 @@ impl Service<Request<Body>> for Transport {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let route = match request.extensions_mut().remove::<Reroute>() {
-            // A layer may have handed the request to the transport of another cluster, which must keep its own route.
-            Some(reroute) if Arc::ptr_eq(&reroute.from, &self.0) => reroute.to,
+        let pipeline = match request.extensions_mut().remove::<PipelineOverride>() {
+            // A layer may have handed the request to the transport of another cluster, which must keep its own pipeline.
+            Some(pipeline_override) if Arc::ptr_eq(&pipeline_override.from, &self.0) => pipeline_override.to,
             _ => self.0.clone(),
         };
-        Box::pin(route.dispatch(request).err_into())
+        Box::pin(pipeline.dispatch(request).err_into())
     }
 }
 

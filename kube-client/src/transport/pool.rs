@@ -1,4 +1,8 @@
 //! The connections to one server: as few as its stream limit allows.
+//!
+//! - A request never queues behind another: if no connection has a free stream, a new one is opened.
+//! - A retired connection takes no new requests, and closes when its last permit is dropped.
+//! - The task that drives a connection holds only weak references, so dropping the pool and the permits ends it.
 
 use std::{
     sync::{
@@ -12,7 +16,7 @@ use kube_core::error_chain::ErrorChain;
 use parking_lot::Mutex;
 
 use super::{
-    connection::{Connection, Driver, Lease, Pings},
+    connection::{Connection, Driver, KeepAlive, StreamPermit},
     dial::{self, ConnectError, Dialer},
 };
 use crate::{Config, single_flight::SingleFlight};
@@ -21,73 +25,80 @@ use crate::{Config, single_flight::SingleFlight};
 const IDLE_PERIOD: Duration = Duration::from_secs(90);
 
 pub(super) struct Pool {
-    shared: Arc<Shared>,
+    state: Arc<PoolState>,
     dialing: SingleFlight<Result<Arc<Connection>, ConnectError>>,
 }
 
-struct Shared {
+/// What the pool shares with the tasks that dial and drive its connections.
+struct PoolState {
     dialer: Arc<Dialer>,
     connect_timeout: Option<Duration>,
-    pings: Pings,
-    /// Oldest first. Requests take the first with room, so that the surplus after a burst falls idle.
+    keep_alive: KeepAlive,
+    /// Oldest first. Requests take the first with a free stream, so the extra connections of a burst become idle.
     connections: Mutex<Vec<Arc<Connection>>>,
-    /// Whether the latest connection was HTTP/1.1, where there is no point in sharing a dial.
+    /// Whether the latest connection was HTTP/1.1. Each waiting request then needs a dial of its own.
     is_http1: AtomicBool,
 }
 
 impl Pool {
     pub(super) fn new(config: &Config, dialer: Dialer) -> Self {
-        Self::empty(Arc::new(dialer), config.connect_timeout, Pings::new(config))
+        Self::empty(Arc::new(dialer), config.connect_timeout, KeepAlive::new(config))
     }
 
     /// A pool for the same server that shares no connection and no dial with this one.
     pub(super) fn fork(&self) -> Self {
-        Self::empty(self.shared.dialer.clone(), self.shared.connect_timeout, self.shared.pings)
+        Self::empty(self.state.dialer.clone(), self.state.connect_timeout, self.state.keep_alive)
     }
 
-    fn empty(dialer: Arc<Dialer>, connect_timeout: Option<Duration>, pings: Pings) -> Self {
-        let shared =
-            Shared { dialer, connect_timeout, pings, connections: Mutex::default(), is_http1: false.into() };
-        Self { shared: Arc::new(shared), dialing: SingleFlight::default() }
+    fn empty(dialer: Arc<Dialer>, connect_timeout: Option<Duration>, keep_alive: KeepAlive) -> Self {
+        let state = PoolState {
+            dialer,
+            connect_timeout,
+            keep_alive,
+            connections: Mutex::default(),
+            is_http1: false.into(),
+        };
+        Self { state: Arc::new(state), dialing: SingleFlight::default() }
     }
 
     pub(super) fn dialer(&self) -> &Dialer {
-        &self.shared.dialer
+        &self.state.dialer
     }
 
-    /// A place on a connection that was opened with credentials of `generation` or later.
-    pub(super) async fn lease(&self, generation: u64) -> Result<Lease, ConnectError> {
+    /// A stream on a connection that was opened with credentials of `generation` or later.
+    pub(super) async fn acquire(&self, generation: u64) -> Result<StreamPermit, ConnectError> {
         loop {
-            let connection = match self.shared.with_room(generation) {
+            let connection = match self.state.find_with_capacity(generation) {
                 Some(connection) => connection,
-                None if self.shared.is_http1.load(Relaxed) => Box::pin(self.shared.open(generation)).await?,
+                None if self.state.is_http1.load(Relaxed) => Box::pin(self.state.open(generation)).await?,
                 None => {
-                    let dial = || self.shared.clone().find_or_open(generation);
-                    self.dialing
-                        .join(dial)
-                        .await
-                        .ok_or_else(|| self.dialer().error("the runtime shut down".into()))??
+                    let dial = || self.state.clone().find_or_open(generation);
+                    match self.dialing.join(dial).await {
+                        Some(outcome) => outcome?,
+                        None => return Err(self.dialer().error("the runtime shut down".into())),
+                    }
                 }
             };
+            // A shared dial may have been for older credentials, or other callers may have taken all its streams.
             if connection.generation >= generation
-                && let Some(lease) = connection.try_lease()
+                && let Some(permit) = connection.try_acquire()
             {
-                return Ok(lease);
+                return Ok(permit);
             }
         }
     }
 }
 
-impl Shared {
-    fn with_room(&self, generation: u64) -> Option<Arc<Connection>> {
+impl PoolState {
+    fn find_with_capacity(&self, generation: u64) -> Option<Arc<Connection>> {
         let mut connections = self.connections.lock();
         connections.retain(|connection| !connection.is_retired() && connection.generation >= generation);
-        connections.iter().find(|connection| connection.has_room()).cloned()
+        connections.iter().find(|connection| connection.has_capacity()).cloned()
     }
 
-    /// Another dial may have ended between the caller's look and the start of this one.
+    /// Looks again first, because another dial may have finished since the caller found no free stream.
     async fn find_or_open(self: Arc<Self>, generation: u64) -> Result<Arc<Connection>, ConnectError> {
-        match self.with_room(generation) {
+        match self.find_with_capacity(generation) {
             Some(connection) => Ok(connection),
             None => self.open(generation).await,
         }
@@ -95,12 +106,14 @@ impl Shared {
 
     async fn open(self: &Arc<Self>, generation: u64) -> Result<Arc<Connection>, ConnectError> {
         let opening = async {
-            match self.dialer.dial().await? {
-                (socket, true) => Connection::http2(socket, generation, self.pings).await,
-                (socket, false) => Connection::http1(socket, generation).await,
+            let (socket, is_http2) = self.dialer.dial().await?;
+            if is_http2 {
+                Connection::http2(socket, generation, self.keep_alive).await
+            } else {
+                Connection::http1(socket, generation).await
             }
         };
-        let opened = dial::within(self.connect_timeout, "connecting", opening).await;
+        let opened = dial::with_timeout(self.connect_timeout, "connecting", opening).await;
         let (connection, driver) = opened.map_err(|cause| self.dialer.error(cause))?;
         tracing::debug!(server = %self.dialer.server, http2 = !connection.is_http1(), "connected");
 
@@ -113,7 +126,7 @@ impl Shared {
 }
 
 /// Runs a connection until it closes, and takes it out of the pool then or once it is idle.
-async fn drive(mut driver: Driver, connection: Weak<Connection>, pool: Weak<Shared>) {
+async fn drive(mut driver: Driver, connection: Weak<Connection>, pool: Weak<PoolState>) {
     loop {
         let ended = tokio::time::timeout(IDLE_PERIOD, &mut driver).await.ok();
         if let Some(connection) = connection.upgrade()

@@ -50,7 +50,7 @@ impl Proxy {
 
     /// Turns a connection to the proxy into one to `server`, whose name the proxy resolves.
     pub(super) async fn tunnel(&self, socket: Socket, server: &Uri) -> Result<Socket, BoxError> {
-        let connected = Connected(Some(socket));
+        let connected = OpenSocketConnector(Some(socket));
         let tunnel = if self.is_socks() {
             let mut socks = SocksV5::new(self.address.clone(), connected);
             if let Some((user, password)) = self.user_info.clone() {
@@ -69,9 +69,9 @@ impl Proxy {
 }
 
 /// A connector that hands out a socket which is already open.
-struct Connected(Option<Socket>);
+struct OpenSocketConnector(Option<Socket>);
 
-impl Service<Uri> for Connected {
+impl Service<Uri> for OpenSocketConnector {
     type Response = TokioIo<Socket>;
     type Error = io::Error;
     type Future = Ready<io::Result<Self::Response>>;

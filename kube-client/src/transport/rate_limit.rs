@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::config::RateLimit;
 
-pub(super) struct Limiter {
+pub(super) struct RateLimiter {
     limit: RateLimit,
     bucket: Mutex<Bucket>,
 }
@@ -30,7 +30,7 @@ struct Reservation {
     wait: Duration,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub(super) fn new(limit: RateLimit) -> Self {
         let bucket = Bucket { last_token: Instant::now(), freed: BTreeSet::new() };
         Self { limit, bucket: Mutex::new(bucket) }
@@ -73,7 +73,7 @@ impl Limiter {
 }
 
 struct FreeOnDrop<'a> {
-    limiter: &'a Limiter,
+    limiter: &'a RateLimiter,
     token: Instant,
 }
 
@@ -91,7 +91,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_is_free_and_the_rest_is_spaced() {
-        let limiter = Limiter::new(RateLimit::per_second(10.0, 3).unwrap());
+        let limiter = RateLimiter::new(RateLimit::per_second(10.0, 3).unwrap());
         for quiet in [0, 60] {
             let now = Instant::now() + Duration::from_secs(quiet);
             assert_eq!([(); 5].map(|()| limiter.reserve(now).wait.as_millis()), [0, 0, 0, 100, 200]);
@@ -100,7 +100,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn callers_that_give_up_cost_nothing() {
-        let limiter = Limiter::new(RateLimit::per_second(1.0, 1).unwrap());
+        let limiter = RateLimiter::new(RateLimit::per_second(1.0, 1).unwrap());
         let served = (0..100).filter_map(|_| limiter.acquire().now_or_never()).count();
         assert_eq!((served, limiter.reserve(Instant::now()).wait), (1, Duration::from_secs(1)));
     }
@@ -110,7 +110,7 @@ mod tests {
     async fn the_rate_holds_whichever_waiters_give_up() {
         let mut random = fastrand::Rng::with_seed(1);
         for burst in [1, 2, 5].repeat(20) {
-            let limiter = Limiter::new(RateLimit::per_second(10.0, burst).unwrap());
+            let limiter = RateLimiter::new(RateLimit::per_second(10.0, burst).unwrap());
             let callers = (0..100).map(|_| {
                 let arrival = Duration::from_millis(random.u64(..3000));
                 let patience = Duration::from_millis(if random.bool() { random.u64(..500) } else { 60_000 });
@@ -134,7 +134,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_freed_token_is_handed_out_once_and_the_last_ones_refill_the_bucket() {
-        let limiter = Limiter::new(RateLimit::per_second(1.0, 2).unwrap());
+        let limiter = RateLimiter::new(RateLimit::per_second(1.0, 2).unwrap());
         let now = Instant::now();
         let reservations = [(); 6].map(|()| limiter.reserve(now));
         limiter.free(reservations[3].token);

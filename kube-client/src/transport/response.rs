@@ -1,3 +1,5 @@
+//! The body of a response that came over one of the pool's connections.
+
 use std::{
     pin::Pin,
     task::{Context, Poll, ready},
@@ -7,21 +9,21 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::{connection::Lease, deadline::Deadline};
+use super::{connection::StreamPermit, deadline::Deadline};
 use crate::{Error, Result};
 
-/// A response body under its deadline. It gives up its place on the connection as soon as it ends or fails.
-pub(super) struct ResponseBody(Option<Open>);
+/// A response body under its deadline. It returns its permit as soon as it ends or fails.
+pub(super) struct ResponseBody(Option<InFlight>);
 
-struct Open {
+struct InFlight {
     incoming: Incoming,
     deadline: Deadline,
-    lease: Lease,
+    permit: StreamPermit,
 }
 
 impl ResponseBody {
-    pub(super) fn new(incoming: Incoming, deadline: Deadline, lease: Lease) -> Self {
-        let mut body = Self(Some(Open { incoming, deadline, lease }));
+    pub(super) fn new(incoming: Incoming, deadline: Deadline, permit: StreamPermit) -> Self {
+        let mut body = Self(Some(InFlight { incoming, deadline, permit }));
         if body.is_end_stream() {
             body.finish();
         }
@@ -29,8 +31,8 @@ impl ResponseBody {
     }
 
     fn finish(&mut self) {
-        if let Some(open) = self.0.take() {
-            open.lease.finish();
+        if let Some(in_flight) = self.0.take() {
+            in_flight.permit.finish();
         }
     }
 }
@@ -40,15 +42,16 @@ impl Body for ResponseBody {
     type Error = Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>>>> {
-        let Some(Open { incoming, deadline, lease }) = &mut self.0 else { return Poll::Ready(None) };
+        let Some(InFlight { incoming, deadline, permit }) = &mut self.0 else { return Poll::Ready(None) };
         let frame = match ready!(deadline.poll(cx, |cx| Pin::new(incoming).poll_frame(cx))) {
             Ok(frame) => frame.map(|frame| frame.map_err(Error::HyperError)),
             Err(timeout) => {
-                lease.retire_connection();
+                permit.retire_connection();
                 Some(Err(timeout))
             }
         };
         match frame {
+            // The permit is dropped unfinished, which retires an HTTP/1.1 connection.
             Some(Err(_)) => self.0 = None,
             Some(Ok(_)) if !self.is_end_stream() => {}
             _ => self.finish(),
@@ -57,10 +60,10 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|open| open.incoming.is_end_stream())
+        self.0.as_ref().is_none_or(|in_flight| in_flight.incoming.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |open| open.incoming.size_hint())
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |in_flight| in_flight.incoming.size_hint())
     }
 }

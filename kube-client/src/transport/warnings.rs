@@ -5,14 +5,14 @@ use std::{collections::HashSet, hash::BuildHasher};
 use http::{HeaderMap, header::WARNING};
 use parking_lot::Mutex;
 
-/// How many different warnings are remembered. Beyond that the memory starts afresh.
-const REMEMBERED: usize = 1024;
+/// How many different warnings are remembered. At that number all are forgotten, and may be logged again.
+const MAX_REMEMBERED: usize = 1024;
 
 /// The hashes of the warnings that have been logged.
 #[derive(Default)]
-pub(super) struct Warnings(Mutex<HashSet<u64>>);
+pub(super) struct WarningLog(Mutex<HashSet<u64>>);
 
-impl Warnings {
+impl WarningLog {
     pub(super) fn log(&self, headers: &HeaderMap) {
         for header in headers.get_all(WARNING) {
             for text in parse(&String::from_utf8_lossy(header.as_bytes())) {
@@ -26,7 +26,7 @@ impl Warnings {
     fn is_new(&self, text: &str) -> bool {
         let mut seen = self.0.lock();
         let hash = seen.hasher().hash_one(text);
-        if seen.len() >= REMEMBERED && !seen.contains(&hash) {
+        if seen.len() >= MAX_REMEMBERED && !seen.contains(&hash) {
             seen.clear();
         }
         seen.insert(hash)
@@ -65,11 +65,11 @@ mod tests {
 
     #[test]
     fn memory_is_bounded() {
-        let warnings = Warnings::default();
-        for number in 0..3 * REMEMBERED {
+        let warnings = WarningLog::default();
+        for number in 0..3 * MAX_REMEMBERED {
             assert!(warnings.is_new(&number.to_string()));
             assert!(!warnings.is_new(&number.to_string()));
-            assert!(warnings.0.lock().len() <= REMEMBERED);
+            assert!(warnings.0.lock().len() <= MAX_REMEMBERED);
         }
     }
 }

@@ -10,7 +10,7 @@ use rustls::{ClientConfig, client::Resumption, crypto::CryptoProvider, pki_types
 
 pub(super) use self::explain::explain_handshake_error;
 use self::verifier::Verifier;
-use crate::{Config, auth::Credentials};
+use crate::{Config, auth::Authenticator};
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -41,7 +41,7 @@ impl TlsError {
 /// The TLS settings for a cluster, with no application protocols yet.
 pub(crate) fn client_config(
     config: &Config,
-    credentials: Option<Arc<Credentials>>,
+    authenticator: Option<Arc<Authenticator>>,
 ) -> Result<ClientConfig, TlsError> {
     let verifier = Verifier::new(config).map_err(|error| TlsError::Roots(error.to_string()))?;
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
@@ -49,8 +49,8 @@ pub(crate) fn client_config(
         .expect("ring supports the default versions")
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut tls = match credentials {
-        Some(credentials) => builder.with_client_cert_resolver(credentials),
+    let mut tls = match authenticator {
+        Some(authenticator) => builder.with_client_cert_resolver(authenticator),
         None => builder.with_no_client_auth(),
     };
     // A resumed session would outlive a rotated certificate or CA, and the cache is large beside the rest.

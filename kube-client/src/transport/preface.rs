@@ -1,4 +1,4 @@
-//! Waiting for an HTTP/2 server's first frame, which hyper's handshake does not do.
+//! Waiting for an HTTP/2 server's connection preface, its first `SETTINGS` frame, which hyper's handshake does not do.
 //!
 //! That frame holds the stream limit. And under TLS 1.3 it is the first sign that the server accepted the client's
 //! certificate, so a refusal becomes a failure to connect and not a lost request.
@@ -16,28 +16,31 @@ use tokio::{
 
 use super::dial::Socket;
 
-pub(super) struct Greeted {
+/// A socket that reports when its first bytes have been processed.
+pub(super) struct PrefaceSocket {
     socket: Socket,
     has_read: bool,
     report: Option<oneshot::Sender<io::Result<()>>>,
 }
 
-/// Wraps a socket. The future ends when the socket's user has dealt with the first bytes, or failed to get any.
-pub(super) fn watch(socket: Socket) -> (Greeted, impl Future<Output = io::Result<()>>) {
-    let (report, greeting) = oneshot::channel();
-    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
-    (Greeted { socket, has_read: false, report: Some(report) }, async move {
-        greeting.await.unwrap_or_else(|_| Err(closed()))
-    })
+/// Wraps a socket. The future ends when h2 has processed the first bytes from it, or failed to get any.
+pub(super) fn observe(socket: Socket) -> (PrefaceSocket, impl Future<Output = io::Result<()>>) {
+    let (report, reported) = oneshot::channel();
+    let socket = PrefaceSocket { socket, has_read: false, report: Some(report) };
+    let preface = async move {
+        let closed = |_| io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
+        reported.await.map_err(closed)?
+    };
+    (socket, preface)
 }
 
-impl AsyncRead for Greeted {
+impl AsyncRead for PrefaceSocket {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // The reader comes back for more only once it has applied what it got.
+        // h2 reads again only after it has processed the earlier bytes, so a second read means that the settings apply.
         if self.has_read
             && let Some(report) = self.report.take()
         {
@@ -55,7 +58,7 @@ impl AsyncRead for Greeted {
     }
 }
 
-impl AsyncWrite for Greeted {
+impl AsyncWrite for PrefaceSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, buf)
     }

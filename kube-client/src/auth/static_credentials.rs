@@ -26,37 +26,40 @@ use crate::{
 const REREAD_AFTER: Duration = Duration::from_secs(50);
 
 #[derive(PartialEq)]
-pub(super) struct Stored {
+pub(super) struct StaticCredentials {
     authorization: Option<HeaderValue>,
     token_file: Option<PathBuf>,
     certificate_and_key: Option<(PemSource, PemSource)>,
 }
 
-fn given(field: &Option<String>) -> Option<&str> {
+fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-fn given_secret(field: &Option<SecretString>) -> Option<&str> {
+fn non_empty_secret(field: &Option<SecretString>) -> Option<&str> {
     field.as_ref().map(ExposeSecret::expose_secret).filter(|text| !text.is_empty())
 }
 
-impl Stored {
+impl StaticCredentials {
     /// `None` if the user has no such credentials.
     pub(super) fn new(user: &AuthInfo) -> Result<Option<Self>, InvalidUser> {
-        let token_file = given(&user.token_file).map(PathBuf::from);
-        let authorization =
-            match (given_secret(&user.token), given(&user.username), given_secret(&user.password)) {
-                (token, None, None) => token.map(|token| bearer("token", token)).transpose()?,
-                (None, name, password) if token_file.is_none() => {
-                    Some(basic(name.unwrap_or_default(), password.unwrap_or_default()))
-                }
-                _ => return Err(InvalidUser::TokenAndPassword),
-            };
+        let token_file = non_empty(&user.token_file).map(PathBuf::from);
+        let authorization = match (
+            non_empty_secret(&user.token),
+            non_empty(&user.username),
+            non_empty_secret(&user.password),
+        ) {
+            (token, None, None) => token.map(|token| bearer("token", token)).transpose()?,
+            (None, name, password) if token_file.is_none() => {
+                Some(basic(name.unwrap_or_default(), password.unwrap_or_default()))
+            }
+            _ => return Err(InvalidUser::TokenAndPassword),
+        };
 
-        let (path, data) = (given(&user.client_certificate), given(&user.client_certificate_data));
+        let (path, data) = (non_empty(&user.client_certificate), non_empty(&user.client_certificate_data));
         let certificate_and_key = match PemSource::choose("client-certificate", path, data)? {
             Some(certificate) => {
-                let (path, data) = (given(&user.client_key), given_secret(&user.client_key_data));
+                let (path, data) = (non_empty(&user.client_key), non_empty_secret(&user.client_key_data));
                 let key = PemSource::choose("client-key", path, data)?;
                 Some((certificate, key.ok_or(InvalidUser::CertificateWithoutKey)?))
             }
