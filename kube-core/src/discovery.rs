@@ -109,3 +109,19 @@ pub mod verbs {
     /// Change part of an object.
     pub const PATCH: &str = "patch";
 }
+
+/// The items of `Resource` that name the kind, for a type that is described by an `ApiResource`.
+macro_rules! kind_from_api_resource {
+    () => {
+        type DynamicType = $crate::ApiResource;
+        type Scope = $crate::DynamicResourceScope;
+
+        $crate::discovery::kind_from_api_resource!(kind group version api_version plural);
+    };
+    ($($field:ident)+) => {$(
+        fn $field(dt: &$crate::ApiResource) -> std::borrow::Cow<'_, str> {
+            dt.$field.as_str().into()
+        }
+    )+};
+}
+pub(crate) use kind_from_api_resource;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeOwned, MapAccess, Visitor},
@@ -10,9 +11,10 @@ use serde_json::{Map, Value};
 
 pub use crate::discovery::ApiResource;
 use crate::{
-    ObjectMeta, Resource, TypeMeta,
+    Resource, TypeMeta,
+    discovery::kind_from_api_resource,
     redact::{self, Mismatch},
-    resource::{kind_from_api_resource, metadata_field},
+    resource::metadata_field,
 };
 
 /// An object of any kind: typed metadata, and the rest as JSON.

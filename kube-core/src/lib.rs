@@ -55,6 +55,7 @@ pub mod response;
 #[cfg(feature = "derive")]
 mod schema;
 pub mod subresource;
+mod type_meta;
 mod version;
 pub mod watch;
 
@@ -67,10 +68,11 @@ pub use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, ResourceScop
 #[cfg(feature = "derive")]
 pub use kube_core_derive::{CustomResource, Resource};
 pub use labels::{Expression, ParseExpressionError, Selector, SelectorExt};
-pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, TypeMeta};
+pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 pub use object::{NotUsed, Object, ObjectList};
 pub use request::Request;
 pub use resource::{DynamicResourceScope, Resource, ResourceExt};
 pub use response::Status;
+pub use type_meta::TypeMeta;
 pub use version::Version;
 pub use watch::WatchEvent;

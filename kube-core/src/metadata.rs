@@ -5,20 +5,11 @@ use std::{fmt, marker::PhantomData};
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
+pub use crate::type_meta::TypeMeta;
 use crate::{
     DynamicObject, ObjectList, Resource,
     resource::{kind_from_inner, metadata_field},
 };
-
-/// The `apiVersion` and `kind` of an object or a list.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TypeMeta {
-    /// The group and version, such as `apps/v1`.
-    pub api_version: String,
-    /// The kind, such as `Deployment`.
-    pub kind: String,
-}
 
 impl TypeMeta {
     /// The type of a `K`.

@@ -1,11 +1,9 @@
 //! Lists, and objects with a spec and a status.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{
-    ApiResource, ListMeta, ObjectMeta, Resource, TypeMeta,
-    resource::{kind_from_api_resource, metadata_field},
-};
+use crate::{ApiResource, Resource, TypeMeta, discovery::kind_from_api_resource, resource::metadata_field};
 
 /// A collection, or one page of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,10 +4,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::{
     api::core::v1::ObjectReference,
-    apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference, Time},
+    apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, Time},
 };
 
-use crate::{ObjectMeta, gvk::join_api_version, path::encode};
+use crate::{TypeMeta, gvk::join_api_version, path::encode};
 
 /// The scope of a type whose kind is chosen at run time. It may be used with or without a namespace.
 #[derive(Clone, Copy, Debug)]
@@ -103,7 +103,7 @@ pub trait Resource {
 
     /// The object's kind and version, if it keeps them as data that a list of a built-in kind would leave unset.
     #[doc(hidden)]
-    fn optional_types_mut(&mut self) -> Option<&mut Option<crate::TypeMeta>> {
+    fn optional_types_mut(&mut self) -> Option<&mut Option<TypeMeta>> {
         None
     }
 
@@ -270,21 +270,6 @@ pub trait ResourceExt: Resource {
 
 impl<K: Resource> ResourceExt for K {}
 
-/// The items of `Resource` that name the kind, for a type that is described by an `ApiResource`.
-macro_rules! kind_from_api_resource {
-    () => {
-        type DynamicType = $crate::ApiResource;
-        type Scope = $crate::DynamicResourceScope;
-
-        $crate::resource::kind_from_api_resource!(kind group version api_version plural);
-    };
-    ($($field:ident)+) => {$(
-        fn $field(dt: &$crate::ApiResource) -> std::borrow::Cow<'_, str> {
-            dt.$field.as_str().into()
-        }
-    )+};
-}
-
 /// The items of `Resource` that name the kind, for a type that stands in for `K`.
 macro_rules! kind_from_inner {
     () => {
@@ -307,14 +292,14 @@ macro_rules! kind_from_inner {
 /// The accessors of `Resource`, for a struct with a `metadata` field.
 macro_rules! metadata_field {
     () => {
-        fn meta(&self) -> &$crate::ObjectMeta {
+        fn meta(&self) -> &k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta {
             &self.metadata
         }
 
-        fn meta_mut(&mut self) -> &mut $crate::ObjectMeta {
+        fn meta_mut(&mut self) -> &mut k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta {
             &mut self.metadata
         }
     };
 }
 
-pub(crate) use {kind_from_api_resource, kind_from_inner, metadata_field};
+pub(crate) use {kind_from_inner, metadata_field};

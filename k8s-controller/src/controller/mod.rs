@@ -3,6 +3,7 @@
 mod conflicts;
 mod pass;
 mod report;
+mod undecodable;
 
 use std::{fmt, sync::Arc};
 
@@ -17,7 +18,7 @@ use kube_runtime::{
 };
 use serde::de::DeserializeOwned;
 
-use self::pass::Reconciler;
+use self::{pass::Reconciler, undecodable::UndecodableReports};
 use crate::{
     Context, ReconcileObserver,
     events::{EventRecorder, Reporter},
@@ -139,26 +140,27 @@ where
         for queue in observers.iter().filter_map(|observer| observer.controller_started(&name, &monitor)) {
             runtime = runtime.with_queue_observer(queue);
         }
-        let reconciler = Reconciler {
+        let reconciler = Arc::new(Reconciler {
             context: Arc::new(context),
             name: name.as_str().into(),
             observers: Arc::new(observers),
             events,
             conflicts: Default::default(),
-        };
+        });
+        let mut undecodable = UndecodableReports::new();
         let mut reports =
-            runtime.run_requests(|request, reconciler| reconciler.pass(request), Arc::new(reconciler));
+            runtime.run_requests(|request, reconciler| reconciler.pass(request), Arc::clone(&reconciler));
         while let Some(report) = reports.next().await {
             match report {
-                Err(RunError::QueueError(error)) => {
-                    tracing::warn!(controller = name, %error, "a watch failed")
+                Err(RunError::RunnerError(RunnerError::Undecodable { object, cluster, source, .. })) => {
+                    undecodable.report(&reconciler, *object, cluster, &source);
                 }
                 Err(RunError::RunnerError(
                     error @ (RunnerError::MapperPanicked(_) | RunnerError::WriterDropped),
                 )) => {
                     tracing::error!(controller = name, %error, "an input failed");
                 }
-                // Passes log their own ends.
+                // Passes log their own ends, and the runtime logs the errors of watches.
                 _ => {}
             }
         }

@@ -3,7 +3,6 @@
 //! A pass is reported before its failure Event is published, so a slow Event changes neither its outcome nor its duration.
 
 use std::{
-    any::Any,
     fmt::Debug,
     panic::{AssertUnwindSafe, resume_unwind},
     sync::Arc,
@@ -11,8 +10,11 @@ use std::{
 };
 
 use futures::FutureExt;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube_client::{Api, Client, Resource, api::ObjectMeta};
 use kube_runtime::{
+    __private::panic_message,
+    Cluster,
     controller::{Action, Failure, Request},
     finalizer::{self, Error as FinalizerError},
 };
@@ -44,12 +46,6 @@ pub(super) struct Reconciler<C> {
 
 const REPEATED_CONFLICT: &str = "a write keeps meeting a conflict; the controller's log has the details";
 
-fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    let literal = panic.downcast_ref::<&str>().copied();
-    formatted.or(literal).unwrap_or("(no message)")
-}
-
 fn phase_of(object: &ObjectMeta, finalizer: Option<&str>) -> Phase {
     let present = finalizer.map(|name| object.finalizers.iter().flatten().any(|it| it == name));
     match (object.deletion_timestamp.is_some(), present) {
@@ -57,6 +53,18 @@ fn phase_of(object: &ObjectMeta, finalizer: Option<&str>) -> Phase {
         (false, _) => Phase::Apply,
         (true, Some(true)) => Phase::Cleanup,
         (true, _) => Phase::Delete,
+    }
+}
+
+impl<C> Reconciler<C> {
+    pub(super) fn subject(&self, object: ObjectReference, cluster: Cluster) -> Arc<Subject> {
+        Arc::new(Subject {
+            controller: self.name.clone(),
+            object,
+            recorder: self.events.recorder_for(cluster.client()),
+            cluster,
+            observers: self.observers.clone(),
+        })
     }
 }
 
@@ -68,13 +76,7 @@ where
     pub(super) async fn pass(self: Arc<Self>, request: Request<K>) -> Result<Action, Failure> {
         let Request { object, cluster, reasons, attempt, deadline, .. } = request;
         let client = cluster.client();
-        let subject = Arc::new(Subject {
-            controller: self.name.clone(),
-            object: object.object_ref(&Default::default()),
-            cluster,
-            observers: self.observers.clone(),
-            recorder: self.events.recorder_for(client.clone()),
-        });
+        let subject = self.subject(object.object_ref(&Default::default()), cluster);
         let phase = phase_of(object.meta(), C::FINALIZER_NAME);
         let mut report = Report::start(subject.clone(), phase, reasons, deadline);
         let span = report.span.clone();

@@ -1,25 +1,22 @@
 //! Several controllers in one process, under one lease, with probes and metrics.
 
+mod candidacy;
 #[cfg(feature = "prometheus")]
 mod metrics;
 mod routes;
+mod run;
 mod server;
-mod signals;
+mod thread;
 
-use std::{fmt, future::pending, io, net::SocketAddr, sync::Arc};
+use std::{fmt, io, net::SocketAddr, sync::Arc};
 
-use futures::{
-    FutureExt, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream, FuturesUnordered},
-};
+use futures::{FutureExt, future::BoxFuture};
 use kube_client::Resource;
 use kube_runtime::{controller::Monitor, leader};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::routes::Routes;
 use crate::{Context, Controller, LeaderElection, ReconcileObserver, observe::Observers};
 
 /// Why a [`Manager`] did not start, or stopped without being asked to.
@@ -40,6 +37,9 @@ pub enum Error {
     /// The process cannot handle signals.
     #[error("cannot listen for signals")]
     Signals(#[source] io::Error),
+    /// The thread for the election or for the probes cannot be set up.
+    #[error("cannot start a thread of the manager")]
+    Thread(#[source] io::Error),
     /// The election's settings are invalid, or the lease was lost and the passes under way were cancelled.
     #[error(transparent)]
     Election(#[from] leader::Error),
@@ -59,7 +59,7 @@ enum Listen {
 /// Runs a controller with the manager's observers, which are not all known when it is added.
 type Start = Box<dyn FnOnce(&Observers) -> BoxFuture<'static, ()> + Send>;
 
-struct Member {
+struct ManagedController {
     name: String,
     monitor: Monitor,
     start: Start,
@@ -84,12 +84,11 @@ struct Member {
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     name: String,
-    members: Vec<Member>,
+    controllers: Vec<ManagedController>,
     observers: Observers,
     election: Option<LeaderElection>,
     listen: Option<Listen>,
     shutdown: Option<BoxFuture<'static, ()>>,
-    leading: CancellationToken,
     draining: CancellationToken,
     #[cfg(feature = "prometheus")]
     metrics: metrics::Setup,
@@ -100,12 +99,11 @@ impl Manager {
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
-            members: Vec::new(),
+            controllers: Vec::new(),
             observers: Observers::default(),
             election: None,
             listen: None,
             shutdown: None,
-            leading: CancellationToken::new(),
             draining: CancellationToken::new(),
             #[cfg(feature = "prometheus")]
             metrics: metrics::Setup::default(),
@@ -120,11 +118,11 @@ impl Manager {
         K: Resource<DynamicType: Clone + Default + Send> + Clone + fmt::Debug + DeserializeOwned,
         K: Send + Sync + 'static,
     {
-        let (leading, draining) = (self.leading.clone(), self.draining.clone());
-        let controller = controller.or_events_from(self.name.as_str().into()).with_controller(|runtime| {
-            runtime.start_after(leading.cancelled_owned()).graceful_shutdown_on(draining.cancelled_owned())
-        });
-        self.members.push(Member {
+        let draining = self.draining.clone().cancelled_owned();
+        let controller = controller
+            .or_events_from(self.name.as_str().into())
+            .with_controller(|runtime| runtime.graceful_shutdown_on(draining));
+        self.controllers.push(ManagedController {
             name: controller.name().to_owned(),
             monitor: controller.monitor(),
             start: Box::new(|all| {
@@ -135,6 +133,9 @@ impl Manager {
     }
 
     /// Reconciles only while this replica holds the election's lease.
+    ///
+    /// The lease is renewed on a thread and over a connection of its own. The replica leaves it to others while none
+    /// of its controllers can run.
     pub fn leader_election(mut self, election: LeaderElection) -> Self {
         self.election = Some(election);
         self
@@ -163,110 +164,17 @@ impl Manager {
         self.shutdown = Some(trigger.boxed());
         self
     }
-
-    /// Runs until SIGTERM or Ctrl-C. Then it lets the passes under way finish, up to each controller's
-    /// [deadline](kube_runtime::controller::Config::shutdown_timeout) or a second signal, and releases the lease.
-    ///
-    /// # Errors
-    ///
-    /// If it cannot start, loses the lease, or a controller ends by itself. The process should then exit.
-    pub async fn run(mut self) -> Result<(), Error> {
-        let mut names = std::collections::BTreeSet::new();
-        if let Some(repeat) = self.members.iter().find(|member| !names.insert(member.name.clone())) {
-            return Err(Error::DuplicateName(repeat.name.clone()));
-        }
-        self.election.iter().try_for_each(LeaderElection::validate)?;
-        let routes = Routes {
-            controllers: self.members.iter().map(|it| (it.name.clone(), it.monitor.clone())).collect(),
-            leader: self.election.as_ref().map(LeaderElection::status),
-            draining: self.draining.clone(),
-            #[cfg(feature = "prometheus")]
-            registry: self.register_metrics().map_err(|error| Error::Metrics(error.into()))?,
-        };
-        let listener = match self.listen.take() {
-            None => None,
-            Some(Listen::On(listener)) => Some(listener),
-            Some(Listen::At(address)) => {
-                Some(TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?)
-            }
-        };
-        let requests = match self.shutdown.take() {
-            Some(trigger) => stream::once(trigger).boxed(),
-            None => signals::terminations().map_err(Error::Signals)?,
-        };
-
-        let Self { members, observers, election, leading, draining, .. } = self;
-        let start = |Member { name, start, .. }| start(&observers).map(|()| name).boxed();
-        let work = supervise(members.into_iter().map(start).collect(), requests, draining);
-        let lead = async {
-            leading.cancel();
-            pending::<std::convert::Infallible>().await
-        };
-        let term = async {
-            match &election {
-                Some(election) => election.run(lead).await,
-                None => Ok(lead.await),
-            }
-        };
-        // The election goes first, so that no pass starts after the lease has run out. Probes come before the
-        // controllers, which could use up the task's turn, but share that task so that they fail if it is stuck.
-        let result = tokio::select! {
-            biased;
-            Err(lost) = term => return Err(lost.into()),
-            never = server::serve(listener, routes) => match never {},
-            result = work => result,
-        };
-        if let Some(election) = &election {
-            election.release().await;
-        }
-        result
-    }
-}
-
-/// Drives the controllers, each of which ends with its name. The first request drains them, and the second drops them.
-async fn supervise(
-    mut controllers: FuturesUnordered<BoxFuture<'static, String>>,
-    requests: BoxStream<'static, ()>,
-    draining: CancellationToken,
-) -> Result<(), Error> {
-    let (mut requests, mut result) = (requests.chain(stream::pending()), Ok(()));
-    while !(draining.is_cancelled() && controllers.is_empty()) {
-        tokio::select! {
-            biased;
-            _ = requests.next() => if draining.is_cancelled() {
-                break;
-            },
-            Some(name) = controllers.next() => if !draining.is_cancelled() {
-                result = Err(Error::ControllerEnded(name));
-            },
-        }
-        draining.cancel();
-    }
-    result
 }
 
 impl fmt::Debug for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Manager")
             .field("name", &self.name)
-            .field("controllers", &self.members.iter().map(|member| &member.name).collect::<Vec<_>>())
+            .field(
+                "controllers",
+                &self.controllers.iter().map(|controller| &controller.name).collect::<Vec<_>>(),
+            )
             .field("election", &self.election)
             .finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_second_request_ends_the_wait_for_a_controller_that_does_not_drain() {
-        for (requests, ends) in [(1, false), (2, true)] {
-            let (stuck, draining) =
-                (FuturesUnordered::from_iter([pending().boxed()]), CancellationToken::new());
-            let result = supervise(stuck, stream::repeat(()).take(requests).boxed(), draining.clone());
-            assert_eq!(matches!(result.now_or_never(), Some(Ok(()))), ends);
-            assert!(draining.is_cancelled());
-        }
     }
 }

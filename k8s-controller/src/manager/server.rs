@@ -1,13 +1,13 @@
 //! A small HTTP/1 server with bounded connections, headers and time.
 
-use std::{collections::VecDeque, convert::Infallible, future::ready, sync::Arc, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, io, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::Routes;
+use super::{routes::Routes, thread};
 
 /// Beyond this the oldest connection is closed, so that idle clients cannot keep the kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
@@ -17,13 +17,27 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 /// A failure to accept, as for want of file descriptors, would repeat at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
-/// Dropping the future closes all connections.
-pub(super) async fn serve(listener: Option<TcpListener>, routes: Routes) -> Infallible {
-    let Some(listener) = listener else { return std::future::pending().await };
+/// Serves on a thread of its own until `stop` is cancelled. The future completes when all connections are closed.
+pub(super) fn start(
+    listener: TcpListener,
+    routes: Routes,
+    stop: CancellationToken,
+) -> io::Result<impl Future<Output = io::Result<()>>> {
+    // A socket is driven by the runtime that it is registered with.
+    let listener = listener.into_std()?;
+    let ended = thread::spawn("probes", async move {
+        stop.run_until_cancelled(serve(TcpListener::from_std(listener)?, routes)).await;
+        Ok(())
+    })?;
+    Ok(async { ended.await? })
+}
+
+async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
     if let Ok(address) = listener.local_addr() {
         tracing::info!(%address, "serving probes and metrics");
     }
-    let (routes, mut connections) = (Arc::new(routes), VecDeque::<AbortOnDropHandle<()>>::new());
+    let routes = Arc::new(routes);
+    let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
@@ -32,7 +46,7 @@ pub(super) async fn serve(listener: Option<TcpListener>, routes: Routes) -> Infa
                     connections.pop_front();
                 }
                 connections.push_back(AbortOnDropHandle::new(tokio::spawn(converse(socket, routes.clone()))));
-                // A flood of connections must leave the rest of the task's turn to the controllers.
+                // A flood of connections must not keep those that were accepted from being answered.
                 tokio::task::yield_now().await;
             }
             Err(error) => {
@@ -45,7 +59,8 @@ pub(super) async fn serve(listener: Option<TcpListener>, routes: Routes) -> Infa
 
 async fn converse(socket: TcpStream, routes: Arc<Routes>) {
     let answer = service_fn(|request: http::Request<_>| {
-        ready(Ok::<_, Infallible>(routes.answer(request.method(), request.uri().path())))
+        let routes = Arc::clone(&routes);
+        async move { Ok::<_, Infallible>(routes.answer(request.method(), request.uri().path()).await) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)

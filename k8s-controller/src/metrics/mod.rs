@@ -15,7 +15,7 @@ use prometheus::{
     proto::MetricFamily,
 };
 
-use self::snapshot::Sources;
+use self::snapshot::Tracked;
 use crate::{ReconcileObserver, ReconcileRecord, StepRecord};
 
 const BUCKETS: [f64; 11] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -46,7 +46,7 @@ pub struct PrometheusMetrics {
     step_seconds: HistogramVec,
     queue_seconds: HistogramVec,
     work_seconds: HistogramVec,
-    sources: Arc<Mutex<Sources>>,
+    tracked: Arc<Mutex<Tracked>>,
 }
 
 impl PrometheusMetrics {
@@ -86,25 +86,25 @@ impl PrometheusMetrics {
             step_seconds: histogram("reconciliation_step_duration_seconds", "How long steps took.", "step")?,
             queue_seconds: queue("workqueue_queue_duration_seconds", "How long objects waited for a run.")?,
             work_seconds: queue("workqueue_work_duration_seconds", "How long runs took.")?,
-            sources: Arc::default(),
+            tracked: Arc::default(),
         })
     }
 
     /// Exports whether this replica leads.
     pub fn track_leader(&self, election: &LeaderElection) {
-        self.sources.lock().leaders.push(election.status());
+        self.tracked.lock().leaders.push(election.status());
     }
 
     /// Exports the rejected edits of `settings`, labelled `name`. This keeps their watch running.
     pub fn track_settings<T: Send + Sync + 'static>(&self, name: &str, settings: &Settings<T>) {
         let settings = settings.clone();
-        self.sources.lock().settings.insert(name.to_owned(), Arc::new(move || settings.status()));
+        self.tracked.lock().settings.insert(name.to_owned(), Arc::new(move || settings.status()));
     }
 
     /// Exports the health and requests of clusters that no observed controller watches, or that it watches through a
     /// stream. This keeps their providers running.
     pub fn track_clusters(&self, clusters: &Clusters) {
-        self.sources.lock().clusters.push(clusters.clone());
+        self.tracked.lock().clusters.push(clusters.clone());
     }
 
     fn own(&self) -> [&dyn Collector; 4] {
@@ -126,7 +126,7 @@ impl ReconcileObserver for PrometheusMetrics {
     }
 
     fn controller_started(&self, controller: &str, monitor: &Monitor) -> Option<Arc<dyn QueueObserver>> {
-        let controllers = &mut self.sources.lock().controllers;
+        let controllers = &mut self.tracked.lock().controllers;
         // A program that builds its controller anew for each term as leader must not pile them up.
         controllers.retain(|(_, monitor)| !matches!(monitor.check_ready(), Err(NotReady::Stopped)));
         controllers.push((controller.to_owned(), monitor.clone()));
@@ -160,8 +160,8 @@ impl Collector for PrometheusMetrics {
 
     fn collect(&self) -> Vec<MetricFamily> {
         let counted = self.own().into_iter().chain([&self.queue_seconds as _, &self.work_seconds as _]);
-        let sources = self.sources.lock().clone();
-        let families = counted.flat_map(Collector::collect).chain(sources.read(&self.prefix));
+        let tracked = self.tracked.lock().clone();
+        let families = counted.flat_map(Collector::collect).chain(tracked.read(&self.prefix));
         families.filter(|family| !family.get_metric().is_empty()).collect()
     }
 }

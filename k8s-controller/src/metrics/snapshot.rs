@@ -7,17 +7,17 @@ use kube_runtime::{Clusters, WatchHealth, controller::Monitor, leader::LeaderSta
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 #[derive(Clone, Default)]
-pub(super) struct Sources {
+pub(super) struct Tracked {
     pub(super) controllers: Vec<(String, Monitor)>,
     pub(super) leaders: Vec<LeaderStatus>,
     pub(super) clusters: Vec<Clusters>,
     pub(super) settings: BTreeMap<String, Arc<dyn Fn() -> settings::Status + Send + Sync>>,
 }
 
-impl Sources {
+impl Tracked {
     pub(super) fn read(&self, prefix: &str) -> impl Iterator<Item = MetricFamily> + use<> {
         // The names that controller-runtime's dashboards expect have no prefix.
-        let (mut common, mut own) = (Sheet::default(), Sheet::default());
+        let (mut common, mut own) = (Samples::default(), Samples::default());
         let mut sets = self.clusters.clone();
         for (name, monitor) in &self.controllers {
             read_queue(&mut common, name, monitor);
@@ -50,46 +50,63 @@ impl Sources {
     }
 }
 
-fn read_queue(sheet: &mut Sheet, controller: &str, monitor: &Monitor) {
+fn read_queue(samples: &mut Samples, controller: &str, monitor: &Monitor) {
     let (labels, queue) = ([("controller", controller), ("name", controller)], monitor.queue());
     let depth = (queue.live + queue.background) as f64;
-    sheet.add("workqueue_depth", "Objects that wait for a run.", &labels, depth);
-    sheet.add("workqueue_adds_total", "Runs that were asked for.", &labels, queue.added as f64);
-    sheet.add("workqueue_retries_total", "Retries that were planned.", &labels, queue.retries as f64);
+    samples.add("workqueue_depth", "Objects that wait for a run.", &labels, depth);
+    samples.add("workqueue_adds_total", "Runs that were asked for.", &labels, queue.added as f64);
+    samples.add("workqueue_retries_total", "Retries that were planned.", &labels, queue.retries as f64);
     let (all, oldest) = (queue.unfinished_work.as_secs_f64(), queue.longest_running.as_secs_f64());
-    sheet.add("workqueue_unfinished_work_seconds", "The summed ages of the runs under way.", &labels, all);
+    samples.add("workqueue_unfinished_work_seconds", "The summed ages of the runs under way.", &labels, all);
     let longest = "workqueue_longest_running_processor_seconds";
-    sheet.merge(longest, "The age of the oldest run under way.", &labels, oldest, f64::max);
+    samples.merge(longest, "The age of the oldest run under way.", &labels, oldest, f64::max);
 }
 
 /// A selector may hold an object's name, so it is no label: the watches of one kind in one cluster are summed.
-fn read_watches(sheet: &mut Sheet, controller: &str, watches: Vec<WatchHealth>) {
+fn read_watches(samples: &mut Samples, controller: &str, watches: Vec<WatchHealth>) {
     for watch in &watches {
         let labels = [("cluster", &*watch.cluster), ("controller", controller), ("kind", &*watch.kind)];
         let healthy = watch.synced && watch.error.is_none();
-        sheet.all("watch_healthy", "1 if the watches have synced and are not failing.", &labels, healthy);
-        sheet.add("cache_objects", "Objects in the cache.", &labels, watch.objects as f64);
-        sheet.add("watch_lists_total", "Lists that were completed.", &labels, watch.lists as f64);
-        sheet.add("watch_errors_total", "Lists and watches that failed.", &labels, watch.errors as f64);
+        samples.all("watch_healthy", "1 if the watches have synced and are not failing.", &labels, healthy);
+        samples.add("cache_objects", "Objects in the cache.", &labels, watch.objects as f64);
+        samples.add("watch_lists_total", "Lists that were completed.", &labels, watch.lists as f64);
+        samples.add("watch_errors_total", "Lists and watches that failed.", &labels, watch.errors as f64);
         let undecodable = watch.undecodable as f64;
-        sheet.add("watch_undecodable_total", "Objects that did not decode.", &labels, undecodable);
+        let stuck = watch.undecodable_objects as f64;
+        samples.add(
+            "cache_undecodable_objects",
+            "Objects whose present state does not decode.",
+            &labels,
+            stuck,
+        );
+        samples.add(
+            "watch_undecodable_total",
+            "Versions of objects that did not decode.",
+            &labels,
+            undecodable,
+        );
     }
 }
 
-fn read_clusters(sheet: &mut Sheet, sets: &[Clusters]) {
+fn read_clusters(samples: &mut Samples, sets: &[Clusters]) {
     let mut clients = BTreeMap::<String, Vec<Client>>::new();
     for status in sets.iter().map(Clusters::status) {
         for provider in &status.providers {
             let (labels, healthy) =
                 ([("provider", &*provider.name)], provider.synced && provider.failure.is_none());
-            sheet.all("provider_healthy", "1 if the inventory has synced and can be read.", &labels, healthy);
+            samples.all(
+                "provider_healthy",
+                "1 if the inventory has synced and can be read.",
+                &labels,
+                healthy,
+            );
         }
         for member in &status.clusters {
             let (name, client) = (member.cluster.name(), member.cluster.client());
             let reachable = member.unreachable.is_none();
-            sheet.all("cluster_reachable", "0 if the last probe failed.", &[("cluster", name)], reachable);
+            samples.all("cluster_reachable", "0 if the last probe failed.", &[("cluster", name)], reachable);
             let current = member.rotation_error.is_none();
-            sheet.all(
+            samples.all(
                 "cluster_connection_current",
                 "0 while a new kubeconfig cannot be used.",
                 &[("cluster", name)],
@@ -97,31 +114,31 @@ fn read_clusters(sheet: &mut Sheet, sets: &[Clusters]) {
             );
             let known = clients.entry(name.to_owned()).or_default();
             if !known.iter().any(|known| known.same_connection(&client)) {
-                read_requests(sheet, name, &client);
+                read_requests(samples, name, &client);
                 known.push(client);
             }
         }
     }
 }
 
-fn read_requests(sheet: &mut Sheet, cluster: &str, client: &Client) {
+fn read_requests(samples: &mut Samples, cluster: &str, client: &Client) {
     let stats = client.stats();
     for entry in &stats.requests {
         let code = entry.status.as_ref().map_or("error", |status| status.as_str());
         let labels = [("cluster", cluster), ("code", code), ("method", entry.method.as_str())];
-        sheet.add("client_requests_total", "Requests to the API server.", &labels, entry.count as f64);
+        samples.add("client_requests_total", "Requests to the API server.", &labels, entry.count as f64);
     }
     let bytes = stats.bytes_received as f64;
-    sheet.add("client_received_bytes_total", "Bytes of response bodies.", &[("cluster", cluster)], bytes);
+    samples.add("client_received_bytes_total", "Bytes of response bodies.", &[("cluster", cluster)], bytes);
 }
 
 type Labels = Vec<(&'static str, String)>;
 
 /// Samples by name and help, then by labels. Equal label sets are merged, as Prometheus refuses repeats.
 #[derive(Default)]
-struct Sheet(BTreeMap<(&'static str, &'static str), BTreeMap<Labels, f64>>);
+struct Samples(BTreeMap<(&'static str, &'static str), BTreeMap<Labels, f64>>);
 
-impl Sheet {
+impl Samples {
     fn add(&mut self, name: &'static str, help: &'static str, labels: &[(&'static str, &str)], value: f64) {
         self.merge(name, help, labels, value, |a, b| a + b);
     }
@@ -139,8 +156,8 @@ impl Sheet {
         merge: fn(f64, f64) -> f64,
     ) {
         let labels = labels.iter().map(|&(key, value)| (key, value.to_owned())).collect();
-        let samples = self.0.entry((name, help)).or_default();
-        samples.entry(labels).and_modify(|old| *old = merge(*old, value)).or_insert(value);
+        let family = self.0.entry((name, help)).or_default();
+        family.entry(labels).and_modify(|old| *old = merge(*old, value)).or_insert(value);
     }
 
     /// A name that ends in `_total` is a counter's.

@@ -27,7 +27,7 @@ use super::{
     malformed,
     read_ahead::ReadAhead,
 };
-use crate::{Error, Result, client::Body};
+use crate::{Error, Result, body::Body};
 
 /// The most of an error's body that is read.
 const MAX_ERROR_BYTES: usize = 1 << 20;

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use http_body::Body as _;
 use tokio::time::Instant;
 
-use crate::{Result, client::Body};
+use crate::{Result, body::Body};
 
 /// A reader that has spent this long on one page is slow. A quicker one needs no memory beyond one object.
 pub(crate) const SLOW_READER: Duration = Duration::from_secs(10);

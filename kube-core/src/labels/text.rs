@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{Expression, ParseExpressionError, Selector};
-use crate::request;
+use crate::request_error;
 
 fn is_label_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '/')
@@ -20,10 +20,10 @@ fn word(text: &str, may_be_empty: bool) -> String {
     }
 }
 
-pub(crate) fn check_rendered(selector: &str) -> Result<(), request::Error> {
+pub(crate) fn check_rendered(selector: &str) -> Result<(), request_error::Error> {
     if selector.contains('"') {
         let message = format!("the label selector {selector} holds a key or value that no label can have");
-        return Err(request::Error::Validation(message));
+        return Err(request_error::Error::Validation(message));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use kube_core::{ObjectMeta, WatchEvent};
 use serde::de::DeserializeOwned;
 
 use super::{Codec, Format, ListPart, body::Reply};
-use crate::{Result, client::Body};
+use crate::{Result, body::Body};
 
 /// A response as it comes off the wire.
 #[derive(Clone)]
