@@ -36,7 +36,7 @@ async fn equal_requests_share_one_watch_and_one_copy_until_the_last_handle_goes(
         recording.expect_state("a", "2").await;
     }
     assert_eq!((scene.proxy.requests().len(), scene.open_watches("configmaps")), (2, 1));
-    drop(recordings);
+    drop((recordings, one, other));
     eventually("the watch to end", || async { scene.open_watches("configmaps") == 0 }).await;
 }
 

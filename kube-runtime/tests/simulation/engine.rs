@@ -227,11 +227,11 @@ async fn a_watch_that_keeps_closing_at_once_makes_the_controller_unready() {
     let monitor = controller.monitor();
     let mut runs = controller.run_requests(rest, Arc::new(()));
     within(5, &mut runs).await;
-    server.state().trouble = Some((Trouble::CloseAtOnce, 100));
+    server.state().watch_trouble = Some(Trouble::CloseAtOnce);
     server.state().end_watches();
     within(90, &mut runs).await;
     assert!(monitor.check_ready().unwrap_err().to_string().contains("closed the watch at once"));
-    server.state().trouble = None;
+    server.state().watch_trouble = None;
     within(31, &mut runs).await;
     assert!(monitor.check_ready().is_ok());
 }

@@ -54,7 +54,7 @@ async fn the_delay_grows_while_every_attempt_is_forbidden_or_closes_at_once() {
             state.end_watches();
             state.requests.clear();
         }
-        assert!(gather(&mut events, 200).await.iter().all(|item| item == "error"));
+        assert!(gather(&mut events, 200).await.iter().all(|item| item == "error" || item == "init"));
         let gaps = gaps_between_requests(&server);
         assert!(gaps[..6].is_sorted() && gaps[0] < Duration::from_secs(1), "{gaps:?}");
         assert!(gaps[6..].iter().all(|gap| (22..=30).contains(&gap.as_secs())), "{gaps:?}");

@@ -1,0 +1,81 @@
+//! Once faults stop, every object is reconciled in its latest state, and so is the owner of everything that changed
+//! or vanished.
+//!
+//! ConfigMaps are reconciled, and own Secrets. Each seed draws a [`Plan`] of what its operator uses, [`faults`] happen
+//! to it for a while, and then [`checks`] holds what the reconciles recorded against what the servers hold.
+//!
+//! `KUBE_SIMULATION_SEEDS=from..to` runs other seeds.
+
+mod checks;
+mod faults;
+mod operator;
+mod replica;
+mod world;
+
+use std::{panic::catch_unwind, sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+
+use self::world::{Plan, Shape, World};
+
+/// Returns the checks that failed.
+async fn simulate(shape: Shape) -> Vec<String> {
+    let world = Arc::new(World::new(Plan::draw(shape)));
+    for _ in 0..fastrand::u8(..20) {
+        world.disturb();
+    }
+    replica::start_all(&world);
+    for _ in 0..fastrand::usize(20..70) * world.servers.len() {
+        world.disturb();
+        sleep(Duration::from_millis(fastrand::choice([0, 0, 10, 200, 1000, 4000]).unwrap())).await;
+    }
+    world.calm();
+    // Long enough for a silent watch to time out, and then for the longest backoff.
+    sleep(Duration::from_secs(20 * 60)).await;
+    checks::run(&world).await
+}
+
+fn run_seeds(shape: Shape) {
+    let seeds = std::env::var("KUBE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".into());
+    let (from, to) = seeds.split_once("..").expect("KUBE_SIMULATION_SEEDS must be from..to");
+    let mut failed_seeds = 0;
+    for seed in from.parse().unwrap()..to.parse::<u64>().unwrap() {
+        let run = || {
+            fastrand::seed(seed * 8 + shape as u64);
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+            runtime.unwrap().block_on(simulate(shape))
+        };
+        let failures = catch_unwind(run).unwrap_or_else(|_| vec!["it panicked".to_owned()]);
+        for failure in &failures {
+            println!("{shape:?}, KUBE_SIMULATION_SEEDS={seed}..{}: {failure}", seed + 1);
+        }
+        failed_seeds += usize::from(!failures.is_empty());
+    }
+    assert_eq!(failed_seeds, 0, "seeds failed");
+}
+
+#[test]
+fn holds_for_new_and_owns() {
+    run_seeds(Shape::Classic);
+}
+
+#[test]
+fn holds_for_streams() {
+    run_seeds(Shape::Streams);
+}
+
+#[test]
+fn holds_for_shared_streams() {
+    run_seeds(Shape::SharedStreams);
+}
+
+#[test]
+fn holds_while_clusters_join_leave_and_rotate() {
+    run_seeds(Shape::Fleet);
+}
+
+#[test]
+fn holds_for_owners_in_another_cluster() {
+    run_seeds(Shape::HubAndSpokes);
+}
