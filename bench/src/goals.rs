@@ -1,6 +1,6 @@
 //! The ratios that these crates aim for.
 
-use kube_bench::job::{Depth, Side};
+use kube_bench::job::{Depth, JOINS, Side};
 
 use crate::measure::{Figure, Results, Work};
 
@@ -30,6 +30,7 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let best_kube = |work, ours, figure| {
         Some(versus(work, ours, KubeDefault, figure)?.max(versus(work, ours, KubeTuned, figure)?))
     };
+    let [few_joins, many_joins] = JOINS.map(|clusters| of(Work::Joins(clusters), Decoded, Cpu));
 
     let rows = [
         ("Metadata cache", "memory / tuned kube-rs", 0.25, tuned(metadata, Memory)),
@@ -54,6 +55,12 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),
         ("Clusters", "connections each", 1.0, of(Clusters, Packed, Connections)),
         ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Packed, Memory)),
+        (
+            "",
+            "CPU of a join, at ten times the clusters",
+            1.2,
+            many_joins.zip(few_joins).map(|(many, few)| many / few),
+        ),
         ("Large cache, per object", "metadata: memory / usual size", 1.0, scaled(Depth::Metadata, Memory)),
         ("", "metadata: CPU / usual size", 1.0, scaled(Depth::Metadata, Cpu)),
         ("", "metadata: wall / usual size", 1.0, scaled(Depth::Metadata, Wall)),

@@ -10,6 +10,8 @@ pub const FLEET_GROUPS: [&str; 3] = ["a", "b", "c"];
 pub const FLEET_LABEL: &str = "group";
 pub const FLEET_NAMESPACE: &str = "fleet";
 pub const OBJECTS_PER_GROUP: usize = 5;
+/// Ten times apart, to show how the cost of a join grows.
+pub const JOINS: [usize; 2] = [100, 1000];
 pub const LATENCY_WRITES: usize = 1000;
 
 /// A library with its settings.
@@ -60,6 +62,8 @@ pub enum Job {
     Reconcile { side: Side },
     /// Checkpoint: all caches are full.
     Clusters { side: Side },
+    /// Checkpoint: all clusters have joined, and the object of each was reconciled.
+    Joins { side: Side, clusters: usize },
     /// Checkpoint: the delays from writes to their reconciles.
     Latency { side: Side },
 }
@@ -70,6 +74,7 @@ impl Job {
         | Self::Follow { side, .. }
         | Self::Reconcile { side }
         | Self::Clusters { side }
+        | Self::Joins { side, .. }
         | Self::Latency { side }) = self;
         side
     }
@@ -83,6 +88,7 @@ impl Job {
             Self::Follow { updates, .. } => ("follow", Some(updates.to_string())),
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),
+            Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),
             Self::Latency { .. } => ("latency", None),
         };
         [name.to_owned(), word(self.side())].into_iter().chain(last).collect()

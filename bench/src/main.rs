@@ -70,6 +70,7 @@ enum Part {
     Pods,
     Reconciles,
     Clusters,
+    Joins,
     Latency,
     Updates,
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kube_bench::job::{CLUSTERS, Depth, Digest, Job, Side};
+use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
@@ -28,6 +28,7 @@ pub enum Work {
     Updates,
     Reconciles,
     Clusters,
+    Joins(usize),
     Latency,
 }
 
@@ -81,6 +82,9 @@ impl Results {
         }
         if options.wants(Part::Clusters) {
             bench.clusters().await?;
+        }
+        if options.wants(Part::Joins) {
+            bench.joins().await?;
         }
         if options.wants(Part::Latency) {
             bench.latency().await?;
@@ -220,6 +224,16 @@ impl Bench {
                 side,
                 totals.map(|(figure, total)| (figure, total / CLUSTERS as f64)),
             );
+        }
+        Ok(())
+    }
+
+    async fn joins(&mut self) -> Result<()> {
+        for side in self.turns(&[Side::Decoded]) {
+            for clusters in JOINS {
+                let done = self.once(Job::Joins { side, clusters }).await?.checkpoint;
+                self.results.record(Work::Joins(clusters), side, [(Figure::Cpu, done.cpu / clusters as f64)]);
+            }
         }
         Ok(())
     }

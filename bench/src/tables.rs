@@ -1,7 +1,7 @@
 //! The results as Markdown.
 
 use clap::ValueEnum;
-use kube_bench::job::{CLUSTERS, Depth, FLEET_GROUPS, LATENCY_WRITES, RECONCILES, Side};
+use kube_bench::job::{CLUSTERS, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, RECONCILES, Side};
 
 use crate::{
     goals,
@@ -29,13 +29,16 @@ const UPDATE_COLUMNS: [Column; 4] = [
 ];
 const CLUSTER_COLUMNS: [Column; 2] =
     [("Memory each, KB", Figure::Memory, 1e3, 0.5), ("Connections each", Figure::Connections, 1.0, 0.5)];
+const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
 
 pub fn render(results: &Results) -> String {
     let [pods, large, updates, reconciles, writes] =
         [results.pods, results.large_pods, results.updates, RECONCILES, LATENCY_WRITES].map(grouped);
-    let sections: [(String, Work, &[Column]); 8] = [
+    let joins =
+        |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
+    let sections: [(String, Work, &[Column]); 10] = [
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
         (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..4]),
@@ -47,6 +50,8 @@ pub fn render(results: &Results) -> String {
             Work::Clusters,
             &CLUSTER_COLUMNS,
         ),
+        joins(JOINS[0]),
+        joins(JOINS[1]),
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
     ];
     let mut tables: Vec<_> = sections

@@ -9,8 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use clap::Parser;
+use anyhow::{Context, Result, bail, ensure};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_bench::{
@@ -65,8 +64,7 @@ pub trait Events<K>: Stream<Item = watcher::Result<Event<K>>> + Send + 'static {
 
 impl<K, S: Stream<Item = watcher::Result<Event<K>>> + Send + 'static> Events<K> for S {}
 
-pub async fn run() -> Result<()> {
-    let job = Job::parse();
+pub async fn run(job: Job) -> Result<()> {
     let config = Config::infer().await?;
     let client = Client::try_from(config.clone())?;
     match job {
@@ -76,6 +74,7 @@ pub async fn run() -> Result<()> {
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
+        Job::Joins { side, .. } => bail!("clusters cannot join {}", side.label()),
     }
 }
 

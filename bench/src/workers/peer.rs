@@ -3,8 +3,9 @@
 mod jobs;
 
 use anyhow::Result;
+use clap::Parser;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_bench::job::{FLEET_NAMESPACE, Side};
+use kube_bench::job::{FLEET_NAMESPACE, Job, Side};
 use kube_rs::{
     self as client,
     runtime::{
@@ -18,7 +19,7 @@ use self::jobs::Kind;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    jobs::run().await
+    jobs::run(Job::parse()).await
 }
 
 fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> impl jobs::Events<K> {

@@ -71,6 +71,9 @@ impl<const FINALIZED: bool, K: Resource> Script<FINALIZED, K> {
             "read" => drop(maps.get(&object.name_any()).await?),
             "panic" => panic!("out of flour"),
             "hold" => self.log.gate.cancelled().await,
+            "spin" => loop {
+                tokio::task::yield_now().await;
+            },
             "announce" => trace.publish_event(baked()).await,
             _ => {}
         }

@@ -81,3 +81,17 @@ async fn requests_and_events_go_to_the_objects_cluster_and_its_leaving_abandons_
     scene.log.pass("cake apply abandoned").await;
     assert!(scene.events("cake").await.is_empty());
 }
+
+#[tokio::test]
+async fn a_watch_error_is_logged_once() {
+    let scene = Scene::new().await;
+    let proxy = kube_testkit::FaultProxy::start(&scene.cluster).await.unwrap();
+    proxy.inject(kube_testkit::Match::any().times(1), kube_testkit::Fault::status(418));
+    scene.put("cake", "", "").await;
+    let _controller = spawn(scene.controller::<false>(&proxy.client().await.unwrap()).run());
+    scene.log.pass("cake apply completed").await;
+
+    let logged = String::from_utf8(crate::scene::LOGGED.lock().clone()).unwrap();
+    let mentions = logged.lines().filter(|line| line.contains("WARN") && line.contains("(418"));
+    assert_eq!(mentions.count(), 1, "{logged}");
+}

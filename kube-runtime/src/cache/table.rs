@@ -244,3 +244,43 @@ impl<K: Resource> Table<K> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use kube_client::core::ObjectMeta;
+
+    use crate::{
+        cache::{CacheWriter, Packer},
+        watcher::Event,
+    };
+
+    fn object(number: usize) -> ConfigMap {
+        let metadata = ObjectMeta { name: Some(number.to_string()), ..Default::default() };
+        ConfigMap { metadata, ..Default::default() }
+    }
+
+    #[test]
+    fn a_table_gives_back_its_room_after_deletions_and_after_a_sweep() {
+        const FULL: usize = 10_000;
+        let remains = || FULL - 10..FULL;
+        let deletions = || (0..FULL - 10).map(object).map(Event::Delete).collect();
+        let relist = || {
+            let listed = remains().map(object).map(Event::InitApply);
+            [Event::Init].into_iter().chain(listed).chain([Event::InitDone]).collect()
+        };
+        let shrinkings: [&dyn Fn() -> Vec<Event<ConfigMap>>; 2] = [&deletions, &relist];
+        for (shrinking, is_packed) in shrinkings.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let mut writer = CacheWriter::new(is_packed.then(Packer::new));
+            for mut event in (0..FULL).map(object).map(Event::Apply).chain(shrinking()) {
+                writer.apply_event(&mut event);
+            }
+            writer.cache().read(|table| {
+                assert!(table.slots.capacity() <= super::SMALL_CAPACITY, "{}", table.slots.capacity());
+                for number in remains() {
+                    assert!(table.get((None, &number.to_string())).is_some());
+                }
+            });
+        }
+    }
+}

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_client::{ResourceExt, core::PartialObjectMeta};
+use kube_client::{Api, ResourceExt, core::PartialObjectMeta};
 use kube_runtime::{
     Clusters, Controller, Informer,
     informer::ReadError,
@@ -105,5 +106,37 @@ async fn indexes_and_selectors_follow_changes_in_both_forms() {
         filed("green", &["a"]).await;
         assert_eq!(names(store.select(&"scene,!other".parse().unwrap())), ["a"]);
         assert!(store.select(&"scene=other".parse().unwrap()).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_store_keeps_the_informer_that_handed_it_out_running() {
+    let scene = Scene::new().await;
+    let informer = Clusters::new("hub", scene.proxied.clone()).informer::<ConfigMap>(scene.config());
+    let store = informer.wait_until_ready().await.unwrap();
+    drop(informer);
+    scene.put_state("a", "1").await;
+    eventually("the object", || async { store.len() == 1 }).await;
+    drop(store);
+    eventually("the watch to end", || async { scene.open_watches("configmaps") == 0 }).await;
+}
+
+#[tokio::test]
+async fn a_deletion_shows_the_state_in_which_the_server_reported_it() {
+    let scene = Scene::new().await;
+    let builder = || Informer::builder(&Clusters::new("hub", scene.proxied.clone())).config(scene.config());
+    for informer in [builder().start(), builder().packed().start()] {
+        let created = scene.put_state("a", "1").await;
+        let mut changes = informer.subscribe();
+        assert!(changes.next().await.unwrap().after().is_some());
+        scene.delete::<ConfigMap>("a").await;
+
+        let served = Api::<ConfigMap>::namespaced(scene.direct.clone(), &scene.namespace);
+        let from = created.resource_version().unwrap();
+        let event = served.watch(&Default::default(), &from).await.unwrap().boxed().next().await;
+        let Some(Ok(kube_client::api::WatchEvent::Deleted(expected))) = event else { panic!("{event:?}") };
+        let last: Arc<ConfigMap> = changes.next().await.unwrap().before().unwrap();
+        assert_eq!(last.resource_version(), expected.resource_version());
+        assert_ne!(last.resource_version(), created.resource_version());
     }
 }

@@ -95,7 +95,8 @@ impl Scene {
     pub(crate) async fn during_gap(&self, plural: &str, changes: impl Future<Output = ()>) {
         eventually("the watch to open", || async { self.open_watches(plural) == 1 }).await;
         let requests = || Match::any().path_contains(plural);
-        let outage = self.proxy.inject(requests(), Fault::status(503));
+        // Not 503: after an outage of some seconds a watcher lists at once, and would leave the 410 to a later watch.
+        let outage = self.proxy.inject(requests(), Fault::status(429));
         self.proxy.cut();
         eventually("the watch to be turned away", || async { outage.hits() > 0 }).await;
         changes.await;

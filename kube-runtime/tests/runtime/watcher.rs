@@ -205,3 +205,11 @@ async fn a_streaming_list_is_used_where_it_is_served_and_replaced_where_it_is_re
     let is_served = usual.etcd_version().unwrap().supports_streaming_lists();
     assert_eq!(falls_back_from_streaming(usual).await, !is_served);
 }
+
+#[tokio::test]
+async fn metadata_is_asked_for_in_pages_of_500_as_the_server_reads_whole_objects_to_answer() {
+    let scene = Scene::new().await;
+    let mut events = metadata_watcher(scene.api::<ConfigMap>(), scene.config()).boxed();
+    assert_eq!(take(&mut events, 2).await, ["init", "done"]);
+    assert_eq!(scene.proxy.requests()[0].query("limit").as_deref(), Some("500"));
+}

@@ -10,13 +10,14 @@ use kube_runtime::{
     controller::{Action, Request},
     informer::ReadError,
     owner::OwnerStamp,
+    reflector::ObjectRef,
     watcher,
 };
 use serde_json::json;
 
 use crate::{
     engine::{rest, server_with, within},
-    model::{SECRETS, Trouble},
+    model::{CONFIG_MAPS, NAMESPACE, SECRETS, Trouble},
     subscribers::settle,
 };
 
@@ -158,4 +159,21 @@ async fn an_informer_does_not_deny_a_cluster_that_has_no_valid_connection() {
     let error = objects.store_in("spokes/edge").unwrap_err();
     assert!(error.to_string().contains("cut short"), "{error}");
     assert!(matches!(objects.store_in("spokes/other"), Err(ReadError::NoSuchCluster(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_names_a_cluster_finds_only_that_clusters_object() {
+    let provider = ManualProvider::new();
+    for name in ["a", "b"] {
+        let server = server_with([""; 0]);
+        server.state().put(CONFIG_MAPS, "same", json!({ "data": { "home": name } }));
+        provider.add(Member::new(name, server.client()));
+    }
+    let objects = Clusters::new("spokes", provider).informer::<ConfigMap>(Default::default());
+    let store = objects.wait_until_ready().await.unwrap();
+    let home = |cluster| {
+        let found = store.get(&ObjectRef::new("same").within(NAMESPACE).in_cluster(cluster))?;
+        found.data.as_ref()?.get("home").cloned()
+    };
+    assert_eq!(["spokes/a", "spokes/b", "spokes/c"].map(home), [Some("a".into()), Some("b".into()), None]);
 }

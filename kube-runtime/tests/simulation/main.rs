@@ -6,6 +6,7 @@
 
 mod engine;
 mod fleet;
+mod growth;
 mod inputs;
 mod model;
 mod promise;

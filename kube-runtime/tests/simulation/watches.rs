@@ -1,18 +1,21 @@
 //! A watcher's timing, and its answers to servers that misbehave.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{Api, ResourceExt};
 use kube_runtime::{
-    WatchStreamExt, reflector,
+    Controller, Informer, WatchStreamExt, reflector,
     watcher::{self, Error, Event, watcher},
 };
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use crate::model::{CONFIG_MAPS, Server, Streaming, Trouble};
+use crate::{
+    engine::{rest, within},
+    model::{CONFIG_MAPS, Server, Streaming, Trouble},
+};
 
 type Events = BoxStream<'static, watcher::Result<Event<ConfigMap>>>;
 
@@ -145,4 +148,36 @@ async fn lists_that_expire_every_time_slow_down_and_are_reported() {
     assert!((10..20).contains(&lists), "{lists} lists");
     assert_eq!(items[..9], ["init", "a", "done"].repeat(3));
     assert!(items.contains(&"error".to_owned()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_without_a_version_syncs_the_cache_and_is_watched_from_no_version() {
+    let server = server_with(&["a"]);
+    server.state().versionless = true;
+    let informer = Informer::new(Api::<ConfigMap>::all(server.client()), watcher::Config::default());
+    let mut changes = informer.subscribe().map(|change| change.name().to_owned());
+    assert_eq!(within(5, &mut changes).await, ["a"]);
+    assert!(informer.store().is_ok());
+    server.state().put(CONFIG_MAPS, "b", json!({}));
+    assert_eq!(within(100, &mut changes).await, ["b"]);
+
+    let requests = &server.state().requests;
+    assert_eq!(requests.len(), 2, "{requests:?}");
+    assert!(!requests[1].1.contains("resourceVersion"), "{requests:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_whose_watch_is_refused_is_ready_for_30_s_although_its_lists_succeed() {
+    let server = server_with(&["a"]);
+    server.state().watch_trouble = Some(Trouble::Status(403));
+    let controller = Controller::new(Api::all(server.client()), watcher::Config::default());
+    let monitor = controller.monitor();
+    let mut runs = controller.run_requests(rest, Arc::new(()));
+    within(29, &mut runs).await;
+    assert!(monitor.check_ready().is_ok());
+    within(1, &mut runs).await;
+    for _ in 0..100 {
+        within(1, &mut runs).await;
+        assert!(monitor.check_ready().is_err());
+    }
 }

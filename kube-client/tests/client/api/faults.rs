@@ -87,7 +87,7 @@ async fn a_bad_name_is_refused_before_any_request() {
             pods.replace(bad, &post, &Pod::default()).await.err(),
             pods.patch(bad, &PatchParams::default(), &patch).await.err(),
             pods.get_status(bad).await.err(),
-            pods.get_subresource(bad, "a").await.err(),
+            pods.get_subresource("status", bad).await.err(),
             pods.evict(bad, &EvictParams::default()).await.err(),
             pods.logs(bad, &LogParams::default()).await.err(),
             elsewhere.list(&ListParams::default()).await.err(),

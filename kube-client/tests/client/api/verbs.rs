@@ -106,6 +106,24 @@ async fn every_verb_works_on_dynamic_objects() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_listed_dynamic_object_knows_its_kind_and_can_be_applied_back() -> Outcome {
+    let (client, namespace) = sandbox().await?;
+    Api::namespaced(client.clone(), &namespace).create(&PostParams::default(), &config_map("a")).await?;
+    let api =
+        Api::<DynamicObject>::namespaced_with(client, &namespace, &ApiResource::erase::<ConfigMap>(&()));
+    let only_ours = ListParams::default().fields("metadata.name=a");
+
+    let listed = api.list(&only_ours).await?.items.remove(0);
+    let streamed = Box::pin(api.list_stream(&only_ours)).try_next().await?.unwrap();
+    for mut object in [listed, streamed] {
+        object.metadata = ObjectMeta { name: Some("a".into()), ..ObjectMeta::default() };
+        let applied = api.patch("a", &PatchParams::apply("test"), &Patch::Apply(&object)).await?;
+        assert_eq!(applied.types, object.types);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_type_of_patch_has_its_own_effect() -> Outcome {
     let maps = config_maps().await?;
     let plain = PatchParams::default();

@@ -194,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn it_copies_from_the_primer_and_from_earlier_in_the_text() {
+    fn it_copies_from_the_dictionary_and_from_earlier_in_the_text() {
         let mut noise = [0; 1000];
         fastrand::Rng::with_seed(1).fill(&mut noise);
         assert!(block(&IndexedText::new(noise.into()), &noise).len() < 50);
