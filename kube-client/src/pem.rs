@@ -42,7 +42,9 @@ pub(crate) enum PemError {
     NoKey(String),
     #[error("{0} is on the curve P-521, which is not supported; {SUPPORTED_KEYS}")]
     KeyOnP521(String),
-    #[error("{0} is damaged or of an unsupported kind; {SUPPORTED_KEYS}")]
+    #[error(
+        "{0} is damaged or of an unsupported kind; {SUPPORTED_KEYS}. An EC key must include its public key"
+    )]
     UnusableKey(String),
     #[error("{key} is not the key of {certificate}")]
     KeyMismatch { key: String, certificate: String },
@@ -78,17 +80,16 @@ impl PemSource {
 
     pub(crate) fn read(&self) -> Result<Pem, PemError> {
         let name = self.to_string();
-        let text = match self {
-            Self::File { path, .. } => text::read(path),
-            Self::Base64 { data, .. } => match text::decode_base64(data.expose_secret()) {
-                Some(bytes) => text::decode(&bytes),
-                None => return Err(PemError::InvalidBase64(name)),
-            },
+        let bytes = match self {
+            Self::File { path, .. } => {
+                text::read_bytes(path).map_err(|error| PemError::Unreadable(name.clone(), error))?
+            }
+            Self::Base64 { data, .. } => text::decode_base64(data.expose_secret())
+                .ok_or_else(|| PemError::InvalidBase64(name.clone()))?,
         };
-        match text {
-            Ok(text) => Ok(Pem::new(name, text.into())),
-            Err(error) => Err(PemError::Unreadable(name, error)),
-        }
+        // The blocks are ASCII. Comments between them, such as a CA's name in Latin-1, may be anything.
+        let (text, _encoding, _is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        Ok(Pem::new(name, text.into_owned().into()))
     }
 }
 

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, task::AbortHandle};
 
 /// The attempt finishes even if every caller gives up. It is aborted when this value is dropped.
-pub(crate) struct SingleFlight<T>(Mutex<Option<Attempt<T>>>);
+pub(crate) struct SingleFlight<T>(Mutex<Option<Flight<T>>>);
 
-struct Attempt<T> {
+struct Flight<T> {
     /// Only the task holds the sender, so waiters notice if its runtime drops it.
     outcome: Weak<watch::Sender<Option<T>>>,
     task: AbortHandle,
@@ -52,7 +52,7 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
         let task = tokio::spawn(async move {
             sender.send_replace(Some(future.await));
         });
-        *latest = Some(Attempt { outcome, task: task.abort_handle() });
+        *latest = Some(Flight { outcome, task: task.abort_handle() });
         receiver
     }
 }

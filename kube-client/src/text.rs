@@ -16,17 +16,31 @@ pub(crate) const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// Reads a text file of at most [`MAX_FILE_BYTES`].
 pub(crate) fn read(path: &Path) -> io::Result<String> {
+    decode(&read_bytes(path)?)
+}
+
+/// Reads a file of at most [`MAX_FILE_BYTES`].
+pub(crate) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    decode(&bytes)
+    check_size(&bytes)?;
+    Ok(bytes)
+}
+
+fn check_size(bytes: &[u8]) -> io::Result<()> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(invalid(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+fn invalid(reason: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
 }
 
 /// Decodes UTF-8, or UTF-16 that starts with a byte order mark. The mark is dropped.
 pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
-    let invalid = |reason: String| io::Error::new(io::ErrorKind::InvalidData, reason);
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(invalid(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
-    }
+    check_size(bytes)?;
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let valid_start = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();

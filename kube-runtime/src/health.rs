@@ -45,7 +45,7 @@ pub struct WatchHealth {
     pub undecodable: u64,
     /// Objects that exist, and whose present state does not decode.
     pub undecodable_objects: usize,
-    /// Whether it is the list that fails, so that the cache learns of nothing.
+    /// Whether it is the list that fails, or the server that does not answer, so that the cache learns of nothing.
     pub(crate) cannot_list: bool,
     /// Tells the watch from others that look the same.
     pub(crate) id: usize,
@@ -107,6 +107,8 @@ struct Failure {
     latest: Instant,
     /// Whether the latest error was that of a list.
     in_list: bool,
+    /// Whether the latest error was a request without an answer, and no list has succeeded since.
+    stalled: bool,
     /// Whether the latest error was the refusal of a watch.
     refused: bool,
     /// Whether its end would be seen. If not, it is known to have lasted only until `latest`.
@@ -161,6 +163,7 @@ impl HealthTracker {
             first: ongoing.map_or(now, |failure| failure.first),
             latest: now,
             in_list,
+            stalled: matches!(error, Error::Stalled(_)),
             refused,
             ends_visibly,
             recovery: None,
@@ -185,6 +188,9 @@ impl HealthTracker {
     pub(crate) fn record_list(&mut self, visibility: Visibility, now: Instant) {
         self.lists += 1;
         self.failure.take_if(|failure| failure.in_list);
+        if let Some(failure) = &mut self.failure {
+            failure.stalled = false;
+        }
         if visibility != Visibility::Steps {
             self.record_recovery(Recovery::Presumed(now));
         }
@@ -213,7 +219,7 @@ impl HealthTracker {
             errors: self.errors,
             undecodable: self.undecodable,
             undecodable_objects: 0,
-            cannot_list: failure.is_some_and(|failure| failure.in_list),
+            cannot_list: failure.is_some_and(|failure| failure.in_list || failure.stalled),
             id: std::ptr::from_ref(self).addr(),
         }
     }

@@ -70,6 +70,7 @@ mod shared_watch;
 mod signals;
 mod slot_index;
 pub mod stream;
+mod time_slice;
 pub mod wait;
 pub mod watcher;
 

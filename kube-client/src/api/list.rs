@@ -137,6 +137,7 @@ impl<K: DeserializeOwned> Api<K> {
                 ListPart::Item(object) => list.items.push(object),
             }
         }
+        self.codec.fill_in_types(&mut list);
         Ok(list)
     }
 }

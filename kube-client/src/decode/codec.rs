@@ -1,7 +1,7 @@
 //! Builds typed values from frames.
 
 use kube_core::{
-    ListMeta, ObjectMeta, Status, TypeMeta, WatchEvent,
+    ListMeta, ObjectList, ObjectMeta, Status, TypeMeta, WatchEvent,
     redact::Mismatch,
     watch::{Bookmark, BookmarkMeta},
 };
@@ -82,6 +82,16 @@ impl<K> Codec<K> {
                 TypeMeta { api_version: "meta.k8s.io/v1".into(), kind: "PartialObjectMetadataList".into() }
             }
             None => sent,
+        }
+    }
+
+    /// Gives their type to the items of a list that said its own only after them, as one with sorted keys does.
+    pub(crate) fn fill_in_types(self, list: &mut ObjectList<K>) {
+        let item_types = json::types_of_items(list.types.clone());
+        for object in &mut list.items {
+            if let Some(types @ None) = (self.types_of)(object) {
+                types.clone_from(&item_types);
+            }
         }
     }
 

@@ -72,7 +72,9 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
             WatchStep::ListStarted => self.begin_list(),
             WatchStep::Listed(frame) => {
                 let checksum = self.checksum(&frame);
-                if !self.keep_if_cached(&frame, checksum) {
+                // A first list has nothing to compare with, so it need not read each identity twice.
+                let is_cached = self.may_hold_listed && self.keep_if_cached(&frame, checksum);
+                if !is_cached {
                     let object = frame.decode().map_err(Error::Undecodable)?;
                     self.put(object, |own| own, checksum, Arrival::Listed);
                 }
@@ -85,8 +87,12 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
             }
             WatchStep::Applied { frame, version } => {
                 let checksum = self.checksum(&frame);
-                let object = frame.decode().map_err(Error::Undecodable)?;
-                self.put(object, |own| own, checksum, Arrival::Watched { version });
+                // A watch from no version begins by repeating what was listed.
+                let is_cached = version.is_none() && self.keep_if_cached(&frame, checksum);
+                if !is_cached {
+                    let object = frame.decode().map_err(Error::Undecodable)?;
+                    self.put(object, |own| own, checksum, Arrival::Watched { version });
+                }
             }
             WatchStep::Deleted { frame, version } => {
                 self.delete(frame.decode().map_err(Error::Undecodable)?, version)
@@ -105,12 +111,8 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
         self.hasher.hash_one(frame.content()) as Checksum
     }
 
-    /// Whether the cache holds the very state that a listed frame does. It is then spared from the sweep.
+    /// Whether the cache holds the very state that a frame does. It is then spared from the sweep.
     fn keep_if_cached(&self, frame: &Frame<K>, checksum: Checksum) -> bool {
-        // A first list has nothing to compare with, so it need not read each identity twice.
-        if !self.may_hold_listed {
-            return false;
-        }
         let identity = frame.identity();
         let key = (identity.namespace.as_deref(), identity.name.as_deref().unwrap_or_default());
         let is_same = |cached: &Stored<K>, cached_checksum| {
@@ -223,6 +225,9 @@ impl<K: Resource> CacheWriter<K> {
         if let Some(replaced) = &replaced {
             contents.announce(&Delta::deleted(replaced.clone()));
         }
+        // A list skips whatever happened since the cached state. After a restore, even a generation that is the
+        // same can stand for another spec.
+        let skips_states = matches!(arrival, Arrival::Listed) && old.is_some();
         let initial = match arrival {
             Arrival::Repeated => return None,
             Arrival::Listed => !contents.is_synced(),
@@ -234,7 +239,7 @@ impl<K: Resource> CacheWriter<K> {
         };
         contents.announce(&Delta {
             initial,
-            hides_states: was_undecodable,
+            hides_states: was_undecodable || skips_states,
             ..Delta::between(old, Some(new))
         });
         replaced

@@ -1,6 +1,9 @@
 //! All that a controller has to do. Its inputs add to it, and its engine takes from it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    collections::BTreeSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use kube_client::Resource;
 use tokio::time::Instant;
@@ -33,8 +36,9 @@ pub(super) struct Backlog<K> {
     pub(super) clusters: PrimaryClusters<K>,
     pub(super) gate: StartGate,
     pub(super) faults: Vec<InputFault>,
-    /// The clusters that have left, and whose runs are still to be cancelled.
-    pub(super) departed: Vec<CacheId>,
+    /// The clusters that have left, and whose work is still to be dropped. That walks the whole queue, so it is done
+    /// once for each batch of input.
+    pub(super) departed: BTreeSet<CacheId>,
     /// When the present batch of input began, which all its triggers count as their time.
     now: Instant,
     all_triggered: bool,
@@ -48,7 +52,7 @@ impl<K: Resource + 'static> Backlog<K> {
             clusters: PrimaryClusters::default(),
             gate: StartGate::default(),
             faults: Vec::new(),
-            departed: Vec::new(),
+            departed: BTreeSet::new(),
             now: Instant::now(),
             all_triggered: false,
             prune_at: SPARE_ENTRIES,
@@ -82,8 +86,7 @@ impl<K: Resource + 'static> Backlog<K> {
     pub(super) fn cluster_left(&mut self, id: CacheId) {
         let Some(cluster) = self.clusters.remove(id) else { return };
         self.gate.remove(id, &cluster);
-        self.queue.remove_cluster(id);
-        self.departed.push(id);
+        self.departed.insert(id);
     }
 
     /// Lets the clusters run that nothing holds up any longer.

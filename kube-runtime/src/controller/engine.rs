@@ -27,7 +27,6 @@ use super::{
     runs::{Ending, Launch, Run, Runs},
     shutdown::{Shutdown, Stage},
     start_gate::Blocker,
-    time_slice::{TimeSlice, yield_to_runtime},
     verdict::{Report, judge},
 };
 use crate::{
@@ -35,6 +34,7 @@ use crate::{
     cache::{CacheId, Current, WriterDropped},
     fence::{Fence, Permit},
     object_ref::ObjectRef,
+    time_slice::{TimeSlice, yield_to_runtime},
 };
 
 /// Runs that are prepared before any of them is spawned.
@@ -179,7 +179,7 @@ where
         self.backlog.begin_batch(Instant::now());
         let has_more = self.inputs.take_some(cx, &mut self.backlog, slice);
         self.backlog.end_batch();
-        self.cancel_departed_runs();
+        self.drop_departed_work();
         self.reports.extend(self.backlog.faults.drain(..).map(|fault| match fault {
             InputFault::Watch(error) => Err(Error::QueueError(error)),
             InputFault::Mapper(error) => Err(Error::RunnerError(error)),
@@ -187,8 +187,12 @@ where
         has_more
     }
 
-    fn cancel_departed_runs(&mut self) {
-        for id in self.backlog.departed.drain(..) {
+    fn drop_departed_work(&mut self) {
+        let departed = std::mem::take(&mut self.backlog.departed);
+        if !departed.is_empty() {
+            self.backlog.queue.remove_clusters(&departed);
+        }
+        for id in departed {
             for run in self.runs.cancel_in(id) {
                 self.backlog.gate.block(Blocker::FormerRun(run.cluster.name().to_owned()));
             }
@@ -212,7 +216,7 @@ where
         if self.backlog.gate.has_candidates() {
             // A secondary input's join may wait behind the turns of other inputs, and the gate must know of it.
             self.inputs.take_membership(&mut self.backlog);
-            self.cancel_departed_runs();
+            self.drop_departed_work();
             self.backlog.start_clusters();
         }
     }

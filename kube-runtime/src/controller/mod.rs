@@ -16,7 +16,6 @@ mod runs;
 mod secondary;
 mod shutdown;
 mod start_gate;
-mod time_slice;
 mod trigger;
 mod verdict;
 
@@ -27,7 +26,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::{FutureExt, Stream, StreamExt, TryFuture, TryFutureExt, future::BoxFuture};
+use futures::{FutureExt, Stream, TryFuture, TryFutureExt, future::BoxFuture};
 use kube_client::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -44,7 +43,7 @@ use self::{
     backlog::Backlog,
     engine::Engine,
     health_source::{HealthSource, StoreHealth},
-    input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item},
+    input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item, with_undecodable},
     monitor::StatusWriter,
     shutdown::Shutdown,
 };
@@ -192,7 +191,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         reader: Store<K>,
         dyntype: K::DynamicType,
     ) -> Self {
-        Self::streaming(objects.map(Ok), reader, dyntype)
+        let items = with_undecodable(objects, &reader);
+        Self::streaming(items, reader, dyntype)
     }
 
     fn streaming<T: Borrow<K> + 'static>(

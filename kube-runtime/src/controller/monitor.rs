@@ -1,4 +1,4 @@
-//! A view of a running controller, for sources and metrics.
+//! A view of a running controller, for probes and metrics.
 
 use std::{
     fmt,

@@ -9,6 +9,7 @@ use crate::{
     cache::Owners,
     object_ref::{ObjectRef, key_of},
     predicates::hash_of,
+    time_slice::SlicedFilterMap,
 };
 
 /// A stream of objects does not say which are deleted, so the owners of at least this many recent children are
@@ -41,12 +42,14 @@ where
     K: Resource,
     I: IntoIterator<Item = ObjectRef<K>>,
 {
-    let triggers = move |object: S::Ok| {
+    let mut triggers_of = move |object: S::Ok| {
         let reason = related(ObjectRef::from_obj_with(&object, dyntype.clone()));
         let request = |obj_ref| Ok(ReconcileRequest { obj_ref, reason: reason.clone() });
-        stream::iter(mapper(object).into_iter().map(request).collect::<Vec<_>>())
+        let triggers: Vec<_> = mapper(object).into_iter().map(request).collect();
+        (!triggers.is_empty()).then(|| stream::iter(triggers))
     };
-    stream.map_ok(triggers).try_flatten()
+    SlicedFilterMap::new(stream.into_stream(), move |item| item.map(&mut triggers_of).transpose())
+        .try_flatten()
 }
 
 pub(super) fn related<Other: Resource>(changed: ObjectRef<Other>) -> ReconcileReason {

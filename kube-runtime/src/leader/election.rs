@@ -72,7 +72,7 @@ enum Loss {
     NotRenewed { within: Duration, last_error: Option<String> },
 }
 
-enum Attempt {
+enum Bid {
     Won(Box<Lease>),
     Held {
         holder: String,
@@ -288,21 +288,21 @@ impl LeaderElection {
             let attempt = self.attempt(candidate, None, may_claim).await;
             let mut next = Instant::now() + self.timings.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64());
             match (attempt, &mut candidacy) {
-                (Attempt::Won(lease), _) => return Victory { lease, written: started },
-                (Attempt::Held { holder, until }, _) => {
+                (Bid::Won(lease), _) => return Victory { lease, written: started },
+                (Bid::Held { holder, until }, _) => {
                     if known_holder.as_ref() != Some(&holder) {
                         info!(lease = self.qualified_name, holder, "standing by");
                     }
                     next = next.min(until);
                 }
                 // A replica whose caches are about to sync should not leave the Lease free for a whole period.
-                (Attempt::Declined, Some(candidacy)) => {
+                (Bid::Declined, Some(candidacy)) => {
                     let able = candidacy.wait_for(|candidacy| *candidacy == Candidacy::Able);
                     if timeout_at(next, able).await.is_ok_and(|able| able.is_ok()) {
                         continue;
                     }
                 }
-                (Attempt::Declined | Attempt::Raced | Attempt::Failed, _) => {}
+                (Bid::Declined | Bid::Raced | Bid::Failed, _) => {}
             }
             sleep_until(next).await;
         }
@@ -321,23 +321,18 @@ impl LeaderElection {
             }
             next = started + retry_period.min(self.timings.renewal_timeout());
             match self.attempt(candidate, cached.take(), true).await {
-                Attempt::Won(lease) => {
+                Bid::Won(lease) => {
                     *deadline.lock() = started + renew_deadline;
                     cached = Some(lease);
                     next = started + retry_period;
                 }
-                Attempt::Held { holder, .. } => return holder,
-                Attempt::Declined | Attempt::Raced | Attempt::Failed => {}
+                Bid::Held { holder, .. } => return holder,
+                Bid::Declined | Bid::Raced | Bid::Failed => {}
             }
         }
     }
 
-    async fn attempt(
-        &self,
-        candidate: &mut Candidate,
-        cached: Option<Box<Lease>>,
-        may_claim: bool,
-    ) -> Attempt {
+    async fn attempt(&self, candidate: &mut Candidate, cached: Option<Box<Lease>>, may_claim: bool) -> Bid {
         let limit = self.timings.renewal_timeout();
         let error = match timeout(limit, self.contend(candidate, cached, may_claim)).await {
             Ok(Ok(attempt)) => return attempt,
@@ -347,7 +342,7 @@ impl LeaderElection {
         if self.status.failed(&error) {
             warn!(lease = self.qualified_name, error, "cannot read or write the lease");
         }
-        Attempt::Failed
+        Bid::Failed
     }
 
     async fn contend(
@@ -355,7 +350,7 @@ impl LeaderElection {
         candidate: &mut Candidate,
         cached: Option<Box<Lease>>,
         may_claim: bool,
-    ) -> kube_client::Result<Attempt> {
+    ) -> kube_client::Result<Bid> {
         if let Some(lease) = cached {
             match self.claim(candidate, Some(*lease)).await {
                 Err(error) if is_race(&error) || is_not_found(&error) => {}
@@ -366,20 +361,20 @@ impl LeaderElection {
         let record = current.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
         if let Verdict::Wait { holder, until } = candidate.handle_record(record.as_ref(), Instant::now()) {
             self.status.saw_holder(Some(&holder));
-            return Ok(Attempt::Held { holder, until });
+            return Ok(Bid::Held { holder, until });
         }
         if !may_claim {
             self.status.saw_holder(record.as_ref().and_then(record::holder));
-            return Ok(Attempt::Declined);
+            return Ok(Bid::Declined);
         }
         match self.claim(candidate, current).await {
-            Err(error) if is_race(&error) => Ok(Attempt::Raced),
+            Err(error) if is_race(&error) => Ok(Bid::Raced),
             result => result,
         }
     }
 
     /// A write that fails if the Lease is no longer `current`.
-    async fn claim(&self, candidate: &mut Candidate, current: Option<Lease>) -> kube_client::Result<Attempt> {
+    async fn claim(&self, candidate: &mut Candidate, current: Option<Lease>) -> kube_client::Result<Bid> {
         let params = PostParams::default();
         let written = if let Some(mut lease) = current {
             lease.spec = Some(candidate.claim(lease.spec.take(), Timestamp::now()));
@@ -391,7 +386,7 @@ impl LeaderElection {
         };
         candidate.handle_record(written.spec.as_ref(), Instant::now());
         self.status.saw_holder(Some(&self.identity));
-        Ok(Attempt::Won(Box::new(written)))
+        Ok(Bid::Won(Box::new(written)))
     }
 }
 

@@ -25,7 +25,7 @@ struct State {
 }
 
 /// Counts as leading until it is dropped, which closes the fence.
-pub(super) struct Term {
+pub(super) struct TermGuard {
     status: LeaderStatus,
     fence: Fence,
 }
@@ -55,12 +55,12 @@ impl LeaderStatus {
         self.0.state.lock().last_error.clone()
     }
 
-    pub(super) fn begin_term(&self, fence: &Fence) -> Term {
+    pub(super) fn begin_term(&self, fence: &Fence) -> TermGuard {
         let mut state = self.0.state.lock();
         state.terms += 1;
         state.fences.retain(|known| known.upgrade().is_some_and(|known| !known.is_clone_of(fence)));
         state.fences.push(fence.downgrade());
-        Term { status: self.clone(), fence: fence.clone() }
+        TermGuard { status: self.clone(), fence: fence.clone() }
     }
 
     /// Waits until the reconciles of all terms so far have ended.
@@ -83,7 +83,7 @@ impl LeaderStatus {
     }
 }
 
-impl Drop for Term {
+impl Drop for TermGuard {
     fn drop(&mut self) {
         self.fence.close();
         self.status.0.state.lock().terms -= 1;

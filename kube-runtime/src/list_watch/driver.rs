@@ -215,6 +215,11 @@ impl<K: 'static> Driver<K> {
 
     fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {
         self.exchange = Exchange::Due;
+        if self.machine.resume_suspended_watch(fault) {
+            let url = self.api.resource_url();
+            tracing::warn!(url, %error, "cannot list to confirm an interrupted watch; watching on until the next try");
+            return None;
+        }
         if self.machine.handle_fault(fault, Instant::now()) {
             return Some(WatchStep::Failed(error));
         }

@@ -79,7 +79,7 @@ struct PageMetadata {
 
 /// The request under way, or the latest one.
 #[derive(Debug, Default)]
-struct Attempt {
+struct RequestState {
     sent: Option<Instant>,
     /// When the response began.
     opened: Option<Instant>,
@@ -94,9 +94,11 @@ struct Attempt {
 pub(super) struct Machine {
     config: Config,
     phase: Phase,
-    attempt: Attempt,
+    request: RequestState,
     pacing: Pacing,
     relists: RelistSchedule,
+    /// The version of the working watch that was dropped for a scheduled list, until that list begins.
+    suspended_watch: Option<String>,
     listed_before: bool,
     streaming_ignored: bool,
     /// A page token expired, so the next list goes without.
@@ -112,9 +114,10 @@ impl Machine {
         let mut machine = Self {
             config,
             phase: Phase::Streaming,
-            attempt: Attempt::default(),
+            request: RequestState::default(),
             pacing: Pacing::new(),
             relists: RelistSchedule::new(),
+            suspended_watch: None,
             listed_before: false,
             streaming_ignored: false,
             unpaged: false,
@@ -132,7 +135,7 @@ impl Machine {
 
     /// When to drop the open watch and make the next request, which is then a list.
     pub(super) fn relist_due(&self) -> Option<Instant> {
-        self.relists.due().filter(|_| self.is_watching() && self.attempt.opened.is_some())
+        self.relists.due().filter(|_| self.is_watching() && self.request.opened.is_some())
     }
 
     pub(super) fn is_listing(&self) -> bool {
@@ -141,6 +144,10 @@ impl Machine {
 
     fn is_watching(&self) -> bool {
         matches!(self.phase, Phase::Watching { .. })
+    }
+
+    fn is_past_first_page(&self) -> bool {
+        matches!(self.phase, Phase::Paging { token: Some(_), .. })
     }
 
     /// The version up to which every change has been delivered, unless a list is under way.
@@ -154,14 +161,16 @@ impl Machine {
 
     pub(super) fn next_request(&mut self, now: Instant) -> Request {
         if !self.is_listing() && self.relists.is_due(now) {
+            let watch_is_open = self.relist_due().is_some();
+            self.suspended_watch = self.version().filter(|_| watch_is_open).map(str::to_owned);
             self.relist();
         }
         self.pacing.handle_request();
         let configured_seconds = self.config.timeout.filter(|seconds| *seconds > 0);
-        self.attempt = Attempt {
+        self.request = RequestState {
             sent: Some(now),
             watch_seconds: configured_seconds.unwrap_or_else(|| fastrand::u32(WATCH_SECONDS)),
-            ..Attempt::default()
+            ..RequestState::default()
         };
 
         let may_be_stale = self.config.list_semantic == ListSemantic::Any && !self.listed_before;
@@ -204,7 +213,7 @@ impl Machine {
         WatchParams {
             label_selector: self.config.label_selector.clone(),
             field_selector: self.config.field_selector.clone(),
-            timeout: Some(self.attempt.watch_seconds),
+            timeout: Some(self.request.watch_seconds),
             bookmarks: self.config.bookmarks || send_initial_events,
             send_initial_events,
         }
@@ -212,22 +221,27 @@ impl Machine {
 
     /// How long to wait for the next thing from the server.
     pub(super) fn patience(&self) -> Duration {
-        let seconds = match (&self.phase, self.attempt.opened) {
+        let seconds = match (&self.phase, self.request.opened) {
             (Phase::Streaming, Some(_)) => return MARKER_PATIENCE,
             (Phase::Verifying { .. }, _) => return VERIFY_PATIENCE,
-            (Phase::Watching { .. }, Some(_)) => self.attempt.watch_seconds,
-            _ => self.attempt.watch_seconds.min(LIST_SECONDS),
+            (Phase::Watching { .. }, Some(_)) => self.request.watch_seconds,
+            _ => self.request.watch_seconds.min(LIST_SECONDS),
         };
         Duration::from_secs(seconds.into()) + GRACE
     }
 
     /// The server accepted the request. Returns whether a new list begins.
     pub(super) fn handle_open(&mut self, now: Instant) -> bool {
-        self.attempt.opened = Some(now);
+        self.request.opened = Some(now);
         self.pacing.handle_response();
-        self.relists.handle_response(self.since_request(now));
+        if self.is_past_first_page() {
+            self.relists.handle_later_page(self.since_request(now));
+        } else {
+            self.relists.handle_response(self.since_request(now));
+        }
         let begins_list = matches!(self.phase, Phase::Paging { token: None, .. } | Phase::Streaming);
         if begins_list {
+            self.suspended_watch = None;
             self.relists.handle_list_start();
         } else if self.is_watching() {
             self.relists.handle_watch_start(now);
@@ -244,17 +258,17 @@ impl Machine {
 
     /// An object or a bookmark arrived.
     pub(super) fn handle_version(&mut self, seen: Option<&str>) {
-        self.attempt.heard = true;
+        self.request.heard = true;
         match (&mut self.phase, seen) {
             (Phase::Watching { version: Some(version) }, Some(seen))
                 if !seen.is_empty() && seen != version =>
             {
                 seen.clone_into(version);
-                self.attempt.progressed = true;
+                self.request.progressed = true;
                 self.breaks = 0;
             }
             (Phase::Watching { .. }, _) => {}
-            _ => self.attempt.progressed = true,
+            _ => self.request.progressed = true,
         }
     }
 
@@ -266,7 +280,7 @@ impl Machine {
 
     /// What should have been a streaming list turned out to be an ordinary watch.
     pub(super) fn handle_streaming_ignored(&mut self) {
-        self.attempt.opened = None;
+        self.request.opened = None;
         self.streaming_ignored = true;
         self.relist();
     }
@@ -298,14 +312,14 @@ impl Machine {
 
     fn handle_watch_end(&mut self, lasted: Duration, now: Instant) -> End {
         // The server's timer starts between the request and the response. The hundredth allows for its clock's pace.
-        let timeout = Duration::from_secs(self.attempt.watch_seconds.into());
+        let timeout = Duration::from_secs(self.request.watch_seconds.into());
         let timed_out = self.since_request(now) >= timeout - timeout / 100 && lasted < timeout + RESTART;
         if !timed_out {
             self.relists.handle_interruption();
         }
-        self.silence = if self.attempt.heard { Duration::ZERO } else { self.silence + lasted };
+        self.silence = if self.request.heard { Duration::ZERO } else { self.silence + lasted };
 
-        let closed_early = !self.attempt.progressed && !timed_out && lasted < SHORTEST_WATCH;
+        let closed_early = !self.request.progressed && !timed_out && lasted < SHORTEST_WATCH;
         let version = self.version().map(str::to_owned);
         if closed_early || (version.is_none() && !timed_out) {
             self.pacing.handle_refusal(now);
@@ -321,12 +335,22 @@ impl Machine {
         if closed_early { End::ClosedEarly } else { End::Routine }
     }
 
+    /// If the failed request was a list that a working watch gave way to, goes back to that watch and returns true.
+    pub(super) fn resume_suspended_watch(&mut self, fault: Fault) -> bool {
+        let falls_back_to_pages =
+            matches!(self.phase, Phase::Streaming) && !matches!(fault, Fault::Unavailable | Fault::Throttled);
+        let Some(version) = self.suspended_watch.take_if(|_| !falls_back_to_pages) else { return false };
+        self.phase = Phase::Watching { version: Some(version) };
+        self.relists.postpone();
+        true
+    }
+
     /// The request or its response failed. Returns whether the user should hear of it.
     pub(super) fn handle_fault(&mut self, fault: Fault, now: Instant) -> bool {
-        let was_open = self.attempt.opened.is_some();
+        let was_open = self.request.opened.is_some();
         let lasted = self.close(now);
         if fault == Fault::Expired {
-            self.unpaged |= matches!(self.phase, Phase::Paging { token: Some(_), .. });
+            self.unpaged |= self.is_past_first_page();
             self.relist();
             return self.pacing.handle_expiry(now);
         }
@@ -334,7 +358,9 @@ impl Machine {
         let is_outage = matches!(fault, Fault::Unavailable | Fault::Stalled) && !was_open;
         let was_cut = fault == Fault::Unavailable && self.is_watching() && lasted >= SHORTEST_WATCH;
         if is_outage || fault == Fault::Stalled {
-            self.relists.handle_outage(self.attempt.sent.unwrap_or(now));
+            self.relists.handle_outage(self.request.sent.unwrap_or(now));
+        } else if fault == Fault::Throttled && self.is_past_first_page() {
+            self.relists.handle_slow_page();
         } else {
             self.relists.handle_interruption();
         }
@@ -351,7 +377,7 @@ impl Machine {
                 return false;
             }
             // A page that brought nothing can be asked for again. Otherwise its objects would come twice.
-            (Phase::Paging { page, .. }, _) if !self.attempt.progressed && fault != Fault::Other => {
+            (Phase::Paging { page, .. }, _) if !self.request.progressed && fault != Fault::Other => {
                 *page = PageMetadata::default();
             }
             (Phase::Paging { .. }, _) => self.page_from_the_start(),
@@ -377,13 +403,13 @@ impl Machine {
     }
 
     fn since_request(&self, now: Instant) -> Duration {
-        self.attempt.sent.map_or(Duration::ZERO, |sent| now - sent)
+        self.request.sent.map_or(Duration::ZERO, |sent| now - sent)
     }
 
     /// Ends the current response, and returns how long it was open.
     fn close(&mut self, now: Instant) -> Duration {
-        let lasted = self.attempt.opened.take().map_or(Duration::ZERO, |opened| now - opened);
-        let timeout = Duration::from_secs(self.attempt.watch_seconds.into()).max(SHORTEST_WATCH);
+        let lasted = self.request.opened.take().map_or(Duration::ZERO, |opened| now - opened);
+        let timeout = Duration::from_secs(self.request.watch_seconds.into()).max(SHORTEST_WATCH);
         if self.is_watching() && lasted >= HEALTHY_STRETCH.min(timeout) {
             self.pacing.handle_healthy_watch();
             self.breaks = 0;

@@ -7,6 +7,9 @@
 //! - after an outage that was long enough for a restart, at once;
 //! - after any other, a little later, while the resumed watch keeps the cache current. That delay doubles while
 //!   interruptions keep coming, so a flaky network does not turn the watcher into a poller.
+//!
+//! A server that is merely busy must not be asked for list after list. So a list that it turns away is put off while
+//! the watch goes on, and only the first of several slow lists in a row is confirmed by another.
 
 use std::time::Duration;
 
@@ -30,6 +33,9 @@ pub(super) struct RelistSchedule {
     due: Option<Instant>,
     last_scheduled: Option<Instant>,
     delays: ExponentialBackoff,
+    /// Whether a later page of the latest list was slow in coming.
+    list_was_slow: bool,
+    previous_list_was_slow: bool,
 }
 
 impl RelistSchedule {
@@ -40,6 +46,8 @@ impl RelistSchedule {
             due: None,
             last_scheduled: None,
             delays: ExponentialBackoff::new(FIRST_DELAY, LONGEST_DELAY),
+            list_was_slow: false,
+            previous_list_was_slow: false,
         }
     }
 
@@ -70,9 +78,29 @@ impl RelistSchedule {
         self.interrupted |= took >= RESTART;
     }
 
+    /// As [`handle_response`](Self::handle_response), for a page after the first.
+    pub(super) fn handle_later_page(&mut self, took: Duration) {
+        self.down_since = None;
+        if took >= RESTART {
+            self.handle_slow_page();
+        }
+    }
+
+    pub(super) fn handle_slow_page(&mut self) {
+        self.list_was_slow = true;
+        self.interrupted |= !self.previous_list_was_slow;
+    }
+
     /// A list begins, which answers for all earlier interruptions.
     pub(super) fn handle_list_start(&mut self) {
         self.interrupted = false;
+        self.due = None;
+        self.previous_list_was_slow = std::mem::take(&mut self.list_was_slow);
+    }
+
+    /// The list that was due could not begin. The next watch schedules it again, with a longer delay.
+    pub(super) fn postpone(&mut self) {
+        self.interrupted = true;
         self.due = None;
     }
 

@@ -1,7 +1,7 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicUsize},
     task::{Context, Poll, ready},
 };
 
@@ -11,11 +11,15 @@ use tokio::task::coop;
 
 use crate::cache::{Detail, Interest, NoticeKind, Store, Stored, Subscription, WatchCache};
 
+/// A handle does not know how many owners there are, as a controller does, so its bound is fixed.
+const OWNER_STATES: usize = 10_000;
+
 /// A subscription to a store: what is cached, then each object that changes.
 ///
 /// A deleted object comes in its final state. An object whose owners changed comes in its former state and then
 /// in the new one, so that both owners hear of it. The writer never waits for a handle: one that falls behind gets
-/// each object in its newest state, and in earlier ones only where they name other owners. The stream ends after the writer is dropped.
+/// each object in its newest state, and in earlier ones only where they name other owners, until 10,000 of
+/// those wait. The stream ends after the writer is dropped.
 ///
 /// A clone is a new subscription, and starts with what is cached.
 pub struct ReflectHandle<K> {
@@ -27,7 +31,9 @@ pub struct ReflectHandle<K> {
 
 impl<K> ReflectHandle<K> {
     pub(super) fn new(cache: Arc<WatchCache<K>>) -> Self {
-        let subscription = Subscription::of_cache(&cache, Interest::changes(Detail::Owners));
+        let capacity = Some(Arc::new(AtomicUsize::new(OWNER_STATES)));
+        let interest = Interest { capacity, ..Interest::changes(Detail::Owners) };
+        let subscription = Subscription::of_cache(&cache, interest);
         Self { cache, subscription, next: None }
     }
 

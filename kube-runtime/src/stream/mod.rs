@@ -11,6 +11,7 @@ use crate::{
     backoff::{Backoff, ExponentialBackoff},
     predicates::{Predicate, PredicateCache, PredicateConfig},
     reflector::{Reflect, reflector, store::Writer},
+    time_slice::SlicedFilterMap,
     watcher::{self, Event},
 };
 
@@ -93,14 +94,15 @@ pub trait WatchStreamExt: Stream + Sized {
         P: Predicate<K>,
     {
         let mut hashes = PredicateCache::new(predicate, &config);
-        self.filter(move |item| {
-            std::future::ready(match item {
+        SlicedFilterMap::new(self, move |item| {
+            let passes = match &item {
                 Ok(object) => hashes.passes(object, tokio::time::Instant::now()),
                 Err(error) => {
                     hashes.handle_error(error);
                     true
                 }
-            })
+            };
+            passes.then_some(item)
         })
     }
 }

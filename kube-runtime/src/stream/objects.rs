@@ -1,16 +1,16 @@
 use std::{
     fmt,
-    future::ready,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use kube_client::Resource;
 use tokio::time::Instant;
 
 use crate::{
     predicates::{Predicate, PredicateCache, PredicateConfig},
+    time_slice::SlicedFilterMap,
     watcher::{self, Event},
 };
 
@@ -43,8 +43,8 @@ impl<S> Objects<S> {
         P: Predicate<K>,
     {
         let mut hashes = PredicateCache::new(predicate, &config);
-        let events = self.events.filter(move |item| {
-            ready(match item {
+        let events = SlicedFilterMap::new(self.events, move |item| {
+            let passes = match &item {
                 Ok(Event::Apply(object) | Event::InitApply(object)) => hashes.passes(object, Instant::now()),
                 Ok(Event::Delete(object)) => {
                     hashes.forget(object.meta());
@@ -55,7 +55,8 @@ impl<S> Objects<S> {
                     hashes.handle_error(error);
                     true
                 }
-            })
+            };
+            passes.then_some(item)
         });
         Objects::new(events, self.with_deletes)
     }

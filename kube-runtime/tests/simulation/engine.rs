@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_client::{Api, ResourceExt};
 use kube_runtime::{
@@ -43,6 +43,11 @@ fn controller_of(server: &Server) -> Controller<ConfigMap> {
 
 pub(crate) async fn within<S: Stream + Unpin>(seconds: u32, stream: &mut S) -> Vec<S::Item> {
     stream.take_until(sleep(SECOND * seconds)).collect().await
+}
+
+/// Lets time pass on the paused clock, and no other task run.
+pub(crate) fn hold_thread(time: Duration) {
+    let _ = tokio::time::advance(time).now_or_never();
 }
 
 pub(crate) async fn rest(_: Request<ConfigMap>, _: Arc<()>) -> io::Result<Action> {

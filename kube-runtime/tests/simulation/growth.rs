@@ -27,13 +27,17 @@ use serde_json::json;
 
 use crate::{
     engine::{rest, server_with, within},
-    model::CONFIG_MAPS,
+    model::{CONFIG_MAPS, SECRETS},
     subscribers::{object, settle},
 };
 
 #[tokio::test(start_paused = true)]
 async fn a_rotation_runs_only_the_objects_of_its_own_cluster() {
     let (provider, server) = (ManualProvider::new(), server_with(0..20));
+    for name in (0..20).map(|number| number.to_string()) {
+        let owner = json!([{ "apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": "u" }]);
+        server.state().put(SECRETS, &name, json!({ "metadata": { "ownerReferences": owner } }));
+    }
     let connect = |number: usize| provider.add(Member::new(number.to_string(), server.client()));
     (0..200).for_each(connect);
     let fleet = Clusters::new("spokes", provider.clone());

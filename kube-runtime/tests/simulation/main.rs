@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod candidacy;
 mod engine;
 mod fleet;
 mod growth;

@@ -1,20 +1,32 @@
 //! Subscribers that are slow, late or never polled, and predicates.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{FutureExt, Stream, StreamExt, stream};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Secret},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube_client::{Api, ResourceExt, core::ObjectMeta};
 use kube_runtime::{
     Controller, Informer, Predicate, PredicateConfig, WatchStreamExt,
-    controller::{Action, ReconcileReason, trigger_owners},
-    predicates, reflector,
+    controller::{Action, Error, ReconcileReason, RunnerError, trigger_others, trigger_owners},
+    predicates,
+    reflector::{self, ObjectRef},
     watcher::{self, Event},
 };
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::model::{CONFIG_MAPS, SECRETS, Server};
+use crate::{
+    engine::{hold_thread, rest, within},
+    model::{CONFIG_MAPS, SECRETS, Server},
+};
 
 pub(crate) fn object(name: &str, uid: &str, generation: i64) -> ConfigMap {
     let metadata = ObjectMeta {
@@ -158,4 +170,84 @@ async fn a_trigger_names_the_child_and_reaches_its_former_owner() {
         &triggers[0].reason,
         ReconcileReason::RelatedObjectUpdated { obj_ref } if obj_ref.name == "child" && obj_ref.dyntype.kind == "Secret"
     ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_predicate_passes_a_restored_object_whose_generation_is_the_same() {
+    let server = Server::default();
+    let write = |generation: i64, spec: &str| {
+        let fields = json!({ "metadata": { "generation": generation }, "data": { "spec": spec } });
+        server.state().put(CONFIG_MAPS, "a", fields);
+    };
+    write(1, "first");
+    let backup = server.state().backup();
+    write(2, "lost");
+    let informer = Informer::new(Api::<ConfigMap>::all(server.client()), watcher::Config::default());
+    let mut runs = Controller::for_informer(&informer.when_changed(predicates::generation))
+        .run_requests(rest, Arc::new(()));
+    assert_eq!(within(5, &mut runs).await.len(), 1);
+
+    server.state().restore_from(backup);
+    write(2, "present");
+    assert_eq!(within(20, &mut runs).await.len(), 1);
+}
+
+#[test]
+fn a_shared_stream_that_is_far_behind_still_names_every_owner() {
+    let (_, mut writer) = reflector::store_shared(1);
+    let mut idle = writer.subscribe().unwrap();
+    for number in 0..3000 {
+        let mut child = object(&format!("child-{number}"), "u", 0);
+        child.owner_references_mut().push(OwnerReference { name: number.to_string(), ..Default::default() });
+        writer.apply_watcher_event(&Event::Apply(child.clone()));
+        writer.apply_watcher_event(&Event::Delete(child));
+    }
+    let owners: BTreeSet<_> =
+        available(&mut idle).iter().map(|child| child.owner_references()[0].name.clone()).collect();
+    assert_eq!(owners.len(), 3000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_of_a_shared_stream_reports_an_object_that_does_not_decode() {
+    let server = Server::default();
+    server.state().put(CONFIG_MAPS, "a", json!({ "data": "no map" }));
+    let (reader, writer) = reflector::store_shared::<ConfigMap>(1);
+    let handle = writer.subscribe().unwrap();
+    let events = watcher::watcher(Api::all(server.client()), watcher::Config::default());
+    tokio::spawn(events.reflect_shared(writer).count());
+    let mut runs = Controller::for_shared_stream(handle, reader).run_requests(rest, Arc::new(()));
+    let reports = within(5, &mut runs).await;
+    assert!(
+        matches!(reports.last(), Some(Err(Error::RunnerError(RunnerError::Undecodable { .. })))),
+        "{reports:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn adapters_give_up_the_thread_while_a_slow_function_drops_every_item() {
+    let calls = Cell::new(0);
+    let work = || {
+        calls.set(calls.get() + 1);
+        hold_thread(Duration::from_millis(10));
+    };
+    let events = || stream::repeat_with(|| Ok(Event::Apply(object("a", "u", 1)))).take(100);
+    let predicate = |_: &ConfigMap| {
+        work();
+        Some(0)
+    };
+    let mapper = |_| {
+        work();
+        None::<ObjectRef<ConfigMap>>
+    };
+    let config = PredicateConfig::default;
+    let adapters = [
+        events().applied_objects().predicate_filter(predicate, config()).count().boxed_local(),
+        events().applied_objects().fuse().predicate_filter(predicate, config()).count().boxed_local(),
+        trigger_others(events().applied_objects(), mapper, ()).count().boxed_local(),
+    ];
+    for adapter in adapters {
+        calls.set(0);
+        assert_eq!(adapter.now_or_never(), None);
+        assert!(calls.get() <= 2, "{} calls in one poll", calls.get());
+    }
 }

@@ -181,3 +181,22 @@ async fn a_controller_whose_watch_is_refused_is_ready_for_30_s_although_its_list
         assert!(monitor.check_ready().is_err());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_goes_on_while_the_list_that_would_confirm_it_is_turned_away() {
+    for config in [watcher::Config::default(), watcher::Config::default().streaming_lists()] {
+        let server = server_with(&["a"]);
+        server.state().streaming = Streaming::Refused;
+        let mut events = watch(&server, config);
+        gather(&mut events, 5).await;
+        server.state().list_trouble = Some(Trouble::Status(429));
+        server.state().end_watches();
+        for name in ["b", "c"] {
+            assert!(gather(&mut events, 20).await.is_empty());
+            server.state().put(CONFIG_MAPS, name, json!({}));
+            assert_eq!(gather(&mut events, 1).await, [name]);
+        }
+        server.state().list_trouble = None;
+        assert_eq!(gather(&mut events, 60).await, ["init", "a", "b", "c", "done"]);
+    }
+}

@@ -136,7 +136,7 @@ impl ListFramer {
 }
 
 /// A `PodList` holds Pods. A plain `List` says nothing of its items.
-fn types_of_items(list: TypeMeta) -> Option<TypeMeta> {
+pub(in crate::decode) fn types_of_items(list: TypeMeta) -> Option<TypeMeta> {
     let kind = list.kind.strip_suffix("List").filter(|kind| !kind.is_empty())?;
     Some(TypeMeta { kind: kind.to_owned(), api_version: list.api_version })
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub(super) use self::{
-    framers::{ListFramer, WatchFramer},
+    framers::{ListFramer, WatchFramer, types_of_items},
     scanner::Marks,
 };
 use super::{DecodeError, Identity};

@@ -19,8 +19,8 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube_client::{
     Api, Client, Error,
     api::{
-        DeleteParams, DeserializeGuard, EvictParams, ListParams, LogParams, ObjectMeta, Patch, PatchParams,
-        PostParams, Selector, WatchParams,
+        ApiResource, DeleteParams, DeserializeGuard, DynamicObject, EvictParams, ListParams, LogParams,
+        ObjectMeta, Patch, PatchParams, PostParams, Selector, WatchParams,
     },
     error::ResponseError,
 };
@@ -229,5 +229,15 @@ async fn a_secret_that_does_not_decode_is_named_but_not_quoted() -> Outcome {
     let guarded = Api::<DeserializeGuard<Pins>>::namespaced(client, &namespace).get("vault").await?;
     assert!(!format!("{guarded:?}").contains("aHVudGVy"), "{guarded:?}");
     assert_eq!(guarded.0.err().map(|invalid| invalid.error).as_deref(), Some(cause));
+    Ok(())
+}
+
+#[tokio::test]
+async fn dynamic_objects_get_their_kind_from_a_list_whose_keys_are_sorted() -> Outcome {
+    let body = br#"{"apiVersion":"v1","items":[{"metadata":{"name":"a"}}],"kind":"PodList","metadata":{}}"#;
+    let client = answering(200, &[], body, b"").0.into_client();
+    let pods = Api::<DynamicObject>::all_with(client, &ApiResource::erase::<Pod>(&()));
+    let types = pods.list(&Default::default()).await?.items.remove(0).types.unwrap();
+    assert_eq!((&*types.api_version, &*types.kind), ("v1", "Pod"));
     Ok(())
 }

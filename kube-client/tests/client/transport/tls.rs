@@ -59,6 +59,17 @@ async fn damaged_blocks_of_a_ca_bundle_are_skipped() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_ca_bundle_may_have_comments_that_are_not_utf_8() -> Outcome {
+    let cluster = ControlPlane::shared_local().await?;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, [b"# Autorit\xe9 racine\n", cluster.ca_pem().as_bytes()].concat())?;
+    let mut config = cluster.config().await?;
+    (config.root_cert, config.root_cert_file) = (None, Some(file.path().into()));
+    assert_eq!(get(&config.try_into()?, "/version").await?, 200);
+    Ok(())
+}
+
+#[tokio::test]
 async fn tls_server_name_replaces_the_host() -> Outcome {
     let cluster = ControlPlane::shared_local().await?;
     let mut entry = cluster_entry(cluster.url(), cluster.ca_pem());

@@ -9,9 +9,10 @@ use kube_client::Resource;
 
 pub(super) use self::{
     informers::{PrimaryInformer, SecondaryInformer},
-    streams::{StreamInput, handle_primary_item},
+    streams::{StreamInput, handle_primary_item, with_undecodable},
 };
-use super::{backlog::Backlog, time_slice::TimeSlice};
+use super::backlog::Backlog;
+use crate::time_slice::TimeSlice;
 
 /// Items taken in one go, before runs are started.
 const BATCH: usize = 256;

@@ -1,12 +1,23 @@
 //! Inputs that are a program's own streams. They say nothing of clusters, and only a store knows when they have synced.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use kube_client::Resource;
 
 use super::Input;
-use crate::{cache::CacheId, controller::backlog::Backlog, object_ref::key_of, watcher};
+use crate::{
+    cache::{CacheId, Current, Detail, Interest, NoticeKind, Store, Subscription},
+    controller::backlog::Backlog,
+    object_ref::key_of,
+    watcher,
+};
 
 /// A stream, and what to do with each of its items.
 pub(in crate::controller) struct StreamInput<T, F> {
@@ -31,6 +42,32 @@ impl<K: Resource, T, F: FnMut(T, &mut Backlog<K>) + Send> Input<K> for StreamInp
         let item = ready!(self.items.poll_next_unpin(cx));
         Poll::Ready(item.map(|item| (self.handle)(item, backlog)))
     }
+}
+
+/// Adds an error for each object of `store` that does not decode, since a shared stream cannot carry one. The result
+/// ends with `objects`.
+pub(in crate::controller) fn with_undecodable<K: Resource + Send + Sync + 'static, T: 'static>(
+    objects: impl Stream<Item = T> + Send + 'static,
+    store: &Store<K>,
+) -> impl Stream<Item = watcher::Result<T>> + Send + 'static {
+    let interest = Interest { faults: true, ..Interest::changes(Detail::Latest) };
+    let subscriptions: Vec<_> =
+        store.caches().iter().map(|cache| Subscription::of_cache(cache, interest.clone())).collect();
+    let store = store.clone();
+    let mut objects = objects.boxed();
+    stream::poll_fn(move |cx| {
+        for subscription in &subscriptions {
+            while let Poll::Ready(Some(notice)) = subscription.poll_next(cx) {
+                if let NoticeKind::Undecodable(key) = notice.kind
+                    && let Some(Current::Undecodable(error)) = store.current(key.as_key(), &mut 0)
+                {
+                    let error = Box::new(Arc::unwrap_or_clone(error));
+                    return Poll::Ready(Some(Err(watcher::Error::Undecodable(error))));
+                }
+            }
+        }
+        objects.poll_next_unpin(cx).map(|object| object.map(Ok))
+    })
 }
 
 /// Applies an item of the controller's own objects, whose store is that of the cluster `id`.

@@ -245,11 +245,13 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         ids.into_iter().for_each(|id| self.cancel(id));
     }
 
-    /// Drops all that is planned for a cluster, for good. Its runs under way must still be finished.
-    pub(super) fn remove_cluster(&mut self, cluster: C) {
-        self.retain(|key| key.cluster != cluster);
-        self.lanes.remove_cluster(cluster);
-        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.key.cluster == cluster) {
+    /// Drops all that is planned for these clusters, for good. Their runs under way must still be finished.
+    pub(super) fn remove_clusters(&mut self, clusters: &BTreeSet<C>) {
+        self.retain(|key| !clusters.contains(&key.cluster));
+        for cluster in clusters {
+            self.lanes.remove_cluster(*cluster);
+        }
+        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| clusters.contains(&entry.key.cluster)) {
             entry.orphaned = true;
         }
     }

@@ -142,7 +142,7 @@ fn a_cluster_that_leaves_takes_its_work_along() {
     let mut bench = Bench::new(4, Duration::ZERO, 2);
     ["running", "waiting"].into_iter().for_each(|name| bench.trigger(0, name, Lane::Live));
     let id = bench.start().unwrap();
-    bench.queue.remove_cluster(0);
+    bench.queue.remove_clusters(&[0].into());
     bench.queue.finish(id, Next::Retry(SECOND), bench.now);
     assert_eq!((bench.queue.len(), bench.queue.depth(Lane::Live), bench.queue.next_alarm()), (0, 0, None));
 }

@@ -171,6 +171,22 @@ fn lists_grow_rarer_while_watches_keep_being_cut() {
 }
 
 #[test]
+fn only_the_first_of_several_slow_lists_is_confirmed() {
+    let (mut machine, mut now) = (Machine::new(Config::default()), Instant::now());
+    for is_confirmed in [true, false] {
+        for token in [Some("next".to_owned()), None] {
+            assert!(matches!(machine.next_request(now), Request::Page(_)));
+            now += RESTART;
+            machine.handle_open(now);
+            machine.handle_page_metadata(token, Some("7".into()));
+            machine.handle_end(now);
+        }
+        assert_eq!(open_watch(&mut machine, now).is_some(), is_confirmed);
+        now += FIRST_DELAY;
+    }
+}
+
+#[test]
 fn silence_is_checked_whatever_the_timeout_and_any_doubt_leads_to_a_list() {
     for fault in [Fault::Expired, Fault::Denied, Fault::Stalled, Fault::Other] {
         let (mut machine, mut now) = watching(Config::default().timeout(5));

@@ -133,6 +133,8 @@ impl Values {
         let Some(text) = self.get::<String>(key)? else { return Ok(None) };
         match parse(&text) {
             Ok(value) => Ok(Some(value)),
+            // The word `null`, which a `String` holds and `T` cannot.
+            Err(_) if self.nodes.get(key).is_some_and(Node::is_empty) => Ok(None),
             Err(error) => {
                 Err(scalar::refuse(&text, format_args!("is invalid: {error}")).within(Segment::Key(key)))
             }

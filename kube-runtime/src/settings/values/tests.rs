@@ -44,6 +44,14 @@ struct Proxy {
 }
 
 #[test]
+fn a_parsing_function_is_not_blamed_for_null() {
+    let values = Values::from_iter([("null", "null"), ("blank", " "), ("word", "nil")]);
+    assert_eq!(values.get_with("null", str::parse::<u8>), Ok(None));
+    assert_eq!(values.get_with("blank", str::parse::<u8>), Ok(None));
+    assert!(values.get_with("word", str::parse::<u8>).is_err());
+}
+
+#[test]
 fn values_are_read_as_people_type_them() {
     reads(&["true", "True", " TRUE\r\n", "yes", "On", "1"], true);
     reads(&["false", "False\n", "no", "OFF", "0"], false);

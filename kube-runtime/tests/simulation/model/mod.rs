@@ -120,7 +120,8 @@ impl Server {
             state.requests.push((Instant::now(), uri.to_string()));
             let trouble =
                 state.trouble.filter(|(_, share)| fastrand::u8(..100) < *share).map(|(trouble, _)| trouble);
-            (state.latency.mul_f64(fastrand::f64()), trouble.or(state.watch_trouble.filter(|_| is_watch)))
+            let trouble_of_verb = if is_watch { state.watch_trouble } else { state.list_trouble };
+            (state.latency.mul_f64(fastrand::f64()), trouble.or(trouble_of_verb))
         };
         sleep(latency).await;
         let downtime = self.state().down;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, StreamExt, future::ready};
+use futures::{StreamExt, future::ready};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_client::{Api, Resource, ResourceExt, core::PartialObjectMeta};
 use kube_runtime::{
@@ -23,6 +23,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::world::{BYSTANDER, Key, Plan, Seen, Shape, World, cached_versions};
+use crate::engine::hold_thread;
 use crate::model::NAMESPACE;
 
 pub(super) const FINALIZER: &str = "example.com/simulation";
@@ -38,11 +39,6 @@ pub(super) struct Caches {
     pub(super) children: Lookup<Child>,
     pub(super) monitor: Monitor,
     _reflectors: Vec<AbortOnDropHandle<()>>,
-}
-
-/// Lets time pass on the paused clock, and no other task run.
-pub(super) fn hold_thread(time: Duration) {
-    let _ = tokio::time::advance(time).now_or_never();
 }
 
 fn random_config() -> watcher::Config {

@@ -12,7 +12,7 @@ use super::{
     operator::{self, COST, Term},
     world::World,
 };
-use crate::model::NAMESPACE;
+use crate::{engine::hold_thread, model::NAMESPACE};
 
 /// The engine's slices for inputs and for runs each end after the piece of work that has used them up.
 const LONGEST_POLL: Duration = COST.saturating_mul(4);
@@ -104,7 +104,7 @@ async fn operate(world: &Arc<World>, index: usize) {
             world.fail("shutdown: a reconcile started after it was asked for");
         }
         if world.plan.costly_work {
-            operator::hold_thread(COST);
+            hold_thread(COST);
         }
         operator::reconcile(request, term)
     };
