@@ -42,6 +42,7 @@ impl Worker {
     pub async fn start(job: Job, kubeconfig: &Path, go: Option<&Path>) -> Result<Self> {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
+            _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
             Side::Packed | Side::Decoded => beside("worker-ours")?,
             Side::KubeDefault | Side::KubeTuned => beside("worker-kube-rs")?,
             side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_bench::{
@@ -64,7 +65,8 @@ pub trait Events<K>: Stream<Item = watcher::Result<Event<K>>> + Send + 'static {
 
 impl<K, S: Stream<Item = watcher::Result<Event<K>>> + Send + 'static> Events<K> for S {}
 
-pub async fn run(job: Job) -> Result<()> {
+pub async fn run() -> Result<()> {
+    let job = Job::parse();
     let config = Config::infer().await?;
     let client = Client::try_from(config.clone())?;
     match job {
@@ -74,7 +76,7 @@ pub async fn run(job: Job) -> Result<()> {
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
-        Job::Joins { side, .. } => bail!("clusters cannot join {}", side.label()),
+        Job::Joins { .. } => bail!("joins are the job of worker-joins"),
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::{convert::Infallible, future::pending, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use clap::Parser;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube_bench::meter::Meter;
+use kube_bench::{job::Job, meter::Meter};
 use kube_client::{Client, client::Body};
 use kube_runtime::{
     Clusters, Controller,
@@ -28,7 +29,9 @@ fn client() -> Client {
     Client::new(tower::service_fn(answer), "default")
 }
 
-pub async fn run(clusters: usize) -> Result<()> {
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Job::Joins { clusters, .. } = Job::parse() else { bail!("this worker only measures joins") };
     let provider = ManualProvider::new();
     let fleet = Clusters::new("fleet", provider.clone());
     let reconcile = |_, _| async { Ok::<_, Infallible>(Action::await_change()) };

@@ -1,12 +1,10 @@
 //! These crates: default settings, without managedFields.
 
 mod jobs;
-mod joins;
 
 use anyhow::Result;
-use clap::Parser;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_bench::job::{FLEET_NAMESPACE, Job, Side};
+use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_client as client;
 use kube_runtime::{
     self as runtime, Clusters, Informer,
@@ -19,10 +17,7 @@ use self::jobs::Kind;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    match Job::parse() {
-        Job::Joins { clusters, .. } => joins::run(clusters).await,
-        job => jobs::run(job).await,
-    }
+    jobs::run().await
 }
 
 fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, _: Side) -> impl jobs::Events<K> {

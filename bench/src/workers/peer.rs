@@ -3,9 +3,8 @@
 mod jobs;
 
 use anyhow::Result;
-use clap::Parser;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_bench::job::{FLEET_NAMESPACE, Job, Side};
+use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_rs::{
     self as client,
     runtime::{
@@ -19,7 +18,7 @@ use self::jobs::Kind;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    jobs::run(Job::parse()).await
+    jobs::run().await
 }
 
 fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> impl jobs::Events<K> {
