@@ -64,6 +64,8 @@ pub(crate) struct State {
     pub(crate) requests: Vec<(Instant, String)>,
     /// The UIDs of the objects that went when their last finalizer was removed.
     pub(crate) finalized: Vec<String>,
+    /// The metadata of objects just before a patch that no watch was there to see.
+    pub(crate) patched_unwatched: Vec<Value>,
 }
 
 pub(super) fn line(kind: &str, object: &Value) -> Bytes {

@@ -27,6 +27,9 @@ impl State {
             Method::PUT if is_current => (200, self.store(kind, &name, body)),
             Method::PATCH if is_current => {
                 let meta = &mut object["metadata"];
+                if !self.watches.iter().any(|watch| watch.kind == kind) {
+                    self.patched_unwatched.push(meta.clone());
+                }
                 meta["finalizers"] = body["metadata"]["finalizers"].clone();
                 if meta["deletionTimestamp"].is_null() || !meta["finalizers"][0].is_null() {
                     return (200, self.store(kind, &name, object));
