@@ -9,7 +9,7 @@ use kube_client::{
     api::{Patch, PatchParams},
 };
 use kube_runtime::controller::{Config, ReconcileReason};
-use kube_testkit::{ControlPlane, Fault, FaultProxy, Match, eventually};
+use kube_testkit::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
 use crate::scene::{FINALIZER, LOGGED, Scene, spawn};
@@ -165,55 +165,10 @@ async fn a_pass_that_outlasts_a_shutdown_is_abandoned() {
     assert!(scene.events("cake").await.is_empty());
 }
 
-/// Does what a mutating webhook could: it reverts each edit of the finalizers of a ConfigMap that has no data. It also
-/// sets a label, so that each such write changes the object and triggers a reconcile.
-const REVERTING_POLICY: &str = r#"
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicy
-metadata: {name: revert}
-spec:
-  reinvocationPolicy: Never
-  matchConstraints:
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [configmaps]}]
-  matchConditions: [{name: not-exempt, expression: "!has(object.data)"}]
-  mutations:
-  - patchType: JSONPatch
-    jsonPatch:
-      expression: >
-        [JSONPatch{op: "add", path: "/metadata/finalizers", value: oldObject.metadata.?finalizers.orValue([])},
-         JSONPatch{op: "add", path: "/metadata/labels", value: {"seen": oldObject.metadata.resourceVersion}}]
----
-apiVersion: admissionregistration.k8s.io/v1beta1
-kind: MutatingAdmissionPolicyBinding
-metadata: {name: revert}
-spec: {policyName: revert}
-"#;
-
-async fn server_that_reverts_finalizers() -> ControlPlane {
-    let cluster = ControlPlane::builder()
-        .apiserver_arg("--feature-gates=MutatingAdmissionPolicy=true")
-        .apiserver_arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
-    let cluster = cluster.start().await.unwrap();
-    let manifest = cluster.folder().unwrap().join("policy.yaml");
-    std::fs::write(&manifest, REVERTING_POLICY).unwrap();
-    let kubectl = async |args: &[&str]| cluster.kubectl().await.unwrap().args(args).output().await.unwrap();
-    for args in [["create", "-f", manifest.to_str().unwrap()], ["create", "configmap", "probe"]] {
-        let output = kubectl(&args).await;
-        assert!(output.status.success(), "{output:?}");
-    }
-    eventually("the policy to be in force", || async {
-        let output = kubectl(&["annotate", "configmap", "probe", "a=b", "--dry-run=server", "-oyaml"]).await;
-        let is_labelled = String::from_utf8_lossy(&output.stdout).contains("seen:");
-        if is_labelled { Ok(()) } else { Err(format!("{output:?}")) }
-    })
-    .await;
-    cluster
-}
-
 #[tokio::test]
 async fn a_finalizer_that_admission_strips_or_puts_back_fails_the_pass() {
     let mut scene = Scene::new().await;
-    scene.cluster = server_that_reverts_finalizers().await;
+    scene.cluster = crate::admission::server_that_reverts_finalizers().await;
     scene.client = scene.cluster.client().await.unwrap();
     scene.namespace = scene.cluster.namespace().await.unwrap();
     scene.maps = Api::namespaced(scene.client.clone(), &scene.namespace);
