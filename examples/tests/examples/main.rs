@@ -6,3 +6,4 @@ mod fleet;
 mod kubectl;
 mod programs;
 mod released_data;
+mod released_traits;
