@@ -18,10 +18,16 @@ struct Bar {
     is_ours: bool,
 }
 
-/// `None` unless both caches were measured.
+/// `None` unless the controller and both caches were measured.
 pub fn draw(results: &Results) -> Option<String> {
-    let groups =
-        [("Metadata only", bars(results, Depth::Metadata)?), ("Whole pods", bars(results, Depth::Whole)?)];
+    let groups = [
+        ("No tuning: Controller::new", bars(results, Work::Controller, Side::Unchanged, Side::KubeDefault)?),
+        ("Tuned: whole pods", bars(results, Work::Fill(Depth::Whole), Side::Informer, Side::KubeTuned)?),
+        (
+            "Tuned: metadata only",
+            bars(results, Work::Fill(Depth::Metadata), Side::Informer, Side::KubeTuned)?,
+        ),
+    ];
     let most = groups.iter().flat_map(|(_, bars)| bars).map(|bar| bar.megabytes).fold(0.0, f64::max);
     let title = format!("Peak memory to cache {} pods (lower is better)", grouped(results.pods));
     let mut y = 32;
@@ -56,17 +62,11 @@ font-family="Helvetica, Arial, 'DejaVu Sans', sans-serif" font-size="14" fill="#
     ))
 }
 
-fn bars(results: &Results, depth: Depth) -> Option<Vec<Bar>> {
-    let work = Work::Fill(depth);
+fn bars(results: &Results, work: Work, ours: Side, kube_rs: Side) -> Option<Vec<Bar>> {
     let bar = |label, bytes: f64, is_ours| Bar { label, megabytes: bytes / 1e6, is_ours };
     let of =
         |side: Side, is_ours| Some(bar(side.label(), results.median(work, side, Figure::Memory)?, is_ours));
-    let mut bars = vec![
-        of(Side::Packed, true)?,
-        of(Side::Decoded, true)?,
-        of(Side::KubeTuned, false)?,
-        of(Side::KubeDefault, false)?,
-    ];
+    let mut bars = vec![of(ours, true)?, of(kube_rs, false)?];
     bars.extend(results.best_go(work, Figure::Memory).map(|bytes| bar("client-go 0.32, best", bytes, false)));
     bars.sort_by(|a, b| a.megabytes.total_cmp(&b.megabytes));
     Some(bars)

@@ -1,18 +1,23 @@
 //! Sums up a cache, to show that all sides hold the same. `go/main.go` does likewise.
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::core::v1::{PodSpec, PodStatus},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 
 use crate::job::Digest;
 
-/// Adds one object. `pod` is the whole of it, if that is cached.
-pub fn add(digest: &mut Digest, meta: &ObjectMeta, pod: Option<&Pod>) {
+/// What an object has besides its metadata, as far as that is cached.
+pub type Body<'a> = (Option<&'a PodSpec>, Option<&'a PodStatus>);
+
+/// Adds one object.
+pub fn add(digest: &mut Digest, meta: &ObjectMeta, (spec, status): Body<'_>) {
     let mut fields: Vec<&String> = Vec::new();
     fields.extend([&meta.namespace, &meta.name, &meta.uid, &meta.resource_version].into_iter().flatten());
     for (key, value) in [&meta.labels, &meta.annotations].into_iter().flatten().flatten() {
         fields.extend([key, value]);
     }
     fields.extend(meta.owner_references.iter().flatten().map(|owner| &owner.uid));
-    let (spec, status) = (pod.and_then(|pod| pod.spec.as_ref()), pod.and_then(|pod| pod.status.as_ref()));
     if let Some((spec, status)) = spec.zip(status) {
         fields.extend([&spec.node_name, &status.pod_ip].into_iter().flatten());
         fields.extend(spec.containers.iter().flat_map(|container| &container.image));

@@ -13,19 +13,23 @@ pub struct Goal {
 }
 
 pub fn all(results: &Results) -> Vec<Goal> {
-    use Figure::{Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Wall, Wire};
-    use Side::{Decoded, KubeDefault, KubeTuned, Packed};
-    use Work::{Clusters, Reconciles, Updates};
-    let (metadata, whole) = (Work::Fill(Depth::Metadata), Work::Fill(Depth::Whole));
+    use Figure::{
+        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Read, ServerCpu, Size, Wall, Wire,
+    };
+    use Side::{Decoded, DecodedJson, Informer, InformerJson, KubeDefault, KubeTuned, Packed, Unchanged};
+    use Work::{Build, Clusters, Controller, Reconciles, Updates, WholeUpdates};
+    let [metadata, whole, custom] = [Depth::Metadata, Depth::Whole, Depth::Custom].map(Work::Fill);
 
     let of = |work, side, figure| results.median(work, side, figure);
     let versus = |work, ours, peer, figure| Some(of(work, ours, figure)? / of(work, peer, figure)?);
-    let tuned = |work, figure| versus(work, Packed, KubeTuned, figure);
-    let go = |work, figure| Some(of(work, Packed, figure)? / results.best_go(work, figure)?);
+    let tuned = |work, ours, figure| versus(work, ours, KubeTuned, figure);
+    let untuned = |work, figure| versus(work, Unchanged, KubeDefault, figure);
+    let go = |work, ours, figure| Some(of(work, ours, figure)? / results.best_go(work, figure)?);
     let growth = |figure| Some(of(Updates, Packed, figure)? / of(Updates, Packed, Memory)?);
+    let per_large_pod =
+        |depth, figure| Some(of(Work::Large(depth), Informer, figure)? / results.large_pods as f64);
     let scaled = |depth, figure| {
-        let large = of(Work::Large(depth), Packed, figure)? / results.large_pods as f64;
-        Some(large / (of(Work::Fill(depth), Packed, figure)? / results.pods as f64))
+        Some(per_large_pod(depth, figure)? / (of(Work::Fill(depth), Informer, figure)? / results.pods as f64))
     };
     let best_kube = |work, ours, figure| {
         Some(versus(work, ours, KubeDefault, figure)?.max(versus(work, ours, KubeTuned, figure)?))
@@ -33,28 +37,34 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let [few_joins, many_joins] = JOINS.map(|clusters| of(Work::Joins(clusters), Decoded, Cpu));
 
     let rows = [
-        ("Metadata cache", "memory / tuned kube-rs", 0.25, tuned(metadata, Memory)),
-        ("", "CPU / tuned kube-rs", 0.4, tuned(metadata, Cpu)),
-        ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Wall)),
-        ("", "CPU / best client-go", 0.8, go(metadata, Cpu)),
-        ("", "wall / best client-go", 0.9, go(metadata, Wall)),
+        ("An unchanged controller", "memory / kube-rs", 0.1, untuned(Controller, Memory)),
+        ("", "CPU / kube-rs", 0.5, untuned(Controller, Cpu)),
+        ("Whole pods, packed informer", "memory / best client-go", 0.06, go(whole, Informer, Memory)),
+        ("", "CPU / best client-go", 0.3, go(whole, Informer, Cpu)),
+        ("", "wall / best client-go", 0.75, go(whole, Informer, Wall)),
+        ("", "the server's CPU / ours with JSON", 0.6, versus(whole, Informer, InformerJson, ServerCpu)),
+        ("", "one read / one of the packed store", 0.6, versus(whole, Informer, Packed, Read)),
+        ("Whole pods, packed store", "memory / tuned kube-rs", 0.1, tuned(whole, Packed, Memory)),
+        ("", "CPU / tuned kube-rs", 0.6, tuned(whole, Packed, Cpu)),
+        ("", "CPU / best client-go", 1.0, go(whole, Packed, Cpu)),
+        ("Whole pods, decoded store", "CPU / ours with JSON", 0.7, versus(whole, Decoded, DecodedJson, Cpu)),
+        ("Custom resources, packed informer", "memory / tuned kube-rs", 0.1, tuned(custom, Informer, Memory)),
+        ("", "CPU / tuned kube-rs", 0.5, tuned(custom, Informer, Cpu)),
+        ("Metadata, packed store", "memory / tuned kube-rs", 0.25, tuned(metadata, Packed, Memory)),
+        ("", "CPU / tuned kube-rs", 0.4, tuned(metadata, Packed, Cpu)),
+        ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Packed, Wall)),
+        ("", "CPU / best client-go", 0.8, go(metadata, Packed, Cpu)),
+        ("", "wall / best client-go", 0.9, go(metadata, Packed, Wall)),
         ("", "bytes on the wire / default kube-rs", 1.0 / 15.0, versus(metadata, Packed, KubeDefault, Wire)),
-        (
-            "Metadata cache, decoded store",
-            "memory / tuned kube-rs",
-            1.0,
-            versus(metadata, Decoded, KubeTuned, Memory),
-        ),
-        ("", "CPU / tuned kube-rs", 0.33, versus(metadata, Decoded, KubeTuned, Cpu)),
-        ("Whole-pod cache", "memory / tuned kube-rs", 0.1, tuned(whole, Memory)),
-        ("", "CPU / tuned kube-rs", 0.6, tuned(whole, Cpu)),
-        ("", "CPU / best client-go", 1.0, go(whole, Cpu)),
-        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Cpu)),
+        ("Metadata, decoded store", "memory / tuned kube-rs", 1.0, tuned(metadata, Decoded, Memory)),
+        ("", "CPU / tuned kube-rs", 0.33, tuned(metadata, Decoded, Cpu)),
+        ("Live updates of whole pods", "CPU / tuned kube-rs", 0.4, tuned(WholeUpdates, Informer, Cpu)),
+        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Packed, Cpu)),
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
         ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),
-        ("Clusters", "connections each", 1.0, of(Clusters, Packed, Connections)),
-        ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Packed, Memory)),
+        ("Clusters", "connections each", 1.0, of(Clusters, Informer, Connections)),
+        ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Informer, Memory)),
         (
             "",
             "CPU of a join, at ten times the clusters",
@@ -67,6 +77,9 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "whole pods: memory / usual size", 1.0, scaled(Depth::Whole, Memory)),
         ("", "whole pods: CPU / usual size", 1.0, scaled(Depth::Whole, Cpu)),
         ("", "whole pods: wall / usual size", 1.0, scaled(Depth::Whole, Wall)),
+        ("", "whole pods: memory, KB", 0.8, per_large_pod(Depth::Whole, Memory).map(|bytes| bytes / 1e3)),
+        ("A program that lists metadata", "clean build time / kube-rs", 1.1, untuned(Build, Wall)),
+        ("", "executable size / kube-rs", 1.1, untuned(Build, Size)),
     ];
     rows.into_iter().map(|(work, what, limit, ratio)| Goal { work, what, limit, ratio }).collect()
 }

@@ -17,8 +17,13 @@ pub const LATENCY_WRITES: usize = 1000;
 /// A library with its settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Side {
+    /// Ours, with no setting at all.
+    Unchanged,
+    Informer,
+    InformerJson,
     Packed,
     Decoded,
+    DecodedJson,
     KubeDefault,
     KubeTuned,
     GoDefault,
@@ -31,8 +36,12 @@ impl Side {
 
     pub fn label(self) -> &'static str {
         match self {
+            Self::Unchanged => "ours, default",
+            Self::Informer => "ours, packed informer",
+            Self::InformerJson => "ours, packed informer, JSON",
             Self::Packed => "ours, packed store",
             Self::Decoded => "ours, decoded store",
+            Self::DecodedJson => "ours, decoded store, JSON",
             Self::KubeDefault => "kube-rs 5.3, default",
             Self::KubeTuned => "kube-rs 5.3, tuned",
             Self::GoDefault => "client-go 0.32, default",
@@ -47,6 +56,8 @@ impl Side {
 pub enum Depth {
     Metadata,
     Whole,
+    /// The [custom resource](crate::custom) that is a copy of it.
+    Custom,
 }
 
 /// What a worker does, on the server in KUBECONFIG. A line on stdin passes each checkpoint.
@@ -58,6 +69,10 @@ pub enum Job {
     Fill { side: Side, depth: Depth },
     /// Checkpoints: the cache is full; `updates` have arrived; it has listed again; its digest.
     Follow { side: Side, updates: usize },
+    /// Checkpoints: the cache of whole pods is full; `updates` have arrived; its digest.
+    FollowWhole { side: Side, updates: usize },
+    /// Checkpoint: a `Controller::new` has reconciled this many pods.
+    Control { side: Side, pods: usize },
     /// Checkpoint: all objects were reconciled.
     Reconcile { side: Side },
     /// Checkpoint: all caches are full.
@@ -72,6 +87,8 @@ impl Job {
     pub fn side(self) -> Side {
         let (Self::Fill { side, .. }
         | Self::Follow { side, .. }
+        | Self::FollowWhole { side, .. }
+        | Self::Control { side, .. }
         | Self::Reconcile { side }
         | Self::Clusters { side }
         | Self::Joins { side, .. }
@@ -86,6 +103,8 @@ impl Job {
         let (name, last) = match self {
             Self::Fill { depth, .. } => ("fill", Some(word(depth))),
             Self::Follow { updates, .. } => ("follow", Some(updates.to_string())),
+            Self::FollowWhole { updates, .. } => ("follow-whole", Some(updates.to_string())),
+            Self::Control { pods, .. } => ("control", Some(pods.to_string())),
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),

@@ -1,5 +1,6 @@
 //! Measures these crates beside kube-rs and client-go, each in a process of its own, on one real server.
 
+mod builds;
 mod chart;
 mod go;
 mod goals;
@@ -68,11 +69,15 @@ struct Options {
 enum Part {
     Metadata,
     Pods,
+    Controller,
+    Custom,
     Reconciles,
     Clusters,
     Joins,
     Latency,
     Updates,
+    WholeUpdates,
+    Builds,
 }
 
 impl Options {

@@ -11,12 +11,11 @@ use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
-    Options, Part, Workload, go,
+    Options, Part, Workload, builds, go,
     process::{Reading, Worker},
     server::Server,
 };
 
-const RUST_SIDES: [Side; 4] = [Side::Packed, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
 /// Each run of the updates takes minutes.
 const MAX_UPDATE_RUNS: usize = 3;
 
@@ -25,11 +24,14 @@ const MAX_UPDATE_RUNS: usize = 3;
 pub enum Work {
     Fill(Depth),
     Large(Depth),
+    Controller,
     Updates,
+    WholeUpdates,
     Reconciles,
     Clusters,
     Joins(usize),
     Latency,
+    Build,
 }
 
 /// In bytes and seconds.
@@ -41,10 +43,12 @@ pub enum Figure {
     MemoryAfterRelist,
     Cpu,
     Wall,
+    ServerCpu,
     Wire,
     Read,
     Connections,
     Delay,
+    Size,
 }
 
 #[derive(Default)]
@@ -77,6 +81,13 @@ impl Results {
                 bench.caches(depth).await?;
             }
         }
+        if options.wants(Part::Controller) {
+            bench.controller().await?;
+        }
+        if options.wants(Part::Custom) {
+            bench.server.copy_pods().await?;
+            bench.caches(Depth::Custom).await?;
+        }
         if options.wants(Part::Reconciles) {
             bench.reconciles().await?;
         }
@@ -91,6 +102,12 @@ impl Results {
         }
         if options.wants(Part::Updates) {
             bench.updates().await?;
+        }
+        if options.wants(Part::WholeUpdates) {
+            bench.whole_updates().await?;
+        }
+        if options.wants(Part::Builds) {
+            bench.builds().await?;
         }
         if options.large || options.large_kubeconfig.is_some() {
             let Bench { server, go, results } = bench;
@@ -162,7 +179,10 @@ impl Bench {
 
     async fn fill(&mut self, work: Work, side: Side, depth: Depth, expected: Digest) -> Result<()> {
         let mut worker = self.start(Job::Fill { side, depth }).await?;
-        let (full, inspected) = (worker.next().await?, worker.next().await?);
+        let server_cpu_before = self.server.cpu()?;
+        let full = worker.next().await?;
+        let server_cpu = self.server.cpu()? - server_cpu_before;
+        let inspected = worker.next().await?;
         worker.stop().await?;
         check(side, &inspected, expected)?;
         let costs = [
@@ -170,6 +190,7 @@ impl Bench {
             (Figure::Code, full.code),
             (Figure::Cpu, full.checkpoint.cpu),
             (Figure::Wall, full.checkpoint.wall),
+            (Figure::ServerCpu, server_cpu),
         ];
         let reads = inspected.checkpoint.timings.into_iter().map(|time| (Figure::Read, time));
         self.results.record(work, side, costs.into_iter().chain(reads));
@@ -177,8 +198,13 @@ impl Bench {
     }
 
     async fn caches(&mut self, depth: Depth) -> Result<()> {
-        let sides: Vec<_> =
-            RUST_SIDES.into_iter().chain(Side::GO.into_iter().filter(|_| self.go.is_some())).collect();
+        let mut sides = vec![Side::Informer, Side::Packed, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
+        if depth == Depth::Whole {
+            sides.extend([Side::InformerJson, Side::DecodedJson]);
+        }
+        if depth != Depth::Custom && self.go.is_some() {
+            sides.extend(Side::GO);
+        }
         let expected = self.server.digest(depth).await?;
         for side in self.turns(&sides) {
             self.fill(Work::Fill(depth), side, depth, expected).await?;
@@ -202,7 +228,33 @@ impl Bench {
         for depth in [Depth::Metadata, Depth::Whole] {
             let expected = self.server.digest(depth).await?;
             self.results.large_pods = expected.objects;
-            self.fill(Work::Large(depth), Side::Packed, depth, expected).await?;
+            self.fill(Work::Large(depth), Side::Informer, depth, expected).await?;
+        }
+        Ok(())
+    }
+
+    async fn controller(&mut self) -> Result<()> {
+        for side in self.turns(&[Side::Unchanged, Side::KubeDefault]) {
+            let done = self.once(Job::Control { side, pods: self.results.pods }).await?;
+            let figures = [
+                (Figure::Memory, done.peak),
+                (Figure::Code, done.code),
+                (Figure::Cpu, done.checkpoint.cpu),
+                (Figure::Wall, done.checkpoint.wall),
+            ];
+            self.results.record(Work::Controller, side, figures);
+        }
+        Ok(())
+    }
+
+    async fn builds(&mut self) -> Result<()> {
+        for (side, package) in [(Side::Unchanged, "lister-ours"), (Side::KubeDefault, "lister-kube-rs")] {
+            let build = builds::clean_build(package).await?;
+            self.results.record(
+                Work::Build,
+                side,
+                [(Figure::Wall, build.seconds), (Figure::Size, build.bytes as f64)],
+            );
         }
         Ok(())
     }
@@ -216,7 +268,7 @@ impl Bench {
     }
 
     async fn clusters(&mut self) -> Result<()> {
-        for side in self.turns(&RUST_SIDES) {
+        for side in self.turns(&[Side::Informer, Side::Decoded, Side::KubeDefault, Side::KubeTuned]) {
             let full = self.once(Job::Clusters { side }).await?;
             let totals = [(Figure::Memory, full.peak), (Figure::Connections, full.sockets as f64)];
             self.results.record(
@@ -246,24 +298,62 @@ impl Bench {
         Ok(())
     }
 
+    /// Fills the cache of each job in turn, and then has all follow the same updates. Gives each worker with its
+    /// readings before and after them.
+    async fn follow_together(&self, jobs: [Job; 2]) -> Result<Vec<(Side, Worker, [Reading; 2])>> {
+        let mut followers = Vec::new();
+        for job in jobs {
+            let mut worker = self.start(job).await?;
+            let full = worker.next().await?;
+            followers.push((job.side(), worker, full));
+        }
+        for (_, worker, _) in &mut followers {
+            worker.resume().await?;
+        }
+        self.server.update(self.results.updates).await?;
+        let mut updated = Vec::new();
+        for (side, mut worker, full) in followers {
+            let readings = [full, worker.arrive().await?];
+            updated.push((side, worker, readings));
+        }
+        Ok(updated)
+    }
+
     async fn updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        for side in self.turns(&[Side::Packed, Side::KubeTuned]).into_iter().take(2 * MAX_UPDATE_RUNS) {
-            let mut worker = self.start(Job::Follow { side, updates }).await?;
-            let full = worker.next().await?;
-            worker.resume().await?;
-            self.server.update(updates).await?;
-            let (updated, relisted, inspected) =
-                (worker.arrive().await?, worker.next().await?, worker.next().await?);
-            worker.stop().await?;
-            check(side, &inspected, self.server.digest(Depth::Metadata).await?)?;
-            let figures = [
-                (Figure::Cpu, updated.checkpoint.cpu),
-                (Figure::Memory, full.peak),
-                (Figure::MemoryAfterUpdates, updated.peak),
-                (Figure::MemoryAfterRelist, relisted.peak),
-            ];
-            self.results.record(Work::Updates, side, figures);
+        for _ in 0..self.results.runs.min(MAX_UPDATE_RUNS) {
+            let jobs = [Side::Packed, Side::KubeTuned].map(|side| Job::Follow { side, updates });
+            for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
+                let (relisted, inspected) = (worker.next().await?, worker.next().await?);
+                worker.stop().await?;
+                check(side, &inspected, self.server.digest(Depth::Metadata).await?)?;
+                let figures = [
+                    (Figure::Cpu, updated.checkpoint.cpu),
+                    (Figure::Memory, full.peak),
+                    (Figure::MemoryAfterUpdates, updated.peak),
+                    (Figure::MemoryAfterRelist, relisted.peak),
+                ];
+                self.results.record(Work::Updates, side, figures);
+            }
+        }
+        Ok(())
+    }
+
+    async fn whole_updates(&mut self) -> Result<()> {
+        let updates = self.results.updates;
+        for _ in 0..self.results.runs.min(MAX_UPDATE_RUNS) {
+            let jobs = [Side::Informer, Side::KubeTuned].map(|side| Job::FollowWhole { side, updates });
+            for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
+                let inspected = worker.next().await?;
+                worker.stop().await?;
+                check(side, &inspected, self.server.digest(Depth::Whole).await?)?;
+                let figures = [
+                    (Figure::Cpu, updated.checkpoint.cpu),
+                    (Figure::Memory, full.peak),
+                    (Figure::MemoryAfterUpdates, updated.peak),
+                ];
+                self.results.record(Work::WholeUpdates, side, figures);
+            }
         }
         Ok(())
     }

@@ -43,7 +43,12 @@ impl Worker {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
-            Side::Packed | Side::Decoded => beside("worker-ours")?,
+            Side::Unchanged
+            | Side::Informer
+            | Side::InformerJson
+            | Side::Packed
+            | Side::Decoded
+            | Side::DecodedJson => beside("worker-ours")?,
             Side::KubeDefault | Side::KubeTuned => beside("worker-kube-rs")?,
             side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {
                 let mut command = Command::new(go.context("client-go was not built")?);

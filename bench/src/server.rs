@@ -1,21 +1,23 @@
 //! The server that all sides read, and what is written to it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use kube_bench::{
+    custom::PodCopy,
     digest,
     job::{Depth, Digest, FLEET_GROUPS, FLEET_LABEL, FLEET_NAMESPACE, OBJECTS_PER_GROUP},
     touch,
 };
 use kube_client::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ListParams, Patch, PatchParams},
     core::PartialObjectMeta,
 };
 use kube_testkit::{ControlPlane, workload};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -62,16 +64,65 @@ impl Server {
 
     /// What a complete cache must hold now.
     pub async fn digest(&self, depth: Depth) -> Result<Digest> {
-        let api = Api::<Pod>::all(self.client.clone()).without_managed_fields();
-        let (mut params, mut total) = (ListParams::default().limit(2000), Digest::default());
-        loop {
-            let page = api.list(&params).await?;
-            for pod in &page.items {
-                digest::add(&mut total, &pod.metadata, Some(pod).filter(|_| depth == Depth::Whole));
+        match depth {
+            Depth::Metadata => self.digest_of(|_: &Pod| (None, None)).await,
+            Depth::Whole => self.digest_of(|pod: &Pod| (pod.spec.as_ref(), pod.status.as_ref())).await,
+            Depth::Custom => {
+                self.digest_of(|copy: &PodCopy| (copy.spec.as_ref(), copy.status.as_ref())).await
             }
-            let Some(token) = page.metadata.continue_ else { return Ok(total) };
-            params = params.continue_token(&token);
         }
+    }
+
+    async fn digest_of<K>(&self, body: impl Fn(&K) -> digest::Body<'_>) -> Result<Digest>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let api = Api::<K>::all(self.client.clone()).without_managed_fields();
+        let (mut objects, mut total) =
+            (api.list_stream(&ListParams::default().limit(2000)), Digest::default());
+        while let Some(object) = objects.try_next().await? {
+            digest::add(&mut total, object.meta(), body(&object));
+        }
+        Ok(total)
+    }
+
+    /// Copies each pod into a custom resource, unless an earlier run has.
+    pub async fn copy_pods(&self) -> Result<()> {
+        self.cluster.install_crd(&serde_json::from_value(PodCopy::definition())?).await?;
+        let copies = self.digest(Depth::Custom).await?.objects;
+        let pods = Api::<Pod>::all(self.client.clone()).list(&ListParams::default()).await?.items;
+        if copies == pods.len() {
+            return Ok(());
+        }
+        eprintln!("Copying {} pods into custom resources", pods.len());
+        let writes = stream::iter(pods).map(|pod| async {
+            let api = Api::<PodCopy>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+            match api.create(&Default::default(), &PodCopy::of(pod)).await {
+                Err(kube_client::Error::Api(status)) if status.is_already_exists() => Ok(()),
+                other => other.map(drop),
+            }
+        });
+        Ok(writes.buffer_unordered(WRITES_IN_FLIGHT).try_collect().await?)
+    }
+
+    /// The user and system time that kube-apiserver has taken, in seconds.
+    pub fn cpu(&self) -> Result<f64> {
+        let port = self.cluster.url().rsplit(':').next().unwrap_or_default();
+        let flag = format!("--secure-port={port}");
+        let is_server = |folder: &PathBuf| {
+            std::fs::read_to_string(folder.join("cmdline")).is_ok_and(|line| {
+                let mut words = line.split('\0');
+                words.next().is_some_and(|program| program.ends_with("kube-apiserver"))
+                    && words.any(|word| word == flag)
+            })
+        };
+        let mut folders = std::fs::read_dir("/proc")?.filter_map(|entry| Some(entry.ok()?.path()));
+        let folder = folders.find(is_server).context("kube-apiserver does not run on this machine")?;
+        let stat = std::fs::read_to_string(folder.join("stat"))?;
+        // The two times are the twelfth and thirteenth field after the program's name, in ticks.
+        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
     }
 
     /// Changes an annotation `count` times, going round all pods.

@@ -13,11 +13,12 @@ const MB: f64 = 1e6;
 /// A heading, a figure, its unit in bytes or seconds, and the quantile to show.
 type Column = (&'static str, Figure, f64, f64);
 
-const CACHE_COLUMNS: [Column; 6] = [
+const CACHE_COLUMNS: [Column; 7] = [
     ("Memory, MB", Figure::Memory, MB, 0.5),
     ("Of it code", Figure::Code, MB, 0.5),
     ("CPU, s", Figure::Cpu, 1.0, 0.5),
     ("Wall, s", Figure::Wall, 1.0, 0.5),
+    ("Server CPU, s", Figure::ServerCpu, 1.0, 0.5),
     ("Wire, MB", Figure::Wire, MB, 0.5),
     ("One read, µs", Figure::Read, 1e-6, 0.5),
 ];
@@ -29,6 +30,8 @@ const UPDATE_COLUMNS: [Column; 4] = [
 ];
 const CLUSTER_COLUMNS: [Column; 2] =
     [("Memory each, KB", Figure::Memory, 1e3, 0.5), ("Connections each", Figure::Connections, 1.0, 0.5)];
+const BUILD_COLUMNS: [Column; 2] =
+    [("Clean build, s", Figure::Wall, 1.0, 0.5), ("Executable, MB", Figure::Size, MB, 0.5)];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -38,11 +41,14 @@ pub fn render(results: &Results) -> String {
         [results.pods, results.large_pods, results.updates, RECONCILES, LATENCY_WRITES].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 10] = [
+    let sections: [(String, Work, &[Column]); 14] = [
+        (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
+        (format!("{pods} custom resources"), Work::Fill(Depth::Custom), &CACHE_COLUMNS),
         (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..4]),
         (format!("{large} whole pods"), Work::Large(Depth::Whole), &CACHE_COLUMNS[..4]),
+        (format!("{updates} live updates of whole pods"), Work::WholeUpdates, &UPDATE_COLUMNS[..3]),
         (format!("{updates} live metadata updates"), Work::Updates, &UPDATE_COLUMNS),
         (format!("{reconciles} no-op reconciles"), Work::Reconciles, &CACHE_COLUMNS[2..4]),
         (
@@ -53,6 +59,7 @@ pub fn render(results: &Results) -> String {
         joins(JOINS[0]),
         joins(JOINS[1]),
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
+        ("A program that lists metadata".into(), Work::Build, &BUILD_COLUMNS),
     ];
     let mut tables: Vec<_> = sections
         .into_iter()
@@ -82,7 +89,7 @@ fn figures(results: &Results, title: String, work: Work, columns: &[Column]) -> 
     if rows.len() == 1 {
         return None;
     }
-    if !results.has_go && matches!(work, Work::Fill(_)) {
+    if !results.has_go && matches!(work, Work::Fill(Depth::Metadata | Depth::Whole)) {
         rows.push(vec!["client-go: not run, Go is not installed".into()]);
     }
     Some(table(&rows))

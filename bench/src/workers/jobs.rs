@@ -14,6 +14,7 @@ use clap::Parser;
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_bench::{
+    custom::PodCopy,
     digest,
     job::{
         CLUSTERS, Checkpoint, Depth, Digest, FLEET_GROUPS, FLEET_LABEL, Job, LATENCY_WRITES,
@@ -31,7 +32,7 @@ use super::{
         api::{Patch, PatchParams},
         core::{ObjectMeta, PartialObjectMeta},
     },
-    fleet,
+    configure, fill_cache, fleet, follow_changes,
     runtime::{
         Controller, WatchStreamExt,
         controller::{self, Action},
@@ -46,8 +47,8 @@ type PodMeta = PartialObjectMeta<Pod>;
 pub trait Kind:
     Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + Sync + 'static
 {
-    fn as_pod(&self) -> Option<&Pod> {
-        None
+    fn body(&self) -> digest::Body<'_> {
+        (None, None)
     }
 }
 
@@ -56,8 +57,14 @@ impl Kind for ConfigMap {}
 impl Kind for PodMeta {}
 
 impl Kind for Pod {
-    fn as_pod(&self) -> Option<&Pod> {
-        Some(self)
+    fn body(&self) -> digest::Body<'_> {
+        (self.spec.as_ref(), self.status.as_ref())
+    }
+}
+
+impl Kind for PodCopy {
+    fn body(&self) -> digest::Body<'_> {
+        (self.spec.as_ref(), self.status.as_ref())
     }
 }
 
@@ -67,11 +74,14 @@ impl<K, S: Stream<Item = watcher::Result<Event<K>>> + Send + 'static> Events<K> 
 
 pub async fn run() -> Result<()> {
     let job = Job::parse();
-    let config = Config::infer().await?;
+    let config = configure(Config::infer().await?, job.side());
     let client = Client::try_from(config.clone())?;
     match job {
         Job::Fill { side, depth: Depth::Metadata } => fill::<PodMeta>(client, side).await,
         Job::Fill { side, depth: Depth::Whole } => fill::<Pod>(client, side).await,
+        Job::Fill { side, depth: Depth::Custom } => fill::<PodCopy>(client, side).await,
+        Job::FollowWhole { side, updates } => follow_whole(client, side, updates).await,
+        Job::Control { pods, .. } => control_unchanged(client, pods).await,
         Job::Follow { side, updates } => follow(client, side, updates).await,
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
@@ -80,12 +90,12 @@ pub async fn run() -> Result<()> {
     }
 }
 
-fn all<K: Kind>(client: &Client, side: Side) -> impl Events<K> + use<K> {
+pub fn all<K: Kind>(client: &Client, side: Side) -> impl Events<K> + use<K> {
     watch(Api::all(client.clone()), watcher::Config::default(), side)
 }
 
 /// A fault would make the figures meaningless.
-fn end_on_error<T, E: Debug>(item: Result<T, E>) -> T {
+pub fn end_on_error<T, E: Debug>(item: Result<T, E>) -> T {
     item.unwrap_or_else(|error| {
         eprintln!("{error:?}");
         std::process::exit(1)
@@ -101,7 +111,7 @@ pub fn cache<K: Kind>(events: impl Events<K>, side: Side) -> Store<K> {
 fn inspect<K: Kind>(store: &Store<K>) -> Checkpoint {
     let (mut sum, mut keys) = (Digest::default(), Vec::new());
     for object in store.state() {
-        digest::add(&mut sum, object.meta(), object.as_pod());
+        digest::add(&mut sum, object.meta(), object.body());
         keys.push(ObjectRef::from_obj(&*object));
     }
     // Reconciles do not read objects in the order in which they were stored.
@@ -114,8 +124,7 @@ fn inspect<K: Kind>(store: &Store<K>) -> Checkpoint {
 
 async fn fill<K: Kind>(client: Client, side: Side) -> Result<()> {
     let mut meter = Meter::start()?;
-    let store = cache(all::<K>(&client, side), side);
-    store.wait_until_ready().await?;
+    let store = fill_cache::<K>(&client, side).await?;
     meter.pass()?;
     meter.report(inspect(&store))
 }
@@ -144,6 +153,31 @@ async fn follow(client: Client, side: Side, updates: usize) -> Result<()> {
     drop(expire);
     pass_milestone().await?;
     meter.report(inspect(&store))
+}
+
+async fn follow_whole(client: Client, side: Side, updates: usize) -> Result<()> {
+    let mut meter = Meter::start()?;
+    let (store, changes) = follow_changes::<Pod>(&client, side).await?;
+    let mut changes = Box::pin(changes);
+    meter.pass()?;
+    let (count, _changes) =
+        tokio::spawn(async move { (changes.by_ref().take(updates).count().await, changes) }).await?;
+    ensure!(count == updates, "only {count} updates arrived");
+    meter.pass()?;
+    meter.report(inspect(&store))
+}
+
+/// A program as people write it first, with no setting.
+async fn control_unchanged(client: Client, pods: usize) -> Result<()> {
+    let mut meter = Meter::start()?;
+    let reconcile = |_, _| ready(Ok::<_, Infallible>(Action::await_change()));
+    let runs = Controller::new(Api::<Pod>::all(client), watcher::Config::default())
+        .run(reconcile, |_, _, _| Action::await_change(), Arc::new(()))
+        .map(|report| drop(end_on_error(report)));
+    let mut runs = Box::pin(runs);
+    let (count, _runs) = tokio::spawn(async move { (runs.by_ref().take(pods).count().await, runs) }).await?;
+    ensure!(count == pods, "only {count} pods were reconciled");
+    meter.pass()
 }
 
 /// Runs a controller whose reconciler calls `observe` and nothing else, and gives each run's end.

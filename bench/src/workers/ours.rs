@@ -3,6 +3,7 @@
 mod jobs;
 
 use anyhow::Result;
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_client as client;
@@ -24,6 +25,36 @@ fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, _: Side) -> impl
     watcher(api, config.without_managed_fields())
 }
 
+fn configure(mut config: client::Config, side: Side) -> client::Config {
+    config.disable_protobuf = matches!(side, Side::InformerJson | Side::DecodedJson);
+    config
+}
+
+fn packed_informer<K: Kind>(client: &client::Client) -> Informer<K> {
+    Informer::builder(&Clusters::new("bench", client.clone())).packed().start()
+}
+
+async fn fill_cache<K: Kind>(client: &client::Client, side: Side) -> Result<Store<K>> {
+    if matches!(side, Side::Informer | Side::InformerJson) {
+        return Ok(packed_informer(client).wait_until_ready().await?);
+    }
+    let store = jobs::cache(jobs::all(client, side), side);
+    store.wait_until_ready().await?;
+    Ok(store)
+}
+
+/// A full cache, and an item for each later change to it.
+async fn follow_changes<K: Kind>(
+    client: &client::Client,
+    _: Side,
+) -> Result<(Store<K>, impl Stream<Item = ()> + Send + use<K>)> {
+    let informer = packed_informer(client);
+    let store = informer.wait_until_ready().await?;
+    let mut changes = informer.subscribe().map(drop);
+    changes.by_ref().take(store.len()).count().await;
+    Ok((store, changes))
+}
+
 fn store<K: Kind>(side: Side) -> (Store<K>, Writer<K>) {
     if side == Side::Packed { reflector::packed_store() } else { reflector::store() }
 }
@@ -41,7 +72,7 @@ async fn fleet(
     let clusters = Clusters::new("fleet", provider.clone());
     let informers = configs.map(|config| {
         let builder = Informer::builder(&clusters).namespaces([FLEET_NAMESPACE]).config(config);
-        if side == Side::Packed { builder.packed() } else { builder }.start()
+        if side == Side::Informer { builder.packed() } else { builder }.start()
     });
     let mut stores = Vec::new();
     for informer in &informers {

@@ -3,6 +3,7 @@
 mod jobs;
 
 use anyhow::Result;
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_bench::job::{FLEET_NAMESPACE, Side};
 use kube_rs::{
@@ -28,6 +29,27 @@ fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> i
             object.meta_mut().managed_fields = None;
         }
     })
+}
+
+fn configure(config: client::Config, _: Side) -> client::Config {
+    config
+}
+
+async fn fill_cache<K: Kind>(client: &client::Client, side: Side) -> Result<Store<K>> {
+    let store = jobs::cache(jobs::all(client, side), side);
+    store.wait_until_ready().await?;
+    Ok(store)
+}
+
+/// A full cache, and an item for each later change to it.
+async fn follow_changes<K: Kind>(
+    client: &client::Client,
+    side: Side,
+) -> Result<(Store<K>, impl Stream<Item = ()> + Send + use<K>)> {
+    let (store, writer) = store(side);
+    let mut events = Box::pin(reflector::reflector(writer, jobs::all(client, side)).map(jobs::end_on_error));
+    while !matches!(events.next().await, None | Some(watcher::Event::InitDone)) {}
+    Ok((store, events.map(drop)))
 }
 
 fn store<K: Kind>(_: Side) -> (Store<K>, Writer<K>) {

@@ -1,15 +1,25 @@
 //! Lists and watches whose objects are not decoded until someone needs them. kube-runtime's watcher reads these.
 
 use futures::{Stream, StreamExt, stream};
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{Api, Frame, ListEvent, ListParams, Shape, VersionMatch, WatchEvent, WatchParams};
+use super::{Api, Frame, KeptDecoder, ListEvent, ListParams, Shape, VersionMatch, WatchEvent, WatchParams};
 use crate::{
     Error, Result,
     decode::{ListFrames, ListPart, ResponseError, SLOW_READER},
 };
 
 impl<K> Api<K> {
+    /// Decodes what a cache has [kept](Frame::keep) of this `Api`'s frames.
+    #[doc(hidden)]
+    pub fn kept_decoder(&self) -> KeptDecoder<K>
+    where
+        K: DeserializeOwned,
+    {
+        KeptDecoder::new(self.codec)
+    }
+
     /// Like [`watch`](Self::watch), with each object as a frame. Any error ends the stream.
     #[doc(hidden)]
     pub async fn watch_frames(

@@ -29,18 +29,20 @@ pub use self::{
     subresource::{Evict, Log, Resize},
 };
 #[doc(hidden)]
-pub use crate::decode::{Frame, Identity};
+pub use crate::decode::{Checked, Frame, Identity, KeptDecoder, Lifted};
 use crate::{
     Client, Error, Result,
-    decode::{Codec, body::Reply},
+    decode::{Codec, Kind, body::Reply},
 };
+
+const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf,application/json";
 
 type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 
 /// The objects of kind `K`, in one namespace or in the whole cluster.
 ///
-/// An `Api<PartialObjectMeta<K>>` asks for metadata alone, as gzipped protobuf. If the server answers with JSON
-/// or with whole objects, it gives the same values.
+/// k8s-openapi's types are read as protobuf, and all others as JSON. An `Api<PartialObjectMeta<K>>` asks for metadata
+/// alone, as protobuf for any kind. If the server answers with JSON or with whole objects, the values are the same.
 ///
 /// ```no_run
 /// use k8s_openapi::api::core::v1::Pod;
@@ -126,6 +128,7 @@ impl<K: Resource> Api<K> {
             field_validation: None,
             codec: Codec {
                 from_metadata: K::from_metadata(),
+                built_in: Kind::of::<K>(&K::api_version(dyntype), &K::kind(dyntype)),
                 managed_fields: true,
                 types_of: K::optional_types_mut,
             },
@@ -214,9 +217,11 @@ impl<K> Api<K> {
     /// Sends a request, and asks for no more than a `K` can hold.
     async fn send(&self, request: Built, shape: Shape) -> Result<Reply> {
         let mut request = self.validated(request)?;
+        let protobuf = self.codec.reads_protobuf() && self.client.asks_for_protobuf();
         if self.metadata_only {
-            let accept = shape.accept_metadata(self.codec.from_metadata.is_some());
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(shape.accept_metadata(protobuf)));
+        } else if protobuf && request.method() == Method::GET {
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
         }
         self.client.reply(request).await.map_err(|error| self.name_unserved_kind(error, ""))
     }

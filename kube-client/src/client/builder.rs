@@ -39,6 +39,7 @@ pub struct ClientBuilder<S> {
     service: S,
     default_namespace: String,
     limits: Limits,
+    disable_protobuf: bool,
     inner: InnerService,
 }
 
@@ -49,14 +50,20 @@ impl<S> ClientBuilder<S> {
             service,
             default_namespace: default_namespace.into(),
             limits: Limits::default(),
+            disable_protobuf: false,
             inner: InnerService::Custom(Arc::default()),
         }
     }
 
     /// Wraps everything so far in `layer`.
     pub fn with_layer<L: Layer<S>>(self, layer: &L) -> ClientBuilder<L::Service> {
-        let Self { service, default_namespace, limits, inner } = self;
-        ClientBuilder { service: layer.layer(service), default_namespace, limits, inner }
+        let Self { service, default_namespace, limits, disable_protobuf, inner } = self;
+        ClientBuilder { service: layer.layer(service), default_namespace, limits, disable_protobuf, inner }
+    }
+
+    /// Sets [`Config::disable_protobuf`], also for a service that was not made from a `Config`.
+    pub fn disable_protobuf(self) -> Self {
+        Self { disable_protobuf: true, ..self }
     }
 
     /// Makes the client.
@@ -70,7 +77,13 @@ impl<S> ClientBuilder<S> {
     {
         let counters = self.inner.counters();
         let stack = Stack::new(self.service, self.inner);
-        Client::from_parts(Arc::new(stack), counters, self.default_namespace, self.limits)
+        Client::from_parts(
+            Arc::new(stack),
+            counters,
+            self.default_namespace,
+            self.limits,
+            self.disable_protobuf,
+        )
     }
 }
 
@@ -93,6 +106,7 @@ impl TryFrom<Config> for ClientBuilder<Transport> {
             service: Transport(pipeline),
             default_namespace: config.default_namespace,
             limits: config.limits,
+            disable_protobuf: config.disable_protobuf,
         })
     }
 }
@@ -108,6 +122,7 @@ impl TryFrom<Config> for Client {
             pipeline.counters.clone(),
             config.default_namespace,
             config.limits,
+            config.disable_protobuf,
         ))
     }
 }

@@ -55,6 +55,7 @@ struct Inner {
 /// Revoked views hold it too, so nothing in it may keep a connection open.
 struct Common {
     counters: Arc<Counters>,
+    disable_protobuf: bool,
     shared_state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -85,8 +86,9 @@ impl Client {
         counters: Arc<Counters>,
         default_namespace: String,
         limits: Limits,
+        disable_protobuf: bool,
     ) -> Self {
-        let common = Arc::new(Common { counters, shared_state: Mutex::default() });
+        let common = Arc::new(Common { counters, disable_protobuf, shared_state: Mutex::default() });
         Self(Arc::new(Inner { dispatcher, common, default_namespace, limits }))
     }
 
@@ -114,6 +116,10 @@ impl Client {
     /// The bounds on what this client accepts from the server.
     pub fn limits(&self) -> Limits {
         self.0.limits
+    }
+
+    pub(crate) fn asks_for_protobuf(&self) -> bool {
+        !self.0.common.disable_protobuf
     }
 
     /// What this client, its clones and its revocable views have sent and received so far.

@@ -64,6 +64,8 @@ pub struct Config {
     pub headers: Vec<(HeaderName, HeaderValue)>,
     /// Asks for uncompressed responses.
     pub disable_compression: bool,
+    /// Asks for JSON where protobuf would do, for a proxy or a layer that reads the bodies. The values are the same.
+    pub disable_protobuf: bool,
     /// Never offers HTTP/2. Without its pings, a dead connection is noticed only by the timeouts.
     pub disable_http2: bool,
     /// Retries as [`RetryPolicy`](crate::client::retry::RetryPolicy) describes. The default is on.
@@ -107,6 +109,7 @@ impl Config {
             proxy_url: None,
             headers: Vec::new(),
             disable_compression: false,
+            disable_protobuf: false,
             disable_http2: false,
             default_retry: true,
             rate_limit: None,

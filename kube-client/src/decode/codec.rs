@@ -8,15 +8,17 @@ use kube_core::{
 use serde::de::DeserializeOwned;
 
 use super::{
-    DecodeError, Encoding, EventFrame, EventKind, Frame, ListFrame, Span, json, malformed,
-    protobuf::{self, Envelope},
+    DecodeError, Encoding, EventFrame, EventKind, Format, Frame, ListFrame, Span, json, malformed,
+    protobuf::{self, Envelope, Kind, ManagedFields, meta_field},
 };
 use crate::{Error, Result};
 
 /// How to build a `K`.
 pub(crate) struct Codec<K> {
-    /// Set if a `K` is made of metadata alone. Only such a type can be read from protobuf.
+    /// Set if a `K` is made of metadata alone, which can be read from the protobuf of any kind.
     pub(crate) from_metadata: Option<fn(ObjectMeta) -> K>,
+    /// Set if a `K` is a whole object that can be read from protobuf.
+    pub(crate) built_in: Option<&'static Kind>,
     /// Whether `managedFields` is wanted.
     pub(crate) managed_fields: bool,
     /// Where a `K` keeps its kind and version, if its Rust type does not fix them.
@@ -33,7 +35,7 @@ impl<K> Copy for Codec<K> {}
 
 impl<K> Default for Codec<K> {
     fn default() -> Self {
-        Self { from_metadata: None, managed_fields: true, types_of: |_| None }
+        Self { from_metadata: None, built_in: None, managed_fields: true, types_of: |_| None }
     }
 }
 
@@ -46,21 +48,50 @@ pub(crate) enum ListPart<K> {
 }
 
 impl<K> Codec<K> {
-    /// Takes an object out of its envelope, if it has one, and checks that a `K` can be read from its format.
+    pub(crate) fn reads_protobuf(self) -> bool {
+        self.from_metadata.is_some() || self.built_in.is_some()
+    }
+
+    /// Checks that a `K` can be read from an object's format, and takes the object out of its envelope.
+    ///
+    /// An envelope that is damaged, or holds another kind, stays on. [`build`](Self::build) then refuses that one
+    /// object, and a watch goes on.
     fn locate(self, span: Span, bytes: &[u8]) -> Result<Span> {
         match span.encoding {
             Encoding::Json(_) => Ok(span),
-            _ if self.from_metadata.is_none() => {
-                Err(malformed("it is protobuf, which only metadata can be read from"))
+            _ if !self.reads_protobuf() => {
+                Err(malformed("it is protobuf, and the Rust type is read from JSON"))
             }
             Encoding::Protobuf => Ok(span),
-            Encoding::WrappedProtobuf => {
-                let envelope = Envelope::open(&bytes[span.range])?;
-                if envelope.is_status() {
-                    return Err(Error::Api(protobuf::status(envelope.message)?.boxed()));
+            Encoding::WrappedProtobuf => match Envelope::open(&bytes[span.range.clone()]) {
+                Ok(envelope) if envelope.is_status() => {
+                    Err(Error::Api(protobuf::status(envelope.message)?.boxed()))
                 }
-                Ok(Span { range: protobuf::range_in(bytes, envelope.message), encoding: Encoding::Protobuf })
+                Ok(envelope)
+                    if self.built_in.is_none_or(|kind| envelope.holds(kind.api_version, kind.name)) =>
+                {
+                    Ok(Span {
+                        range: protobuf::range_in(bytes, envelope.message),
+                        encoding: Encoding::Protobuf,
+                    })
+                }
+                _ => Ok(span),
+            },
+        }
+    }
+
+    /// A copy of what [`locate`](Self::locate) found, without managedFields unless they are wanted.
+    pub(super) fn copy_wanted(self, span: Span, bytes: &[u8]) -> (Vec<u8>, Encoding) {
+        let bytes = &bytes[span.range];
+        match span.encoding {
+            Encoding::Json(marks) if !self.managed_fields => {
+                let (copy, marks) = json::without_managed_fields(bytes, marks);
+                (copy, Encoding::Json(marks))
             }
+            Encoding::Protobuf if !self.managed_fields => {
+                (protobuf_without_managed_fields(bytes), Encoding::Protobuf)
+            }
+            encoding => (bytes.to_vec(), encoding),
         }
     }
 
@@ -71,18 +102,26 @@ impl<K> Codec<K> {
                 ListPart::Item(Frame::listed(self, self.locate(span, bytes)?, bytes, types))
             }
             ListFrame::Metadata(span) => ListPart::Metadata(list_meta(span, bytes)?),
-            ListFrame::Types(types) => ListPart::Types(self.list_types(types)),
+            ListFrame::Types(types, format) => ListPart::Types(self.list_types(types, format)?),
         })
     }
 
-    /// A list of metadata has the same type whether or not the server sent whole objects.
-    fn list_types(self, sent: TypeMeta) -> TypeMeta {
-        match self.from_metadata {
-            Some(_) => {
-                TypeMeta { api_version: "meta.k8s.io/v1".into(), kind: "PartialObjectMetadataList".into() }
-            }
-            None => sent,
+    fn list_types(self, sent: TypeMeta, format: Format) -> Result<TypeMeta> {
+        // A list of metadata has the same type whether or not the server sent whole objects.
+        if self.from_metadata.is_some() {
+            return Ok(TypeMeta {
+                api_version: "meta.k8s.io/v1".into(),
+                kind: "PartialObjectMetadataList".into(),
+            });
         }
+        // The items do not say their kind, and field numbers mean something else in every kind.
+        let is_list_of = |kind: &Kind| {
+            sent.api_version == kind.api_version && sent.kind.strip_suffix("List") == Some(kind.name)
+        };
+        if format == Format::Protobuf && self.built_in.is_some_and(|kind| !is_list_of(kind)) {
+            return Err(malformed("it is a list of another kind"));
+        }
+        Ok(sent)
     }
 
     /// Gives their type to the items of a list that said its own only after them, as one with sorted keys does.
@@ -117,22 +156,27 @@ impl<K: DeserializeOwned> Codec<K> {
         item_types: Option<&TypeMeta>,
     ) -> Result<K, Box<DecodeError>> {
         let bytes = &mut bytes[span.range];
-        match (self.from_metadata, span.encoding) {
-            (Some(build), Encoding::Json(marks)) => {
+        match (span.encoding, self.from_metadata, self.built_in) {
+            (Encoding::Json(marks), Some(build), _) => {
                 json::metadata(bytes, &marks, self.managed_fields).map(build)
             }
-            (Some(build), _) => protobuf::metadata(bytes, self.managed_fields).map(build),
-            (None, Encoding::Json(marks)) => {
+            (Encoding::Json(marks), None, _) => {
                 let mut object = json::object(bytes, &marks, self.managed_fields)?;
                 if let Some(types @ None) = (self.types_of)(&mut object) {
                     *types = item_types.cloned();
                 }
                 Ok(object)
             }
-            (None, _) => {
-                let mismatch = Mismatch { path: String::new(), cause: "it is protobuf".into() };
-                Err(DecodeError::new(ObjectMeta::default(), mismatch))
+            (Encoding::Protobuf, Some(build), _) => {
+                let managed_fields =
+                    if self.managed_fields { ManagedFields::Build } else { ManagedFields::Skip };
+                protobuf::metadata(bytes, managed_fields).map(build)
             }
+            (Encoding::Protobuf, None, Some(kind)) if self.managed_fields => protobuf::object(kind, bytes),
+            (Encoding::Protobuf, None, Some(kind)) => {
+                protobuf::object(kind, &protobuf_without_managed_fields(bytes))
+            }
+            (Encoding::Protobuf | Encoding::WrappedProtobuf, ..) => Err(refusal_of_envelope(bytes)),
         }
     }
 
@@ -142,7 +186,7 @@ impl<K: DeserializeOwned> Codec<K> {
                 ListPart::Item(self.build(self.locate(span, bytes)?, bytes, types.as_deref())?)
             }
             ListFrame::Metadata(span) => ListPart::Metadata(list_meta(span, bytes)?),
-            ListFrame::Types(types) => ListPart::Types(self.list_types(types)),
+            ListFrame::Types(types, format) => ListPart::Types(self.list_types(types, format)?),
         })
     }
 
@@ -151,6 +195,23 @@ impl<K: DeserializeOwned> Codec<K> {
             let object = self.build(self.locate(span, bytes)?, bytes, None);
             Ok(object.map_err(|error| error.in_deletion(is_deletion))?)
         })
+    }
+}
+
+fn protobuf_without_managed_fields(object: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::new();
+    protobuf::append_without(object, |number| number == meta_field::MANAGED_FIELDS, &mut copy);
+    copy
+}
+
+/// Why [`Codec::locate`] left an object in its envelope.
+fn refusal_of_envelope(wrapped: &[u8]) -> Box<DecodeError> {
+    match Envelope::open(wrapped) {
+        Ok(envelope) => {
+            let mismatch = Mismatch { path: String::new(), cause: "it is of another kind".into() };
+            DecodeError::new(protobuf::identity(envelope.message).into(), mismatch)
+        }
+        Err(damaged) => DecodeError::new(ObjectMeta::default(), damaged.into()),
     }
 }
 
@@ -190,7 +251,7 @@ fn bookmark(span: Span, bytes: &[u8]) -> Result<Bookmark> {
         return json::parse(bytes).map_err(|_| invalid());
     }
     let envelope = Envelope::open(bytes)?;
-    let meta = protobuf::metadata(envelope.message, false).map_err(|_| invalid())?;
+    let meta = protobuf::metadata(envelope.message, ManagedFields::Skip).map_err(|_| invalid())?;
     let resource_version = meta.resource_version.ok_or_else(invalid)?;
     let metadata = BookmarkMeta { resource_version, annotations: meta.annotations.unwrap_or_default() };
     Ok(Bookmark { types: envelope.types()?, metadata })

@@ -2,22 +2,27 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use kube_core::TypeMeta;
+use kube_core::{ObjectMeta, TypeMeta};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Codec, DecodeError, Encoding, Span, json, protobuf};
+use super::{
+    Codec, DecodeError, Encoding, Span, json,
+    protobuf::{self, Envelope},
+};
 
 /// The bytes of one object as the server sent them, with their format and the means to build a `K` from them.
 ///
 /// A cache can tell from a frame's [identity](Self::identity) and [content](Self::content) that it has the object
 /// already, and so spare decoding it.
 pub struct Frame<K> {
-    bytes: Vec<u8>,
-    /// JSON or a bare protobuf message: an envelope has been removed.
-    encoding: Encoding,
-    codec: Codec<K>,
+    /// Without managedFields, unless those are wanted.
+    pub(super) bytes: Vec<u8>,
+    /// Protobuf is still wrapped only if the object will not decode.
+    pub(super) encoding: Encoding,
+    /// It wants all that is left in `bytes`.
+    pub(super) codec: Codec<K>,
     /// The kind and version that the list gave for its items.
-    item_types: Option<Arc<TypeMeta>>,
+    pub(super) item_types: Option<Arc<TypeMeta>>,
     is_deletion: bool,
 }
 
@@ -35,6 +40,18 @@ pub struct Identity<'a> {
     pub resource_version: Option<Cow<'a, str>>,
 }
 
+impl From<Identity<'_>> for ObjectMeta {
+    fn from(identity: Identity<'_>) -> Self {
+        Self {
+            namespace: identity.namespace.map(Cow::into_owned),
+            name: identity.name.map(Cow::into_owned),
+            uid: identity.uid.map(Cow::into_owned),
+            resource_version: identity.resource_version.map(Cow::into_owned),
+            ..Self::default()
+        }
+    }
+}
+
 impl<K> Frame<K> {
     pub(super) fn listed(
         codec: Codec<K>,
@@ -42,8 +59,9 @@ impl<K> Frame<K> {
         bytes: &[u8],
         item_types: Option<Arc<TypeMeta>>,
     ) -> Self {
-        let bytes = bytes[span.range].to_vec();
-        Self { bytes, encoding: span.encoding, codec, item_types, is_deletion: false }
+        let (bytes, encoding) = codec.copy_wanted(span, bytes);
+        let codec = Codec { managed_fields: true, ..codec };
+        Self { bytes, encoding, codec, item_types, is_deletion: false }
     }
 
     pub(super) fn watched(codec: Codec<K>, span: Span, bytes: &[u8], is_deletion: bool) -> Self {
@@ -52,11 +70,13 @@ impl<K> Frame<K> {
 
     /// Reads the object's identity, and skips all else.
     pub fn identity(&self) -> Identity<'_> {
-        let identity = match &self.encoding {
-            Encoding::Json(marks) => json::identity_of(&self.bytes, marks),
-            Encoding::Protobuf | Encoding::WrappedProtobuf => protobuf::identity(&self.bytes).ok(),
-        };
-        identity.unwrap_or_default()
+        match &self.encoding {
+            Encoding::Json(marks) => json::identity_of(&self.bytes, marks).unwrap_or_default(),
+            Encoding::Protobuf => protobuf::identity(&self.bytes),
+            Encoding::WrappedProtobuf => Envelope::open(&self.bytes)
+                .map(|envelope| protobuf::identity(envelope.message))
+                .unwrap_or_default(),
+        }
     }
 
     /// The bytes that are the same for one state of an object, whether it came in a list or in a watch.
@@ -71,7 +91,12 @@ impl<K> Frame<K> {
 impl<K: DeserializeOwned> Frame<K> {
     /// Builds the object.
     pub fn decode(mut self) -> Result<K, Box<DecodeError>> {
-        let span = Span { range: 0..self.bytes.len(), encoding: self.encoding };
+        self.build()
+    }
+
+    /// Leaves the frame as it is, since the codec has nothing more to cut out of it.
+    pub(super) fn build(&mut self) -> Result<K, Box<DecodeError>> {
+        let span = Span { range: 0..self.bytes.len(), encoding: self.encoding.clone() };
         let object = self.codec.build(span, &mut self.bytes, self.item_types.as_deref());
         object.map_err(|error| error.in_deletion(self.is_deletion))
     }

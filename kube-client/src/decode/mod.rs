@@ -10,6 +10,7 @@ mod cutter;
 mod error;
 mod frame;
 mod json;
+mod kept;
 mod protobuf;
 mod read_ahead;
 #[cfg(test)]
@@ -22,11 +23,13 @@ use kube_core::TypeMeta;
 pub(crate) use self::{
     body::ListFrames,
     codec::{Codec, ListPart},
+    protobuf::Kind,
     read_ahead::SLOW_READER,
 };
 pub use self::{
     error::{DecodeError, ResponseError},
     frame::{Frame, Identity},
+    kept::{Checked, KeptDecoder, Lifted},
 };
 use crate::{Error, Result};
 
@@ -79,6 +82,7 @@ struct Span {
     encoding: Encoding,
 }
 
+#[derive(Clone)]
 enum Encoding {
     Json(json::Marks),
     /// A bare message, as in a list.
@@ -88,7 +92,7 @@ enum Encoding {
 }
 
 enum ListFrame {
-    Types(TypeMeta),
+    Types(TypeMeta, Format),
     Metadata(Span),
     /// An object, with its kind and version if the list has said them by now.
     Item(Span, Option<Arc<TypeMeta>>),

@@ -25,7 +25,12 @@ use tokio::runtime::Handle;
 use super::{
     CacheId, CacheWriter, Index, Interest, Packer, Store, Subscription, WatchCache, subscription::Inbox,
 };
-use crate::{cluster::Cluster, health::WatchHealth, list_watch::Config, shared_watch::WatchHandle};
+use crate::{
+    cluster::Cluster,
+    health::WatchHealth,
+    list_watch::Config,
+    shared_watch::{Form, WatchHandle},
+};
 
 /// What the informers that share a watch read of it.
 struct WatchView<K> {
@@ -48,12 +53,13 @@ impl<K> Drop for WatchView<K> {
 pub(crate) struct CachedWatch<K>(WatchHandle<K, WatchView<K>>);
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
-    /// Joins the watch for this request, or prepares a new one. `make_packer` is given for a packed cache.
-    pub(crate) fn join(api: Api<K>, config: &Config, make_packer: Option<fn() -> Packer<K>>) -> Self {
+    /// Joins the watch for this request, or prepares a new one.
+    pub(crate) fn join(api: Api<K>, config: &Config, form: Form) -> Self {
         let url = api.resource_url().to_owned();
         let namespace = api.namespace().map(str::to_owned);
-        Self(WatchHandle::join(api, config, make_packer.is_some(), || {
-            let mut writer = CacheWriter::new(make_packer.map(|make| make()));
+        let decoder = api.kept_decoder();
+        Self(WatchHandle::join(api, config, form, || {
+            let mut writer = CacheWriter::new(form.is_packed_if_new().then(|| Packer::of_frames(decoder)));
             let selectors = [&config.label_selector, &config.field_selector].map(Option::as_deref);
             let selectors: Vec<&str> =
                 selectors.into_iter().flatten().filter(|text| !text.is_empty()).collect();
@@ -152,6 +158,25 @@ impl<K> FleetCache<K> {
         }
     }
 
+    fn open(&self, cluster: &Cluster) -> ClusterCache<K> {
+        let watches = (self.open_watches)(cluster);
+        let store = Store::of(watches.iter().map(|watch| Arc::clone(&watch.0.cache)));
+        ClusterCache { id: CacheId::next(), cluster: cluster.clone(), store, watches }
+    }
+
+    /// Chooses the watches anew, after a change in what is wanted of them. Once started, it does nothing.
+    ///
+    /// There is nobody to tell, because a first subscriber starts the cache.
+    pub(crate) fn reopen(&self) {
+        let mut state = self.state.lock();
+        if state.runtime.is_none() {
+            for cache in state.clusters.values_mut() {
+                *cache = self.open(&cache.cluster);
+                self.union.cover_cluster(&cache.cluster, cache.store.caches());
+            }
+        }
+    }
+
     /// A cluster has joined, has a new connection, or may have new labels.
     pub(crate) fn admit(&self, cluster: &Cluster) {
         let mut state = self.state.lock();
@@ -166,9 +191,7 @@ impl<K> FleetCache<K> {
             return;
         }
 
-        let watches = (self.open_watches)(cluster);
-        let store = Store::of(watches.iter().map(|watch| Arc::clone(&watch.0.cache)));
-        let joined = ClusterCache { id: CacheId::next(), cluster: cluster.clone(), store, watches };
+        let joined = self.open(cluster);
         let replaced = state.clusters.remove(cluster.name());
         self.union.cover_cluster(cluster, joined.store.caches());
         for inbox in state.inboxes() {

@@ -125,9 +125,11 @@ impl<K> Store<K> {
     /// Adds the caches of a cluster, in place of any that it had.
     pub(super) fn cover_cluster(&self, cluster: &Cluster, caches: Vec<Arc<WatchCache<K>>>) {
         self.coverage.send_modify(|coverage| {
-            coverage.remove_cluster(cluster.name());
             // The one cluster of an `Api` answers to any name, and never leaves.
-            if !cluster.is_standalone() {
+            if cluster.is_standalone() {
+                *coverage = Coverage::new(coverage.complete);
+            } else {
+                coverage.remove_cluster(cluster.name());
                 coverage.by_cluster.insert(cluster.name().to_owned(), caches.clone());
             }
             caches.into_iter().for_each(|cache| coverage.add(cache));

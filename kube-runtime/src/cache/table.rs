@@ -271,7 +271,7 @@ mod tests {
         };
         let shrinkings: [&dyn Fn() -> Vec<Event<ConfigMap>>; 2] = [&deletions, &relist];
         for (shrinking, is_packed) in shrinkings.into_iter().flat_map(|it| [(it, false), (it, true)]) {
-            let mut writer = CacheWriter::new(is_packed.then(Packer::new));
+            let mut writer = CacheWriter::new(is_packed.then(Packer::of_objects));
             for mut event in (0..FULL).map(object).map(Event::Apply).chain(shrinking()) {
                 writer.apply_event(&mut event);
             }

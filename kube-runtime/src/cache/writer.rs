@@ -2,12 +2,18 @@
 //! end, and infers from it what has vanished.
 //!
 //! An informer hands over [steps](CacheWriter::apply_step), whose objects are still frames, so that a relist decodes
-//! nothing that is unchanged. A reflector has only decoded [events](CacheWriter::apply_event).
+//! nothing that is unchanged, and a packed cache keeps the server's bytes. A reflector has only decoded
+//! [events](CacheWriter::apply_event).
 
-use std::{borrow::BorrowMut, hash::BuildHasher, sync::Arc};
+use std::{hash::BuildHasher, sync::Arc};
 
 use hashbrown::DefaultHashBuilder;
-use kube_client::{Resource, api::Frame, error::DecodeError};
+use kube_client::{
+    Resource,
+    api::{Checked, Frame},
+    core::ObjectMeta,
+    error::DecodeError,
+};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -26,6 +32,13 @@ enum Arrival {
     Repeated,
     /// In a watch, which thereby got this far.
     Watched { version: Option<String> },
+}
+
+impl Arrival {
+    /// The cached state that a change replaces. A listed object is seldom cached, so it is not looked up.
+    fn former_state<K: Resource>(&self, cache: &WatchCache<K>, meta: &ObjectMeta) -> Option<Stored<K>> {
+        matches!(self, Self::Watched { .. }).then(|| cache.get(key_of(meta)))?
+    }
 }
 
 /// The one writer of a [`WatchCache`]. Dropping it closes the cache.
@@ -75,8 +88,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
                 // A first list has nothing to compare with, so it need not read each identity twice.
                 let is_cached = self.may_hold_listed && self.keep_if_cached(&frame, checksum);
                 if !is_cached {
-                    let object = frame.decode().map_err(Error::Undecodable)?;
-                    self.put(object, |own| own, checksum, Arrival::Listed);
+                    self.put_frame(frame, checksum, Arrival::Listed).map_err(Error::Undecodable)?;
                 }
             }
             WatchStep::ListFinished { version } => drop(self.finish_list(version, Visibility::Steps)),
@@ -90,8 +102,8 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
                 // A watch from no version begins by repeating what was listed.
                 let is_cached = version.is_none() && self.keep_if_cached(&frame, checksum);
                 if !is_cached {
-                    let object = frame.decode().map_err(Error::Undecodable)?;
-                    self.put(object, |own| own, checksum, Arrival::Watched { version });
+                    self.put_frame(frame, checksum, Arrival::Watched { version })
+                        .map_err(Error::Undecodable)?;
                 }
             }
             WatchStep::Deleted { frame, version } => {
@@ -104,6 +116,32 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
             }
             WatchStep::Failed(error) => return Err(error),
         }
+        Ok(())
+    }
+
+    fn put_frame(
+        &mut self,
+        mut frame: Frame<K>,
+        checksum: Checksum,
+        arrival: Arrival,
+    ) -> Result<(), Box<DecodeError>> {
+        let Some(packer) = &mut self.packer else {
+            self.put(Stored::Decoded(Arc::new(frame.decode()?)), None, checksum, arrival);
+            return Ok(());
+        };
+        let checked = frame.check()?;
+        let (meta, decoded) = match &checked {
+            Checked::Object(object) => (object.meta(), Some(object)),
+            Checked::Metadata(meta) => (meta, None),
+        };
+        let former = arrival.former_state(&self.cache, meta);
+        let new = match packer.pack_frame(&frame, meta, former.as_ref()) {
+            Some(packed) => Stored::Packed(packed),
+            None => Stored::Decoded(Arc::new(frame.decode()?)),
+        };
+        // It would keep its dictionary alive through the upkeep of dictionaries.
+        drop(former);
+        self.put(new, decoded, checksum, arrival);
         Ok(())
     }
 
@@ -128,14 +166,13 @@ impl<K: Resource + Clone> CacheWriter<K> {
     /// Applies an event, and returns the objects that it shows to be gone without saying so. The event is left as it
     /// was.
     pub(crate) fn apply_event(&mut self, event: &mut Event<K>) -> Vec<Stored<K>> {
-        let copy = |lent: &mut K| lent.clone();
         match event {
             Event::Apply(object) => {
                 let version = object.meta().resource_version.clone();
-                Vec::from_iter(self.put(object, copy, Checksum::default(), Arrival::Watched { version }))
+                Vec::from_iter(self.put_object(object, Arrival::Watched { version }))
             }
             Event::InitApply(object) => match self.arrival_of_listed(object) {
-                Some(arrival) => Vec::from_iter(self.put(object, copy, Checksum::default(), arrival)),
+                Some(arrival) => Vec::from_iter(self.put_object(object, arrival)),
                 None => Vec::new(),
             },
             Event::Delete(object) => {
@@ -148,6 +185,16 @@ impl<K: Resource + Clone> CacheWriter<K> {
             }
             Event::InitDone => self.finish_list(None, Visibility::Events),
         }
+    }
+
+    /// Returns the object of another UID that had this one's name.
+    fn put_object(&mut self, object: &mut K, arrival: Arrival) -> Option<Stored<K>> {
+        let packed = self.packer.as_mut().and_then(|packer| {
+            let former = arrival.former_state(&self.cache, object.meta());
+            packer.pack_object(object, former.as_ref())
+        });
+        let new = packed.map_or_else(|| Stored::Decoded(Arc::new(object.clone())), Stored::Packed);
+        self.put(new, Some(object), Checksum::default(), arrival)
     }
 
     /// `None` if the cache is known to hold this very state, which is then spared from the sweep.
@@ -196,25 +243,14 @@ impl<K: Resource> CacheWriter<K> {
         Some(gone)
     }
 
-    /// Stores an object, and returns the one of another UID that had its name. `into_owned` is called only if the
-    /// object is not packed.
-    fn put<O: BorrowMut<K>>(
+    /// Stores an object, and returns the one of another UID that had its name. `decoded` is the same object, if at hand.
+    fn put(
         &mut self,
-        mut object: O,
-        into_owned: impl FnOnce(O) -> K,
+        new: Stored<K>,
+        decoded: Option<&K>,
         checksum: Checksum,
         arrival: Arrival,
     ) -> Option<Stored<K>> {
-        let packed = self.packer.as_mut().and_then(|packer| {
-            let is_change = matches!(arrival, Arrival::Watched { .. });
-            let former = if is_change { self.cache.get(key_of(object.borrow().meta())) } else { None };
-            packer.pack(object.borrow_mut(), former.as_ref())
-        });
-        let (new, decoded) = match packed {
-            Some(packed) => (Stored::Packed(packed), Some(object.borrow())),
-            None => (Stored::Decoded(Arc::new(into_owned(object))), None),
-        };
-
         let mut contents = self.cache.write()?;
         let (slot, mut old) = contents.table.put(new.clone(), checksum, decoded);
         if let Some(packer) = &mut self.packer {

@@ -9,6 +9,7 @@ mod failure;
 mod health_source;
 mod input;
 pub(crate) mod monitor;
+mod own_caches;
 mod primary_clusters;
 mod queue;
 mod request;
@@ -45,6 +46,7 @@ use self::{
     health_source::{HealthSource, StoreHealth},
     input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item, with_undecodable},
     monitor::StatusWriter,
+    own_caches::{OwnCaches, Role},
     shutdown::Shutdown,
 };
 use crate::{
@@ -103,6 +105,7 @@ pub struct Controller<K: Resource> {
     dyntype: K::DynamicType,
     config: Config,
     inputs: Inputs<K>,
+    own_caches: OwnCaches,
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
     status: StatusWriter,
@@ -110,7 +113,7 @@ pub struct Controller<K: Resource> {
 }
 
 impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
-    /// A controller of the objects that `api` covers.
+    /// A controller of the objects that `api` covers. Its cache is [packed](Self::with_packed_caches).
     #[must_use]
     pub fn new(api: Api<K>, config: watcher::Config) -> Self
     where
@@ -126,7 +129,9 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         K: Clone + DeserializeOwned,
     {
-        Self::for_informer(&Informer::standalone(api, config, dyntype))
+        let mut own_caches = OwnCaches::default();
+        let objects = own_caches.informer(Role::Primary, api, config, dyntype);
+        Self { own_caches, ..Self::for_informer(&objects) }
     }
 
     /// A controller of an informer's objects, in all its present and future clusters.
@@ -225,6 +230,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             dyntype,
             config: Config::default(),
             inputs,
+            own_caches: OwnCaches::default(),
             standby: Vec::new(),
             shutdown: Shutdown::default(),
             status,
@@ -236,6 +242,17 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     #[must_use]
     pub fn with_config(mut self, config: Config) -> Self {
         self.config = config;
+        self
+    }
+
+    /// Chooses whether the caches of [`new`](Self::new), [`owns`](Self::owns) and [`watches`](Self::watches) are
+    /// [packed](crate::informer::Builder::packed). Informers and streams that the program passes in stay as they are.
+    ///
+    /// By default they are packed, except for one whose [`store`](Self::store) the program takes. Each reconcile then
+    /// gets its own copy of the object, so pass `false` if the type holds state that must last from one to the next.
+    #[must_use]
+    pub fn with_packed_caches(self, packed: bool) -> Self {
+        self.own_caches.set_packed(packed);
         self
     }
 
@@ -258,8 +275,12 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
 
     /// The cache of the controller's own objects, of all its clusters together. It is kept current for as long as the
     /// controller runs.
+    ///
+    /// Taking it keeps the cache of [`new`](Self::new) decoded, so that reads stay cheap, unless
+    /// [`with_packed_caches`](Self::with_packed_caches) says otherwise.
     #[must_use]
     pub fn store(&self) -> Store<K> {
+        self.own_caches.note_store_taken();
         self.store.clone()
     }
 

@@ -11,6 +11,7 @@ use super::{
     backlog::Backlog,
     health_source::StreamHealth,
     input::{SecondaryInformer, StreamInput},
+    own_caches::Role,
     trigger::related,
     trigger_owners,
 };
@@ -39,7 +40,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// [`owns`](Self::owns) for a kind that is known only at run time.
     #[must_use]
     pub fn owns_with<Child>(
-        self,
+        mut self,
         api: Api<Child>,
         dyntype: Child::DynamicType,
         mut config: watcher::Config,
@@ -48,7 +49,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Child: Resource<DynamicType: Clone> + 'static,
     {
         config.managed_fields.get_or_insert(false);
-        self.owns_informer(&Informer::standalone(api.metadata(), config, dyntype))
+        let children = self.own_caches.informer(Role::Secondary, api.metadata(), config, dyntype);
+        self.owns_informer(&children)
     }
 
     /// Follows the owned objects of an informer. An owner reference means the owner in the object's own cluster, and
@@ -151,7 +153,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// [`watches`](Self::watches) for a kind that is known only at run time.
     #[must_use]
     pub fn watches_with<Other, I>(
-        self,
+        mut self,
         api: Api<Other>,
         dyntype: Other::DynamicType,
         config: watcher::Config,
@@ -161,7 +163,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + Sync + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
-        self.watches_informer(&Informer::standalone(api, config, dyntype), move |change| {
+        let others = self.own_caches.informer(Role::Secondary, api, config, dyntype);
+        self.watches_informer(&others, move |change| {
             change.states().flat_map(|object| mapper(Arc::unwrap_or_clone(object))).collect::<Vec<_>>()
         })
     }

@@ -1,12 +1,13 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use kube_client::{Api, Resource};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{ClusterFollower, Informer};
 use crate::{
     Cluster, Clusters,
-    cache::{CachedWatch, FleetCache, Index, Packer},
+    cache::{CachedWatch, FleetCache, Index},
+    shared_watch::Form,
     watcher,
 };
 
@@ -26,7 +27,7 @@ pub struct Builder<K: Resource> {
     dyntype: K::DynamicType,
     config: watcher::Config,
     namespaces: Option<BTreeSet<String>>,
-    packer: Option<fn() -> Packer<K>>,
+    form: Form,
     indexes: Vec<Index<K>>,
 }
 
@@ -47,12 +48,12 @@ where
         self
     }
 
-    /// Keeps objects encoded and compressed, as a [`packed_store`](crate::reflector::packed_store) does.
-    pub fn packed(mut self) -> Self
-    where
-        K: Serialize,
-    {
-        self.packer = Some(Packer::new);
+    /// Keeps each object as the server sent it, compressed, and decodes it at each read.
+    ///
+    /// Keys, label selectors, indexes and owners are looked up without decoding. Prefer the default for a cache that
+    /// reconciles scan whole.
+    pub fn packed(mut self) -> Self {
+        self.form = Form::Packed;
         self
     }
 
@@ -68,7 +69,7 @@ where
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let Self { clusters, dyntype, mut config, namespaces, packer, indexes } = self;
+        let Self { clusters, dyntype, mut config, namespaces, form, indexes } = self;
         config.managed_fields.get_or_insert(false);
         let kind = dyntype.clone();
         let open = move |cluster: &Cluster| {
@@ -79,8 +80,7 @@ where
                 .collect();
             // For a cluster-scoped kind, every namespace gives the same request.
             apis.dedup_by(|a, b| a.resource_url() == b.resource_url());
-            let watches: Vec<_> =
-                apis.into_iter().map(|api| CachedWatch::join(api, &config, packer)).collect();
+            let watches: Vec<_> = apis.into_iter().map(|api| CachedWatch::join(api, &config, form)).collect();
             for watch in &watches {
                 indexes.iter().for_each(|index| watch.add_index(index));
             }
@@ -116,7 +116,7 @@ where
         K::DynamicType: Default,
     {
         config.managed_fields.get_or_insert(false);
-        Self::standalone(api, config, K::DynamicType::default()).started()
+        Self::standalone(api, config, K::DynamicType::default(), || Form::Decoded).started()
     }
 
     /// Begins an informer over the present and future members of `clusters`.
@@ -134,15 +134,21 @@ where
             dyntype,
             config: Default::default(),
             namespaces: None,
-            packer: None,
+            form: Form::Decoded,
             indexes: Vec::new(),
         }
     }
 
-    /// An informer that starts when it is first subscribed to.
-    pub(crate) fn standalone(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self {
+    /// An informer that starts when it is first subscribed to. `form` is asked now, and at each
+    /// [`reopen`](ClusterFollower::reopen).
+    pub(crate) fn standalone(
+        api: Api<K>,
+        config: watcher::Config,
+        dyntype: K::DynamicType,
+        form: impl Fn() -> Form + Send + Sync + 'static,
+    ) -> Self {
         let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
-        Self::unstarted(clusters, dyntype, move |_| vec![CachedWatch::join(api.clone(), &config, None)])
+        Self::unstarted(clusters, dyntype, move |_| vec![CachedWatch::join(api.clone(), &config, form())])
     }
 
     fn unstarted(

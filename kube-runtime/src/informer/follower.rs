@@ -32,6 +32,11 @@ impl<K: Send + Sync + 'static> ClusterFollower<K> {
         Self { clusters, kind, cache, _listening: listening }
     }
 
+    /// See [`FleetCache::reopen`].
+    pub(crate) fn reopen(&self) {
+        self.cache.reopen();
+    }
+
     /// The health of each watch, in one cluster or in all.
     pub(crate) fn health(&self, only: Option<&str>) -> Vec<WatchHealth> {
         self.cache.health(&self.kind, only)

@@ -37,7 +37,7 @@ pub fn store_shared<K>(_buffer_size: usize) -> (Store<K>, Writer<K>) {
 /// `Time` outside the metadata in whole seconds. Use [`store()`] for a type that depends on such data.
 #[must_use]
 pub fn packed_store<K: Resource + Serialize + DeserializeOwned>() -> (Store<K>, Writer<K>) {
-    let writer = Writer(CacheWriter::new(Some(Packer::new())));
+    let writer = Writer(CacheWriter::new(Some(Packer::of_objects())));
     (writer.as_reader(), writer)
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::scanner::Scanner;
 use crate::{
     Error, Result,
-    decode::{Cut, Encoding, EventFrame, EventKind, Framer, ListFrame, Span, malformed},
+    decode::{Cut, Encoding, EventFrame, EventKind, Format, Framer, ListFrame, Span, malformed},
 };
 
 /// The most of a list's own fields that is kept for telling what it is.
@@ -173,7 +173,7 @@ impl Framer for ListFramer {
             }
             Some(Token::Close) => {
                 self.closed = true;
-                Some(ListFrame::Types(self.types()?))
+                Some(ListFrame::Types(self.types()?, Format::Json))
             }
         };
         Ok(self.walker.cut(frame))

@@ -1,5 +1,6 @@
 //! JSON bodies.
 
+pub(super) mod embedded;
 mod framers;
 mod scanner;
 mod skim;
@@ -31,13 +32,8 @@ pub(super) fn object<T: DeserializeOwned>(
     let bytes = without(bytes, marks.managed_fields.clone().filter(|_| !managed_fields));
     let parsed = catch_unwind(|| match marks.depth {
         depth if depth <= MAX_TRACKED_DEPTH => parse(bytes),
-        depth if depth <= MAX_DEPTH => {
-            serde_json::from_slice(bytes).map_err(|error| Mismatch::at_root(&error))
-        }
-        _ => Err(Mismatch {
-            path: String::new(),
-            cause: format!("it is nested more than {MAX_DEPTH} levels deep"),
-        }),
+        depth if depth <= MAX_DEPTH => parse_without_path(bytes),
+        _ => Err(too_deep()),
     });
     // A user's type that panics on one object must not end the watch of all others. Its message may quote a secret.
     let parsed = parsed.unwrap_or_else(|_| {
@@ -87,11 +83,35 @@ fn without(bytes: &mut [u8], cut: Option<Range<usize>>) -> &[u8] {
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
-    // Checking the whole at once is faster than serde_json's check of each string.
-    let Ok(text) = str::from_utf8(bytes) else {
-        return Err(Mismatch { path: String::new(), cause: "it is not UTF-8".into() });
+/// A copy of an object without its managedFields, and the marks of that copy.
+pub(super) fn without_managed_fields(bytes: &[u8], marks: Marks) -> (Vec<u8>, Marks) {
+    let (Some(metadata), Some(cut)) = (&marks.metadata, &marks.managed_fields) else {
+        return (bytes.to_vec(), marks);
     };
+    let metadata = Some(metadata.start..metadata.end - cut.len());
+    ([&bytes[..cut.start], &bytes[cut.end..]].concat(), Marks { metadata, managed_fields: None, ..marks })
+}
+
+/// The text of an object's metadata.
+pub(super) fn metadata_text<'a>(bytes: &'a [u8], marks: &Marks) -> Option<&'a [u8]> {
+    Some(&bytes[marks.metadata.clone()?])
+}
+
+fn too_deep() -> Mismatch {
+    Mismatch { path: String::new(), cause: format!("it is nested more than {MAX_DEPTH} levels deep") }
+}
+
+/// Checking the whole at once is faster than serde_json's check of each string.
+fn as_text(bytes: &[u8]) -> Result<&str, Mismatch> {
+    str::from_utf8(bytes).map_err(|_| Mismatch { path: String::new(), cause: "it is not UTF-8".into() })
+}
+
+pub(super) fn parse_without_path<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
+    serde_json::from_str(as_text(bytes)?).map_err(|error| Mismatch::at_root(&error))
+}
+
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
+    let text = as_text(bytes)?;
     serde_json::from_str(text).map_err(|error| {
         // Tracking the path costs an allocation for every key, so only a failure pays for it.
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
@@ -103,7 +123,7 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
 
 /// Reads the identity of an object from its metadata.
 pub(super) fn identity_of<'a>(bytes: &'a [u8], marks: &Marks) -> Option<Identity<'a>> {
-    serde_json::from_slice(&bytes[marks.metadata.clone()?]).ok()
+    serde_json::from_slice(metadata_text(bytes, marks)?).ok()
 }
 
 /// An object of a built-in kind starts with its kind and version in a watch, and lacks them in a list. Either way its

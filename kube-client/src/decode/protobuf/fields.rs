@@ -55,7 +55,8 @@ impl<'a> Field<'a> {
         self.bytes().map(Fields)
     }
 
-    fn text(self) -> Result<Cow<'a, str>, Damaged> {
+    #[inline]
+    pub(super) fn text(self) -> Result<Cow<'a, str>, Damaged> {
         let bytes = self.bytes()?;
         Ok(str::from_utf8(bytes).map_or_else(|_| as_go_would_mend(bytes).into(), Cow::Borrowed))
     }
@@ -85,16 +86,47 @@ fn as_go_would_mend(bytes: &[u8]) -> String {
     text
 }
 
+/// A varint of one or two bytes, and what follows it.
+#[inline(always)]
+fn short_varint(input: &[u8]) -> Option<(usize, &[u8])> {
+    match input {
+        [only @ ..0x80, rest @ ..] => Some((usize::from(*only), rest)),
+        [low, high @ ..0x80, rest @ ..] => Some((usize::from(low & 0x7f) | usize::from(*high) << 7, rest)),
+        _ => None,
+    }
+}
+
 /// The fields of a message that are still to be read.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<(u32, Field<'a>)>, Damaged> {
+        const VARINT: usize = WireType::Varint as usize;
+        const DELIMITED: usize = WireType::LengthDelimited as usize;
         if self.0.is_empty() {
             return Ok(None);
         }
+        // Nearly every field is a key and a number or a length, each of at most two bytes.
+        if let Some((key @ 8.., rest)) = short_varint(self.0)
+            && let Some((value, rest)) = short_varint(rest)
+        {
+            let number = (key >> 3) as u32;
+            if key & 7 == DELIMITED {
+                let (bytes, rest) = rest.split_at_checked(value).ok_or(Damaged)?;
+                self.0 = rest;
+                return Ok(Some((number, Field::Bytes(bytes))));
+            } else if key & 7 == VARINT {
+                self.0 = rest;
+                return Ok(Some((number, Field::Number(value as u64))));
+            }
+        }
+        self.next_of_any_size()
+    }
+
+    #[inline(never)]
+    fn next_of_any_size(&mut self) -> Result<Option<(u32, Field<'a>)>, Damaged> {
         let header = Header::read(&mut self.0)?;
         let bytes = self.0.split_off(..header.length).ok_or(Damaged)?;
         let field = match header.number {

@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     Result,
-    decode::{Cut, Encoding, EventFrame, EventKind, Framer, ListFrame, ResponseError, Span, malformed},
+    decode::{
+        Cut, Encoding, EventFrame, EventKind, Format, Framer, ListFrame, ResponseError, Span, malformed,
+    },
 };
 
 /// A length prefix lets a frame be refused before any of it is read.
@@ -80,7 +82,7 @@ impl Framer for ListFramer {
                 }
             }
             (_, Some(1)) => match type_meta(content)? {
-                types if types.kind.ends_with("List") => Some(ListFrame::Types(types)),
+                types if types.kind.ends_with("List") => Some(ListFrame::Types(types, Format::Protobuf)),
                 _ => return Err(malformed("it is not a list")),
             },
             _ => None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry, OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference, Time};
 use kube_core::{
     ListMeta, ObjectMeta, Status, TypeMeta,
     redact::Mismatch,
@@ -12,8 +12,10 @@ use kube_core::{
 use super::{
     Damaged, MAGIC,
     fields::{Field, Fields},
+    leaves,
+    members::map_entry,
 };
-use crate::decode::{DecodeError, Identity};
+use crate::decode::{DecodeError, Identity, json::embedded};
 
 /// A `runtime.Unknown`: a message with the name of its type.
 pub(in crate::decode) struct Envelope<'a> {
@@ -30,6 +32,11 @@ impl<'a> Envelope<'a> {
 
     pub(in crate::decode) fn types(&self) -> Result<TypeMeta, Damaged> {
         type_meta(self.types)
+    }
+
+    pub(in crate::decode) fn holds(&self, api_version: &str, kind: &str) -> bool {
+        let is = |tag, wanted: &str| matches!(Fields(self.types).find(tag), Ok(Some(Field::Bytes(found))) if found == wanted.as_bytes());
+        is(2, kind) && is(1, api_version)
     }
 
     pub(in crate::decode) fn is_status(&self) -> bool {
@@ -70,34 +77,49 @@ pub(in crate::decode) fn list_meta(bytes: &[u8]) -> Result<ListMeta, Damaged> {
     Ok(meta)
 }
 
+/// What to do with the `managedFields` in an object's metadata.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::decode) enum ManagedFields {
+    Skip,
+    /// Fail if they would not decode, and leave them out.
+    Check,
+    Build,
+}
+
 /// Decodes the metadata of a `PartialObjectMetadata` or of a whole object. Both have it in their first field.
 pub(in crate::decode) fn metadata(
     object: &[u8],
-    managed_fields: bool,
+    managed_fields: ManagedFields,
 ) -> Result<ObjectMeta, Box<DecodeError>> {
     let mut meta = ObjectMeta::default();
     match merge_metadata(&mut meta, object, managed_fields) {
         Ok(()) => Ok(meta),
-        Err(Damaged) => {
-            let mismatch = Mismatch { path: "metadata".into(), cause: "its protobuf is damaged".into() };
-            Err(DecodeError::new(meta, mismatch))
-        }
+        Err(damaged) => Err(DecodeError::new(meta, Mismatch { path: "metadata".into(), ..damaged.into() })),
     }
 }
 
-/// Reads the identity of an object from its metadata, without copying it.
-pub(in crate::decode) fn identity(object: &[u8]) -> Result<Identity<'_>, Damaged> {
+/// Reads the identity of an object from its metadata, without copying it, up to any damage.
+pub(in crate::decode) fn identity(object: &[u8]) -> Identity<'_> {
     let mut identity = Identity::default();
-    read_fields!(Fields(object).find(1)?.ok_or(Damaged)?.fields()?, |field| {
-        1 => identity.name = field.optional_str()?,
-        3 => identity.namespace = field.optional_str()?,
-        5 => identity.uid = field.optional_str()?,
-        6 => identity.resource_version = field.optional_str()?,
-    });
-    Ok(identity)
+    let mut read = || -> Result<(), Damaged> {
+        read_fields!(Fields(object).find(1)?.ok_or(Damaged)?.fields()?, |field| {
+            1 => identity.name = field.optional_str()?,
+            3 => identity.namespace = field.optional_str()?,
+            5 => identity.uid = field.optional_str()?,
+            6 => identity.resource_version = field.optional_str()?,
+        });
+        Ok(())
+    };
+    // Decoding the object reports the damage.
+    let _ = read();
+    identity
 }
 
-fn merge_metadata(meta: &mut ObjectMeta, object: &[u8], managed_fields: bool) -> Result<(), Damaged> {
+fn merge_metadata(
+    meta: &mut ObjectMeta,
+    object: &[u8],
+    managed_fields: ManagedFields,
+) -> Result<(), Damaged> {
     let mut rest = Fields(object).find(1)?.ok_or(Damaged)?.fields()?;
     while let Some((tag, field)) = rest.next()? {
         match tag {
@@ -115,26 +137,29 @@ fn merge_metadata(meta: &mut ObjectMeta, object: &[u8], managed_fields: bool) ->
             12 => insert_entry(meta.annotations.get_or_insert_default(), field)?,
             13 => rest.push(tag, &mut meta.owner_references, owner_reference(field)?),
             14 => rest.push(tag, &mut meta.finalizers, field.string()?),
-            17 if managed_fields => rest.push(tag, &mut meta.managed_fields, managed_fields_entry(field)?),
+            17 if managed_fields != ManagedFields::Skip => {
+                let (mut entry, fields_text) = managed_fields_entry(field)?;
+                if managed_fields == ManagedFields::Check && fields_text.is_none_or(embedded::is_sound) {
+                    continue;
+                }
+                entry.fields_v1 = fields_text.map(embedded::parse).transpose().map_err(|_| Damaged)?;
+                if managed_fields == ManagedFields::Build {
+                    rest.push(tag, &mut meta.managed_fields, entry);
+                }
+            }
             _ => {}
         }
     }
     Ok(())
 }
 
-/// An unset time is an empty message. Nanoseconds are left out, as they are in JSON.
 fn time(message: Field<'_>) -> Result<Option<Time>, Damaged> {
-    let Some(seconds) = message.fields()?.find(1)? else { return Ok(None) };
-    jiff::Timestamp::from_second(seconds.int()?).map(|time| Some(Time(time))).map_err(|_| Damaged)
+    Ok(leaves::time(message)?.map(Time))
 }
 
 fn insert_entry(map: &mut BTreeMap<String, String>, message: Field<'_>) -> Result<(), Damaged> {
-    let (mut key, mut value) = (String::new(), String::new());
-    read_fields!(message.fields()?, |field| {
-        1 => key = field.string()?,
-        2 => value = field.string()?,
-    });
-    map.insert(key, value);
+    let (key, value) = map_entry(message)?;
+    map.insert(key.string()?, value.string()?);
     Ok(())
 }
 
@@ -151,25 +176,19 @@ fn owner_reference(message: Field<'_>) -> Result<OwnerReference, Damaged> {
     Ok(owner)
 }
 
-fn managed_fields_entry(message: Field<'_>) -> Result<ManagedFieldsEntry, Damaged> {
-    let mut entry = ManagedFieldsEntry::default();
+/// The entry without its `fieldsV1`, and the JSON text of that.
+fn managed_fields_entry(message: Field<'_>) -> Result<(ManagedFieldsEntry, Option<&[u8]>), Damaged> {
+    let (mut entry, mut fields_text) = (ManagedFieldsEntry::default(), None);
     read_fields!(message.fields()?, |field| {
         1 => entry.manager = field.optional_string()?,
         2 => entry.operation = field.optional_string()?,
         3 => entry.api_version = field.optional_string()?,
         4 => entry.time = time(field)?,
         6 => entry.fields_type = field.optional_string()?,
-        7 => entry.fields_v1 = fields_v1(field)?,
+        7 => fields_text = leaves::json_text(field)?,
         8 => entry.subresource = field.optional_string()?,
     });
-    Ok(entry)
-}
-
-fn fields_v1(message: Field<'_>) -> Result<Option<FieldsV1>, Damaged> {
-    match message.fields()?.find(1)?.map(Field::bytes).transpose()? {
-        None | Some([]) => Ok(None),
-        Some(json) => serde_json::from_slice(json).map_err(|_| Damaged),
-    }
+    Ok((entry, fields_text))
 }
 
 pub(in crate::decode) fn status(bytes: &[u8]) -> Result<Status, Damaged> {

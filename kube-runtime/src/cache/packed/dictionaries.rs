@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Packed, lz4::IndexedText, workspace::Workspace};
+use super::{Packed, format::Format, lz4::IndexedText, workspace::Workspace};
 use crate::cache::{Stored, table::Table};
 
 /// The dictionaries that a store's objects use. There is one more while an old one is being retired.
@@ -20,10 +20,10 @@ pub(super) const SETTLED_ROUND: usize = 768;
 /// Slots that each write searches for objects of retiring dictionaries.
 const SLOTS_PER_WRITE: usize = 16;
 
-/// All that it takes to get an object back from its frame.
+/// All that it takes to get an object back from its record.
 pub(super) struct Dictionary<K> {
     pub(super) content: IndexedText,
-    pub(super) decode: fn(&[u8]) -> Option<K>,
+    pub(super) format: Format<K>,
 }
 
 pub(super) struct Dictionaries<K> {
@@ -42,9 +42,9 @@ pub(super) struct Dictionaries<K> {
 }
 
 impl<K> Dictionaries<K> {
-    pub(super) fn new(decode: fn(&[u8]) -> Option<K>) -> Self {
+    pub(super) fn new(format: Format<K>) -> Self {
         Self {
-            current: Arc::new(Dictionary { content: IndexedText::default(), decode }),
+            current: Arc::new(Dictionary { content: IndexedText::default(), format }),
             former: Vec::new(),
             retiring: Vec::new(),
             cursor: 0,
@@ -121,12 +121,12 @@ impl<K> Dictionaries<K> {
         let mut content = Vec::with_capacity(room);
         for sample in early.iter().rev() {
             if content.len() < room {
-                let json = sample.json(workspace)?;
-                content.extend_from_slice(&json[..json.len().min(room - content.len())]);
+                let plain = sample.plain(workspace)?;
+                content.extend_from_slice(&plain[..plain.len().min(room - content.len())]);
             }
         }
         let candidate =
-            Arc::new(Dictionary { content: IndexedText::new(content.into()), decode: self.current.decode });
+            Arc::new(Dictionary { content: IndexedText::new(content.into()), format: self.current.format });
         let sizes = late.iter().map(|sample| Some(sample.repack(&candidate, workspace)?.size()));
         let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
         (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)

@@ -1,8 +1,16 @@
-//! The metadata that a record holds outside its JSON, and that need not be inside it too.
+//! The metadata that a record holds outside its compressed part, and that need not be inside it too.
 
 use std::num::NonZeroU32;
 
-use kube_client::{Resource, core::ObjectMeta};
+use kube_client::{Resource, api::Lifted, core::ObjectMeta};
+
+/// What a frame with this metadata can do without.
+pub(super) fn from(meta: &ObjectMeta) -> Lifted {
+    Lifted {
+        generate_name: prefix_length(meta).is_some(),
+        creation_timestamp: creation_second(meta).is_some(),
+    }
+}
 
 /// Runs `work` on an object that lacks those fields. [`Packed::unpack`](super::Packed::unpack) fills them in again.
 pub(super) fn without_lifted<K: Resource, T>(object: &mut K, work: impl FnOnce(&K) -> T) -> T {

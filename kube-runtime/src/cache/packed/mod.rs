@@ -1,10 +1,12 @@
-//! Objects kept as compressed JSON, beside the few fields that a store needs at hand.
+//! Objects kept encoded and compressed, beside the few fields that a store needs at hand.
 //!
-//! An object is packed only if it is known to come back the same. Any other is kept decoded, so a packed store answers
+//! An informer packs the server's own bytes, which decode as they did on arrival. A reflector has to serialize each
+//! object, and packs it only if it is known to come back the same. Any other is kept decoded, so a packed store answers
 //! as a decoded one does.
 
 mod dictionaries;
 mod fingerprint;
+mod format;
 mod interner;
 mod json;
 mod lifted;
@@ -16,67 +18,104 @@ mod workspace;
 
 use std::sync::Arc;
 
-use kube_client::Resource;
+use kube_client::{
+    Resource,
+    api::{Frame, KeptDecoder},
+    core::ObjectMeta,
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub(crate) use self::record::Packed;
-use self::{dictionaries::Dictionaries, interner::Interner, json::Unpackable, workspace::Workspace};
+use self::{
+    dictionaries::Dictionaries, format::Format, interner::Interner, json::Unpackable, workspace::Workspace,
+};
 use super::{Stored, table::Table};
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
-    encode: fn(&mut K, &mut Vec<u8>) -> Result<(), Unpackable>,
-    encode_unchecked: fn(&mut K, &mut Vec<u8>) -> Result<(), Unpackable>,
     dictionaries: Dictionaries<K>,
     interner: Interner,
     warned: bool,
 }
 
 impl<K: Resource> Packer<K> {
-    pub(crate) fn new() -> Self
+    /// A packer for [`pack_object`](Self::pack_object).
+    pub(crate) fn of_objects() -> Self
     where
         K: Serialize + DeserializeOwned,
     {
-        Self {
+        Self::new(Format::Serialized {
             encode: json::encode,
             encode_unchecked: json::encode_unchecked,
-            dictionaries: Dictionaries::new(json::decode),
-            interner: Interner::default(),
-            warned: false,
-        }
+            decode: json::decode,
+        })
+    }
+
+    /// A packer for [`pack_frame`](Self::pack_frame).
+    pub(crate) fn of_frames(decoder: KeptDecoder<K>) -> Self {
+        Self::new(Format::Wire(decoder))
+    }
+
+    fn new(format: Format<K>) -> Self {
+        Self { dictionaries: Dictionaries::new(format), interner: Interner::default(), warned: false }
     }
 
     /// `None` if the object would not come back the same. The store then keeps it decoded. It is left as it was.
     ///
     /// `former` is its state before, which usually has the same labels and owners.
-    pub(crate) fn pack(&mut self, object: &mut K, former: Option<&Stored<K>>) -> Option<Packed<K>> {
+    pub(super) fn pack_object(&mut self, object: &mut K, former: Option<&Stored<K>>) -> Option<Packed<K>> {
+        let Format::Serialized { encode, .. } = self.dictionaries.current().format else { return None };
         let packed = Workspace::with(|workspace| {
-            (self.encode)(object, workspace.plain_mut())?;
-            let meta = object.meta();
-            let shared = match former {
-                Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => {
-                    Arc::clone(former.shared())
-                }
-                _ => self.interner.intern(meta).ok_or(Unpackable::Unusual)?,
-            };
-            Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Unpackable::Unusual)
+            encode(object, workspace.plain_mut())?;
+            self.pack_plain(workspace, object.meta(), former)
         });
-        if let Err(cause) = &packed
-            && !std::mem::replace(&mut self.warned, true)
-        {
-            let (kind, name) = (std::any::type_name::<K>(), object.meta().name.as_deref());
+        packed.inspect_err(|cause| self.warn_once(object.meta(), cause)).ok()
+    }
+
+    /// Like [`pack_object`](Self::pack_object), for a frame that has passed its check and has this metadata.
+    pub(super) fn pack_frame(
+        &mut self,
+        frame: &Frame<K>,
+        meta: &ObjectMeta,
+        former: Option<&Stored<K>>,
+    ) -> Option<Packed<K>> {
+        let Format::Wire(_) = self.dictionaries.current().format else { return None };
+        let packed = Workspace::with(|workspace| {
+            frame.keep(lifted::from(meta), workspace.plain_mut());
+            self.pack_plain(workspace, meta, former)
+        });
+        packed.inspect_err(|cause| self.warn_once(meta, cause)).ok()
+    }
+
+    /// Makes a record of the encoded object that `workspace` holds.
+    fn pack_plain(
+        &mut self,
+        workspace: &mut Workspace,
+        meta: &ObjectMeta,
+        former: Option<&Stored<K>>,
+    ) -> Result<Packed<K>, Unpackable> {
+        let shared = match former {
+            Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => Arc::clone(former.shared()),
+            _ => self.interner.intern(meta).ok_or(Unpackable::Unusual)?,
+        };
+        Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Unpackable::Unusual)
+    }
+
+    fn warn_once(&mut self, meta: &ObjectMeta, cause: &Unpackable) {
+        if !std::mem::replace(&mut self.warned, true) {
+            let (kind, name) = (std::any::type_name::<K>(), meta.name.as_deref());
             tracing::warn!(kind, name, %cause, "a packed store keeps this object and any like it decoded");
         }
-        packed.ok()
     }
 
     /// Whether `stored` is this very object in packed form. Neither is decoded, and the object is left as it was.
     pub(super) fn holds(&self, stored: &Stored<K>, object: &mut K) -> bool {
         let Stored::Packed(packed) = stored else { return false };
+        let Format::Serialized { encode_unchecked, .. } = packed.dictionary().format else { return false };
         let mut json = Vec::new();
         packed.has_lifted_fields_of(object.meta())
-            && (self.encode_unchecked)(object, &mut json).is_ok()
-            && Workspace::with(|workspace| packed.json(workspace) == Some(&json))
+            && encode_unchecked(object, &mut json).is_ok()
+            && Workspace::with(|workspace| packed.plain(workspace) == Some(&json))
     }
 
     /// Does a bounded share of the upkeep of dictionaries, after `slot` was written.

@@ -5,7 +5,7 @@
 //! 1. four `u16` lengths: of the name, the UID, the resourceVersion, and the name's `generateName` prefix;
 //! 2. the `u32` second of its creation, or zero;
 //! 3. the texts of the name, the UID and the resourceVersion;
-//! 4. the `u32` length of its JSON, and that JSON as one LZ4 block.
+//! 4. the `u32` length of the object in its store's [`Format`](super::format::Format), and that as one LZ4 block.
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -48,7 +48,7 @@ impl<K> Clone for Packed<K> {
 }
 
 impl<K> Packed<K> {
-    /// Packs the JSON that `workspace` holds. `None` if a field is too long for the header.
+    /// Packs the encoded object that `workspace` holds. `None` if a field is too long for the header.
     pub(super) fn new(
         meta: &ObjectMeta,
         shared: Arc<SharedMetadata>,
@@ -70,14 +70,15 @@ impl<K> Packed<K> {
         Some(Self { bytes, shared, dictionary: Arc::clone(dictionary) })
     }
 
-    /// The same object against another dictionary. Its JSON is not parsed.
+    /// The same object against another dictionary. It is not decoded.
     pub(super) fn repack(&self, dictionary: &Arc<Dictionary<K>>, workspace: &mut Workspace) -> Option<Self> {
-        self.json(workspace)?;
+        self.plain(workspace)?;
         let bytes = workspace.compress([&self.bytes[..self.start_of(FIELDS)]], &dictionary.content)?.into();
         Some(Self { bytes, shared: Arc::clone(&self.shared), dictionary: Arc::clone(dictionary) })
     }
 
-    pub(super) fn json<'a>(&self, workspace: &'a mut Workspace) -> Option<&'a [u8]> {
+    /// The encoded object, decompressed.
+    pub(super) fn plain<'a>(&self, workspace: &'a mut Workspace) -> Option<&'a [u8]> {
         workspace.decompress(&self.bytes[self.start_of(FIELDS)..], &self.dictionary.content)
     }
 
@@ -85,13 +86,13 @@ impl<K> Packed<K> {
     where
         K: Resource,
     {
-        let decoded = Workspace::with(|workspace| (self.dictionary.decode)(self.json(workspace)?));
+        let decoded = Workspace::with(|workspace| self.dictionary.format.decode(self.plain(workspace)?));
         let Some(mut object) = decoded else {
             let (kind, name) = (std::any::type_name::<K>(), self.key().1);
             tracing::error!(kind, name, "a packed object no longer decodes");
             return None;
         };
-        // JSON without a name had its metadata lifted out, or never had one, and then this changes nothing.
+        // An object without a name had its metadata lifted out, or never had one, and then this changes nothing.
         if object.meta().name.is_none() {
             self.fill_in(object.meta_mut());
         }
@@ -114,7 +115,7 @@ impl<K> Packed<K> {
         NonZeroU32::new(u32::from_le_bytes(*self.bytes[CREATED_AT..].first_chunk()?))
     }
 
-    /// Whether what is held outside the JSON agrees with `meta`, apart from the name, UID and resourceVersion.
+    /// Whether what is held outside the compressed part agrees with `meta`, apart from the name, UID and resourceVersion.
     pub(super) fn has_lifted_fields_of(&self, meta: &ObjectMeta) -> bool {
         self.shared.is_that_of(meta)
             && self.length_of(PREFIX) == prefix_length(meta)

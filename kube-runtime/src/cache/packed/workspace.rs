@@ -1,15 +1,15 @@
-//! The buffers that all packed stores of a process share.
+//! The buffers that all packed stores share on one thread.
 
-use parking_lot::Mutex;
+use std::cell::Cell;
 
 use super::lz4::{IndexedText, MatchTable};
 
-/// Idle workspaces that are kept. There are never more than were once in use at the same moment.
-const MAX_IDLE: usize = 8;
-/// A buffer that one large object grew past this is given back.
-const MAX_KEPT_BYTES: usize = 512 << 10;
+/// A buffer that one large object grew past this is given back, since every thread that reads keeps its own.
+const MAX_KEPT_BYTES: usize = 64 << 10;
 
-static IDLE: Mutex<Vec<Workspace>> = Mutex::new(Vec::new());
+thread_local! {
+    static IDLE: Cell<Option<Workspace>> = const { Cell::new(None) };
+}
 
 #[derive(Default)]
 pub(super) struct Workspace {
@@ -19,16 +19,13 @@ pub(super) struct Workspace {
 }
 
 impl Workspace {
-    /// Lends a workspace. No lock is held meanwhile, so `work` may run a user's code.
+    /// Lends a workspace. `work` may run a user's code, and if that reads another store, it gets a new one.
     pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
-        let idle = IDLE.lock().pop();
-        let mut workspace = idle.unwrap_or_default();
+        // A thread that is ending has no storage left, and a destructor may still read a store.
+        let mut workspace = IDLE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let result = work(&mut workspace);
         if workspace.plain.capacity().max(workspace.record.capacity()) <= MAX_KEPT_BYTES {
-            let mut idle = IDLE.lock();
-            if idle.len() < MAX_IDLE {
-                idle.push(workspace);
-            }
+            let _ = IDLE.try_with(|idle| idle.set(Some(workspace)));
         }
         result
     }
