@@ -16,9 +16,6 @@ use crate::{
     server::Server,
 };
 
-/// Each run of the updates takes minutes.
-const MAX_UPDATE_RUNS: usize = 3;
-
 /// What is measured on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Work {
@@ -300,6 +297,8 @@ impl Bench {
 
     /// Fills the cache of each job in turn, and then has all follow the same updates. Gives each worker with its
     /// readings before and after them.
+    ///
+    /// The updates take minutes, so they are made once. Whatever disturbs one side then disturbs the other too.
     async fn follow_together(&self, jobs: [Job; 2]) -> Result<Vec<(Side, Worker, [Reading; 2])>> {
         let mut followers = Vec::new();
         for job in jobs {
@@ -321,39 +320,35 @@ impl Bench {
 
     async fn updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        for _ in 0..self.results.runs.min(MAX_UPDATE_RUNS) {
-            let jobs = [Side::Packed, Side::KubeTuned].map(|side| Job::Follow { side, updates });
-            for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
-                let (relisted, inspected) = (worker.next().await?, worker.next().await?);
-                worker.stop().await?;
-                check(side, &inspected, self.server.digest(Depth::Metadata).await?)?;
-                let figures = [
-                    (Figure::Cpu, updated.checkpoint.cpu),
-                    (Figure::Memory, full.peak),
-                    (Figure::MemoryAfterUpdates, updated.peak),
-                    (Figure::MemoryAfterRelist, relisted.peak),
-                ];
-                self.results.record(Work::Updates, side, figures);
-            }
+        let jobs = [Side::Packed, Side::KubeTuned].map(|side| Job::Follow { side, updates });
+        for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
+            let (relisted, inspected) = (worker.next().await?, worker.next().await?);
+            worker.stop().await?;
+            check(side, &inspected, self.server.digest(Depth::Metadata).await?)?;
+            let figures = [
+                (Figure::Cpu, updated.checkpoint.cpu),
+                (Figure::Memory, full.peak),
+                (Figure::MemoryAfterUpdates, updated.peak),
+                (Figure::MemoryAfterRelist, relisted.peak),
+            ];
+            self.results.record(Work::Updates, side, figures);
         }
         Ok(())
     }
 
     async fn whole_updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        for _ in 0..self.results.runs.min(MAX_UPDATE_RUNS) {
-            let jobs = [Side::Informer, Side::KubeTuned].map(|side| Job::FollowWhole { side, updates });
-            for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
-                let inspected = worker.next().await?;
-                worker.stop().await?;
-                check(side, &inspected, self.server.digest(Depth::Whole).await?)?;
-                let figures = [
-                    (Figure::Cpu, updated.checkpoint.cpu),
-                    (Figure::Memory, full.peak),
-                    (Figure::MemoryAfterUpdates, updated.peak),
-                ];
-                self.results.record(Work::WholeUpdates, side, figures);
-            }
+        let jobs = [Side::Informer, Side::KubeTuned].map(|side| Job::FollowWhole { side, updates });
+        for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
+            let inspected = worker.next().await?;
+            worker.stop().await?;
+            check(side, &inspected, self.server.digest(Depth::Whole).await?)?;
+            let figures = [
+                (Figure::Cpu, updated.checkpoint.cpu),
+                (Figure::Memory, full.peak),
+                (Figure::MemoryAfterUpdates, updated.peak),
+            ];
+            self.results.record(Work::WholeUpdates, side, figures);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The jobs, compiled once against these crates and once against kube-rs.
 
 use std::{
+    cell::RefCell,
     convert::Infallible,
     fmt::Debug,
     future::ready,
@@ -109,11 +110,15 @@ pub fn cache<K: Kind>(events: impl Events<K>, side: Side) -> Store<K> {
 }
 
 fn inspect<K: Kind>(store: &Store<K>) -> Checkpoint {
-    let (mut sum, mut keys) = (Digest::default(), Vec::new());
-    for object in store.state() {
-        digest::add(&mut sum, object.meta(), object.body());
-        keys.push(ObjectRef::from_obj(&*object));
-    }
+    // `state` would decode a packed store all at once, and the reads would then pay for the heap that this leaves.
+    let found = RefCell::new((Digest::default(), Vec::new()));
+    let _ = store.find(|object| {
+        let (sum, keys) = &mut *found.borrow_mut();
+        digest::add(sum, object.meta(), object.body());
+        keys.push(ObjectRef::from_obj(object));
+        false
+    });
+    let (sum, mut keys) = found.into_inner();
     // Reconciles do not read objects in the order in which they were stored.
     keys.sort_by(|a, b| a.extra.uid.cmp(&b.extra.uid));
     let start = Instant::now();

@@ -25,7 +25,9 @@ pub(crate) fn kinds(api: &Path, apimachinery: &Path, oldest: u32) -> Result<Kind
             let api_version = if group.is_empty() { version } else { format!("{group}/{version}") };
             for (name, declaration) in &package.types {
                 let is_served = package.removed_in.get(name).is_none_or(|removed| *removed > oldest);
-                if is_served && is_kind(declaration) {
+                // The others, such as Eviction, are only ever written.
+                let can_be_read = package.types.contains_key(&format!("{name}List"));
+                if is_served && can_be_read && is_kind(declaration) {
                     let message = match resolver.message(&import_path, name) {
                         Ok(message) => Ok(message),
                         Err(error) => Err(error.downcast::<StaysOnJson>()?),

@@ -11,6 +11,7 @@ mod finalizer;
 mod fleet;
 mod informer;
 mod leader;
+mod packed;
 mod refusals;
 mod restore;
 mod scene;

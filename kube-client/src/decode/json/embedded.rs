@@ -32,7 +32,9 @@ pub(in crate::decode) fn is_sound(text: &[u8]) -> bool {
 }
 
 fn open(text: &[u8]) -> Result<serde_json::Deserializer<serde_json::de::StrRead<'_>>, Mismatch> {
-    if text.len() > MAX_DEPTH && Marks::of(text.trim_ascii_start()).depth > MAX_DEPTH {
+    // Counting brackets is far quicker than following them, and nearly always enough.
+    let brackets = || text.iter().filter(|byte| matches!(byte, b'{' | b'[')).count();
+    if brackets() > MAX_DEPTH && Marks::of(text.trim_ascii_start()).depth > MAX_DEPTH {
         return Err(too_deep());
     }
     Ok(serde_json::Deserializer::from_str(as_text(text)?))

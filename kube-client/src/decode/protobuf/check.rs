@@ -41,7 +41,7 @@ fn check_list(value: Type, mut run: Run<'_>) -> Result<(), Damaged> {
 }
 
 /// A null is a flaw here. [`Members`] has passed over those that are harmless.
-#[inline]
+#[inline(always)]
 fn check_value(value: Type, field: Field<'_>) -> Result<(), Damaged> {
     match value {
         // Text that is not UTF-8 is mended.

@@ -82,22 +82,25 @@ impl<'de> Value<'de> {
 
     /// The value of a type that is a string in JSON.
     #[inline]
-    fn text(self) -> Result<Cow<'de, str>, Damaged> {
+    fn text(self) -> Result<Cow<'de, str>, Error> {
         match self.of {
-            Type::Text => self.field()?.text(),
+            Type::Text => Ok(self.field()?.text()?),
             _ => self.converted_text(),
         }
     }
 
-    fn converted_text(self) -> Result<Cow<'de, str>, Damaged> {
+    fn converted_text(self) -> Result<Cow<'de, str>, Error> {
         let field = self.field()?;
-        let print = |time: Option<Timestamp>| time.map(|time| time.to_string().into()).ok_or(Damaged);
+        let print = |time: Option<Timestamp>| match time {
+            Some(time) => Ok(time.to_string().into()),
+            None => Err(de::Error::invalid_type(de::Unexpected::Other("null"), &"a time")),
+        };
         match self.of {
             Type::Bytes => Ok(STANDARD.encode(field.bytes()?).into()),
-            Type::Quantity => leaves::quantity(field),
+            Type::Quantity => Ok(leaves::quantity(field)?),
             Type::Time => print(leaves::time(field)?),
             Type::MicroTime => print(leaves::micro_time(field)?),
-            _ => Err(Damaged),
+            _ => Err(Damaged.into()),
         }
     }
 }
@@ -119,6 +122,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
             Content::One(field) => field,
         };
         match self.of {
+            Type::Time | Type::MicroTime if field.bytes()?.is_empty() => visitor.visit_unit(),
             Type::Text | Type::Bytes | Type::Quantity | Type::Time | Type::MicroTime => {
                 self.deserialize_str(visitor)
             }
@@ -268,13 +272,25 @@ struct ListAccess<'de> {
     index: usize,
 }
 
+impl<'de> ListAccess<'de> {
+    /// Not generic, so that it is compiled once.
+    fn advance(&mut self) -> Result<Option<Value<'de>>, Damaged> {
+        self.index += 1;
+        Ok(self.run.next()?.map(|element| Value::one(self.of, element)))
+    }
+
+    #[cold]
+    fn locate(&self, error: Error) -> Error {
+        error.within(&format!("[{}]", self.index - 1))
+    }
+}
+
 impl<'de> SeqAccess<'de> for ListAccess<'de> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        let Some(element) = self.run.next()? else { return Ok(None) };
-        self.index += 1;
-        match seed.deserialize(Value::one(self.of, element)) {
+        let Some(element) = self.advance()? else { return Ok(None) };
+        match seed.deserialize(element) {
             Ok(element) => Ok(Some(element)),
             Err(error) => Err(self.locate(error)),
         }
@@ -283,13 +299,6 @@ impl<'de> SeqAccess<'de> for ListAccess<'de> {
     /// So a `Vec` gets no spare room, which for a list of containers is kilobytes.
     fn size_hint(&self) -> Option<usize> {
         Some(self.run.len)
-    }
-}
-
-impl ListAccess<'_> {
-    #[cold]
-    fn locate(&self, error: Error) -> Error {
-        error.within(&format!("[{}]", self.index - 1))
     }
 }
 

@@ -122,11 +122,14 @@ impl<'a> Fields<'a> {
                 return Ok(Some((number, Field::Number(value as u64))));
             }
         }
-        self.next_of_any_size()
+        let (number, field, rest) = self.first_of_any_size()?;
+        *self = rest;
+        Ok(Some((number, field)))
     }
 
+    /// It takes and gives the rest by value, so that a caller can keep that in registers.
     #[inline(never)]
-    fn next_of_any_size(&mut self) -> Result<Option<(u32, Field<'a>)>, Damaged> {
+    fn first_of_any_size(mut self) -> Result<(u32, Field<'a>, Self), Damaged> {
         let header = Header::read(&mut self.0)?;
         let bytes = self.0.split_off(..header.length).ok_or(Damaged)?;
         let field = match header.number {
@@ -134,7 +137,7 @@ impl<'a> Fields<'a> {
             None if header.delimited => Field::Bytes(bytes),
             None => Field::Fixed,
         };
-        Ok(Some((header.tag, field)))
+        Ok((header.tag, field, self))
     }
 
     /// The first field with this tag.

@@ -41,7 +41,7 @@ impl<'a> Run<'a> {
         if rest.find(1)?.is_some() { Err(Damaged) } else { Ok(run) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<Field<'a>>, Damaged> {
         let Some(left) = self.len.checked_sub(1) else { return Ok(None) };
         self.len = left;
@@ -80,7 +80,8 @@ impl<'a> Members<'a> {
     }
 
     /// The next member. It passes over unknown fields, and over what JSON would leave out or give as null.
-    #[inline]
+    // Called, it would return its result through memory, which takes as long as finding it.
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<(&'static FieldSchema, Content<'a>)>, Damaged> {
         loop {
             let from_here = self.rest;

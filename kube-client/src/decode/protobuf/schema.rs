@@ -4,6 +4,12 @@
 
 use super::table::KINDS;
 
+/// Kubernetes 1.37 gave these kinds fields that the table lacks. They stay on JSON where the Rust types have those.
+const INCOMPLETE_IN_1_37: [&str; 4] = ["Node", "ResourceClaim", "ResourceClaimTemplate", "ResourceSlice"];
+
+k8s_openapi::k8s_if_le_1_36! { const HAS_TYPES_OF_1_37: bool = false; }
+k8s_openapi::k8s_if_ge_1_37! { const HAS_TYPES_OF_1_37: bool = true; }
+
 /// A kind that can be read from protobuf.
 #[derive(Debug)]
 pub(crate) struct Kind {
@@ -17,10 +23,14 @@ impl Kind {
     ///
     /// Any other type stays on JSON, as it may expect fields that the table lacks, or rely on what only serde_json does.
     pub(crate) fn of<K>(api_version: &str, kind: &str) -> Option<&'static Self> {
-        std::any::type_name::<K>().starts_with("k8s_openapi::").then(|| Self::named(api_version, kind))?
+        let is_generated = std::any::type_name::<K>().starts_with("k8s_openapi::");
+        is_generated.then(|| Self::covered(api_version, kind, HAS_TYPES_OF_1_37))?
     }
 
-    pub(in crate::decode) fn named(api_version: &str, kind: &str) -> Option<&'static Self> {
+    pub(super) fn covered(api_version: &str, kind: &str, has_types_of_1_37: bool) -> Option<&'static Self> {
+        if has_types_of_1_37 && INCOMPLETE_IN_1_37.contains(&kind) {
+            return None;
+        }
         let found = KINDS.binary_search_by_key(&(api_version, kind), |known| (known.api_version, known.name));
         KINDS.get(found.ok()?)
     }
@@ -39,8 +49,7 @@ impl Message {
     pub(super) fn field(&self, number: u32) -> Option<&'static FieldSchema> {
         // Numbers start at one and have few gaps, so the field is at this position or just before it.
         let up_to_number = self.fields.get(..number as usize).unwrap_or(self.fields);
-        let candidate = up_to_number.iter().rfind(|field| u32::from(field.number) <= number)?;
-        (u32::from(candidate.number) == number).then_some(candidate)
+        up_to_number.iter().rfind(|field| u32::from(field.number) == number)
     }
 }
 

@@ -23,15 +23,7 @@ pub(super) static KINDS: &[Kind] = &[
     kind("apps/v1", "Deployment", &APPS_V1_DEPLOYMENT),
     kind("apps/v1", "ReplicaSet", &APPS_V1_REPLICA_SET),
     kind("apps/v1", "StatefulSet", &APPS_V1_STATEFUL_SET),
-    kind("authentication.k8s.io/v1", "SelfSubjectReview", &AUTHENTICATION_V1_SELF_SUBJECT_REVIEW),
-    kind("authentication.k8s.io/v1", "TokenRequest", &AUTHENTICATION_V1_TOKEN_REQUEST),
-    kind("authentication.k8s.io/v1", "TokenReview", &AUTHENTICATION_V1_TOKEN_REVIEW),
-    kind("authorization.k8s.io/v1", "LocalSubjectAccessReview", &AUTHORIZATION_V1_LOCAL_SUBJECT_ACCESS_REVIEW),
-    kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", &AUTHORIZATION_V1_SELF_SUBJECT_ACCESS_REVIEW),
-    kind("authorization.k8s.io/v1", "SelfSubjectRulesReview", &AUTHORIZATION_V1_SELF_SUBJECT_RULES_REVIEW),
-    kind("authorization.k8s.io/v1", "SubjectAccessReview", &AUTHORIZATION_V1_LOCAL_SUBJECT_ACCESS_REVIEW),
     kind("autoscaling/v1", "HorizontalPodAutoscaler", &AUTOSCALING_V1_HORIZONTAL_POD_AUTOSCALER),
-    kind("autoscaling/v1", "Scale", &AUTOSCALING_V1_SCALE),
     kind("autoscaling/v2", "HorizontalPodAutoscaler", &AUTOSCALING_V2_HORIZONTAL_POD_AUTOSCALER),
     kind("batch/v1", "CronJob", &BATCH_V1_CRON_JOB),
     kind("batch/v1", "Job", &BATCH_V1_JOB),
@@ -49,7 +41,6 @@ pub(super) static KINDS: &[Kind] = &[
     kind("events.k8s.io/v1", "Event", &EVENTS_V1_EVENT),
     kind("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", &FLOWCONTROL_V1_FLOW_SCHEMA),
     kind("flowcontrol.apiserver.k8s.io/v1", "PriorityLevelConfiguration", &FLOWCONTROL_V1_PRIORITY_LEVEL_CONFIGURATION),
-    kind("imagepolicy.k8s.io/v1alpha1", "ImageReview", &IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW),
     kind("internal.apiserver.k8s.io/v1alpha1", "StorageVersion", &APISERVERINTERNAL_V1ALPHA1_STORAGE_VERSION),
     kind("lifecycle.k8s.io/v1alpha1", "Eviction", &LIFECYCLE_V1ALPHA1_EVICTION),
     kind("lifecycle.k8s.io/v1alpha1", "EvictionRequest", &LIFECYCLE_V1ALPHA1_EVICTION_REQUEST),
@@ -62,7 +53,6 @@ pub(super) static KINDS: &[Kind] = &[
     kind("networking.k8s.io/v1beta1", "ServiceCIDR", &NETWORKING_V1_SERVICE_CIDR),
     kind("node.k8s.io/v1", "RuntimeClass", &NODE_V1_RUNTIME_CLASS),
     kind("node.k8s.io/v1alpha1", "RuntimeClass", &NODE_V1ALPHA1_RUNTIME_CLASS),
-    kind("policy/v1", "Eviction", &POLICY_V1_EVICTION),
     kind("policy/v1", "PodDisruptionBudget", &POLICY_V1_POD_DISRUPTION_BUDGET),
     kind("rbac.authorization.k8s.io/v1", "ClusterRole", &RBAC_V1_CLUSTER_ROLE),
     kind("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", &RBAC_V1_CLUSTER_ROLE_BINDING),
@@ -113,7 +103,6 @@ pub(super) static KINDS: &[Kind] = &[
     kind("storagemigration.k8s.io/v1", "StorageVersionMigration", &STORAGEMIGRATION_V1_STORAGE_VERSION_MIGRATION),
     kind("storagemigration.k8s.io/v1alpha1", "StorageVersionMigration", &STORAGEMIGRATION_V1ALPHA1_STORAGE_VERSION_MIGRATION),
     kind("storagemigration.k8s.io/v1beta1", "StorageVersionMigration", &STORAGEMIGRATION_V1_STORAGE_VERSION_MIGRATION),
-    kind("v1", "Binding", &CORE_V1_BINDING),
     kind("v1", "ComponentStatus", &CORE_V1_COMPONENT_STATUS),
     kind("v1", "ConfigMap", &CORE_V1_CONFIG_MAP),
     kind("v1", "Endpoints", &CORE_V1_ENDPOINTS),
@@ -124,9 +113,7 @@ pub(super) static KINDS: &[Kind] = &[
     kind("v1", "PersistentVolume", &CORE_V1_PERSISTENT_VOLUME),
     kind("v1", "PersistentVolumeClaim", &CORE_V1_PERSISTENT_VOLUME_CLAIM),
     kind("v1", "Pod", &CORE_V1_POD),
-    kind("v1", "PodStatusResult", &CORE_V1_POD_STATUS_RESULT),
     kind("v1", "PodTemplate", &CORE_V1_POD_TEMPLATE),
-    kind("v1", "RangeAllocation", &CORE_V1_RANGE_ALLOCATION),
     kind("v1", "ReplicationController", &CORE_V1_REPLICATION_CONTROLLER),
     kind("v1", "ResourceQuota", &CORE_V1_RESOURCE_QUOTA),
     kind("v1", "Secret", &CORE_V1_SECRET),
@@ -540,149 +527,6 @@ static APPS_V1_STATEFUL_SET_UPDATE_STRATEGY: Message = message(&[
     field(2, "rollingUpdate", Single, Nested(&APPS_V1_ROLLING_UPDATE_STATEFUL_SET_STRATEGY)),
 ]);
 
-static AUTHENTICATION_V1_BOUND_OBJECT_REFERENCE: Message = message(&[
-    field(1, "kind", OmitZero, Text),
-    field(2, "apiVersion", OmitZero, Text),
-    field(3, "name", OmitZero, Text),
-    field(4, "uid", OmitZero, Text),
-]);
-
-static AUTHENTICATION_V1_SELF_SUBJECT_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "status", Single, Nested(&AUTHENTICATION_V1_SELF_SUBJECT_REVIEW_STATUS)),
-]);
-
-static AUTHENTICATION_V1_SELF_SUBJECT_REVIEW_STATUS: Message = message(&[
-    field(1, "userInfo", Single, Nested(&AUTHENTICATION_V1_USER_INFO)),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REQUEST: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTHENTICATION_V1_TOKEN_REQUEST_SPEC)),
-    field(3, "status", Single, Nested(&AUTHENTICATION_V1_TOKEN_REQUEST_STATUS)),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REQUEST_SPEC: Message = message(&[
-    field(1, "audiences", List, Text),
-    field(3, "boundObjectRef", Single, Nested(&AUTHENTICATION_V1_BOUND_OBJECT_REFERENCE)),
-    field(4, "expirationSeconds", Single, Int64),
-    field(5, "attestations", Map, TextList),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REQUEST_STATUS: Message = message(&[
-    field(1, "token", Single, Text),
-    field(2, "expirationTimestamp", Required, Time),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTHENTICATION_V1_TOKEN_REVIEW_SPEC)),
-    field(3, "status", Single, Nested(&AUTHENTICATION_V1_TOKEN_REVIEW_STATUS)),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REVIEW_SPEC: Message = message(&[
-    field(1, "token", OmitZero, Text),
-    field(2, "audiences", List, Text),
-]);
-
-static AUTHENTICATION_V1_TOKEN_REVIEW_STATUS: Message = message(&[
-    field(1, "authenticated", OmitZero, Bool),
-    field(2, "user", Single, Nested(&AUTHENTICATION_V1_USER_INFO)),
-    field(3, "error", OmitZero, Text),
-    field(4, "audiences", List, Text),
-]);
-
-static AUTHENTICATION_V1_USER_INFO: Message = message(&[
-    field(1, "username", OmitZero, Text),
-    field(2, "uid", OmitZero, Text),
-    field(3, "groups", List, Text),
-    field(4, "extra", Map, TextList),
-]);
-
-static AUTHORIZATION_V1_FIELD_SELECTOR_ATTRIBUTES: Message = message(&[
-    field(1, "rawSelector", OmitZero, Text),
-    field(2, "requirements", List, Nested(&META_V1_LABEL_SELECTOR_REQUIREMENT)),
-]);
-
-static AUTHORIZATION_V1_LOCAL_SUBJECT_ACCESS_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTHORIZATION_V1_SUBJECT_ACCESS_REVIEW_SPEC)),
-    field(3, "status", Single, Nested(&AUTHORIZATION_V1_SUBJECT_ACCESS_REVIEW_STATUS)),
-]);
-
-static AUTHORIZATION_V1_NON_RESOURCE_ATTRIBUTES: Message = message(&[
-    field(1, "path", OmitZero, Text),
-    field(2, "verb", OmitZero, Text),
-]);
-
-static AUTHORIZATION_V1_NON_RESOURCE_RULE: Message = message(&[
-    field(1, "verbs", List, Text),
-    field(2, "nonResourceURLs", List, Text),
-]);
-
-static AUTHORIZATION_V1_RESOURCE_ATTRIBUTES: Message = message(&[
-    field(1, "namespace", OmitZero, Text),
-    field(2, "verb", OmitZero, Text),
-    field(3, "group", OmitZero, Text),
-    field(4, "version", OmitZero, Text),
-    field(5, "resource", OmitZero, Text),
-    field(6, "subresource", OmitZero, Text),
-    field(7, "name", OmitZero, Text),
-    field(8, "fieldSelector", Single, Nested(&AUTHORIZATION_V1_FIELD_SELECTOR_ATTRIBUTES)),
-    field(9, "labelSelector", Single, Nested(&AUTHORIZATION_V1_FIELD_SELECTOR_ATTRIBUTES)),
-]);
-
-static AUTHORIZATION_V1_RESOURCE_RULE: Message = message(&[
-    field(1, "verbs", List, Text),
-    field(2, "apiGroups", List, Text),
-    field(3, "resources", List, Text),
-    field(4, "resourceNames", List, Text),
-]);
-
-static AUTHORIZATION_V1_SELF_SUBJECT_ACCESS_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTHORIZATION_V1_SELF_SUBJECT_ACCESS_REVIEW_SPEC)),
-    field(3, "status", Single, Nested(&AUTHORIZATION_V1_SUBJECT_ACCESS_REVIEW_STATUS)),
-]);
-
-static AUTHORIZATION_V1_SELF_SUBJECT_ACCESS_REVIEW_SPEC: Message = message(&[
-    field(1, "resourceAttributes", Single, Nested(&AUTHORIZATION_V1_RESOURCE_ATTRIBUTES)),
-    field(2, "nonResourceAttributes", Single, Nested(&AUTHORIZATION_V1_NON_RESOURCE_ATTRIBUTES)),
-]);
-
-static AUTHORIZATION_V1_SELF_SUBJECT_RULES_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTHORIZATION_V1_SELF_SUBJECT_RULES_REVIEW_SPEC)),
-    field(3, "status", Single, Nested(&AUTHORIZATION_V1_SUBJECT_RULES_REVIEW_STATUS)),
-]);
-
-static AUTHORIZATION_V1_SELF_SUBJECT_RULES_REVIEW_SPEC: Message = message(&[
-    field(1, "namespace", OmitZero, Text),
-]);
-
-static AUTHORIZATION_V1_SUBJECT_ACCESS_REVIEW_SPEC: Message = message(&[
-    field(1, "resourceAttributes", Single, Nested(&AUTHORIZATION_V1_RESOURCE_ATTRIBUTES)),
-    field(2, "nonResourceAttributes", Single, Nested(&AUTHORIZATION_V1_NON_RESOURCE_ATTRIBUTES)),
-    field(3, "user", OmitZero, Text),
-    field(4, "groups", List, Text),
-    field(5, "extra", Map, TextList),
-    field(6, "uid", OmitZero, Text),
-]);
-
-static AUTHORIZATION_V1_SUBJECT_ACCESS_REVIEW_STATUS: Message = message(&[
-    field(1, "allowed", Single, Bool),
-    field(2, "reason", OmitZero, Text),
-    field(3, "evaluationError", OmitZero, Text),
-    field(4, "denied", OmitZero, Bool),
-]);
-
-static AUTHORIZATION_V1_SUBJECT_RULES_REVIEW_STATUS: Message = message(&[
-    field(1, "resourceRules", List, Nested(&AUTHORIZATION_V1_RESOURCE_RULE)),
-    field(2, "nonResourceRules", List, Nested(&AUTHORIZATION_V1_NON_RESOURCE_RULE)),
-    field(3, "incomplete", Single, Bool),
-    field(4, "evaluationError", OmitZero, Text),
-]);
-
 static AUTOSCALING_V1_CROSS_VERSION_OBJECT_REFERENCE: Message = message(&[
     field(1, "kind", Single, Text),
     field(2, "name", Single, Text),
@@ -708,21 +552,6 @@ static AUTOSCALING_V1_HORIZONTAL_POD_AUTOSCALER_STATUS: Message = message(&[
     field(3, "currentReplicas", Single, Int32),
     field(4, "desiredReplicas", Single, Int32),
     field(5, "currentCPUUtilizationPercentage", Single, Int32),
-]);
-
-static AUTOSCALING_V1_SCALE: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&AUTOSCALING_V1_SCALE_SPEC)),
-    field(3, "status", Single, Nested(&AUTOSCALING_V1_SCALE_STATUS)),
-]);
-
-static AUTOSCALING_V1_SCALE_SPEC: Message = message(&[
-    field(1, "replicas", OmitZero, Int32),
-]);
-
-static AUTOSCALING_V1_SCALE_STATUS: Message = message(&[
-    field(1, "replicas", Single, Int32),
-    field(2, "selector", OmitZero, Text),
 ]);
 
 static AUTOSCALING_V2_CONTAINER_RESOURCE_METRIC_SOURCE: Message = message(&[
@@ -1135,11 +964,6 @@ static CORE_V1_AZURE_FILE_VOLUME_SOURCE: Message = message(&[
     field(1, "secretName", Single, Text),
     field(2, "shareName", Single, Text),
     field(3, "readOnly", OmitZero, Bool),
-]);
-
-static CORE_V1_BINDING: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "target", Single, Nested(&CORE_V1_OBJECT_REFERENCE)),
 ]);
 
 static CORE_V1_CAPABILITIES: Message = message(&[
@@ -1749,12 +1573,6 @@ static CORE_V1_NODE_ALLOCATABLE_RESOURCE_CLAIM_STATUS: Message = message(&[
     field(5, "overhead", List, Nested(&CORE_V1_NODE_ALLOCATABLE_OVERHEAD_RESOURCES)),
 ]);
 
-static CORE_V1_NODE_ALLOCATABLE_RESOURCE_CLAIM_STATUS_2: Message = message(&[
-    field(1, "resourceClaimName", Single, Text),
-    field(2, "containers", List, Text),
-    field(3, "resources", Map, Quantity),
-]);
-
 static CORE_V1_NODE_CONDITION: Message = message(&[
     field(1, "type", Single, Text),
     field(2, "status", Single, Text),
@@ -2139,35 +1957,6 @@ static CORE_V1_POD_STATUS: Message = message(&[
     field(22, "volumeHealth", List, Nested(&CORE_V1_POD_VOLUME_HEALTH)),
 ]);
 
-static CORE_V1_POD_STATUS_2: Message = message(&[
-    field(1, "phase", OmitZero, Text),
-    field(2, "conditions", List, Nested(&CORE_V1_POD_CONDITION)),
-    field(3, "message", OmitZero, Text),
-    field(4, "reason", OmitZero, Text),
-    field(5, "hostIP", OmitZero, Text),
-    field(6, "podIP", OmitZero, Text),
-    field(7, "startTime", Single, Time),
-    field(8, "containerStatuses", List, Nested(&CORE_V1_CONTAINER_STATUS)),
-    field(9, "qosClass", OmitZero, Text),
-    field(10, "initContainerStatuses", List, Nested(&CORE_V1_CONTAINER_STATUS)),
-    field(11, "nominatedNodeName", OmitZero, Text),
-    field(12, "podIPs", List, Nested(&CORE_V1_POD_IP)),
-    field(13, "ephemeralContainerStatuses", List, Nested(&CORE_V1_CONTAINER_STATUS)),
-    field(14, "resize", OmitZero, Text),
-    field(15, "resourceClaimStatuses", List, Nested(&SCHEDULING_V1ALPHA2_POD_GROUP_RESOURCE_CLAIM_STATUS)),
-    field(16, "hostIPs", List, Nested(&CORE_V1_POD_IP)),
-    field(17, "observedGeneration", OmitZero, Int64),
-    field(18, "extendedResourceClaimStatus", Single, Nested(&CORE_V1_POD_EXTENDED_RESOURCE_CLAIM_STATUS)),
-    field(19, "allocatedResources", Map, Quantity),
-    field(20, "resources", Single, Nested(&CORE_V1_RESOURCE_REQUIREMENTS)),
-    field(21, "nodeAllocatableResourceClaimStatuses", List, Nested(&CORE_V1_NODE_ALLOCATABLE_RESOURCE_CLAIM_STATUS_2)),
-]);
-
-static CORE_V1_POD_STATUS_RESULT: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "status", Single, Nested(&CORE_V1_POD_STATUS_2)),
-]);
-
 static CORE_V1_POD_TEMPLATE: Message = message(&[
     field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
     field(2, "template", Single, Nested(&CORE_V1_POD_TEMPLATE_SPEC)),
@@ -2225,12 +2014,6 @@ static CORE_V1_QUOBYTE_VOLUME_SOURCE: Message = message(&[
     field(4, "user", OmitZero, Text),
     field(5, "group", OmitZero, Text),
     field(6, "tenant", OmitZero, Text),
-]);
-
-static CORE_V1_RANGE_ALLOCATION: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "range", Single, Text),
-    field(3, "data", Single, Bytes),
 ]);
 
 static CORE_V1_RBDPERSISTENT_VOLUME_SOURCE: Message = message(&[
@@ -2813,28 +2596,6 @@ static FLOWCONTROL_V1_SUBJECT: Message = message(&[
     field(4, "serviceAccount", Single, Nested(&FLOWCONTROL_V1_SERVICE_ACCOUNT_SUBJECT)),
 ]);
 
-static IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "spec", Single, Nested(&IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_SPEC)),
-    field(3, "status", Single, Nested(&IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_STATUS)),
-]);
-
-static IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_CONTAINER_SPEC: Message = message(&[
-    field(1, "image", OmitZero, Text),
-]);
-
-static IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_SPEC: Message = message(&[
-    field(1, "containers", List, Nested(&IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_CONTAINER_SPEC)),
-    field(2, "annotations", Map, Text),
-    field(3, "namespace", OmitZero, Text),
-]);
-
-static IMAGEPOLICY_V1ALPHA1_IMAGE_REVIEW_STATUS: Message = message(&[
-    field(1, "allowed", Single, Bool),
-    field(2, "reason", OmitZero, Text),
-    field(3, "auditAnnotations", Map, Text),
-]);
-
 static LIFECYCLE_V1ALPHA1_EVICTION: Message = message(&[
     field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
     field(2, "spec", Single, Nested(&LIFECYCLE_V1ALPHA1_EVICTION_SPEC)),
@@ -2908,15 +2669,6 @@ static META_V1_CONDITION: Message = message(&[
     field(6, "message", Single, Text),
 ]);
 
-static META_V1_DELETE_OPTIONS: Message = message(&[
-    field(1, "gracePeriodSeconds", Single, Int64),
-    field(2, "preconditions", Single, Nested(&META_V1_PRECONDITIONS)),
-    field(3, "orphanDependents", Single, Bool),
-    field(4, "propagationPolicy", Single, Text),
-    field(5, "dryRun", List, Text),
-    field(6, "ignoreStoreReadErrorWithClusterBreakingPotential", Single, Bool),
-]);
-
 static META_V1_GROUP_RESOURCE: Message = message(&[
     field(1, "group", Single, Text),
     field(2, "resource", Single, Text),
@@ -2974,11 +2726,6 @@ static META_V1_OWNER_REFERENCE: Message = message(&[
     field(5, "apiVersion", Single, Text),
     field(6, "controller", Single, Bool),
     field(7, "blockOwnerDeletion", Single, Bool),
-]);
-
-static META_V1_PRECONDITIONS: Message = message(&[
-    field(1, "uid", Single, Text),
-    field(2, "resourceVersion", Single, Text),
 ]);
 
 static NETWORKING_V1_HTTPINGRESS_PATH: Message = message(&[
@@ -3165,11 +2912,6 @@ static NODE_V1_RUNTIME_CLASS: Message = message(&[
 static NODE_V1_SCHEDULING: Message = message(&[
     field(1, "nodeSelector", Map, Text),
     field(2, "tolerations", List, Nested(&CORE_V1_TOLERATION)),
-]);
-
-static POLICY_V1_EVICTION: Message = message(&[
-    field(1, "metadata", Single, Nested(&META_V1_OBJECT_META)),
-    field(2, "deleteOptions", Single, Nested(&META_V1_DELETE_OPTIONS)),
 ]);
 
 static POLICY_V1_POD_DISRUPTION_BUDGET: Message = message(&[

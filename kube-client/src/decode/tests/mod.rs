@@ -2,7 +2,7 @@
 
 mod cases;
 mod properties;
-mod wire;
+pub(super) mod wire;
 
 use std::convert::Infallible;
 
@@ -11,6 +11,7 @@ use futures::{FutureExt, StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use kube_core::{ObjectMeta, WatchEvent};
+use proptest::sample::Index;
 use serde::de::DeserializeOwned;
 
 use super::{Codec, Format, ListPart, body::Reply};
@@ -18,7 +19,7 @@ use crate::{Result, body::Body};
 
 /// A response as it comes off the wire.
 #[derive(Clone)]
-struct Sent {
+pub(super) struct Sent {
     format: Format,
     gzip: bool,
     limit: usize,
@@ -28,7 +29,7 @@ struct Sent {
 }
 
 impl Sent {
-    fn new(format: Format, bytes: impl Into<Vec<u8>>) -> Self {
+    pub(super) fn new(format: Format, bytes: impl Into<Vec<u8>>) -> Self {
         Self { format, gzip: false, limit: 16 << 20, bytes: bytes.into(), chunks: vec![usize::MAX] }
     }
 
@@ -38,6 +39,10 @@ impl Sent {
 
     fn chunked(self, chunks: &[usize]) -> Self {
         Self { chunks: chunks.to_vec(), ..self }
+    }
+
+    pub(super) fn limited(self, limit: usize) -> Self {
+        Self { limit, ..self }
     }
 
     fn reply(&self) -> Reply {
@@ -58,24 +63,44 @@ impl Sent {
         Reply::accept(response.unwrap(), self.limit).now_or_never().unwrap().unwrap()
     }
 
-    fn list<K: DeserializeOwned>(&self, codec: Codec<K>) -> Vec<Result<ListPart<K>>> {
+    pub(super) fn list<K: DeserializeOwned>(&self, codec: Codec<K>) -> Vec<Result<ListPart<K>>> {
         self.reply().list(codec).collect().now_or_never().unwrap()
     }
 
-    fn events<K: DeserializeOwned>(&self, codec: Codec<K>) -> Vec<Result<WatchEvent<K>>> {
+    pub(super) fn events<K: DeserializeOwned>(&self, codec: Codec<K>) -> Vec<Result<WatchEvent<K>>> {
         self.reply().events(codec).collect().now_or_never().unwrap()
     }
 
-    fn object<K: DeserializeOwned>(&self, codec: Codec<K>) -> Result<K> {
+    /// The object that a watch adds first.
+    pub(super) fn first_frame<K>(&self, codec: Codec<K>) -> super::Frame<K> {
+        match self.reply().event_frames(codec).next().now_or_never().unwrap() {
+            Some(Ok(WatchEvent::Added(frame))) => frame,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub(super) fn object<K: DeserializeOwned>(&self, codec: Codec<K>) -> Result<K> {
         self.reply().object(codec).now_or_never().unwrap()
     }
 }
 
-fn metadata_codec(managed_fields: bool) -> Codec<ObjectMeta> {
+pub(super) fn metadata_codec(managed_fields: bool) -> Codec<ObjectMeta> {
     Codec { from_metadata: Some(|metadata| metadata), managed_fields, ..Codec::default() }
 }
 
 fn items<K>(parts: Vec<Result<ListPart<K>>>) -> Vec<K> {
     let item = |part| if let ListPart::Item(item) = part { Some(item) } else { None };
     parts.into_iter().map(Result::unwrap).filter_map(item).collect()
+}
+
+pub(super) fn damage(bytes: &mut Vec<u8>, edits: &[(Index, u8, u8)]) {
+    for &(at, how, byte) in edits {
+        let at = at.index(bytes.len());
+        match how % 4 {
+            0 => bytes[at] = byte,
+            1 => bytes.insert(at, b"\"\\{}[],:"[usize::from(byte) % 8]),
+            2 => bytes[at] ^= 1 << (byte % 8),
+            _ => drop(bytes.drain(at + 1..(at + usize::from(byte % 16) + 1).min(bytes.len()))),
+        }
+    }
 }

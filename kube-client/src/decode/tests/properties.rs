@@ -9,7 +9,7 @@ use proptest::{
 };
 
 use super::{
-    Codec, Sent, items, metadata_codec,
+    Codec, Sent, damage, items, metadata_codec,
     wire::{Style, json_object},
 };
 use crate::{Error, error::ResponseError};
@@ -82,18 +82,6 @@ fn gzip_members() -> impl Strategy<Value = Option<usize>> {
 
 fn on_the_wire(sent: Sent, members: Option<usize>, chunks: &[usize]) -> Sent {
     members.into_iter().fold(sent, Sent::gzipped).chunked(chunks)
-}
-
-fn damage(bytes: &mut Vec<u8>, edits: &[(Index, u8, u8)]) {
-    for &(at, how, byte) in edits {
-        let at = at.index(bytes.len());
-        match how % 4 {
-            0 => bytes[at] = byte,
-            1 => bytes.insert(at, b"\"\\{}[],:"[usize::from(byte) % 8]),
-            2 => bytes[at] ^= 1 << (byte % 8),
-            _ => drop(bytes.drain(at + 1..(at + usize::from(byte % 16) + 1).min(bytes.len()))),
-        }
-    }
 }
 
 /// All that each decoder makes of a body.

@@ -17,7 +17,7 @@ pub(super) fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 #[derive(Default)]
-pub(super) struct Message(pub(super) Vec<u8>);
+pub(in crate::decode) struct Message(pub(in crate::decode) Vec<u8>);
 
 impl AsRef<[u8]> for Message {
     fn as_ref(&self) -> &[u8] {
@@ -26,7 +26,7 @@ impl AsRef<[u8]> for Message {
 }
 
 impl Message {
-    pub(super) fn with(mut self, tag: u32, bytes: impl AsRef<[u8]>) -> Self {
+    pub(in crate::decode) fn with(mut self, tag: u32, bytes: impl AsRef<[u8]>) -> Self {
         encode_key(tag, WireType::LengthDelimited, &mut self.0);
         encode_varint(bytes.as_ref().len() as u64, &mut self.0);
         self.0.extend(bytes.as_ref());
@@ -41,7 +41,7 @@ impl Message {
         self.with(tag, text.as_deref().unwrap_or_default())
     }
 
-    pub(super) fn int(mut self, tag: u32, value: Option<impl Into<i64>>) -> Self {
+    pub(in crate::decode) fn int(mut self, tag: u32, value: Option<impl Into<i64>>) -> Self {
         if let Some(value) = value {
             encode_key(tag, WireType::Varint, &mut self.0);
             encode_varint(value.into().cast_unsigned(), &mut self.0);
@@ -49,9 +49,13 @@ impl Message {
         self
     }
 
-    /// Adds the magic bytes and the envelope.
     pub(super) fn wrapped(self, kind: &str) -> Vec<u8> {
-        let types = Self::default().with(1, "meta.k8s.io/v1").with(2, kind);
+        self.wrapped_as("meta.k8s.io/v1", kind)
+    }
+
+    /// Adds the magic bytes and the envelope.
+    pub(in crate::decode) fn wrapped_as(self, api_version: &str, kind: &str) -> Vec<u8> {
+        let types = Self::default().with(1, api_version).with(2, kind);
         Self(b"k8s\0".to_vec()).with(1, types).with(2, self).with(3, "").with(4, "").0
     }
 }
@@ -96,7 +100,7 @@ pub(super) fn protobuf_object(meta: &ObjectMeta) -> Message {
     Message::default().with(1, message)
 }
 
-pub(super) fn protobuf_event(kind: &str, wrapped: Vec<u8>) -> Vec<u8> {
+pub(in crate::decode) fn protobuf_event(kind: &str, wrapped: Vec<u8>) -> Vec<u8> {
     let event = Message::default().with(1, kind).with(2, Message::default().with(1, wrapped));
     [&u32::try_from(event.0.len()).unwrap().to_be_bytes(), event.as_ref()].concat()
 }

@@ -4,6 +4,7 @@ mod discovery;
 mod faults;
 mod formats;
 mod logs;
+mod protobuf;
 mod signatures;
 mod subresources;
 mod verbs;

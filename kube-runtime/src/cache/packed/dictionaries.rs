@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Packed, format::Format, lz4::IndexedText, workspace::Workspace};
+use super::{Packed, format::Format, lz4::IndexedText, siblings::Compressor, workspace::Workspace};
 use crate::cache::{Stored, table::Table};
 
 /// The dictionaries that a store's objects use. There is one more while an old one is being retired.
@@ -59,9 +59,11 @@ impl<K> Dictionaries<K> {
         &self.current
     }
 
-    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize) {
+    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize, compressor: &mut Compressor<K>) {
         if !self.retiring.is_empty() {
-            self.repack_some(table);
+            self.repack_some(table, compressor);
+        } else if sample_in(table, slot).is_none() {
+            // The write says nothing of the dictionary.
         } else if self.countdown > 1 {
             self.countdown -= 1;
         } else {
@@ -83,13 +85,13 @@ impl<K> Dictionaries<K> {
         // An object that was sampled twice would compress against its own copy, and flatter the candidate.
         let mut distinct = hashbrown::HashSet::new();
         slots.retain(|slot| distinct.insert(*slot));
-        let samples: Vec<_> = slots.into_iter().filter_map(|slot| packed_in(table, slot)).collect();
+        let samples: Vec<_> = slots.into_iter().filter_map(|slot| sample_in(table, slot)).collect();
         if let Some(better) = Workspace::with(|workspace| self.improve(&samples, table.len(), workspace)) {
             let replaced = std::mem::replace(&mut self.current, better);
             self.former.push(Arc::downgrade(&replaced));
         }
 
-        // Each packed object holds its dictionary, so the strong count says how many use it. The most used ones stay.
+        // Each record or base that was compressed against a dictionary holds it, so the strong count says how many use it. The most used ones stay.
         self.former.retain(|dictionary| dictionary.strong_count() > 0);
         self.former.sort_by_cached_key(|dictionary| std::cmp::Reverse(dictionary.strong_count()));
         let earns_its_keep = |dictionary: &&Weak<Dictionary<K>>| {
@@ -127,16 +129,23 @@ impl<K> Dictionaries<K> {
         }
         let candidate =
             Arc::new(Dictionary { content: IndexedText::new(content.into()), format: self.current.format });
-        let sizes = late.iter().map(|sample| Some(sample.repack(&candidate, workspace)?.size()));
+        let sizes = late.iter().map(|sample| sample.size_with(&candidate, workspace));
         let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
         (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)
     }
 
-    fn repack_some(&mut self, table: &mut Table<K>) {
+    fn repack_some(&mut self, table: &mut Table<K>, compressor: &mut Compressor<K>) {
+        let is_retiring = |dictionary: &Arc<Dictionary<K>>| {
+            self.retiring.iter().any(|old| old.as_ptr() == Arc::as_ptr(dictionary))
+        };
         for slot in self.cursor..self.cursor + SLOTS_PER_WRITE {
-            if let Some(Stored::Packed(packed)) = table.slot_mut(slot)
-                && self.retiring.iter().any(|old| old.as_ptr() == Arc::as_ptr(packed.dictionary()))
-                && let Some(repacked) = Workspace::with(|workspace| packed.repack(&self.current, workspace))
+            let Some(Stored::Packed(packed)) = table.slot_mut(slot) else { continue };
+            if let Some(family) = packed.shared().family() {
+                family.forget_base_if(is_retiring);
+            }
+            if is_retiring(packed.dictionary())
+                && let Some(repacked) =
+                    Workspace::with(|workspace| packed.repack(&self.current, compressor, workspace))
             {
                 *packed = repacked;
             }
@@ -147,9 +156,10 @@ impl<K> Dictionaries<K> {
     }
 }
 
-fn packed_in<K>(table: &Table<K>, slot: usize) -> Option<&Packed<K>> {
+/// The record in a slot, if its size shows how good a dictionary is.
+fn sample_in<K>(table: &Table<K>, slot: usize) -> Option<&Packed<K>> {
     match table.slot(slot)? {
-        Stored::Packed(packed) => Some(packed),
-        Stored::Decoded(_) => None,
+        Stored::Packed(packed) if packed.uses_dictionary_alone() => Some(packed),
+        Stored::Packed(_) | Stored::Decoded(_) => None,
     }
 }

@@ -9,31 +9,38 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::core::ObjectMeta;
 
+use super::siblings::Family;
 use crate::cache::Owners;
 
 /// Ends each key and value. No valid label contains it.
 const END: char = '\0';
 
 /// Labels are one flat string, so an object whose labels are unique pays for little but their text.
-pub(super) struct SharedMetadata {
+pub(super) struct SharedMetadata<K> {
     labels: Box<str>,
-    ownership: Arc<Ownership>,
+    ownership: Arc<Ownership<K>>,
 }
 
 /// The namespace and the owners, which siblings share even if their labels differ.
-struct Ownership {
+struct Ownership<K> {
     namespace: Option<Box<str>>,
     references: Box<[OwnerReference]>,
     stamp: Option<Box<str>>,
+    family: Family<K>,
 }
 
-impl Ownership {
+impl<K> Ownership<K> {
     fn owners(&self) -> Owners<'_> {
         Owners { references: &self.references, stamp: self.stamp.as_deref() }
     }
 }
 
-impl SharedMetadata {
+impl<K> SharedMetadata<K> {
+    /// `None` for objects without owners, which have only a namespace in common.
+    pub(super) fn family(&self) -> Option<&Family<K>> {
+        (!self.owners().is_empty()).then_some(&self.ownership.family)
+    }
+
     pub(super) fn namespace(&self) -> Option<&str> {
         self.ownership.namespace.as_deref()
     }
@@ -69,18 +76,24 @@ impl SharedMetadata {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Interner {
+pub(super) struct Interner<K> {
     hasher: DefaultHashBuilder,
-    ownerships: WeakSet<Ownership>,
-    shared: WeakSet<SharedMetadata>,
+    ownerships: WeakSet<Ownership<K>>,
+    shared: WeakSet<SharedMetadata<K>>,
     /// New values and removed objects since the sets were last purged. Each may have left one dead entry in them.
     changes: usize,
 }
 
-impl Interner {
+impl<K> Default for Interner<K> {
+    fn default() -> Self {
+        let (ownerships, shared) = Default::default();
+        Self { hasher: DefaultHashBuilder::default(), ownerships, shared, changes: 0 }
+    }
+}
+
+impl<K> Interner<K> {
     /// `None` if a label contains [`END`].
-    pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<SharedMetadata>> {
+    pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<SharedMetadata<K>>> {
         let (namespace, owners) = (meta.namespace.as_deref(), Owners::of(meta));
         let mut hasher = self.hasher.build_hasher();
         (namespace, owners.stamp).hash(&mut hasher);
@@ -92,6 +105,7 @@ impl Interner {
                 namespace: namespace.map(Box::from),
                 references: owners.references.into(),
                 stamp: owners.stamp.map(Box::from),
+                family: Family::default(),
             },
         );
 
@@ -167,7 +181,7 @@ mod tests {
 
     #[test]
     fn equal_metadata_is_held_once_and_siblings_share_the_rest() {
-        let mut interner = Interner::default();
+        let mut interner = Interner::<()>::default();
         let [first, twin, sibling] = ["", "", "b"].map(|value| interner.intern(&labelled(value)).unwrap());
         assert!(Arc::ptr_eq(&first, &twin));
         assert!(Arc::ptr_eq(&first.ownership, &sibling.ownership));
@@ -179,7 +193,7 @@ mod tests {
 
     #[test]
     fn unused_values_are_freed_and_their_entries_follow() {
-        let mut interner = Interner::default();
+        let mut interner = Interner::<()>::default();
         let held: Vec<_> = (0..1000).map(|n| interner.intern(&labelled(&n.to_string())).unwrap()).collect();
         let ownership = Arc::downgrade(&held[0].ownership);
         drop(held);

@@ -12,7 +12,7 @@ const LAST_LITERALS: usize = 5;
 const NIBBLE: usize = 15;
 const MAX_TABLE_SLOTS: usize = 8 << 10;
 
-/// The text of a dictionary, which blocks can copy from, with its match table. It may be empty.
+/// The text of a dictionary or a sibling, which blocks can copy from, with its match table. It may be empty.
 #[derive(Default)]
 pub(super) struct IndexedText {
     text: Box<[u8]>,
@@ -51,6 +51,10 @@ impl IndexedText {
             table.0[slot] = at as u16;
         }
         Self { text, table }
+    }
+
+    pub(super) fn text(&self) -> &[u8] {
+        &self.text
     }
 
     pub(super) fn len(&self) -> usize {
@@ -104,12 +108,12 @@ impl IndexedText {
             at += 2 + (at - from) / 32;
         }
     }
+}
 
-    /// Fills `out`, which is as long as the block's text.
-    pub(super) fn decompress(&self, block: &[u8], out: &mut [u8]) -> Option<()> {
-        let length = lz4_flex::block::decompress_into_with_dict(block, out, &self.text).ok()?;
-        (length == out.len()).then_some(())
-    }
+/// Fills `out`, which is as long as the block's text. `source` is the text that the block was compressed against.
+pub(super) fn decompress(block: &[u8], source: &[u8], out: &mut [u8]) -> Option<()> {
+    let length = lz4_flex::block::decompress_into_with_dict(block, out, source).ok()?;
+    (length == out.len()).then_some(())
 }
 
 fn common_prefix(left: &[u8], right: &[u8]) -> usize {
@@ -187,7 +191,7 @@ mod tests {
         fn every_text_comes_back_and_none_grows_much(dictionary in text(4), input in text(12)) {
             let dictionary = IndexedText::new(dictionary.into());
             let (block, mut output) = (block(&dictionary, &input), vec![1; input.len()]);
-            prop_assert!(dictionary.decompress(&block, &mut output).is_some());
+            prop_assert!(decompress(&block, dictionary.text(), &mut output).is_some());
             prop_assert!(output == input);
             prop_assert!(block.len() <= input.len() + input.len() / 255 + 16);
         }

@@ -12,6 +12,7 @@ mod json;
 mod lifted;
 mod lz4;
 mod record;
+mod siblings;
 #[cfg(test)]
 mod tests;
 mod workspace;
@@ -27,14 +28,16 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub(crate) use self::record::Packed;
 use self::{
-    dictionaries::Dictionaries, format::Format, interner::Interner, json::Unpackable, workspace::Workspace,
+    dictionaries::Dictionaries, format::Format, interner::Interner, json::Unpackable, siblings::Compressor,
+    workspace::Workspace,
 };
 use super::{Stored, table::Table};
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
     dictionaries: Dictionaries<K>,
-    interner: Interner,
+    compressor: Compressor<K>,
+    interner: Interner<K>,
     warned: bool,
 }
 
@@ -57,7 +60,12 @@ impl<K: Resource> Packer<K> {
     }
 
     fn new(format: Format<K>) -> Self {
-        Self { dictionaries: Dictionaries::new(format), interner: Interner::default(), warned: false }
+        Self {
+            dictionaries: Dictionaries::new(format),
+            compressor: Compressor::default(),
+            interner: Interner::default(),
+            warned: false,
+        }
     }
 
     /// `None` if the object would not come back the same. The store then keeps it decoded. It is left as it was.
@@ -98,7 +106,9 @@ impl<K: Resource> Packer<K> {
             Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => Arc::clone(former.shared()),
             _ => self.interner.intern(meta).ok_or(Unpackable::Unusual)?,
         };
-        Packed::new(meta, shared, self.dictionaries.current(), workspace).ok_or(Unpackable::Unusual)
+        let dictionary = self.dictionaries.current();
+        Packed::new(meta, shared, former.is_none(), dictionary, &mut self.compressor, workspace)
+            .ok_or(Unpackable::Unusual)
     }
 
     fn warn_once(&mut self, meta: &ObjectMeta, cause: &Unpackable) {
@@ -120,7 +130,7 @@ impl<K: Resource> Packer<K> {
 
     /// Does a bounded share of the upkeep of dictionaries, after `slot` was written.
     pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize) {
-        self.dictionaries.after_write(table, slot);
+        self.dictionaries.after_write(table, slot, &mut self.compressor);
     }
 
     /// The table has shrunk to a fraction, and its slots have new numbers.

@@ -16,6 +16,7 @@ use super::{
     dictionaries::Dictionary,
     interner::SharedMetadata,
     lifted::{creation_second, prefix_length},
+    siblings::{Base, Compressor},
     workspace::Workspace,
 };
 use crate::{cache::Owners, object_ref::ObjectKey};
@@ -33,26 +34,54 @@ const ABSENT: u16 = u16::MAX;
 /// A clone shares its bytes.
 pub(crate) struct Packed<K> {
     bytes: Arc<[u8]>,
-    shared: Arc<SharedMetadata>,
-    dictionary: Arc<Dictionary<K>>,
+    shared: Arc<SharedMetadata<K>>,
+    source: Source<K>,
+}
+
+/// The text that a record's block copies from.
+pub(super) enum Source<K> {
+    Dictionary(Arc<Dictionary<K>>),
+    Sibling(Arc<Base<K>>),
+}
+
+/// The last part of a record: the length of the encoded object, and its LZ4 block.
+pub(super) struct Block<'a>(pub(super) &'a [u8]);
+
+impl<'a> Block<'a> {
+    pub(super) fn of(record: &'a [u8]) -> Self {
+        Self(&record[start_of(record, FIELDS)..])
+    }
+}
+
+fn length_of(record: &[u8], field: usize) -> Option<usize> {
+    let length = u16::from_le_bytes([record[2 * field], record[2 * field + 1]]);
+    (length != ABSENT).then_some(length.into())
+}
+
+fn start_of(record: &[u8], field: usize) -> usize {
+    HEADER_BYTES + (0..field).filter_map(|earlier| length_of(record, earlier)).sum::<usize>()
 }
 
 impl<K> Clone for Packed<K> {
     fn clone(&self) -> Self {
-        Self {
-            bytes: Arc::clone(&self.bytes),
-            shared: Arc::clone(&self.shared),
-            dictionary: Arc::clone(&self.dictionary),
-        }
+        let source = match &self.source {
+            Source::Dictionary(dictionary) => Source::Dictionary(Arc::clone(dictionary)),
+            Source::Sibling(base) => Source::Sibling(Arc::clone(base)),
+        };
+        Self { bytes: Arc::clone(&self.bytes), shared: Arc::clone(&self.shared), source }
     }
 }
 
 impl<K> Packed<K> {
     /// Packs the encoded object that `workspace` holds. `None` if a field is too long for the header.
+    ///
+    /// `is_new` says that it replaces no earlier state of the object.
     pub(super) fn new(
         meta: &ObjectMeta,
-        shared: Arc<SharedMetadata>,
+        shared: Arc<SharedMetadata<K>>,
+        is_new: bool,
         dictionary: &Arc<Dictionary<K>>,
+        compressor: &mut Compressor<K>,
         workspace: &mut Workspace,
     ) -> Option<Self> {
         let fields = [&meta.name, &meta.uid, &meta.resource_version].map(Option::as_deref);
@@ -63,30 +92,54 @@ impl<K> Packed<K> {
                 *place = u16::try_from(length).ok().filter(|length| *length != ABSENT)?.to_le_bytes();
             }
         }
-        let texts = fields.into_iter().flatten().map(str::as_bytes);
+        let [name, uid, version] = fields.map(|field| field.unwrap_or_default().as_bytes());
         let created = creation_second(meta).map_or(0, u32::from).to_le_bytes();
-        let prefix = [header.as_flattened(), &created].into_iter().chain(texts);
-        let bytes = workspace.compress(prefix, &dictionary.content)?.into();
-        Some(Self { bytes, shared, dictionary: Arc::clone(dictionary) })
+        let header = [header.as_flattened(), &created, name, uid, version];
+        let (bytes, source) = compressor.compress(&header, shared.family(), is_new, dictionary, workspace)?;
+        Some(Self { bytes, shared, source })
     }
 
-    /// The same object against another dictionary. It is not decoded.
-    pub(super) fn repack(&self, dictionary: &Arc<Dictionary<K>>, workspace: &mut Workspace) -> Option<Self> {
+    /// The same object with another dictionary. It is not decoded.
+    pub(super) fn repack(
+        &self,
+        dictionary: &Arc<Dictionary<K>>,
+        compressor: &mut Compressor<K>,
+        workspace: &mut Workspace,
+    ) -> Option<Self> {
         self.plain(workspace)?;
-        let bytes = workspace.compress([&self.bytes[..self.start_of(FIELDS)]], &dictionary.content)?.into();
-        Some(Self { bytes, shared: Arc::clone(&self.shared), dictionary: Arc::clone(dictionary) })
+        let (family, had_base) = (self.shared.family(), !self.uses_dictionary_alone());
+        let (bytes, source) =
+            compressor.compress(&[self.header()], family, had_base, dictionary, workspace)?;
+        Some(Self { bytes, shared: Arc::clone(&self.shared), source })
+    }
+
+    /// What [`size`](Self::size) would be with this dictionary alone.
+    pub(super) fn size_with(&self, dictionary: &Dictionary<K>, workspace: &mut Workspace) -> Option<usize> {
+        self.plain(workspace)?;
+        Some(workspace.compress(&[self.header()], &dictionary.content)?.len())
+    }
+
+    fn header(&self) -> &[u8] {
+        &self.bytes[..start_of(&self.bytes, FIELDS)]
     }
 
     /// The encoded object, decompressed.
     pub(super) fn plain<'a>(&self, workspace: &'a mut Workspace) -> Option<&'a [u8]> {
-        workspace.decompress(&self.bytes[self.start_of(FIELDS)..], &self.dictionary.content)
+        let dictionary = self.dictionary().content.text();
+        match &self.source {
+            Source::Dictionary(_) => workspace.decompress(Block::of(&self.bytes), dictionary),
+            Source::Sibling(base) => {
+                workspace.decompress_base(Block::of(&base.bytes), dictionary)?;
+                workspace.decompress_against_base(Block::of(&self.bytes))
+            }
+        }
     }
 
     pub(crate) fn unpack(&self) -> Option<K>
     where
         K: Resource,
     {
-        let decoded = Workspace::with(|workspace| self.dictionary.format.decode(self.plain(workspace)?));
+        let decoded = Workspace::with(|workspace| self.dictionary().format.decode(self.plain(workspace)?));
         let Some(mut object) = decoded else {
             let (kind, name) = (std::any::type_name::<K>(), self.key().1);
             tracing::error!(kind, name, "a packed object no longer decodes");
@@ -102,7 +155,7 @@ impl<K> Packed<K> {
     fn fill_in(&self, meta: &mut ObjectMeta) {
         [meta.name, meta.uid, meta.resource_version] =
             [0, 1, 2].map(|field| self.field(field).map(String::from));
-        if let Some((name, length)) = meta.name.as_deref().zip(self.length_of(PREFIX)) {
+        if let Some((name, length)) = meta.name.as_deref().zip(length_of(&self.bytes, PREFIX)) {
             meta.generate_name = name.get(..length).map(String::from);
         }
         if let Some(second) = self.creation_second() {
@@ -118,7 +171,7 @@ impl<K> Packed<K> {
     /// Whether what is held outside the compressed part agrees with `meta`, apart from the name, UID and resourceVersion.
     pub(super) fn has_lifted_fields_of(&self, meta: &ObjectMeta) -> bool {
         self.shared.is_that_of(meta)
-            && self.length_of(PREFIX) == prefix_length(meta)
+            && length_of(&self.bytes, PREFIX) == prefix_length(meta)
             && self.creation_second() == creation_second(meta)
     }
 
@@ -126,12 +179,20 @@ impl<K> Packed<K> {
         Arc::ptr_eq(&self.bytes, &other.bytes)
     }
 
-    pub(super) fn shared(&self) -> &Arc<SharedMetadata> {
+    pub(super) fn shared(&self) -> &Arc<SharedMetadata<K>> {
         &self.shared
     }
 
+    /// The dictionary that the record needs, itself or through its base.
     pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {
-        &self.dictionary
+        match &self.source {
+            Source::Dictionary(dictionary) => dictionary,
+            Source::Sibling(base) => &base.dictionary,
+        }
+    }
+
+    pub(super) fn uses_dictionary_alone(&self) -> bool {
+        matches!(self.source, Source::Dictionary(_))
     }
 
     /// The size of the object's own allocation.
@@ -139,17 +200,8 @@ impl<K> Packed<K> {
         self.bytes.len()
     }
 
-    fn length_of(&self, field: usize) -> Option<usize> {
-        let length = u16::from_le_bytes([self.bytes[2 * field], self.bytes[2 * field + 1]]);
-        (length != ABSENT).then_some(length.into())
-    }
-
-    fn start_of(&self, field: usize) -> usize {
-        HEADER_BYTES + (0..field).filter_map(|earlier| self.length_of(earlier)).sum::<usize>()
-    }
-
     fn field(&self, field: usize) -> Option<&str> {
-        str::from_utf8(&self.bytes[self.start_of(field)..][..self.length_of(field)?]).ok()
+        str::from_utf8(&self.bytes[start_of(&self.bytes, field)..][..length_of(&self.bytes, field)?]).ok()
     }
 
     pub(crate) fn key(&self) -> ObjectKey<'_> {

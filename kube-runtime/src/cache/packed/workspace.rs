@@ -2,7 +2,10 @@
 
 use std::cell::Cell;
 
-use super::lz4::{IndexedText, MatchTable};
+use super::{
+    lz4::{self, IndexedText, MatchTable},
+    record::Block,
+};
 
 /// A buffer that one large object grew past this is given back, since every thread that reads keeps its own.
 const MAX_KEPT_BYTES: usize = 64 << 10;
@@ -14,6 +17,8 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct Workspace {
     plain: Vec<u8>,
+    /// The text of a sibling, which is never large.
+    base: Vec<u8>,
     record: Vec<u8>,
     seen: MatchTable,
 }
@@ -36,23 +41,37 @@ impl Workspace {
         &mut self.plain
     }
 
-    /// The parts of `prefix`, and then a frame of what was last written or decompressed: its length and its block.
-    pub(super) fn compress<'a>(
-        &mut self,
-        prefix: impl IntoIterator<Item = &'a [u8]>,
-        dictionary: &IndexedText,
-    ) -> Option<&[u8]> {
+    pub(super) fn plain_len(&self) -> usize {
+        self.plain.len()
+    }
+
+    /// The parts of `header`, and then the [`Block`] of what was last written or decompressed.
+    pub(super) fn compress(&mut self, header: &[&[u8]], source: &IndexedText) -> Option<&[u8]> {
         self.record.clear();
-        prefix.into_iter().for_each(|part| self.record.extend_from_slice(part));
+        header.iter().for_each(|part| self.record.extend_from_slice(part));
         self.record.extend_from_slice(&u32::try_from(self.plain.len()).ok()?.to_le_bytes());
-        dictionary.compress(&self.plain, &mut self.seen, &mut self.record);
+        source.compress(&self.plain, &mut self.seen, &mut self.record);
         Some(&self.record)
     }
 
-    pub(super) fn decompress(&mut self, frame: &[u8], dictionary: &IndexedText) -> Option<&[u8]> {
-        let (length, block) = frame.split_first_chunk()?;
-        self.plain.resize(u32::from_le_bytes(*length) as usize, 0);
-        dictionary.decompress(block, &mut self.plain)?;
-        Some(&self.plain)
+    pub(super) fn decompress(&mut self, block: Block<'_>, dictionary: &[u8]) -> Option<&[u8]> {
+        decompress_into(&mut self.plain, block, dictionary)
     }
+
+    /// Leaves what [`compress`](Self::compress) reads as it is.
+    pub(super) fn decompress_base(&mut self, block: Block<'_>, dictionary: &[u8]) -> Option<&[u8]> {
+        decompress_into(&mut self.base, block, dictionary)
+    }
+
+    /// Like [`decompress`](Self::decompress), with the base that was decompressed last in place of a dictionary.
+    pub(super) fn decompress_against_base(&mut self, block: Block<'_>) -> Option<&[u8]> {
+        decompress_into(&mut self.plain, block, &self.base)
+    }
+}
+
+fn decompress_into<'a>(out: &'a mut Vec<u8>, block: Block<'_>, source: &[u8]) -> Option<&'a [u8]> {
+    let (length, block) = block.0.split_first_chunk()?;
+    out.resize(u32::from_le_bytes(*length) as usize, 0);
+    lz4::decompress(block, source, out)?;
+    Some(out)
 }

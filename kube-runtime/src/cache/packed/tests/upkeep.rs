@@ -53,6 +53,14 @@ fn object(name: usize, text: &str) -> Object {
     object
 }
 
+/// Objects without owners, which have only the dictionary to go by.
+fn write_loners(writer: &mut Writer<Object>, names: Range<usize>, era: u64) {
+    for mut object in names.map(|name| object(name, &boilerplate(era))) {
+        object.metadata.owner_references = None;
+        writer.apply_watcher_event(&Event::Apply(object));
+    }
+}
+
 fn write(writer: &mut Writer<Object>, names: Range<usize>, era: u64) {
     let text = boilerplate(era);
     names.for_each(|name| writer.apply_watcher_event(&Event::Apply(object(name, &text))));
@@ -81,13 +89,13 @@ fn dictionaries(store: &Store<Object>) -> Vec<Weak<Dictionary<Object>>> {
 #[test]
 fn the_dictionary_follows_drift_and_the_old_one_is_freed() {
     let (store, mut writer) = packed_store();
-    write(&mut writer, 0..500, 1);
+    write_loners(&mut writer, 0..500, 1);
     assert!(mean_size(&store) < 100, "{}", mean_size(&store));
     let first = dictionaries(&store);
     assert_eq!(first.len(), 1);
 
     for _ in 0..5 {
-        write(&mut writer, 0..500, 2);
+        write_loners(&mut writer, 0..500, 2);
     }
     assert!(mean_size(&store) < 100, "{}", mean_size(&store));
     assert_eq!(first[0].strong_count(), 0);
@@ -104,7 +112,10 @@ fn stragglers_are_repacked_without_decoding_so_dictionaries_stay_few() {
         let first = era * LEFT_BEHIND;
         for _ in 0..3 * SETTLED_ROUND / LEFT_BEHIND {
             // Each write of a custom type is read back once, to check it.
-            assert_eq!(decodes(|| write(&mut writer, first..first + LEFT_BEHIND, era as u64)), LEFT_BEHIND);
+            assert_eq!(
+                decodes(|| write_loners(&mut writer, first..first + LEFT_BEHIND, era as u64)),
+                LEFT_BEHIND
+            );
             seen.extend(dictionaries(&store));
             seen.sort_by_key(Weak::as_ptr);
             seen.dedup_by_key(|dictionary| dictionary.as_ptr());
@@ -114,8 +125,58 @@ fn stragglers_are_repacked_without_decoding_so_dictionaries_stay_few() {
     assert!(seen.len() >= ERAS, "only {} dictionaries were made", seen.len());
     for name in 0..ERAS * LEFT_BEHIND {
         let expected = object(name, &boilerplate((name / LEFT_BEHIND) as u64));
+        assert_eq!(store.get(&ObjectRef::from_obj(&expected)).unwrap().spec, expected.spec);
+    }
+}
+
+/// Ten objects in a row have one owner, and text that no others have.
+fn sibling(name: usize, template: u64) -> Object {
+    object(name, &format!("{name}{}", boilerplate(1000 * template + name as u64 / 10)))
+}
+
+fn write_siblings(writer: &mut Writer<Object>, names: Range<usize>, template: u64) {
+    names.for_each(|name| writer.apply_watcher_event(&Event::Apply(sibling(name, template))));
+}
+
+fn assert_reads_siblings(store: &Store<Object>, names: Range<usize>, template: u64) {
+    for expected in names.map(|name| sibling(name, template)) {
         assert_eq!(*store.get(&ObjectRef::from_obj(&expected)).unwrap(), expected);
     }
+}
+
+#[test]
+fn siblings_share_their_text_through_a_change_of_template_and_the_loss_of_their_base() {
+    let (store, mut writer) = packed_store();
+    for template in [1, 2] {
+        write_siblings(&mut writer, 0..200, template);
+        assert!(mean_size(&store) < 250, "{}", mean_size(&store));
+        assert_reads_siblings(&store, 0..200, template);
+    }
+    for name in 0..9 {
+        writer.apply_watcher_event(&Event::Delete(sibling(name, 2)));
+    }
+    assert_reads_siblings(&store, 9..200, 2);
+}
+
+#[test]
+fn a_base_keeps_no_retired_dictionary_alive() {
+    let (store, mut writer) = packed_store();
+    write_loners(&mut writer, 1000..1500, 1);
+    write_siblings(&mut writer, 0..50, 1);
+    let first = dictionaries(&store);
+    for _ in 0..8 {
+        write_loners(&mut writer, 1000..1500, 2);
+    }
+    assert_eq!((first.len(), first[0].strong_count()), (1, 0));
+    assert_reads_siblings(&store, 0..50, 1);
+    assert!(records(&store).filter(|record| !record.uses_dictionary_alone()).count() >= 35);
+}
+
+#[test]
+fn an_only_child_is_not_compressed_against_its_own_past() {
+    let (store, mut writer) = packed_store();
+    (0..3).for_each(|_| write_siblings(&mut writer, 0..1, 1));
+    assert!(records(&store).all(|record| record.uses_dictionary_alone()));
 }
 
 #[test]
