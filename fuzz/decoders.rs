@@ -24,7 +24,8 @@ struct Choices {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((bits, input)) = input.split_first() else { return };
-    let choices = Choices { protobuf: bits & 1 != 0, managed_fields: bits & 2 != 0, is_object: bits & 4 != 0 };
+    let choices =
+        Choices { protobuf: bits & 1 != 0, managed_fields: bits & 2 != 0, is_object: bits & 4 != 0 };
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime starts");
     match bits >> 3 & 3 {
         0 => runtime.block_on(read::<PartialObjectMeta<Pod>>(&choices, input)),
@@ -58,7 +59,9 @@ async fn read<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(choices:
 async fn frames<K>(api: &Api<K>) -> Vec<Frame<K>> {
     let events = api.watch_frames(&Default::default(), "1").await.expect("the mock answers");
     let frames = events.filter_map(async |event| match event {
-        Ok(WatchEvent::Added(frame) | WatchEvent::Modified(frame) | WatchEvent::Deleted(frame)) => Some(frame),
+        Ok(WatchEvent::Added(frame) | WatchEvent::Modified(frame) | WatchEvent::Deleted(frame)) => {
+            Some(frame)
+        }
         _ => None,
     });
     frames.collect().await
@@ -68,7 +71,8 @@ async fn frames<K>(api: &Api<K>) -> Vec<Frame<K>> {
 fn serving(protobuf: bool, body: Vec<u8>) -> Client {
     let content_type = if protobuf { "application/vnd.kubernetes.protobuf" } else { "application/json" };
     let answer = move |_| {
-        let response = http::Response::builder().header("content-type", content_type).body(Body::from(body.clone()));
+        let response =
+            http::Response::builder().header("content-type", content_type).body(Body::from(body.clone()));
         std::future::ready(Ok::<_, Infallible>(response.expect("the response is valid")))
     };
     Client::new(tower::service_fn(answer), "default")
@@ -87,6 +91,7 @@ fn event<K: Resource<DynamicType = ()>>(protobuf: bool, object: &[u8]) -> Vec<u8
 /// A length-delimited field. Its length takes four bytes, which protobuf allows even for a small one.
 fn field(number: u8, bytes: &[u8]) -> Vec<u8> {
     let seven_bits = |group: u32| (bytes.len() >> (7 * group)) as u8 & 0x7f;
-    let header = [number << 3 | 2, seven_bits(0) | 0x80, seven_bits(1) | 0x80, seven_bits(2) | 0x80, seven_bits(3)];
+    let header =
+        [number << 3 | 2, seven_bits(0) | 0x80, seven_bits(1) | 0x80, seven_bits(2) | 0x80, seven_bits(3)];
     [&header, bytes].concat()
 }

@@ -32,12 +32,24 @@ pub(in crate::decode) fn is_sound(text: &[u8]) -> bool {
 }
 
 fn open(text: &[u8]) -> Result<serde_json::Deserializer<serde_json::de::StrRead<'_>>, Mismatch> {
-    // Counting brackets is far quicker than following them, and nearly always enough.
-    let brackets = || text.iter().filter(|byte| matches!(byte, b'{' | b'[')).count();
-    if brackets() > MAX_DEPTH && Marks::of(text.trim_ascii_start()).depth > MAX_DEPTH {
+    if depth_at_most(text) > MAX_DEPTH && Marks::of(text.trim_ascii_start()).depth > MAX_DEPTH {
         return Err(too_deep());
     }
     Ok(serde_json::Deserializer::from_str(as_text(text)?))
+}
+
+/// A bound on the nesting, which is far quicker to find than the nesting itself, and nearly always low enough.
+///
+/// Each level but the innermost begins with a bracket that is not `{}`. Most brackets in managedFields are.
+fn depth_at_most(text: &[u8]) -> usize {
+    // A count that fits a byte lets the compiler compare many bytes at once.
+    const CHUNK: usize = 128;
+    let opens_level =
+        |(byte, next): (&u8, &u8)| u8::from((*byte == b'[') | (*byte == b'{') & (*next != b'}'));
+    let chunks = text.chunks(CHUNK).zip(text.get(1..).unwrap_or_default().chunks(CHUNK));
+    1 + chunks
+        .map(|(bytes, next)| usize::from(bytes.iter().zip(next).map(opens_level).sum::<u8>()))
+        .sum::<usize>()
 }
 
 /// Builds nothing. Unlike serde's `IgnoredAny`, it has serde_json check every number and every escape.

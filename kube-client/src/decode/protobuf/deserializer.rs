@@ -21,7 +21,7 @@ use super::{
     fields::Field,
     leaves::{self, IntOrString},
     members::{Content, Members, Run, map_entry},
-    schema::{FieldSchema, Form, Kind, Type},
+    schema::{Form, Kind, Type},
 };
 use crate::decode::json::embedded;
 
@@ -29,7 +29,7 @@ use crate::decode::json::embedded;
 pub(super) const MAX_INLINE_DEPTH: usize = 2;
 
 pub(super) fn object<K: DeserializeOwned>(kind: &Kind, bytes: &[u8]) -> Result<K, Mismatch> {
-    K::deserialize(Value::one(Type::Nested(kind.message), Field::Bytes(bytes))).map_err(|error| *error.0)
+    K::deserialize(&Value::one(Type::Nested(kind.message), Field::Bytes(bytes))).map_err(|error| *error.0)
 }
 
 /// Boxed, because every field's result has room for one.
@@ -76,20 +76,20 @@ impl<'de> Value<'de> {
         Self { of, content: Content::One(field) }
     }
 
-    fn field(self) -> Result<Field<'de>, Damaged> {
+    fn field(&self) -> Result<Field<'de>, Damaged> {
         if let Content::One(field) = self.content { Ok(field) } else { Err(Damaged) }
     }
 
     /// The value of a type that is a string in JSON.
     #[inline]
-    fn text(self) -> Result<Cow<'de, str>, Error> {
+    fn text(&self) -> Result<Cow<'de, str>, Error> {
         match self.of {
             Type::Text => Ok(self.field()?.text()?),
             _ => self.converted_text(),
         }
     }
 
-    fn converted_text(self) -> Result<Cow<'de, str>, Error> {
+    fn converted_text(&self) -> Result<Cow<'de, str>, Error> {
         let field = self.field()?;
         let print = |time: Option<Timestamp>| match time {
             Some(time) => Ok(time.to_string().into()),
@@ -112,7 +112,7 @@ fn visit_text<'de, V: Visitor<'de>>(text: Cow<'de, str>, visitor: V) -> Result<V
     }
 }
 
-impl<'de> Deserializer<'de> for Value<'de> {
+impl<'de> Deserializer<'de> for &Value<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -148,7 +148,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
         _fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_map(StructAccess::new(self)?)
+        visitor.visit_map(&mut StructAccess::new(StructAccess::members_of(self)?))
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -215,36 +215,40 @@ struct StructAccess<'de> {
     members: Members<'de>,
     /// Where to go on after each inlined struct that is being read.
     enclosing: [Option<Members<'de>>; MAX_INLINE_DEPTH],
-    /// The member whose key was read last.
-    member: Option<(&'static FieldSchema, Content<'de>)>,
+    /// The key that was read last, and its value.
+    key: &'static str,
+    value: Value<'de>,
 }
 
 impl<'de> StructAccess<'de> {
-    fn new(value: Value<'de>) -> Result<Self, Damaged> {
-        Ok(Self { members: Self::members_of(value)?, enclosing: [None; _], member: None })
+    #[inline]
+    fn new(members: Members<'de>) -> Self {
+        Self { members, enclosing: [None; _], key: "", value: Value::one(Type::Text, Field::Fixed) }
     }
 
-    fn members_of(value: Value<'de>) -> Result<Members<'de>, Damaged> {
+    #[inline]
+    fn members_of(value: &Value<'de>) -> Result<Members<'de>, Damaged> {
         let Type::Nested(message) = value.of else { return Err(Damaged) };
         Ok(Members::new(message, value.field()?.fields()?))
     }
 
-    /// Moves to the next member, and gives its key.
-    fn advance(&mut self) -> Result<Option<&'static str>, Damaged> {
+    /// Moves to the next member, if there is one.
+    fn advance(&mut self) -> Result<bool, Damaged> {
         loop {
             match self.members.next()? {
                 Some((schema, content)) if schema.form == Form::Inline => {
-                    let inlined = Self::members_of(Value { of: schema.value, content })?;
+                    let inlined = Self::members_of(&Value { of: schema.value, content })?;
                     let free = self.enclosing.iter_mut().find(|level| level.is_none()).ok_or(Damaged)?;
                     *free = Some(std::mem::replace(&mut self.members, inlined));
                 }
                 Some((schema, content)) => {
-                    self.member = Some((schema, content));
-                    return Ok(Some(schema.name));
+                    self.key = schema.name;
+                    self.value = Value { of: schema.value, content };
+                    return Ok(true);
                 }
                 None => match self.enclosing.iter_mut().rev().find_map(Option::take) {
                     Some(enclosing) => self.members = enclosing,
-                    None => return Ok(None),
+                    None => return Ok(false),
                 },
             }
         }
@@ -256,13 +260,14 @@ impl<'de> MapAccess<'de> for StructAccess<'de> {
 
     #[inline]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        let Some(key) = self.advance()? else { return Ok(None) };
-        seed.deserialize(BorrowedStrDeserializer::new(key)).map(Some)
+        if !self.advance()? {
+            return Ok(None);
+        }
+        seed.deserialize(BorrowedStrDeserializer::new(self.key)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let (schema, content) = self.member.ok_or(Damaged)?;
-        seed.deserialize(Value { of: schema.value, content }).map_err(|error| error.within(schema.name))
+        seed.deserialize(&self.value).map_err(|error| error.within(self.key))
     }
 }
 
@@ -290,7 +295,7 @@ impl<'de> SeqAccess<'de> for ListAccess<'de> {
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
         let Some(element) = self.advance()? else { return Ok(None) };
-        match seed.deserialize(element) {
+        match seed.deserialize(&element) {
             Ok(element) => Ok(Some(element)),
             Err(error) => Err(self.locate(error)),
         }
@@ -315,12 +320,12 @@ impl<'de> MapAccess<'de> for EntryAccess<'de> {
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
         let Some(entry) = self.run.next()? else { return Ok(None) };
         self.entry = map_entry(entry)?;
-        seed.deserialize(Value::one(Type::Text, self.entry.0)).map(Some)
+        seed.deserialize(&Value::one(Type::Text, self.entry.0)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
         let (key, value) = self.entry;
-        seed.deserialize(Value::one(self.of, value))
+        seed.deserialize(&Value::one(self.of, value))
             .map_err(|error| error.within(&key.text().unwrap_or_default()))
     }
 }

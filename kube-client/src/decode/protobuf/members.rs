@@ -23,21 +23,20 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Takes the fields with this number from the start of `rest`.
-    fn take(rest: &mut Fields<'a>, number: u32) -> Result<Self, Damaged> {
-        let mut run = Self { fields: *rest, len: 0 };
-        let mut ahead = *rest;
+    /// The fields with this number that `rest` starts with, and those after them.
+    fn split_from(mut rest: Fields<'a>, number: u32) -> Result<(Self, Fields<'a>), Damaged> {
+        let mut run = Self { fields: rest, len: 0 };
+        let mut ahead = rest;
         while ahead.next()?.is_some_and(|(next, _)| next == number) {
-            *rest = ahead;
+            rest = ahead;
             run.len += 1;
         }
-        Ok(run)
+        Ok((run, rest))
     }
 
     /// The texts in a [`Type::TextList`].
     pub(super) fn of_wrapper(wrapper: Field<'a>) -> Result<Self, Damaged> {
-        let mut rest = wrapper.fields()?;
-        let run = Self::take(&mut rest, 1)?;
+        let (run, rest) = Self::split_from(wrapper.fields()?, 1)?;
         if rest.find(1)?.is_some() { Err(Damaged) } else { Ok(run) }
     }
 
@@ -83,9 +82,14 @@ impl<'a> Members<'a> {
     // Called, it would return its result through memory, which takes as long as finding it.
     #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<(&'static FieldSchema, Content<'a>)>, Damaged> {
+        // A local copy stays in registers while the many unset fields are passed over.
+        let mut rest = self.rest;
         loop {
-            let from_here = self.rest;
-            let Some((number, field)) = self.rest.next()? else { return Ok(None) };
+            let from_here = rest;
+            let Some((number, field)) = rest.next()? else {
+                self.rest = rest;
+                return Ok(None);
+            };
             let Some(schema) = self.message.field(number) else { continue };
             // Protobuf would merge the two occurrences, where serde would lose the first. No server writes them.
             if self.seen & schema.bit() != 0 {
@@ -100,11 +104,12 @@ impl<'a> Members<'a> {
                 }
                 Form::Single | Form::Required | Form::OmitZero | Form::Inline => Content::One(field),
                 Form::List | Form::Map => {
-                    self.rest = from_here;
-                    let run = Run::take(&mut self.rest, number)?;
+                    let run;
+                    (run, rest) = Run::split_from(from_here, number)?;
                     if schema.form == Form::List { Content::List(run) } else { Content::Map(run) }
                 }
             };
+            self.rest = rest;
             return Ok(Some((schema, content)));
         }
     }

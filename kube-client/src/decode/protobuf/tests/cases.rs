@@ -85,6 +85,8 @@ fn embedded_json_is_held_to_the_limit_on_nesting_and_is_never_quoted() {
         let error = refusal::<ControllerRevision>(revision(&nested(depth)));
         assert!(error.to_string().contains("field data: it is nested more than 100 levels"), "{error}");
     }
+    let objects = format!("{}{{}}{}", r#"{"a":"#.repeat(100), "}".repeat(100));
+    assert!(refusal::<ControllerRevision>(revision(&objects)).to_string().contains("more than 100 levels"));
     for json in ["hunter2", r#"["hunter2",1e999]"#, r#""hunter2\ud800""#, "{}hunter2"] {
         assert!(!refusal::<ControllerRevision>(revision(json)).to_string().contains("hunter2"));
     }
