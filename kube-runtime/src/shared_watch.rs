@@ -20,21 +20,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::list_watch::{self, Config, ListSemantic, WatchStep};
 
-/// How a holder wants a watch's objects kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
-    Decoded,
-    Packed,
-    /// Whatever takes least memory: packed, unless someone else keeps them decoded anyway.
-    Smallest,
-}
-
-impl Form {
-    pub(crate) fn is_packed_if_new(self) -> bool {
-        self != Self::Decoded
-    }
-}
-
 /// What makes two requests equal, besides the connection and the Rust types.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct WatchKey {
@@ -65,10 +50,6 @@ impl<K, V> Default for Registry<K, V> {
 impl<K, V> RegistryState<K, V> {
     fn find(&self, key: &WatchKey) -> Option<Arc<SharedWatch<K, V>>> {
         self.watches.get(key)?.upgrade().filter(|watch| !watch.has_ended())
-    }
-
-    fn find_at_least_as_fresh(&self, key: &WatchKey) -> Option<Arc<SharedWatch<K, V>>> {
-        self.find(&WatchKey { may_be_stale: false, ..key.clone() }).or_else(|| self.find(key))
     }
 
     fn insert(&mut self, key: WatchKey, watch: &Arc<SharedWatch<K, V>>) {
@@ -109,7 +90,7 @@ pub(crate) struct WatchHandle<K, V> {
 impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
     /// Joins the watch for this request. If there is none, `create` makes its view and the sink for its steps, and
     /// the watch waits for [`start`](Self::start).
-    pub(crate) fn join<S>(api: Api<K>, config: &Config, form: Form, create: impl FnOnce() -> (V, S)) -> Self
+    pub(crate) fn join<S>(api: Api<K>, config: &Config, packed: bool, create: impl FnOnce() -> (V, S)) -> Self
     where
         S: FnMut(WatchStep<K>) + Send + 'static,
     {
@@ -118,14 +99,13 @@ impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
             labels: config.label_selector.clone().filter(|selector| !selector.is_empty()),
             fields: config.field_selector.clone().filter(|selector| !selector.is_empty()),
             managed_fields: config.managed_fields != Some(false) && api.keeps_managed_fields(),
-            packed: form.is_packed_if_new(),
+            packed,
             may_be_stale: config.list_semantic == ListSemantic::Any,
         };
         let registry = api.client().shared_state::<Registry<K, V>>();
         let mut registry = registry.0.lock();
-        let decoded = (form == Form::Smallest).then(|| WatchKey { packed: false, ..key.clone() });
-        let existing = decoded.iter().chain([&key]).find_map(|key| registry.find_at_least_as_fresh(key));
-        let watch = existing.unwrap_or_else(|| {
+        let fresh_key = WatchKey { may_be_stale: false, ..key.clone() };
+        let watch = registry.find(&fresh_key).or_else(|| registry.find(&key)).unwrap_or_else(|| {
             let (view, sink) = create();
             let (holders, changes) = watch::channel(Slab::with_capacity(1));
             let config = Config { managed_fields: Some(key.managed_fields), ..config.clone() };

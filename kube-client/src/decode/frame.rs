@@ -94,8 +94,8 @@ impl<K: DeserializeOwned> Frame<K> {
         self.build()
     }
 
-    /// Leaves the frame as it is, since the codec has nothing more to cut out of it.
-    pub(super) fn build(&mut self) -> Result<K, Box<DecodeError>> {
+    /// Like [`decode`](Self::decode). It leaves the frame as it is, since the codec has nothing more to cut out of it.
+    pub fn build(&mut self) -> Result<K, Box<DecodeError>> {
         let span = Span { range: 0..self.bytes.len(), encoding: self.encoding.clone() };
         let object = self.codec.build(span, &mut self.bytes, self.item_types.as_deref());
         object.map_err(|error| error.in_deletion(self.is_deletion))

@@ -2,6 +2,8 @@
 //!
 //! The kept form is one byte that names the format, and then the object. It never leaves the process.
 
+use std::panic::catch_unwind;
+
 use kube_core::{ObjectMeta, TypeMeta};
 use serde::de::DeserializeOwned;
 
@@ -118,9 +120,9 @@ impl<K> KeptDecoder<K> {
         Self { codec, decode }
     }
 
-    /// `None` only if the type's `Deserialize` refuses what it once accepted.
+    /// `None` only if the type's `Deserialize` refuses what it once accepted, or panics on it.
     pub fn decode(&self, kept: &[u8]) -> Option<K> {
-        (self.decode)(self.codec, kept)
+        catch_unwind(|| (self.decode)(self.codec, kept)).ok()?
     }
 }
 

@@ -25,12 +25,18 @@ use tokio::runtime::Handle;
 use super::{
     CacheId, CacheWriter, Index, Interest, Packer, Store, Subscription, WatchCache, subscription::Inbox,
 };
-use crate::{
-    cluster::Cluster,
-    health::WatchHealth,
-    list_watch::Config,
-    shared_watch::{Form, WatchHandle},
-};
+use crate::{cluster::Cluster, health::WatchHealth, list_watch::Config, shared_watch::WatchHandle};
+
+/// How an informer wants its objects kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Decoded,
+    /// In a watch that is shared only with others who say so.
+    Packed,
+    /// Packed until someone joins the watch who wants them decoded. A second watch would take more memory, and would
+    /// let a controller be triggered by a change that the other's store does not show yet.
+    Smallest,
+}
 
 /// What the informers that share a watch read of it.
 struct WatchView<K> {
@@ -58,8 +64,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
         let url = api.resource_url().to_owned();
         let namespace = api.namespace().map(str::to_owned);
         let decoder = api.kept_decoder();
-        Self(WatchHandle::join(api, config, form, || {
-            let mut writer = CacheWriter::new(form.is_packed_if_new().then(|| Packer::of_frames(decoder)));
+        let handle = WatchHandle::join(api, config, form == Form::Packed, || {
+            let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::of_frames(decoder)));
             let selectors = [&config.label_selector, &config.field_selector].map(Option::as_deref);
             let selectors: Vec<&str> =
                 selectors.into_iter().flatten().filter(|text| !text.is_empty()).collect();
@@ -73,7 +79,11 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
             let sink =
                 move |step| writer.apply_step(step, |error| tracing::warn!(url, %error, "watch error"));
             (view, sink)
-        }))
+        });
+        if form == Form::Decoded {
+            handle.cache.keep_decoded();
+        }
+        Self(handle)
     }
 
     pub(crate) fn add_index(&self, index: &Index<K>) {

@@ -29,7 +29,7 @@ mod writer;
 
 pub(crate) use self::{
     change_queue::Detail,
-    fleet::{CachedWatch, FleetCache},
+    fleet::{CachedWatch, FleetCache, Form},
     notice::{CacheId, Delta, Notice, NoticeKind},
     observe::{Observation, Observer, observe},
     packed::Packer,

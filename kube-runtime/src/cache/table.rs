@@ -225,6 +225,10 @@ impl<K: Resource> Table<K> {
         self.undecodable.extract_if(.., |_, entry| !entry.listed).map(|(key, _)| key).collect()
     }
 
+    pub(super) fn has_index_function(&self) -> bool {
+        self.indexes.iter().any(|index| !index.is_for(&IndexSource::OwnerUids))
+    }
+
     pub(super) fn has_index(&self, source: &IndexSource<K>) -> bool {
         self.indexes.iter().any(|index| index.is_for(source))
     }

@@ -3,7 +3,10 @@
 //! A watch cache is unsynced until its first list is complete. It is closed when its writer is dropped, and keeps its
 //! objects then. It is discarded, and frees them, when its cluster leaves. Neither can be undone.
 
-use std::sync::{Arc, Weak};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, Ordering},
+};
 
 use kube_client::Resource;
 use parking_lot::{RwLock, RwLockWriteGuard};
@@ -37,6 +40,8 @@ pub(crate) struct WatchCache<K> {
     contents: RwLock<Contents<K>>,
     /// Follows [`Contents::readiness`], for those who wait for it or hold no lock.
     readiness: watch::Sender<Readiness>,
+    /// Set once a reader has asked for decoded objects. The writer then packs no more.
+    keeps_decoded: AtomicBool,
 }
 
 pub(super) struct Contents<K> {
@@ -110,7 +115,11 @@ impl<K> WatchCache<K> {
             readiness: Readiness::default(),
             subscribers: Vec::new(),
         };
-        Arc::new(Self { contents: RwLock::new(contents), readiness: watch::Sender::default() })
+        Arc::new(Self {
+            contents: RwLock::new(contents),
+            readiness: watch::Sender::default(),
+            keeps_decoded: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -120,6 +129,10 @@ impl<K> WatchCache<K> {
     /// The resourceVersion up to which the cache is complete.
     pub(crate) fn version(&self) -> Option<String> {
         self.contents.read().version.clone()
+    }
+
+    pub(super) fn keeps_decoded(&self) -> bool {
+        self.keeps_decoded.load(Ordering::Relaxed)
     }
 
     pub(super) fn readiness(&self) -> Readiness {
@@ -228,6 +241,24 @@ impl<K: Resource> WatchCache<K> {
 
     pub(super) fn current(&self, key: ObjectKey<'_>, next_slot: &mut usize) -> Option<Current<K>> {
         self.read(|table| table.current(key, next_slot))
+    }
+
+    /// Decodes the objects that are packed, and has all later ones kept decoded. Readers and the watch go on meanwhile.
+    ///
+    /// An object that is being written or moved at that moment may stay packed until it changes. It reads the same.
+    pub(super) fn keep_decoded(&self) {
+        if self.keeps_decoded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        for (slot, stored) in self.read(Table::snapshot).into_iter().enumerate() {
+            if let Some(packed @ Stored::Packed(_)) = stored
+                && let Some(object) = packed.object()
+                && let Some(present) = self.contents.write().table.slot_mut(slot)
+                && present.is_clone_of(&packed)
+            {
+                *present = Stored::Decoded(object);
+            }
+        }
     }
 
     pub(super) fn lookup(&self, source: &IndexSource<K>, value: &str) -> Vec<Stored<K>> {

@@ -17,7 +17,11 @@ use kube_client::{
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{Delta, Packer, Stored, WatchCache, table::Checksum, watch_cache::Contents};
+use super::{
+    Delta, Packer, Stored, WatchCache,
+    table::{Checksum, Table},
+    watch_cache::Contents,
+};
 use crate::{
     health::Visibility,
     list_watch::{Error, Event, WatchStep},
@@ -32,13 +36,6 @@ enum Arrival {
     Repeated,
     /// In a watch, which thereby got this far.
     Watched { version: Option<String> },
-}
-
-impl Arrival {
-    /// The cached state that a change replaces. A listed object is seldom cached, so it is not looked up.
-    fn former_state<K: Resource>(&self, cache: &WatchCache<K>, meta: &ObjectMeta) -> Option<Stored<K>> {
-        matches!(self, Self::Watched { .. }).then(|| cache.get(key_of(meta)))?
-    }
 }
 
 /// The one writer of a [`WatchCache`]. Dropping it closes the cache.
@@ -125,22 +122,26 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
         checksum: Checksum,
         arrival: Arrival,
     ) -> Result<(), Box<DecodeError>> {
-        let Some(packer) = &mut self.packer else {
+        self.packer.take_if(|_| self.cache.keeps_decoded());
+        if self.packer.is_none() {
             self.put(Stored::Decoded(Arc::new(frame.decode()?)), None, checksum, arrival);
             return Ok(());
+        }
+        // An index function needs the object, which would otherwise be decoded for each index, under the write lock.
+        let checked = if self.cache.read(Table::has_index_function) {
+            Checked::Object(frame.build()?)
+        } else {
+            frame.check()?
         };
-        let checked = frame.check()?;
         let (meta, decoded) = match &checked {
             Checked::Object(object) => (object.meta(), Some(object)),
             Checked::Metadata(meta) => (meta, None),
         };
-        let former = arrival.former_state(&self.cache, meta);
-        let new = match packer.pack_frame(&frame, meta, former.as_ref()) {
+        let former = self.former_state(meta, &arrival);
+        let new = match self.packer.as_mut().and_then(|packer| packer.pack_frame(&frame, meta, former)) {
             Some(packed) => Stored::Packed(packed),
             None => Stored::Decoded(Arc::new(frame.decode()?)),
         };
-        // It would keep its dictionary alive through the upkeep of dictionaries.
-        drop(former);
         self.put(new, decoded, checksum, arrival);
         Ok(())
     }
@@ -189,10 +190,8 @@ impl<K: Resource + Clone> CacheWriter<K> {
 
     /// Returns the object of another UID that had this one's name.
     fn put_object(&mut self, object: &mut K, arrival: Arrival) -> Option<Stored<K>> {
-        let packed = self.packer.as_mut().and_then(|packer| {
-            let former = arrival.former_state(&self.cache, object.meta());
-            packer.pack_object(object, former.as_ref())
-        });
+        let former = self.is_packed().then(|| self.former_state(object.meta(), &arrival)).flatten();
+        let packed = self.packer.as_mut().and_then(|packer| packer.pack_object(object, former));
         let new = packed.map_or_else(|| Stored::Decoded(Arc::new(object.clone())), Stored::Packed);
         self.put(new, Some(object), Checksum::default(), arrival)
     }
@@ -241,6 +240,12 @@ impl<K: Resource> CacheWriter<K> {
         contents.announce(&Delta::deleted(gone.clone()));
         after_removals(&mut contents, self.packer.as_mut(), 1);
         Some(gone)
+    }
+
+    /// The cached state that an arriving object replaces. A first list is spared the lookup.
+    fn former_state(&self, meta: &ObjectMeta, arrival: &Arrival) -> Option<Stored<K>> {
+        let may_be_cached = self.may_hold_listed || matches!(arrival, Arrival::Watched { .. });
+        may_be_cached.then(|| self.cache.get(key_of(meta)))?
     }
 
     /// Stores an object, and returns the one of another UID that had its name. `decoded` is the same object, if at hand.

@@ -90,18 +90,8 @@ where
 {
     pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P) -> Self {
         let Controller {
-            primary,
-            store,
-            dyntype,
-            config,
-            inputs,
-            own_caches,
-            standby,
-            shutdown,
-            status,
-            observers,
+            primary, store, dyntype, config, inputs, standby, shutdown, status, observers, ..
         } = controller;
-        own_caches.reopen();
         let is_fleet = matches!(primary, Primary::Informer { is_fleet: true });
         let mut backlog = Backlog::new(Queue::new(config.concurrency_limit(), config.debounce, is_fleet));
         let (store_sync, store_health) = match primary {

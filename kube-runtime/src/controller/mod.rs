@@ -248,8 +248,9 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Chooses whether the caches of [`new`](Self::new), [`owns`](Self::owns) and [`watches`](Self::watches) are
     /// [packed](crate::informer::Builder::packed). Informers and streams that the program passes in stay as they are.
     ///
-    /// By default they are packed, except for one whose [`store`](Self::store) the program takes. Each reconcile then
-    /// gets its own copy of the object, so pass `false` if the type holds state that must last from one to the next.
+    /// By default they are packed, except for one whose [`store`](Self::store) the program takes. A packed cache gives each
+    /// reconcile its own copy of the object, so pass `false` if the type holds state that must last from one to the
+    /// next.
     #[must_use]
     pub fn with_packed_caches(self, packed: bool) -> Self {
         self.own_caches.set_packed(packed);

@@ -9,7 +9,7 @@ use kube_client::{Api, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use crate::{Informer, shared_watch::Form, watcher};
+use crate::{Informer, cache::Form, watcher};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -71,8 +71,7 @@ impl OwnCaches {
         self.reopen();
     }
 
-    /// Also lets an informer join an equal watch that someone else has made since.
-    pub(super) fn reopen(&self) {
+    fn reopen(&self) {
         self.reopeners.iter().for_each(|reopen| reopen());
     }
 }

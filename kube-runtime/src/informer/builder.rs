@@ -6,8 +6,7 @@ use serde::de::DeserializeOwned;
 use super::{ClusterFollower, Informer};
 use crate::{
     Cluster, Clusters,
-    cache::{CachedWatch, FleetCache, Index},
-    shared_watch::Form,
+    cache::{CachedWatch, FleetCache, Form, Index},
     watcher,
 };
 

@@ -1,6 +1,13 @@
 //! Caches that keep the server's bytes, and which of a controller's caches do.
 
-use std::{fmt::Debug, io, sync::Arc};
+use std::{
+    fmt::Debug,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
@@ -150,40 +157,58 @@ async fn a_controller_packs_its_objects_unless_their_store_is_taken_or_one_line_
     }
 }
 
+static SECRETS_DECODED: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Debug, Deserialize, kube_core::Resource)]
+#[resource(inherit = Secret)]
+struct CountedSecret {
+    #[serde(deserialize_with = "counted")]
+    metadata: ObjectMeta,
+}
+
+fn counted<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    SECRETS_DECODED.fetch_add(1, Ordering::Relaxed);
+    ObjectMeta::deserialize(deserializer)
+}
+
 #[tokio::test]
-async fn secondary_caches_are_packed_even_if_the_store_is_taken() {
-    for choice in [None, Some(false)] {
+async fn a_secondary_cache_is_packed_even_if_the_store_is_taken() {
+    // A packed object is decoded on arrival, and again for the mapper.
+    for (choice, decodes) in [(None, 2), (Some(false), 1)] {
         let scene = Scene::new().await;
-        let owner = scene.put_state("owner", "1").await;
-        let config = scene.config().without_managed_fields();
-        let mut controller = Controller::new(scene.api::<ConfigMap>(), scene.config())
-            .owns(scene.api::<Secret>(), config.clone())
-            .watches(scene.api::<Secret>(), config.clone(), |_| None);
+        scene.put_state("owner", "1").await;
+        let owner = ObjectRef::new("owner").within(&scene.namespace);
+        let mut controller = Controller::new(scene.api::<ConfigMap>(), scene.config()).watches(
+            scene.api::<CountedSecret>(),
+            scene.config(),
+            move |_| Some(owner.clone()),
+        );
         let _store = controller.store();
         if let Some(packed) = choice {
             controller = controller.with_packed_caches(packed);
         }
         let recording = Recording::of(controller);
-        scene.put_child("child", Some(&owner)).await;
+        recording.expect_state("owner", "1").await;
+        scene.put_child("child", None).await;
         recording.expect_trigger("owner", "child").await;
-
-        // A packed informer shares only a packed watch.
-        let whole = packed::<Secret>(&scene.proxied, &scene, config.clone(), ());
-        let metadata = packed::<PartialObjectMeta<Secret>>(&scene.proxied, &scene, config, ());
-        whole.wait_until_ready().await.unwrap();
-        metadata.wait_until_ready().await.unwrap();
-        let requests = scene.proxy.requests();
-        let lists = requests.iter().filter(|it| !it.is_watch() && it.uri.path().ends_with("secrets")).count();
-        assert_eq!(lists, if choice.is_none() { 2 } else { 4 });
+        assert_eq!(SECRETS_DECODED.swap(0, Ordering::Relaxed), decodes);
     }
 }
 
 #[tokio::test]
-async fn a_controller_shares_a_decoded_cache_instead_of_packing_a_second_copy() {
+async fn a_decoded_informer_joins_a_running_controllers_watch_and_unpacks_it() {
     let scene = Scene::new().await;
-    scene.put_state("a", "1").await;
-    let controller = Controller::new(scene.api::<ConfigMap>(), scene.config());
-    let _informer = Informer::new(scene.api::<ConfigMap>(), scene.config().with_managed_fields());
-    assert!(!is_packed(controller).await);
+    scene.put_state("before", "1").await;
+    let recording = Recording::of(Controller::new(scene.api::<ConfigMap>(), scene.config()));
+    recording.expect_state("before", "1").await;
+
+    let informer = Informer::new(scene.api::<ConfigMap>(), scene.config().with_managed_fields());
+    let store = informer.store().unwrap();
+    scene.put_state("after", "1").await;
+    recording.expect_state("after", "1").await;
+    for name in ["before", "after"] {
+        let read = || store.get(&ObjectRef::new(name).within(&scene.namespace)).unwrap();
+        assert!(Arc::ptr_eq(&read(), &read()));
+    }
     assert_eq!(scene.proxy.requests().iter().filter(|request| !request.is_watch()).count(), 1);
 }

@@ -73,8 +73,23 @@ pub(in crate::decode) fn list_meta(bytes: &[u8]) -> Result<ListMeta, Damaged> {
         2 => meta.resource_version = field.optional_string()?,
         3 => meta.continue_ = field.optional_string()?,
         4 => meta.remaining_item_count = Some(field.int()?),
+        5 => set_shard_info(&mut meta, field)?,
     });
     Ok(meta)
+}
+
+k8s_openapi::k8s_if_ge_1_36! {
+    fn set_shard_info(meta: &mut ListMeta, message: Field<'_>) -> Result<(), Damaged> {
+        let selector = message.fields()?.find(1)?.map(Field::string).transpose()?;
+        meta.shard_info.get_or_insert_default().selector = selector.unwrap_or_default();
+        Ok(())
+    }
+}
+
+k8s_openapi::k8s_if_le_1_35! {
+    fn set_shard_info(_: &mut ListMeta, _: Field<'_>) -> Result<(), Damaged> {
+        Ok(())
+    }
 }
 
 /// What to do with the `managedFields` in an object's metadata.

@@ -71,7 +71,7 @@ impl<K: Resource> Packer<K> {
     /// `None` if the object would not come back the same. The store then keeps it decoded. It is left as it was.
     ///
     /// `former` is its state before, which usually has the same labels and owners.
-    pub(super) fn pack_object(&mut self, object: &mut K, former: Option<&Stored<K>>) -> Option<Packed<K>> {
+    pub(super) fn pack_object(&mut self, object: &mut K, former: Option<Stored<K>>) -> Option<Packed<K>> {
         let Format::Serialized { encode, .. } = self.dictionaries.current().format else { return None };
         let packed = Workspace::with(|workspace| {
             encode(object, workspace.plain_mut())?;
@@ -85,7 +85,7 @@ impl<K: Resource> Packer<K> {
         &mut self,
         frame: &Frame<K>,
         meta: &ObjectMeta,
-        former: Option<&Stored<K>>,
+        former: Option<Stored<K>>,
     ) -> Option<Packed<K>> {
         let Format::Wire(_) = self.dictionaries.current().format else { return None };
         let packed = Workspace::with(|workspace| {
@@ -100,9 +100,9 @@ impl<K: Resource> Packer<K> {
         &mut self,
         workspace: &mut Workspace,
         meta: &ObjectMeta,
-        former: Option<&Stored<K>>,
+        former: Option<Stored<K>>,
     ) -> Result<Packed<K>, Unpackable> {
-        let shared = match former {
+        let shared = match &former {
             Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => Arc::clone(former.shared()),
             _ => self.interner.intern(meta).ok_or(Unpackable::Unusual)?,
         };

@@ -96,6 +96,8 @@ impl<K> Compressor<K> {
         let becomes_base = match &*state {
             FamilyState::Empty => false,
             FamilyState::WithoutBase => may_found,
+            // A new record must not keep a former dictionary alive, as the search for its users may have passed.
+            FamilyState::Based(base) if !Arc::ptr_eq(&base.dictionary, dictionary) => true,
             FamilyState::Based(base) => {
                 let text = self.text_of(base, workspace)?;
                 // The base shows how well a sibling compresses with the dictionary. Without the margin, a base of no use

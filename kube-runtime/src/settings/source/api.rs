@@ -14,7 +14,7 @@ use super::{Source, Update, topic::Topic};
 use crate::{
     cache::{Observation, Observer},
     clusters::Cause,
-    shared_watch::{Form, WatchHandle},
+    shared_watch::WatchHandle,
     watcher,
 };
 
@@ -45,7 +45,7 @@ fn namespace(api: &Api<ConfigMap>) -> &str {
 fn join_watch(api: Api<ConfigMap>, name: &str) -> WatchHandle<ConfigMap, Arc<Topic>> {
     let config_map = api.describe(name);
     let config = watcher::Config::default().named(name).without_managed_fields();
-    let watch = WatchHandle::join(api, &config, Form::Decoded, || {
+    let watch = WatchHandle::join(api, &config, false, || {
         let topic = Topic::new(None);
         let mut publisher =
             Publisher { config_map, topic: Arc::clone(&topic), latest: Update::Missing, failing: false };

@@ -108,6 +108,17 @@ fn each_kind_of_each_version_feature_is_covered_in_full_or_stays_on_json() {
     assert!(gaps.is_empty(), "generate the table again, as CONTRIBUTING.md says:\n{}", gaps.join("\n"));
 }
 
+/// These types are also read without the table, by `messages.rs`, which a new field must be added to.
+#[test]
+fn metadata_has_no_field_that_its_own_decoder_lacks() {
+    let newest = openapi::versions().into_iter().max_by(|a, b| a.name.cmp(&b.name)).unwrap();
+    let members =
+        |name| &newest.structs[&format!("crate::apimachinery::pkg::apis::meta::v1::{name}")].members;
+    let counts =
+        ["ListMeta", "ObjectMeta", "OwnerReference", "ManagedFieldsEntry"].map(|name| members(name).len());
+    assert_eq!(counts, [5, 15, 6, 7]);
+}
+
 #[test]
 fn a_field_that_the_table_lacks_or_mistakes_is_found() {
     let version = openapi::versions().pop().unwrap();
