@@ -40,7 +40,7 @@ fn open(text: &[u8]) -> Result<serde_json::Deserializer<serde_json::de::StrRead<
 
 /// A bound on the nesting, which is far quicker to find than the nesting itself, and nearly always low enough.
 ///
-/// Each level but the innermost begins with a bracket that is not `{}`. Most brackets in managedFields are.
+/// Each level but the innermost begins with a bracket that does not open `{}`. Most of those in managedFields do.
 fn depth_at_most(text: &[u8]) -> usize {
     // A count that fits a byte lets the compiler compare many bytes at once.
     const CHUNK: usize = 128;

@@ -79,7 +79,7 @@ impl<'a> Members<'a> {
     }
 
     /// The next member. It passes over unknown fields, and over what JSON would leave out or give as null.
-    // Called, it would return its result through memory, which takes as long as finding it.
+    // It runs for every field, and as a call it would return its large result through memory.
     #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<(&'static FieldSchema, Content<'a>)>, Damaged> {
         // A local copy stays in registers while the many unset fields are passed over.

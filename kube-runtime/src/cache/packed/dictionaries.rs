@@ -91,7 +91,8 @@ impl<K> Dictionaries<K> {
             self.former.push(Arc::downgrade(&replaced));
         }
 
-        // Each record or base that was compressed against a dictionary holds it, so the strong count says how many use it. The most used ones stay.
+        // Each record or base that was compressed against a dictionary holds it, so the strong count says how many
+        // use it, leaving out the siblings behind each base. The most used ones stay.
         self.former.retain(|dictionary| dictionary.strong_count() > 0);
         self.former.sort_by_cached_key(|dictionary| std::cmp::Reverse(dictionary.strong_count()));
         let earns_its_keep = |dictionary: &&Weak<Dictionary<K>>| {
