@@ -1,5 +1,6 @@
 //! Typed access to the objects of one kind.
 
+mod apply;
 pub mod entry;
 mod frames;
 mod list;

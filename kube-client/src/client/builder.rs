@@ -9,6 +9,7 @@ use tower::{BoxError, Layer, Service};
 use super::{
     Client,
     stack::{InnerService, Stack},
+    writes::ServerId,
 };
 use crate::{
     Config, Error, Result,
@@ -79,6 +80,7 @@ impl<S> ClientBuilder<S> {
         let stack = Stack::new(self.service, self.inner);
         Client::from_parts(
             Arc::new(stack),
+            ServerId::unique(),
             counters,
             self.default_namespace,
             self.limits,
@@ -119,6 +121,7 @@ impl TryFrom<Config> for Client {
         let pipeline = Arc::new(Pipeline::new(&config)?);
         Ok(Self::from_parts(
             pipeline.clone(),
+            ServerId::of_config(&config),
             pipeline.counters.clone(),
             config.default_namespace,
             config.limits,

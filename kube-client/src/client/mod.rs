@@ -5,6 +5,8 @@ mod config_ext;
 mod requests;
 mod revocable;
 mod stack;
+#[doc(hidden)]
+pub mod writes;
 
 use std::{any::Any, fmt, sync::Arc};
 
@@ -13,6 +15,7 @@ use http::{Request, Response};
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
+use self::writes::ServerId;
 pub use self::{builder::ClientBuilder, config_ext::ConfigExt, revocable::Revoker};
 use crate::{Config, Error, Result, dispatch::Dispatch, stats::Counters};
 pub use crate::{
@@ -54,6 +57,7 @@ struct Inner {
 ///
 /// Revoked views hold it too, so nothing in it may keep a connection open.
 struct Common {
+    server: ServerId,
     counters: Arc<Counters>,
     disable_protobuf: bool,
     shared_state: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
@@ -83,12 +87,13 @@ impl Client {
 
     fn from_parts(
         dispatcher: Arc<dyn Dispatch>,
+        server: ServerId,
         counters: Arc<Counters>,
         default_namespace: String,
         limits: Limits,
         disable_protobuf: bool,
     ) -> Self {
-        let common = Arc::new(Common { counters, disable_protobuf, shared_state: Mutex::default() });
+        let common = Arc::new(Common { server, counters, disable_protobuf, shared_state: Mutex::default() });
         Self(Arc::new(Inner { dispatcher, common, default_namespace, limits }))
     }
 
@@ -176,6 +181,13 @@ impl Client {
         let value = Arc::<T>::default();
         values.push(value.clone());
         value
+    }
+
+    /// Is the same for clients of one connection, and for those whose configurations have the same address and
+    /// credentials.
+    #[doc(hidden)]
+    pub fn server_id(&self) -> ServerId {
+        self.0.common.server
     }
 
     /// Whether both are derived from one client: as clones, as revocable views, or by the `with_` methods.

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::version::Info;
 use kube_core::{Status, WatchEvent};
 use serde::de::DeserializeOwned;
 
+use super::writes::{self, Answer, Outcome, Write};
 use crate::{
     Client, Error, Result,
     decode::{Codec, body::Reply, malformed},
@@ -67,7 +68,38 @@ impl Client {
     /// Offers gzip, unless the request says what it accepts.
     pub(crate) async fn reply(&self, mut request: Request<Vec<u8>>) -> Result<Reply> {
         request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
-        self.reply_without_offering_gzip(request).await
+        match writes::current_observer().and_then(|observer| Some((observer, Write::of(&request)?))) {
+            None => self.reply_without_offering_gzip(request).await,
+            // Boxed, so that it adds nothing to the future of a read.
+            Some((observer, write)) => Box::pin(self.observed_reply(request, &*observer, write)).await,
+        }
+    }
+
+    async fn observed_reply(
+        &self,
+        request: Request<Vec<u8>>,
+        observer: &dyn writes::WriteObserver,
+        write: Write,
+    ) -> Result<Reply> {
+        let Some(number) = observer.begin(self, write.clone()) else {
+            return self.reply_without_offering_gzip(request).await;
+        };
+        let exchange = async {
+            let mut reply = self.reply_without_offering_gzip(request).await?;
+            let answer = reply.peek::<Answer>().await?;
+            Ok((reply, answer))
+        };
+        match exchange.await {
+            Ok((reply, answer)) => {
+                let outcome = answer.map_or(Outcome::Unknown, |answer| Outcome::of_answer(&write, answer));
+                observer.end(number, outcome);
+                Ok(reply)
+            }
+            Err(error) => {
+                observer.end(number, Outcome::of_error(&error));
+                Err(error)
+            }
+        }
     }
 
     async fn reply_without_offering_gzip(&self, request: Request<Vec<u8>>) -> Result<Reply> {

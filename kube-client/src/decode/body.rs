@@ -14,7 +14,7 @@ use http::{
     HeaderMap, Response, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
 };
-use kube_core::{Status, TypeMeta, WatchEvent};
+use kube_core::{ObjectMeta, Status, TypeMeta, WatchEvent};
 use serde::de::DeserializeOwned;
 use tokio::task::coop;
 
@@ -25,6 +25,7 @@ use super::{
     cutter::{Cutter, Progress},
     json::Marks,
     malformed,
+    protobuf::{self, Envelope, ManagedFields},
     read_ahead::ReadAhead,
 };
 use crate::{Error, Result, body::Body};
@@ -103,12 +104,12 @@ impl Reply {
     }
 
     async fn read_to_end(&mut self) -> Result<()> {
-        while poll_fn(|cx| self.poll_fill(cx)).await? {
-            if self.buffer.unread().len() > self.limit {
-                return Err(ResponseError::FrameTooLarge { limit: self.limit }.into());
+        while self.buffer.unread().len() <= self.limit {
+            if !poll_fn(|cx| self.poll_fill(cx)).await? {
+                return Ok(());
             }
         }
-        Ok(())
+        Err(ResponseError::FrameTooLarge { limit: self.limit }.into())
     }
 
     fn whole(&self) -> Span {
@@ -124,6 +125,24 @@ impl Reply {
         let span = self.whole();
         let bytes = self.buffer.consume(span.range.end);
         codec.object(span, bytes)
+    }
+
+    /// Reads a `T` from the body, or from its metadata if it is protobuf, and leaves the body to be read again.
+    ///
+    /// It is `None` if the body is no `T`, or is too large for one frame, as a list may be.
+    pub(crate) async fn peek<T: DeserializeOwned + From<ObjectMeta>>(&mut self) -> Result<Option<T>> {
+        match self.read_to_end().await {
+            Err(Error::Response(ResponseError::FrameTooLarge { .. })) => return Ok(None),
+            other => other?,
+        }
+        let bytes = self.buffer.unread();
+        Ok(match self.format {
+            Format::Json => serde_json::from_slice(bytes).ok(),
+            Format::Protobuf => Envelope::open(bytes)
+                .ok()
+                .and_then(|envelope| protobuf::metadata(envelope.message, ManagedFields::Skip).ok())
+                .map(T::from),
+        })
     }
 
     /// Reads the body as one frame.

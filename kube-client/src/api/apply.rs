@@ -1,0 +1,62 @@
+//! Server-side apply of a typed object.
+
+use kube_core::request;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Api, Patch, PatchParams, Resource};
+use crate::{Error, Result};
+
+impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
+    /// Creates or updates an object by a forced server-side apply, and returns its new state.
+    ///
+    /// `manager` then owns the fields that `object` sets, and those that it set before and no longer does are removed.
+    /// If `object` has a resource version that is no longer the latest, that is a conflict. To fail where another
+    /// manager owns a field, use [`patch`](Self::patch).
+    ///
+    /// ```no_run
+    /// # use k8s_openapi::api::core::v1::ConfigMap;
+    /// # async fn example(maps: kube_client::Api<ConfigMap>) -> kube_client::Result<()> {
+    /// let mut limits = ConfigMap::default();
+    /// limits.metadata.name = Some("limits".into());
+    /// limits.data = Some([("workers".into(), "4".into())].into());
+    /// maps.apply("my-tool", &limits).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn apply(&self, manager: &str, object: &K) -> Result<K> {
+        let mut body = to_value(object)?;
+        // The server refuses an apply that has them.
+        if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        self.patch(name_of(object)?, &PatchParams::apply(manager).force(), &Patch::Apply(body)).await
+    }
+
+    /// Like [`apply`](Self::apply), for the status of `object` alone. Its resource version is not checked. Its UID is,
+    /// if it has one.
+    pub async fn apply_status(&self, manager: &str, object: &K) -> Result<K> {
+        let (name, whole) = (name_of(object)?, to_value(object)?);
+        let mut body = json!({
+            "apiVersion": whole["apiVersion"],
+            "kind": whole["kind"],
+            "metadata": { "name": name },
+        });
+        if let Some(uid) = &object.meta().uid {
+            body["metadata"]["uid"] = json!(uid);
+        }
+        if !whole["status"].is_null() {
+            body["status"] = whole["status"].clone();
+        }
+        self.patch_status(name, &PatchParams::apply(manager).force(), &Patch::Apply(body)).await
+    }
+}
+
+fn to_value(object: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(object).map_err(Error::SerdeError)
+}
+
+fn name_of(object: &impl Resource) -> Result<&str> {
+    let unnamed = || request::Error::Validation("an object that is applied needs a metadata.name".into());
+    Ok(object.meta().name.as_deref().ok_or_else(unnamed)?)
+}

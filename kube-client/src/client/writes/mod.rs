@@ -1,0 +1,45 @@
+//! Tells kube-runtime of the writes that a reconcile makes, through whichever client.
+//!
+//! It is no part of the API, and changes without notice.
+
+mod outcome;
+mod server;
+mod target;
+
+use std::{any::Any, sync::Arc};
+
+use tokio::task::futures::TaskLocalFuture;
+
+pub(super) use self::outcome::Answer;
+pub use self::{
+    outcome::{Outcome, Written},
+    server::ServerId,
+    target::{Target, Verb, Write},
+};
+use crate::Client;
+
+tokio::task_local! {
+    static OBSERVER: Arc<dyn WriteObserver>;
+}
+
+/// Hears of each write that is made within [`observed`].
+pub trait WriteObserver: Any + Send + Sync {
+    /// A write is about to be sent. Returns a number for it, or `None` if its outcome is of no interest.
+    fn begin(&self, client: &Client, write: Write) -> Option<usize>;
+
+    /// The write has ended. This is not called if its future is dropped, which leaves its outcome unknown.
+    fn end(&self, number: usize, outcome: Outcome);
+}
+
+/// Shows `observer` the writes of `work`, though not those of the tasks that it spawns.
+pub fn observed<F: Future>(
+    observer: Arc<dyn WriteObserver>,
+    work: F,
+) -> TaskLocalFuture<Arc<dyn WriteObserver>, F> {
+    OBSERVER.scope(observer, work)
+}
+
+/// The observer around the code that is being polled.
+pub fn current_observer() -> Option<Arc<dyn WriteObserver>> {
+    OBSERVER.try_with(Arc::clone).ok()
+}
