@@ -67,6 +67,18 @@ impl Admin {
             .map(drop)
     }
 
+    /// Creates an object whose owner does not exist, and waits until it is gone.
+    pub(crate) async fn await_garbage_collection(&self) -> Result<()> {
+        let (path, name) = ("/api/v1/namespaces/kube-system/configmaps", unique_name("garbage"));
+        let owner = json!({ "apiVersion": "v1", "kind": "ConfigMap", "name": "absent", "uid": name });
+        self.create(path, &json!({ "metadata": { "name": name, "ownerReferences": [owner] } })).await?;
+        wait::until("an orphan to be deleted", || async {
+            let found = self.get(&format!("{path}?fieldSelector=metadata.name%3D{name}")).await;
+            found.is_ok_and(|list| list["items"][0].is_null())
+        })
+        .await
+    }
+
     pub(crate) async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
         let (group, plural) = (&crd.spec.group, &crd.spec.names.plural);
         let name = format!("{plural}.{group}");

@@ -29,6 +29,9 @@ const CONTROL_PLANE: &str = "etcd, kube-apiserver and kubectl";
 const CONTROL_PLANE_PACKAGES: &[&str] = &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
 const CONTROL_PLANE_ADVICE: &str = "Set KUBEBUILDER_ASSETS to a folder that holds all three (`setup-envtest use -p path` \
     prints one), or unset it and put micromamba, mamba or conda on PATH.";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+const CONTROLLER_MANAGER_ADVICE: &str =
+    "Put it in the folder of kube-apiserver, or put micromamba, mamba or conda on PATH.";
 const PROMTOOL_ADVICE: &str = "Put promtool on PATH. It comes with Prometheus: `apt-get install prometheus`, \
     `dnf install /usr/bin/promtool`, `brew install prometheus`, or an archive from prometheus.io/download.";
 
@@ -62,6 +65,11 @@ impl Binaries {
 /// unpacked into the cache from the system's package mirror, which needs no root.
 pub async fn promtool() -> Result<PathBuf> {
     Locator::from_env().promtool().await
+}
+
+/// kube-controller-manager: from beside kube-apiserver, or else from conda-forge, as envtest's archives lack it.
+pub(crate) async fn controller_manager() -> Result<PathBuf> {
+    Locator::from_env().controller_manager().await
 }
 
 /// Any kubectl, so that tests on an existing cluster fetch nothing where one is installed.
@@ -144,6 +152,21 @@ impl Locator {
                 })
             })
             .await
+    }
+
+    async fn controller_manager(&self) -> Result<PathBuf> {
+        let beside = self.control_plane().await?.kube_apiserver.with_file_name(CONTROLLER_MANAGER);
+        if is_executable(&beside) {
+            return Ok(beside);
+        }
+        let entry = Entry::new(&self.cache, "kube-controller-manager-1.34", &[CONTROLLER_MANAGER]);
+        let folder = entry.get_or_fill(|| self.install_with_conda(&entry)).await;
+        let folder = folder.map_err(|error| Error::MissingBinary {
+            wanted: CONTROLLER_MANAGER,
+            cause: ErrorChain(&error).to_string(),
+            advice: CONTROLLER_MANAGER_ADVICE,
+        })?;
+        Ok(folder.join(CONTROLLER_MANAGER))
     }
 
     async fn promtool(&self) -> Result<PathBuf> {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, Result,
     access::Endpoint,
-    binaries::Binaries,
+    binaries::{self, Binaries},
     pki::{self, Authority},
     port::Port,
     upstream, wait,
@@ -47,9 +47,19 @@ const APISERVER_FLAGS: &[&str] = &[
     "--shutdown-watch-termination-grace-period=2s",
 ];
 
-/// The processes that run now. The API server is declared first, so that it is killed first.
+const GARBAGE_COLLECTOR_FLAGS: &[&str] = &[
+    "--kubeconfig=kubeconfig",
+    "--controllers=garbagecollector,namespace",
+    "--secure-port=0",
+    "--leader-elect=false",
+    "--kube-api-qps=500",
+    "--kube-api-burst=500",
+];
+
+/// The processes that run now. They are killed in this order.
 #[derive(Default)]
 struct Servers {
+    garbage_collector: Option<Process>,
     apiserver: Option<Process>,
     etcd: Option<Process>,
 }
@@ -170,6 +180,21 @@ impl Local {
         *servers = Servers::default();
         backup.put_back().await?;
         self.start_servers(&mut servers).await
+    }
+
+    /// Starts the controller manager anew, and waits until `is_collecting`.
+    pub(super) async fn start_garbage_collector(
+        &self,
+        is_collecting: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let binary = binaries::controller_manager().await?;
+        let mut servers = self.servers.lock().await;
+        servers.garbage_collector = None;
+        let args: Vec<_> = GARBAGE_COLLECTOR_FLAGS.iter().map(OsString::from).collect();
+        let process = self.folder.spawn(&binary, &args, "kube-controller-manager.log")?;
+        is_collecting.await.map_err(|error| process.failure(format!("collects no garbage: {error}")))?;
+        servers.garbage_collector = Some(process);
+        Ok(())
     }
 
     /// Starts etcd unless it runs, then the API server, and waits until that is ready.

@@ -38,8 +38,8 @@ use crate::{
 /// A real API server: etcd and kube-apiserver on loopback, or an existing cluster.
 ///
 /// Clones refer to the same server, and belong to no runtime or thread. A local server's processes and
-/// files go with the last clone, or with this process however it ends. It has no kubelet, scheduler or
-/// controller manager: pods stay as written, and nothing collects garbage or empties deleted namespaces.
+/// files go with the last clone, or with this process however it ends. It has no kubelet or scheduler, so pods
+/// stay as written. Garbage is collected only [on request](Self::start_garbage_collector).
 ///
 /// ```no_run
 /// # async fn test() -> Result<(), kube_testkit::Error> {
@@ -267,6 +267,15 @@ impl ControlPlane {
         Ok(self.local()?.client_ca.certified_key())
     }
 
+    /// Runs Kubernetes' garbage collector and namespace controller on a private control plane, and waits until
+    /// garbage is collected. A [`restore`](Self::restore) ends them.
+    ///
+    /// Install your CRDs first. The collector looks for new kinds only every 30 s, or when this is called again.
+    pub async fn start_garbage_collector(&self) -> Result<()> {
+        let admin = Admin(self.client().await?);
+        self.private()?.start_garbage_collector(admin.await_garbage_collection()).await
+    }
+
     /// Shuts a private control plane's API server down in good order. etcd keeps running.
     pub async fn stop(&self) -> Result<()> {
         self.private()?.stop().await;
@@ -317,8 +326,7 @@ impl ControlPlane {
     }
 
     fn private(&self) -> Result<&Local> {
-        let advice =
-            "other tests use this control plane: stop, back up or restore only one from ControlPlane::start";
+        let advice = "other tests use this control plane: stop, back up, restore or collect garbage only in one from ControlPlane::start";
         if self.0.shared { Err(Error::Unsupported(advice)) } else { self.local() }
     }
 

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     LoggedRequest, State,
+    lag::with_lag,
     rule::{self, Effect},
 };
 use crate::{error::BoxError, upstream::Upstream};
@@ -32,8 +33,9 @@ impl Handler {
         let entry = LogEntry { number, state: self.state.clone() };
         // Conditions are the user's code, which must not run under a lock.
         let rules = self.state.rules.lock().clone();
-        let outcome = match rules.iter().find_map(|rule| rule.effect_on(&seen)) {
-            None => self.forward(request, &seen).await,
+        let outcome = match rules.iter().filter(|rule| !rule.is_lag()).find_map(|rule| rule.effect_on(&seen))
+        {
+            None | Some(Effect::Lag(_)) => self.forward(request, &seen).await,
             Some(Effect::Answer { code, retry_after }) => {
                 // An unread body would end an HTTP/1.1 connection.
                 let mut body = request.into_body();
@@ -47,6 +49,11 @@ impl Handler {
             Some(Effect::Hang) => std::future::pending().await,
             Some(Effect::Cut) => Err("cut".into()),
             Some(Effect::LoseResponse) => self.forward(request, &seen).await.and(Err("lost".into())),
+            Some(Effect::ResetResponse) => match self.forward(request, &seen).await {
+                // hyper resets the stream of a handler that fails.
+                Ok(_) => return Err("reset".into()),
+                failed => failed,
+            },
         };
         // Any failure closes the client's connection. A 502 would be an answer that the real server never gave.
         let response = outcome.inspect_err(|_| self.cut.cancel())?;
@@ -71,7 +78,11 @@ impl Handler {
         request.headers_mut().remove(header::HOST);
         let mut response = self.upstream.request(request).await?;
         *response.version_mut() = seen.version;
-        Ok(response.map(|body| body.map_err(BoxError::from).boxed()))
+        let response = response.map(|body| body.map_err(BoxError::from).boxed());
+        if !seen.is_watch() || !response.status().is_success() {
+            return Ok(response);
+        }
+        Ok(response.map(|body| with_lag(self.state.clone(), seen.clone(), body)))
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod connection;
 mod exchange;
+mod lag;
 mod log;
 mod rule;
 
@@ -203,6 +204,8 @@ impl FaultProxy {
 
     /// Makes new requests that match meet a fault. Where several injections match, the earliest applies.
     /// Watches that are already open go on: [`cut`](Self::cut) them to have them sent again.
+    ///
+    /// [`Fault::delay_events`] and [`Fault::hold_events`] do reach open watches, and hide no other injection.
     pub fn inject(&self, requests: Match, fault: Fault) -> Injection {
         let injection = Injection::new(requests, fault);
         self.0.state.rules.lock().push(injection.clone());
@@ -215,7 +218,7 @@ impl FaultProxy {
     ///
     /// If an unrelated program took the proxy's port while it refused connections.
     pub fn heal(&self) {
-        self.0.state.rules.lock().clear();
+        self.0.state.rules.lock().drain(..).for_each(|injection| injection.remove());
         self.0.state.black_hole_below.send_replace(0);
         self.listen().unwrap_or_else(|error| panic!("cannot listen on {} again: {error}", self.url()));
     }

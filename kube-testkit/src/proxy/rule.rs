@@ -4,13 +4,15 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use http::{Method, Response, StatusCode, header};
 use serde_json::json;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::LoggedRequest;
 
@@ -79,11 +81,17 @@ pub struct Fault(pub(super) Effect);
 
 #[derive(Clone, Debug)]
 pub(super) enum Effect {
-    Answer { code: StatusCode, retry_after: Option<u32> },
+    Answer {
+        code: StatusCode,
+        retry_after: Option<u32>,
+    },
     Delay(Duration),
     Hang,
     Cut,
     LoseResponse,
+    ResetResponse,
+    /// Without a duration, until the injection is removed.
+    Lag(Option<Duration>),
 }
 
 impl Fault {
@@ -126,6 +134,31 @@ impl Fault {
     pub fn lose_response() -> Self {
         Self(Effect::LoseResponse)
     }
+
+    /// Lets the server act on the request, then resets its stream instead of answering. The connection and its watches
+    /// live on, except over HTTP/1.1, where a connection has one request at a time.
+    pub fn reset_response() -> Self {
+        Self(Effect::ResetResponse)
+    }
+
+    /// Passes each event of a watch on this long after the server sent it, in order. Other requests are not affected.
+    ///
+    /// ```no_run
+    /// # use kube_testkit::{Fault, FaultProxy, Match};
+    /// # fn test(proxy: FaultProxy) {
+    /// let lag = Fault::delay_events(std::time::Duration::from_millis(500));
+    /// proxy.inject(Match::any().path_contains("/jobs"), lag);
+    /// # }
+    /// ```
+    pub fn delay_events(duration: Duration) -> Self {
+        Self(Effect::Lag(Some(duration)))
+    }
+
+    /// Holds the events of a watch until the injection is [removed](Injection::remove), then passes them on in order.
+    /// Other requests are not affected.
+    pub fn hold_events() -> Self {
+        Self(Effect::Lag(None))
+    }
 }
 
 /// A fault that [`FaultProxy::inject`](super::FaultProxy::inject) set up. Dropping this leaves it in force.
@@ -137,12 +170,12 @@ struct Rule {
     requests: Match,
     fault: Fault,
     hits: AtomicUsize,
-    removed: AtomicBool,
+    removed: CancellationToken,
 }
 
 impl Injection {
     pub(super) fn new(requests: Match, fault: Fault) -> Self {
-        Self(Arc::new(Rule { requests, fault, hits: AtomicUsize::new(0), removed: AtomicBool::new(false) }))
+        Self(Arc::new(Rule { requests, fault, hits: AtomicUsize::new(0), removed: CancellationToken::new() }))
     }
 
     /// How many requests have met the fault.
@@ -150,15 +183,38 @@ impl Injection {
         self.0.hits.load(SeqCst)
     }
 
-    /// Spares later requests this fault.
+    /// Spares later requests this fault, and passes on the events that it holds back.
     pub fn remove(&self) {
-        self.0.removed.store(true, SeqCst);
+        self.0.removed.cancel();
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        self.0.removed.is_cancelled()
+    }
+
+    pub(super) fn is_lag(&self) -> bool {
+        matches!(self.0.fault.0, Effect::Lag(_))
+    }
+
+    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Waits until this lag lets go of an event.
+    pub(super) async fn released(&self, arrived: Instant) {
+        let removed = self.0.removed.cancelled();
+        match self.0.fault.0 {
+            Effect::Lag(Some(delay)) => {
+                let _ = tokio::time::timeout(delay.saturating_sub(arrived.elapsed()), removed).await;
+            }
+            _ => removed.await,
+        }
     }
 
     /// Counts a hit if the request meets the fault. Only the proxy's one thread calls this.
     pub(super) fn effect_on(&self, request: &LoggedRequest) -> Option<Effect> {
         let Rule { requests, fault, hits, removed } = &*self.0;
-        let armed = !removed.load(SeqCst) && self.hits() < requests.times;
+        let armed = !removed.is_cancelled() && self.hits() < requests.times;
         let matches = armed && requests.conditions.iter().all(|holds| holds(request));
         if !matches {
             return None;
