@@ -13,7 +13,7 @@ use std::{
 
 use kube_client::{
     Client,
-    client::{Body, Revoker},
+    client::{Body, Revoker, writes::ServerId},
 };
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -187,6 +187,10 @@ impl Cluster {
 
     pub(crate) fn connection_id(&self) -> Option<ConnectionId> {
         self.engagement.connection_id
+    }
+
+    pub(crate) fn server_id(&self) -> Option<ServerId> {
+        self.engagement.link.client().map(Client::server_id)
     }
 
     /// The provider's own client, while engaged.

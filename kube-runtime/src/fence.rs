@@ -18,6 +18,8 @@ use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
+use crate::moment::Moment;
+
 tokio::task_local! {
     static CURRENT: Fence;
 }
@@ -40,6 +42,7 @@ struct Gate {
 }
 
 struct Term {
+    began: Moment,
     deadline: Instant,
     /// The runtime whose clock `deadline` is on. A program's tests may have paused that of its own.
     clock: Handle,
@@ -69,7 +72,12 @@ impl Fence {
     /// Opens the fence, or keeps it open, until a time on the current runtime's clock.
     pub(crate) fn open_until(&self, deadline: Instant) {
         let mut gate = self.0.gate.lock();
-        let begin = || Term { deadline, clock: Handle::current(), ended: CancellationToken::new() };
+        let begin = || Term {
+            began: Moment::now(),
+            deadline,
+            clock: Handle::current(),
+            ended: CancellationToken::new(),
+        };
         gate.term.get_or_insert_with(begin).deadline = deadline;
         gate.waiting.drain(..).for_each(Waker::wake);
     }
@@ -93,7 +101,7 @@ impl Fence {
         };
         // Counted under the lock, so that no permit appears after `close` has returned.
         self.0.permits.send_modify(|permits| *permits += 1);
-        Poll::Ready(Permit { fence: self.clone(), term_ended: term.ended.clone() })
+        Poll::Ready(Permit { fence: self.clone(), term_began: term.began, term_ended: term.ended.clone() })
     }
 
     /// Waits until no admitted reconcile is left.
@@ -129,6 +137,7 @@ impl WeakFence {
 /// One reconcile's leave to run in one term. It counts until it is dropped.
 pub(crate) struct Permit {
     fence: Fence,
+    pub(crate) term_began: Moment,
     term_ended: CancellationToken,
 }
 

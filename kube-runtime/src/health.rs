@@ -202,6 +202,10 @@ impl HealthTracker {
         }
     }
 
+    pub(crate) fn is_failing(&self, now: Instant) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.is_shown(now))
+    }
+
     /// The health of a watch that is synced and caches nothing.
     pub(crate) fn health(&self, cluster: &str, kind: &str, now: Instant) -> WatchHealth {
         let failure = self.failure.as_ref().filter(|failure| failure.is_shown(now));

@@ -18,7 +18,7 @@ use slab::Slab;
 use tokio::{runtime::Handle, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::list_watch::{self, Config, ListSemantic, WatchStep};
+use crate::list_watch::{self, Config, ListControl, ListSemantic, WatchStep};
 
 /// What makes two requests equal, besides the connection and the Rust types.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -88,9 +88,14 @@ pub(crate) struct WatchHandle<K, V> {
 }
 
 impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
-    /// Joins the watch for this request. If there is none, `create` makes its view and the sink for its steps, and
-    /// the watch waits for [`start`](Self::start).
-    pub(crate) fn join<S>(api: Api<K>, config: &Config, packed: bool, create: impl FnOnce() -> (V, S)) -> Self
+    /// Joins the watch for this request. If there is none, `create` makes its view and the sink for its steps from
+    /// its list control, and the watch waits for [`start`](Self::start).
+    pub(crate) fn join<S>(
+        api: Api<K>,
+        config: &Config,
+        packed: bool,
+        create: impl FnOnce(&Arc<ListControl>) -> (V, S),
+    ) -> Self
     where
         S: FnMut(WatchStep<K>) + Send + 'static,
     {
@@ -106,10 +111,11 @@ impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
         let mut registry = registry.0.lock();
         let fresh_key = WatchKey { may_be_stale: false, ..key.clone() };
         let watch = registry.find(&fresh_key).or_else(|| registry.find(&key)).unwrap_or_else(|| {
-            let (view, sink) = create();
+            let control = Arc::default();
+            let (view, sink) = create(&control);
             let (holders, changes) = watch::channel(Slab::with_capacity(1));
             let config = Config { managed_fields: Some(key.managed_fields), ..config.clone() };
-            let task = Task::Unstarted(run(changes, config, sink).boxed());
+            let task = Task::Unstarted(run(changes, config, control, sink).boxed());
             let watch = Arc::new(SharedWatch { task: Mutex::new(Some(task)), holders, view });
             registry.insert(key, &watch);
             watch
@@ -149,6 +155,7 @@ impl<K, V> Drop for WatchHandle<K, V> {
 async fn run<K: 'static>(
     mut holders: watch::Receiver<Slab<Api<K>>>,
     mut config: Config,
+    control: Arc<ListControl>,
     mut sink: impl FnMut(WatchStep<K>),
 ) {
     loop {
@@ -160,7 +167,7 @@ async fn run<K: 'static>(
             }
         };
         let client = api.client().clone();
-        let mut steps = list_watch::steps(api, config.clone());
+        let mut steps = list_watch::steps(api, config.clone(), Arc::clone(&control));
         // Only the very first list may be stale, or the sink could go back in time.
         config.list_semantic = ListSemantic::MostRecent;
         let present_holders = holders.clone();

@@ -2,6 +2,7 @@
 
 use std::{
     future::ready,
+    sync::Arc,
     task::{Poll, ready},
 };
 
@@ -15,7 +16,7 @@ pub use crate::{
 };
 use crate::{
     cache::{Observation, observe},
-    list_watch,
+    list_watch::{self, ListControl},
 };
 
 /// Lists and watches a kind, for as long as the stream is polled.
@@ -44,11 +45,15 @@ pub fn watcher<K>(api: Api<K>, config: Config) -> impl Stream<Item = Result<Even
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
-    let mut steps = list_watch::steps(api, config);
+    let control = Arc::<ListControl>::default();
+    let mut steps = list_watch::steps(api, config, Arc::clone(&control));
     stream::poll_fn(move |cx| {
         loop {
             let Some(step) = ready!(steps.poll_next_unpin(cx)) else { return Poll::Ready(None) };
             if let Some(item) = step.decode() {
+                if matches!(item, Ok(Event::InitDone)) {
+                    control.offer_to_reflector();
+                }
                 return Poll::Ready(Some(item));
             }
         }

@@ -21,6 +21,7 @@ impl Tracked {
         let mut sets = self.clusters.clone();
         for (name, monitor) in &self.controllers {
             read_queue(&mut common, name, monitor);
+            read_write_waits(&mut own, name, monitor);
             read_watches(&mut own, name, monitor.watches());
             sets.extend(monitor.clusters());
         }
@@ -60,6 +61,22 @@ fn read_queue(samples: &mut Samples, controller: &str, monitor: &Monitor) {
     samples.add("workqueue_unfinished_work_seconds", "The summed ages of the runs under way.", &labels, all);
     let longest = "workqueue_longest_running_processor_seconds";
     samples.merge(longest, "The age of the oldest run under way.", &labels, oldest, f64::max);
+}
+
+fn read_write_waits(samples: &mut Samples, controller: &str, monitor: &Monitor) {
+    let queue = monitor.queue();
+    for (name, help, value) in [
+        (
+            "awaiting_writes",
+            "Runs that wait for caches to show earlier writes.",
+            queue.awaiting_writes as u64,
+        ),
+        ("write_waits_total", "Runs that had to wait for earlier writes.", queue.write_waits),
+        ("write_wait_lists_total", "Lists that waits for writes asked for.", queue.write_wait_lists),
+        ("write_waits_given_up_total", "Caches that did not catch up in time.", queue.write_waits_given_up),
+    ] {
+        samples.add(name, help, &[("controller", controller)], value as f64);
+    }
 }
 
 /// A selector may hold an object's name, so it is no label: the watches of one kind in one cluster are summed.

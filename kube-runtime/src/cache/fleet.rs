@@ -23,9 +23,15 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::{
-    CacheId, CacheWriter, Index, Interest, Packer, Store, Subscription, WatchCache, subscription::Inbox,
+    CacheId, CacheWriter, Index, Interest, Packer, ScopedCache, Store, Subscription, WatchCache, WatchScope,
+    registry::Registration, subscription::Inbox,
 };
-use crate::{cluster::Cluster, health::WatchHealth, list_watch::Config, shared_watch::WatchHandle};
+use crate::{
+    cluster::Cluster,
+    health::WatchHealth,
+    list_watch::{Config, Error},
+    shared_watch::WatchHandle,
+};
 
 /// How an informer wants its objects kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +47,8 @@ pub(crate) enum Form {
 /// What the informers that share a watch read of it.
 struct WatchView<K> {
     cache: Arc<WatchCache<K>>,
-    namespace: Option<String>,
-    selector: String,
+    scope: Arc<WatchScope>,
+    _registration: Option<Registration>,
     /// Set once a cluster that used the watch has left.
     discard_at_end: AtomicBool,
 }
@@ -61,23 +67,23 @@ pub(crate) struct CachedWatch<K>(WatchHandle<K, WatchView<K>>);
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
     /// Joins the watch for this request, or prepares a new one.
     pub(crate) fn join(api: Api<K>, config: &Config, form: Form) -> Self {
-        let url = api.resource_url().to_owned();
-        let namespace = api.namespace().map(str::to_owned);
+        let scope = Arc::new(WatchScope::new(api.resource_url(), api.namespace(), config));
+        let server = api.client().server_id();
         let decoder = api.kept_decoder();
-        let handle = WatchHandle::join(api, config, form == Form::Packed, || {
+        let handle = WatchHandle::join(api, config, form == Form::Packed, |control| {
             let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::of_frames(decoder)));
-            let selectors = [&config.label_selector, &config.field_selector].map(Option::as_deref);
-            let selectors: Vec<&str> =
-                selectors.into_iter().flatten().filter(|text| !text.is_empty()).collect();
+            let cache = Arc::clone(writer.cache());
+            cache.set_list_control(Arc::clone(control));
+            let scoped = ScopedCache { cache: cache.clone(), scope: Arc::clone(&scope) };
             let view = WatchView {
-                cache: Arc::clone(writer.cache()),
-                namespace,
-                selector: selectors.join(","),
+                cache,
+                scope: Arc::clone(&scope),
+                _registration: Registration::new(server, scoped),
                 discard_at_end: AtomicBool::new(false),
             };
             // This is the one place where an informer's errors are logged, however many controllers share the watch.
-            let sink =
-                move |step| writer.apply_step(step, |error| tracing::warn!(url, %error, "watch error"));
+            let log = move |error: &Error| tracing::warn!(url = scope.url, %error, "watch error");
+            let sink = move |step| writer.apply_step(step, &log);
             (view, sink)
         });
         if form == Form::Decoded {
@@ -96,8 +102,8 @@ impl<K> CachedWatch<K> {
         let view = &*self.0;
         let mut health = WatchHealth {
             in_fleet: !cluster.is_fixed(),
-            namespace: view.namespace.clone(),
-            selector: view.selector.clone(),
+            namespace: view.scope.namespace.clone(),
+            selector: view.scope.selectors(),
             ..view.cache.health(cluster.name(), kind)
         };
         if view.cache.readiness().closed {

@@ -6,6 +6,7 @@
 //! | [`FleetCache`] | The watch caches of an informer, cluster by cluster |
 //! | [`Store`] | A reader of one watch cache or of several |
 //! | [`Subscription`] | The [`Notice`]s that one subscriber has not read yet |
+//! | [`AnyCache`] | The metadata and progress of a watch cache of any type, which the [registry] finds by what it watches |
 //!
 //! A writer pushes a notice while it holds the watch cache's write lock. So a subscriber never hears of a change before
 //! it can read it, and a new subscriber misses nothing between what is cached and what changes next.
@@ -13,13 +14,17 @@
 //! Lock order: a provider's deliveries, a fleet cache, a store's coverage, a watch cache, a subscriber's inbox.
 //! Objects are decoded with no lock held, except to file one in an index.
 
+mod any_cache;
 mod change_queue;
 mod cluster_queue;
 mod fleet;
+mod followers;
 mod index;
 mod notice;
 mod observe;
 mod packed;
+mod registry;
+mod scope;
 mod store;
 mod stored;
 mod subscription;
@@ -28,11 +33,15 @@ mod watch_cache;
 mod writer;
 
 pub(crate) use self::{
+    any_cache::{AnyCache, Sighting},
     change_queue::Detail,
     fleet::{CachedWatch, FleetCache, Form},
+    followers::Follower,
     notice::{CacheId, Delta, Notice, NoticeKind},
     observe::{Observation, Observer, observe},
     packed::Packer,
+    registry::{ScopedCache, caches_of, caches_on},
+    scope::WatchScope,
     stored::{Owners, Stored},
     subscription::{Interest, Subscription},
     table::Current,

@@ -94,5 +94,6 @@ where
     K: Resource + DeserializeOwned + Send + 'static,
 {
     let mut observer = Observer::new();
-    list_watch::steps(api, config).flat_map(move |step| stream::iter(observer.handle_step(step)))
+    list_watch::steps(api, config, Default::default())
+        .flat_map(move |step| stream::iter(observer.handle_step(step)))
 }

@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 use kube_client::{Resource, core::Selector};
 use tokio::sync::watch;
 
-use super::{Current, Index, Stored, WatchCache, index::IndexSource};
+use super::{AnyCache, Current, Index, Stored, WatchCache, index::IndexSource};
 use crate::{
     cluster::Cluster,
     object_ref::{ObjectKey, ObjectRef},
@@ -208,6 +208,12 @@ impl<K> Store<K> {
             cache.read(|table| found.extend(table.iter().filter(|stored| filter(stored)).cloned()));
         }
         found
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> Store<K> {
+    pub(crate) fn any_caches(&self) -> Vec<Arc<dyn AnyCache>> {
+        self.caches().into_iter().map(|cache| cache as _).collect()
     }
 }
 

@@ -15,13 +15,15 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     CacheId, Delta, Stored,
     cluster_queue::ClusterQueue,
+    followers::Followers,
     index::{IndexBuild, IndexSource},
     subscription::Inbox,
     table::{Current, Table},
 };
 use crate::{
     health::{HealthTracker, WatchHealth},
-    list_watch::Error,
+    list_watch::{Error, ListControl},
+    moment::Moment,
     object_ref::{ObjectKey, OwnedKey},
 };
 
@@ -51,6 +53,12 @@ pub(super) struct Contents<K> {
     /// The resourceVersion up to which the table is complete. It stays as it was while a list is under way, when some
     /// objects are newer. A reflector's events do not say that of a list, so it knows none until the next change.
     pub(super) version: Option<String>,
+    /// When the latest complete list was asked for, if the watcher is known.
+    pub(super) listed: Option<Moment>,
+    pub(super) control: Option<Arc<ListControl>>,
+    /// The objects that have arrived, changed or not.
+    pub(super) arrivals: u64,
+    pub(super) followers: Followers,
     readiness: Readiness,
     subscribers: Vec<(Weak<Inbox<K>>, CacheId)>,
 }
@@ -58,6 +66,10 @@ pub(super) struct Contents<K> {
 impl<K> Contents<K> {
     pub(super) fn is_synced(&self) -> bool {
         self.readiness.synced
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.readiness.closed
     }
 
     /// The subscribers that are left, each with its id for this cache's cluster.
@@ -99,6 +111,11 @@ impl<K> Contents<K> {
 
 impl<K: Resource> Contents<K> {
     pub(super) fn announce(&mut self, change: &Delta<K>) {
+        if !self.followers.is_empty()
+            && let Some(object) = change.latest()
+        {
+            self.followers.wake(object.key(), object.uid().filter(|_| change.new.is_none()));
+        }
         self.for_each_subscriber(|inbox, id| {
             inbox.update(id, |queue| queue.push_change(change.clone(), &inbox.interest));
         });
@@ -112,6 +129,10 @@ impl<K> WatchCache<K> {
             health: HealthTracker::default(),
             listing: false,
             version: None,
+            listed: None,
+            control: None,
+            arrivals: 0,
+            followers: Followers::default(),
             readiness: Readiness::default(),
             subscribers: Vec::new(),
         };
@@ -129,6 +150,11 @@ impl<K> WatchCache<K> {
     /// The resourceVersion up to which the cache is complete.
     pub(crate) fn version(&self) -> Option<String> {
         self.contents.read().version.clone()
+    }
+
+    /// Names the watcher that feeds the cache.
+    pub(crate) fn set_list_control(&self, control: Arc<ListControl>) {
+        self.contents.write().control = Some(control);
     }
 
     pub(super) fn keeps_decoded(&self) -> bool {
@@ -160,6 +186,7 @@ impl<K> WatchCache<K> {
     fn set_readiness(&self, contents: &mut Contents<K>, readiness: Readiness) {
         contents.readiness = readiness;
         self.readiness.send_replace(readiness);
+        contents.followers.wake_all();
     }
 
     pub(super) fn mark_synced(&self, contents: &mut Contents<K>) {
@@ -226,6 +253,10 @@ impl<K> WatchCache<K> {
             undecodable_objects: contents.table.undecodable_keys().len(),
             ..contents.health.health(cluster, kind, Instant::now())
         }
+    }
+
+    pub(super) fn inspect<T>(&self, read: impl FnOnce(&Contents<K>) -> T) -> T {
+        read(&self.contents.read())
     }
 
     /// Reads the table under the lock. Objects are cheap to clone, and are decoded after it is released.

@@ -159,6 +159,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
                 && cached.is_at(identity.uid.as_deref(), identity.resource_version.as_deref())
         };
         let Some(mut contents) = self.cache.write() else { return false };
+        contents.arrivals += 1;
         contents.table.undecodable(key).is_none() && contents.table.keep_if(key, is_same)
     }
 }
@@ -211,7 +212,9 @@ impl<K: Resource + Clone> CacheWriter<K> {
             return Some(Arrival::Listed);
         };
         if self.packer.as_ref().is_some_and(|packer| packer.holds(&cached, object)) {
-            self.cache.write()?.table.keep_if(cached.key(), |_, _| true);
+            let mut contents = self.cache.write()?;
+            contents.arrivals += 1;
+            contents.table.keep_if(cached.key(), |_, _| true);
             return None;
         }
         let is_same_metadata = cached.object().is_some_and(|cached| cached.meta() == object.meta());
@@ -230,6 +233,7 @@ impl<K: Resource> CacheWriter<K> {
             contents.version.clone_from(&meta.resource_version);
         }
         mark_undecodable(&mut contents, error);
+        contents.followers.wake(key_of(meta), meta.uid.as_deref().filter(|_| error.is_deletion()));
 
         // The last good state stays for as long as it is that of the same object.
         let is_same = |cached: &Stored<K>, _| meta.uid.is_none() || cached.uid() == meta.uid.as_deref();
@@ -257,6 +261,7 @@ impl<K: Resource> CacheWriter<K> {
         arrival: Arrival,
     ) -> Option<Stored<K>> {
         let mut contents = self.cache.write()?;
+        contents.arrivals += 1;
         let (slot, mut old) = contents.table.put(new.clone(), checksum, decoded);
         if let Some(packer) = &mut self.packer {
             packer.after_write(&mut contents.table, slot);
@@ -289,6 +294,7 @@ impl<K: Resource> CacheWriter<K> {
     fn delete(&mut self, final_state: K, version: Option<String>) {
         let Some(mut contents) = self.cache.write() else { return };
         contents.version = version;
+        contents.arrivals += 1;
         contents.health.record_change();
         let final_state = Stored::Decoded(Arc::new(final_state));
         unmark_undecodable(&mut contents, &final_state);
@@ -319,6 +325,8 @@ impl<K: Resource> CacheWriter<K> {
         let Some(mut contents) = self.cache.write() else { return Vec::new() };
         contents.listing = false;
         contents.version = version;
+        contents.listed = contents.control.as_ref().and_then(|control| control.asked());
+        contents.followers.wake_all();
         contents.health.record_list(visibility, Instant::now());
         for key in contents.table.sweep_undecodable() {
             contents.withdraw_undecodable(&key);

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     ReconcileReason, RunnerError,
+    echoes::Echoes,
     error::panic_message,
     primary_clusters::PrimaryClusters,
     queue::{Key, Lane, Queue},
@@ -35,6 +36,7 @@ pub(super) struct Backlog<K> {
     pub(super) queue: Queue<CacheId>,
     pub(super) clusters: PrimaryClusters<K>,
     pub(super) gate: StartGate,
+    pub(super) echoes: Echoes,
     pub(super) faults: Vec<InputFault>,
     /// The clusters that have left, and whose work is still to be dropped. That walks the whole queue, so it is done
     /// once for each batch of input.
@@ -51,6 +53,7 @@ impl<K: Resource + 'static> Backlog<K> {
             queue,
             clusters: PrimaryClusters::default(),
             gate: StartGate::default(),
+            echoes: Echoes::default(),
             faults: Vec::new(),
             departed: BTreeSet::new(),
             now: Instant::now(),
@@ -89,20 +92,34 @@ impl<K: Resource + 'static> Backlog<K> {
         self.departed.insert(id);
     }
 
-    /// Lets the clusters run that nothing holds up any longer.
-    pub(super) fn start_clusters(&mut self) {
-        for id in self.gate.take_startable(|id| self.clusters.get(id).map(|primary| &primary.cluster)) {
-            self.clusters.mark_started(id);
-            self.queue.open(id);
-        }
+    /// The clusters that have just passed the start gate.
+    pub(super) fn start_clusters(&mut self) -> Vec<CacheId> {
+        let started = self.gate.take_startable(|id| self.clusters.get(id).map(|primary| &primary.cluster));
+        started.iter().for_each(|id| self.clusters.mark_started(*id));
+        started
     }
 
     /// One of the controller's own objects was listed or changed. Without a `lane`, its store is asked which it was.
-    pub(super) fn object_changed(&mut self, id: CacheId, names: ObjectKey<'_>, lane: Option<Lane>) {
+    ///
+    /// `fingerprint` gives that of the new state, unless the change may hide others.
+    pub(super) fn object_changed(
+        &mut self,
+        id: CacheId,
+        names: ObjectKey<'_>,
+        lane: Option<Lane>,
+        fingerprint: impl FnOnce() -> Option<u64>,
+    ) {
         let Some(primary) = self.clusters.get(id) else { return };
         let lane =
             lane.unwrap_or_else(|| if primary.store.is_listing() { Lane::Background } else { Lane::Live });
-        self.queue.trigger(Key::new(id, names), lane, ReconcileReason::ObjectUpdated, self.now);
+        let key = Key::new(id, names);
+        let may_be_echo =
+            lane == Lane::Live && (self.echoes.expects_any(&key) || self.queue.is_running(&key));
+        match may_be_echo.then(fingerprint).flatten() {
+            None => self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, self.now),
+            Some(fingerprint) if self.echoes.take(&key, fingerprint) => {}
+            Some(fingerprint) => self.queue.trigger_by_change(key, lane, fingerprint, self.now),
+        }
         self.clusters.note_change();
     }
 

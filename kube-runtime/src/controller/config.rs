@@ -13,6 +13,7 @@ pub struct Config {
     pub(super) reconcile_timeout: Option<Duration>,
     pub(super) shutdown_timeout: Duration,
     pub(super) backoff: ExponentialBackoff,
+    pub(super) waits_for_own_writes: bool,
 }
 
 impl Default for Config {
@@ -24,6 +25,7 @@ impl Default for Config {
             // Kubernetes kills a pod 30 s after SIGTERM by default, and a lease is still to be released.
             shutdown_timeout: Duration::from_secs(25),
             backoff: ExponentialBackoff::new(Duration::from_millis(50), Duration::from_secs(300)),
+            waits_for_own_writes: true,
         }
     }
 }
@@ -70,6 +72,16 @@ impl Config {
     #[must_use]
     pub fn backoff(mut self, backoff: ExponentialBackoff) -> Self {
         self.backoff = backoff;
+        self
+    }
+
+    /// Sets whether an object's next reconcile waits until the caches show what its earlier ones wrote, and whether a
+    /// new leader first catches up with the server. Both are on by default.
+    ///
+    /// Turn it off for a mock server whose watches do not repeat its writes.
+    #[must_use]
+    pub fn wait_for_own_writes(mut self, waits: bool) -> Self {
+        self.waits_for_own_writes = waits;
         self
     }
 }

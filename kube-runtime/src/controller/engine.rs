@@ -7,7 +7,7 @@ use std::{
     collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -21,6 +21,7 @@ use super::{
     backlog::{Backlog, InputFault},
     error::panic_message,
     health_source::HealthSource,
+    holds::Holds,
     input::Inputs,
     monitor::StatusWriter,
     queue::{Lane, Next, Queue, Turn},
@@ -33,7 +34,9 @@ use crate::{
     backoff::deadline,
     cache::{CacheId, Current, WriterDropped},
     fence::{Fence, Permit},
+    moment::Moment,
     object_ref::ObjectRef,
+    own_writes::{Journal, PrimaryCaches, catch_up},
     time_slice::{TimeSlice, yield_to_runtime},
 };
 
@@ -61,6 +64,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     inputs: Inputs<K>,
     store_sync: Option<StoreSync>,
     standby: Vec<BoxFuture<'static, ()>>,
+    holds: Holds,
     shutdown: Shutdown,
     backlog: Backlog<K>,
     /// Where the next object probably is. A start-up reconciles objects in the order of their list.
@@ -111,6 +115,7 @@ where
             inputs,
             store_sync,
             standby,
+            holds: Holds::default(),
             shutdown,
             backlog,
             next_slot: 0,
@@ -151,13 +156,14 @@ where
         if stage >= Stage::Cancelling {
             self.runs.cancel_all();
         }
+        self.poll_standby(cx);
         let mut has_more = self.take_inputs(cx, slice);
-        self.standby.retain_mut(|go| go.poll_unpin(cx).is_pending());
         self.poll_store_sync(cx);
 
         // Each of these gets a slice of its own, or inputs that never pause would leave none for runs.
         has_more |= self.end_runs(cx, TimeSlice::start());
         self.start_clusters();
+        has_more |= self.end_holds(cx, TimeSlice::start());
         if stage == Stage::Running && self.standby.is_empty() {
             has_more |= self.start_runs(cx, TimeSlice::start());
         }
@@ -173,7 +179,39 @@ where
         status.queue.live = queue.depth(Lane::Live);
         status.queue.background = queue.depth(Lane::Background);
         status.queue.added = queue.added;
+        status.queue.awaiting_writes = queue.held_up;
+        status.queue.write_waits = queue.held_up_total;
+        status.queue.write_wait_lists = self.holds.counts.relists.load(Ordering::Relaxed);
+        status.queue.write_waits_given_up = self.holds.counts.given_up.load(Ordering::Relaxed);
         has_more
+    }
+
+    fn poll_standby(&mut self, cx: &mut Context<'_>) {
+        if !self.standby.is_empty() {
+            self.standby.retain_mut(|go| go.poll_unpin(cx).is_pending());
+            if self.standby.is_empty() {
+                self.take_over(Moment::now());
+            }
+        }
+    }
+
+    /// Another replica may have written until `since`. Returns whether that is news.
+    fn take_over(&mut self, since: Moment) -> bool {
+        let is_news = self.config.waits_for_own_writes && !self.holds.has_taken_over_since(since);
+        if is_news {
+            self.holds.take_over(since, || self.status.input_clusters(), &mut self.backlog);
+        }
+        is_news
+    }
+
+    /// Returns whether the engine must look again.
+    fn end_holds(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
+        while self.holds.poll_one(cx, &mut self.backlog).is_ready() {
+            if slice.is_over() {
+                return true;
+            }
+        }
+        self.backlog.gate.has_candidates()
     }
 
     fn take_inputs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
@@ -194,6 +232,7 @@ where
             self.backlog.queue.remove_clusters(&departed);
         }
         for id in departed {
+            self.holds.cluster_left(id, &mut self.backlog);
             for run in self.runs.cancel_in(id) {
                 self.backlog.gate.block(Blocker::FormerRun(run.cluster.name().to_owned()));
             }
@@ -218,7 +257,8 @@ where
             // A secondary input's join may wait behind the turns of other inputs, and the gate must know of it.
             self.inputs.take_membership(&mut self.backlog);
             self.drop_departed_work();
-            self.backlog.start_clusters();
+            let started = self.backlog.start_clusters();
+            self.holds.open(started, || self.status.input_clusters(), &mut self.backlog);
         }
     }
 
@@ -252,6 +292,11 @@ where
                 Some(Poll::Ready(permit)) => Some(permit),
                 None => None,
             };
+            if permit.as_ref().is_some_and(|permit| self.take_over(permit.term_began)) {
+                // Its waits wake the task only once they have been polled.
+                has_started = true;
+                break;
+            }
             let turn = self.backlog.queue.pop(now).or_else(|| self.pop_past_hung_runs(now, &mut recheck_at));
             let Some(turn) = turn else { break };
             launches.extend(self.prepare(turn, permit, now));
@@ -351,7 +396,8 @@ where
         for observer in &self.observers {
             observer.run_started(waited);
         }
-        let run = Run { entry, cache, cluster, object, attempt, status_slot };
+        let journal = Journal::new(self.config.waits_for_own_writes);
+        let run = Run { entry, cache, cluster, object, attempt, journal, status_slot };
         match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
             Ok(work) => Some(Launch { run, work, limit, permit, span }),
             Err(panic) => {
@@ -366,6 +412,7 @@ where
         for observer in &self.observers {
             observer.run_finished(now - started);
         }
+        self.hold_for_writes(&run);
         if self.backlog.clusters.get(run.cache).is_none() {
             self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
@@ -375,6 +422,25 @@ where
         }
         self.backlog.queue.finish(run.entry, next, now);
         self.reports.extend(report);
+    }
+
+    /// Keeps the object of a run that has ended from running again on older caches, or because of its own edits.
+    fn hold_for_writes(&mut self, run: &Run<K>) {
+        let (writes, echoes) = run.journal.close(run.object.meta());
+        if writes.is_empty() && echoes.is_empty() {
+            return;
+        }
+        let key = self.backlog.queue.key(run.entry).clone();
+        let echoes = self.backlog.queue.withdraw_echoes(run.entry, echoes);
+        self.backlog.echoes.expect(&key, echoes);
+        let primary = PrimaryCaches {
+            caches: self.backlog.clusters.get(run.cache).map(|it| it.store.any_caches()).unwrap_or_default(),
+            group: K::group(&self.dyntype).into_owned(),
+            plural: K::plural(&self.dyntype).into_owned(),
+            server: run.cluster.server_id(),
+        };
+        let wait = catch_up(writes, &primary, &self.holds.counts);
+        self.holds.hold(key, run.cluster.name(), wait, &mut self.backlog);
     }
 }
 

@@ -3,10 +3,12 @@
 mod action;
 mod backlog;
 mod config;
+mod echoes;
 mod engine;
 pub(crate) mod error;
 mod failure;
 mod health_source;
+mod holds;
 mod input;
 pub(crate) mod monitor;
 mod own_caches;
@@ -49,6 +51,7 @@ use self::{
     own_caches::{OwnCaches, Role},
     shutdown::Shutdown,
 };
+pub use crate::own_writes::in_current_reconcile;
 use crate::{
     Cluster, Informer,
     cache::{CacheId, Store},
@@ -72,7 +75,8 @@ enum Primary {
 ///
 /// Once faults stop, every object is reconciled in its latest state, and so is the owner of everything that changed
 /// or vanished. No object is reconciled twice at once, and triggers that come meanwhile are merged into one more run.
-/// Nothing runs in a cluster until the caches of all inputs there have synced. A reconcile that panics fails alone.
+/// Nothing runs in a cluster until the caches of all inputs there have synced, and no object runs before the caches
+/// [show what it wrote](Config::wait_for_own_writes). A reconcile that panics fails alone.
 ///
 /// Nothing happens until the stream from [`run`](Self::run) or [`run_requests`](Self::run_requests) is polled, and
 /// dropping that stream cancels the reconciles under way.
@@ -292,6 +296,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     }
 
     /// Keeps the controller on standby until `go` completes: it watches and queues, but reconciles nothing.
+    /// Another replica may have worked until then, so the caches are listed again before the first reconcile.
     #[must_use]
     pub fn start_after(mut self, go: impl Future<Output = ()> + Send + 'static) -> Self {
         self.standby.push(go.boxed());

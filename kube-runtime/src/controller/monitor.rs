@@ -12,7 +12,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::health_source::HealthSource;
-use crate::{Clusters, clusters::NotSynced, health::WatchHealth};
+use crate::{Cluster, Clusters, clusters::NotSynced, health::WatchHealth};
 
 /// Hears of each run of a controller. The methods are called from the controller's stream, so they must be quick.
 pub trait QueueObserver: Send + Sync + 'static {
@@ -45,6 +45,14 @@ pub struct QueueStatus {
     pub added: u64,
     /// Retries that were planned after failures, so far.
     pub retries: u64,
+    /// Runs that wait until the caches show their object's earlier writes.
+    pub awaiting_writes: usize,
+    /// Runs that have had to wait for that, so far.
+    pub write_waits: u64,
+    /// Lists that such waits have asked for, so far: a watch was late, or could not tell.
+    pub write_wait_lists: u64,
+    /// Caches that were given up on so far, after a write or a takeover. The next run may have seen an older state.
+    pub write_waits_given_up: u64,
 }
 
 /// Why a controller is not ready.
@@ -92,6 +100,11 @@ pub(super) struct StatusWriter(Arc<Mutex<ControllerStatus>>);
 impl StatusWriter {
     pub(super) fn lock(&self) -> parking_lot::MutexGuard<'_, ControllerStatus> {
         self.0.lock()
+    }
+
+    /// The present clusters of all inputs that are not streams.
+    pub(super) fn input_clusters(&self) -> Vec<Cluster> {
+        self.monitor().clusters().iter().flat_map(Clusters::iter).collect()
     }
 
     pub(super) fn monitor(&self) -> Monitor {

@@ -22,7 +22,8 @@ pub(super) enum Blocker {
     UnsyncedEverywhere,
     /// An unsynced secondary watch on a connection, in one namespace of it or in all.
     Unsynced(ConnectionId, Option<String>),
-    /// A run over the former connection of the cluster of this name. No object may run twice at once.
+    /// A run over the former connection of the cluster of this name, or the wait for its writes. No object may run
+    /// twice at once.
     FormerRun(String),
 }
 

@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Settled, has, reverted::REVERTED_EDITS};
-use crate::backoff::ExponentialBackoff;
+use crate::{backoff::ExponentialBackoff, own_writes::Journal};
 
 const MAX_CONFLICTS: u32 = 10;
 const CONFLICT_BACKOFF: ExponentialBackoff =
@@ -29,6 +29,15 @@ const CONFLICT_BACKOFF: ExponentialBackoff =
 pub(super) enum Edit<'a> {
     Add(&'a str),
     Remove(&'a str),
+}
+
+/// What the event of a write does to the controller whose reconcile made it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Echo {
+    /// The caller may count on it for its next run.
+    Triggers,
+    /// The caller goes on with the written object.
+    Ignored,
 }
 
 /// The server accepted a write, and stored the object without its effect.
@@ -50,13 +59,24 @@ impl Edit<'_> {
         self,
         api: &Api<K>,
         mut obj: Arc<K>,
+        echo: Echo,
     ) -> kube_client::Result<Option<Settled<K>>>
     where
         K: Resource + Clone + DeserializeOwned + Debug,
     {
         let mut rereads = 0;
-        while let Some(finalizers) = self.plan(obj.meta()) {
-            let meta = obj.meta();
+        let journal = Journal::current();
+        loop {
+            // The run may have written the object's status, or another finalizer, since it was handed `obj`.
+            let edited = journal.as_ref().and_then(|journal| journal.after_edits(obj.meta()));
+            let meta = edited.as_ref().unwrap_or(obj.meta());
+            let Some(finalizers) = self.plan(meta) else {
+                let object = match edited {
+                    Some(edited) if edited.finalizers != obj.meta().finalizers => with_metadata(obj, edited),
+                    _ => obj,
+                };
+                return Ok(Some(Settled { object, written: false }));
+            };
             // Through an `Api` of another scope, a 404 or a conflict says nothing about this object.
             let in_scope = meta.namespace.is_none() || meta.namespace.as_deref() == api.namespace();
             let has_version = meta.resource_version.as_deref().is_some_and(|version| !version.is_empty());
@@ -64,7 +84,12 @@ impl Edit<'_> {
             // An object that was built by hand has no version to guard by, so it is read first.
             if has_version || rereads > 0 {
                 match self.write(api, meta, finalizers).await {
-                    Ok(stored) => return Ok(Some(Settled { object: Arc::new(stored), written: true })),
+                    Ok(stored) => {
+                        if let Some(journal) = journal.filter(|_| echo == Echo::Ignored) {
+                            journal.note_edit(meta, stored.meta());
+                        }
+                        return Ok(Some(Settled { object: Arc::new(stored), written: true }));
+                    }
                     Err(error) if in_scope && code(&error) == Some(404) => return Ok(None),
                     Err(error) if in_scope && code(&error) == Some(409) && rereads < MAX_CONFLICTS => {
                         conflict = Some(error);
@@ -85,7 +110,6 @@ impl Edit<'_> {
                 Err(error) => return Err(error),
             };
         }
-        Ok(Some(Settled { object: obj, written: false }))
     }
 
     /// The list to write, or `None` if there is nothing to do.
@@ -134,6 +158,11 @@ impl Edit<'_> {
         };
         kube_client::Error::Service(Box::new(cause))
     }
+}
+
+fn with_metadata<K: Resource + Clone>(mut object: Arc<K>, metadata: ObjectMeta) -> Arc<K> {
+    *Arc::make_mut(&mut object).meta_mut() = metadata;
+    object
 }
 
 fn code(error: &kube_client::Error) -> Option<u16> {

@@ -18,7 +18,7 @@ use futures::{TryFuture, TryFutureExt};
 use kube_client::{Api, Resource, api::ObjectMeta};
 use serde::de::DeserializeOwned;
 
-use self::edit::Edit;
+use self::edit::{Echo, Edit};
 pub use self::error::Error;
 use crate::controller::Action;
 
@@ -38,6 +38,8 @@ pub enum Event<K> {
 /// | is live | The finalizer is added if it is missing, then `Apply` runs on the updated object |
 /// | is being deleted, and has the finalizer | `Cleanup` runs, and any `Ok` removes the finalizer |
 /// | is being deleted without it, or turns out to be gone | Nothing |
+///
+/// Under a controller, neither write reconciles the object again.
 ///
 /// ```no_run
 /// use std::sync::Arc;
@@ -79,7 +81,8 @@ where
     if finalizer_name.is_empty() || finalizer_name.contains(char::is_whitespace) {
         return Err(Error::InvalidFinalizer);
     }
-    let latest = Edit::Add(finalizer_name).apply(api, obj).await.map_err(Error::AddFinalizer)?;
+    let latest =
+        Edit::Add(finalizer_name).apply(api, obj, Echo::Ignored).await.map_err(Error::AddFinalizer)?;
     let Some(obj) = latest.map(|it| it.object).filter(|obj| has(obj.meta(), finalizer_name)) else {
         return Ok(Action::await_change());
     };
@@ -88,7 +91,7 @@ where
     }
     let cleanup = TryFutureExt::into_future(reconcile(Event::Cleanup(obj.clone())));
     let action = cleanup.await.map_err(Error::CleanupFailed)?;
-    remove(api, finalizer_name, obj).await.map_err(Error::RemoveFinalizer)?;
+    remove_quietly(api, finalizer_name, obj).await.map_err(Error::RemoveFinalizer)?;
     Ok(action)
 }
 
@@ -108,8 +111,24 @@ pub async fn add<K>(
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    let latest = Edit::Add(finalizer_name).apply(api, obj).await?;
-    Ok(latest.filter(|settled| settled.object.meta().deletion_timestamp.is_none()))
+    Ok(Edit::Add(finalizer_name).apply(api, obj, Echo::Triggers).await?.filter(is_live))
+}
+
+/// [`add`], for a reconcile that goes on with the result: the write does not reconcile the object again.
+#[doc(hidden)]
+pub async fn add_quietly<K>(
+    api: &Api<K>,
+    finalizer_name: &str,
+    obj: Arc<K>,
+) -> kube_client::Result<Option<Settled<K>>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    Ok(Edit::Add(finalizer_name).apply(api, obj, Echo::Ignored).await?.filter(is_live))
+}
+
+fn is_live<K: Resource>(settled: &Settled<K>) -> bool {
+    settled.object.meta().deletion_timestamp.is_none()
 }
 
 /// The result of [`add`].
@@ -132,7 +151,16 @@ pub async fn remove<K>(api: &Api<K>, finalizer_name: &str, obj: Arc<K>) -> kube_
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    Edit::Remove(finalizer_name).apply(api, obj).await.map(drop)
+    Edit::Remove(finalizer_name).apply(api, obj, Echo::Triggers).await.map(drop)
+}
+
+/// [`remove`], where the write does not reconcile the object again.
+#[doc(hidden)]
+pub async fn remove_quietly<K>(api: &Api<K>, finalizer_name: &str, obj: Arc<K>) -> kube_client::Result<()>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    Edit::Remove(finalizer_name).apply(api, obj, Echo::Ignored).await.map(drop)
 }
 
 fn has(meta: &ObjectMeta, name: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -15,10 +16,11 @@ use kube_client::{
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
-    Config, Error, WatchStep,
+    Config, Error, ListControl, WatchStep,
     fault::Fault,
     machine::{End, Machine, Request},
 };
+use crate::moment::Moment;
 
 const END_MARKER: &str = "k8s.io/initial-events-end";
 
@@ -26,8 +28,9 @@ const END_MARKER: &str = "k8s.io/initial-events-end";
 pub(crate) fn steps<K: 'static>(
     api: Api<K>,
     config: Config,
+    control: Arc<ListControl>,
 ) -> impl Stream<Item = WatchStep<K>> + Send + Unpin {
-    let mut driver = Driver::new(api, config);
+    let mut driver = Driver::new(api, config, control);
     futures::stream::poll_fn(move |cx| driver.poll_step(cx).map(Some))
 }
 
@@ -42,6 +45,7 @@ enum Exchange<K> {
 struct Driver<K> {
     api: Api<K>,
     machine: Machine,
+    control: Arc<ListControl>,
     exchange: Exchange<K>,
     /// Ends a backoff, or the wait for the server. Moving one timer costs less than starting one for each event.
     timer: Option<Pin<Box<Sleep>>>,
@@ -52,11 +56,12 @@ struct Driver<K> {
 }
 
 impl<K: 'static> Driver<K> {
-    fn new(api: Api<K>, config: Config) -> Self {
+    fn new(api: Api<K>, config: Config, control: Arc<ListControl>) -> Self {
         let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
         Self {
             api,
             machine: Machine::new(config),
+            control,
             exchange: Exchange::Due,
             timer: None,
             waiting: false,
@@ -81,6 +86,14 @@ impl<K: 'static> Driver<K> {
     }
 
     fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
+        self.control.wake_on_wish(cx.waker());
+        if !self.machine.is_listing() && self.control.take_wish() {
+            self.machine.handle_list_wish(Instant::now());
+            // A backoff is kept to. A request under way is given up.
+            if !matches!(self.exchange, Exchange::Due) {
+                return Poll::Ready(self.send());
+            }
+        }
         Poll::Ready(match &mut self.exchange {
             Exchange::Due if self.machine.not_before().is_some() => return Poll::Pending,
             Exchange::Due => self.send(),
@@ -125,6 +138,13 @@ impl<K: 'static> Driver<K> {
 
     fn send(&mut self) -> Option<WatchStep<K>> {
         let request = self.machine.next_request(Instant::now());
+        if self.machine.asks_for_new_list() {
+            self.control.note_asked(if self.machine.may_be_stale() {
+                Moment::LONG_AGO
+            } else {
+                Moment::now()
+            });
+        }
         self.exchange = Exchange::Opening(open(self.api.clone(), request).boxed());
         None
     }

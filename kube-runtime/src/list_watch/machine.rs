@@ -142,6 +142,21 @@ impl Machine {
         matches!(self.phase, Phase::Paging { .. } | Phase::Streaming)
     }
 
+    /// Whether the current request is the first of a list.
+    pub(super) fn asks_for_new_list(&self) -> bool {
+        matches!(self.phase, Phase::Paging { token: None, .. } | Phase::Streaming)
+    }
+
+    /// Whether a list may come from the server's cache.
+    pub(super) fn may_be_stale(&self) -> bool {
+        self.config.list_semantic == ListSemantic::Any && !self.listed_before
+    }
+
+    /// Someone needs a new list, so the next request is one.
+    pub(super) fn handle_list_wish(&mut self, now: Instant) {
+        self.relists.make_due(now);
+    }
+
     fn is_watching(&self) -> bool {
         matches!(self.phase, Phase::Watching { .. })
     }
@@ -173,7 +188,7 @@ impl Machine {
             ..RequestState::default()
         };
 
-        let may_be_stale = self.config.list_semantic == ListSemantic::Any && !self.listed_before;
+        let may_be_stale = self.may_be_stale();
         match &self.phase {
             Phase::Paging { token: None, .. } if may_be_stale => {
                 Request::Page(ListParams { resource_version: Some("0".into()), ..self.list_params() })
@@ -239,7 +254,7 @@ impl Machine {
         } else {
             self.relists.handle_response(self.since_request(now));
         }
-        let begins_list = matches!(self.phase, Phase::Paging { token: None, .. } | Phase::Streaming);
+        let begins_list = self.asks_for_new_list();
         if begins_list {
             self.suspended_watch = None;
             self.relists.handle_list_start();

@@ -6,6 +6,7 @@
 //! The public [`watcher`](crate::watcher) is these steps, decoded. An informer hands them to its cache as they are.
 
 mod config;
+mod control;
 mod driver;
 mod error;
 mod event;
@@ -20,4 +21,4 @@ pub use self::{
     error::{Error, Result},
     event::Event,
 };
-pub(crate) use self::{driver::steps, step::WatchStep};
+pub(crate) use self::{control::ListControl, driver::steps, step::WatchStep};

@@ -62,6 +62,10 @@ impl RelistSchedule {
         was_down_for_long || self.due.is_some_and(|due| due <= now)
     }
 
+    pub(super) fn make_due(&mut self, now: Instant) {
+        self.due = Some(now);
+    }
+
     pub(super) fn handle_interruption(&mut self) {
         self.interrupted = true;
     }

@@ -27,6 +27,7 @@ pub use crate::{
 use crate::{
     cache::Stored,
     health::Visibility,
+    list_watch::ListControl,
     watcher::{self, Event},
 };
 
@@ -90,7 +91,14 @@ where
             if let Some(item) = this.held.take() {
                 return Poll::Ready(Some(item));
             }
+            // What is offered before this poll comes from some other watcher.
+            ListControl::take_offered();
             let Some(mut item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
+            if matches!(item, Ok(Event::InitDone))
+                && let Some(control) = ListControl::take_offered()
+            {
+                this.writer.0.cache().set_list_control(control);
+            }
             let gone = match &mut item {
                 Ok(event) => this.writer.0.apply_event(event),
                 Err(error) => Vec::from_iter(this.writer.0.apply_error(error, Visibility::Events)),

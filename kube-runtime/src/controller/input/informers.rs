@@ -14,6 +14,7 @@ use crate::{
     controller::{ReconcileReason, backlog::Backlog, queue::Lane, start_gate::Blocker, trigger::related},
     informer::Change,
     object_ref::ObjectRef,
+    own_writes::fingerprint,
 };
 
 fn lane_of<K>(delta: &Delta<K>) -> Lane {
@@ -54,12 +55,14 @@ impl<K: Resource + Send + Sync + 'static> PrimaryInformer<K> {
             NoticeKind::Synced => backlog.cluster_synced(id),
             NoticeKind::Changed(delta) => match (&delta.new, &delta.old) {
                 (Some(new), _) if matters(&self.informer, &delta) => {
-                    backlog.object_changed(id, new.key(), Some(lane_of(&delta)));
+                    let state =
+                        || new.object().filter(|_| !delta.hides_states).map(|new| fingerprint(new.meta()));
+                    backlog.object_changed(id, new.key(), Some(lane_of(&delta)), state);
                 }
                 (None, Some(old)) => backlog.object_deleted(id, old.key()),
                 _ => {}
             },
-            NoticeKind::Undecodable(key) => backlog.object_changed(id, key.as_key(), None),
+            NoticeKind::Undecodable(key) => backlog.object_changed(id, key.as_key(), None, || None),
             NoticeKind::Failed(error) => backlog.watch_failed(error),
             // It asked for each object's latest state alone.
             NoticeKind::Skipped => {}

@@ -16,6 +16,7 @@ use crate::{
     cache::{CacheId, Current, Detail, Interest, NoticeKind, Store, Subscription},
     controller::backlog::Backlog,
     object_ref::key_of,
+    own_writes::fingerprint,
     watcher,
 };
 
@@ -77,13 +78,16 @@ pub(in crate::controller) fn handle_primary_item<K: Resource + 'static>(
     backlog: &mut Backlog<K>,
 ) {
     match item {
-        Ok(object) => backlog.object_changed(id, key_of(object.borrow().meta()), None),
+        Ok(object) => {
+            let meta = object.borrow().meta();
+            backlog.object_changed(id, key_of(meta), None, || Some(fingerprint(meta)));
+        }
         Err(error) => {
             if let watcher::Error::Undecodable(error) = &error
                 && error.metadata().name.is_some()
                 && !error.is_deletion()
             {
-                backlog.object_changed(id, key_of(error.metadata()), None);
+                backlog.object_changed(id, key_of(error.metadata()), None, || None);
             }
             backlog.stream_failed(error);
         }

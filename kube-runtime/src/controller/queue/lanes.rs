@@ -65,7 +65,7 @@ struct ClusterLanes {
     /// Live runs in a row while background work waited.
     live_streak: u8,
     running: usize,
-    /// Whether the cluster has passed the start gate.
+    /// Whether the cluster has passed the start gate, and has caught up after a takeover.
     open: bool,
     in_rotation: bool,
 }
@@ -121,6 +121,11 @@ impl<C: Copy + Ord> Lanes<C> {
     pub(super) fn open(&mut self, cluster: C) {
         self.clusters.entry(cluster).or_default().open = true;
         self.enter_rotation(cluster);
+    }
+
+    /// Lets none of a cluster's objects start until it is opened again.
+    pub(super) fn close(&mut self, cluster: C) {
+        self.clusters.entry(cluster).or_default().open = false;
     }
 
     /// Forgets a cluster. Its running objects keep their slots until they are [released](Self::release).

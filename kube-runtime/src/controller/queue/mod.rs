@@ -1,6 +1,6 @@
 //! What is to be reconciled, and when. It does no I/O, and is told the time.
 //!
-//! An object has one entry for as long as it waits, runs or has an alarm. It is in a lane only while it waits for nothing
+//! An object has one entry for as long as it waits, runs, is held or has an alarm. It is in a lane only while it waits for nothing
 //! but a slot, so it never runs twice at once, and triggers that come meanwhile merge into one more run.
 
 mod key;
@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use hashbrown::DefaultHashBuilder;
+use hashbrown::{DefaultHashBuilder, HashMap};
 use slab::Slab;
 use tokio::time::Instant;
 
@@ -32,13 +32,15 @@ use crate::{
 const MAX_DEBOUNCES: u32 = 10;
 /// A requeue of a success for this long or longer is a resync, and yields to live changes.
 const RESYNC: Duration = Duration::from_secs(60);
+/// Of more changes than this during one run, none is taken for an echo.
+const MAX_ECHOES: usize = 16;
 
 /// A run that has been asked for and has not started.
 struct Wanted {
     lane: Lane,
     reasons: Reasons,
     since: Instant,
-    /// Its place among the ready. Without one, it waits for a debounce or for the run under way.
+    /// Its place among the ready. Without one, it waits for a debounce, a hold or the run under way.
     ticket: Option<Ticket>,
 }
 
@@ -58,6 +60,10 @@ struct Entry<C> {
     running: Option<Lane>,
     /// Its cluster left during the run under way.
     orphaned: bool,
+    /// The waits for caches that keep it from running.
+    holds: u16,
+    /// Whether its holds are all that keeps a wanted run from its lane.
+    is_held_up: bool,
     retries: u32,
     /// A hash of the UID that `retries` counts for.
     identity: u64,
@@ -88,6 +94,11 @@ pub(super) struct Queue<C> {
     debounce: Duration,
     /// Runs asked for, not counting those that were merged into another.
     pub(super) added: u64,
+    /// Runs that wait for nothing but a hold, now and so far.
+    pub(super) held_up: usize,
+    pub(super) held_up_total: u64,
+    /// For each running entry that nothing but changes to its own object has triggered, their fingerprints.
+    changes_during_run: HashMap<usize, Vec<u64>>,
 }
 
 impl<C: Copy + Ord + Hash> Queue<C> {
@@ -100,10 +111,13 @@ impl<C: Copy + Ord + Hash> Queue<C> {
             alarms: BTreeSet::new(),
             debounce,
             added: 0,
+            held_up: 0,
+            held_up_total: 0,
+            changes_during_run: HashMap::new(),
         }
     }
 
-    /// The objects that wait, run or have an alarm.
+    /// The objects that wait, run, are held or have an alarm.
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -131,23 +145,17 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         self.lanes.open(cluster);
     }
 
+    pub(super) fn close(&mut self, cluster: C) {
+        self.lanes.close(cluster);
+    }
+
     pub(super) fn trigger(&mut self, key: Key<C>, lane: Lane, reason: ReconcileReason, now: Instant) {
-        let hash = self.by_key.hash(&key);
-        let id = self.find(hash, &key).unwrap_or_else(|| {
-            let entry = Entry {
-                key,
-                hash,
-                wanted: None,
-                alarm: None,
-                running: None,
-                orphaned: false,
-                retries: 0,
-                identity: 0,
-            };
-            let id = self.entries.insert(entry);
-            self.by_key.insert(hash, id);
-            id
-        });
+        let id = self.find_or_insert(key);
+        self.trigger_entry(id, lane, reason, now);
+    }
+
+    fn trigger_entry(&mut self, id: usize, lane: Lane, reason: ReconcileReason, now: Instant) {
+        self.take_changes_during_run(id);
         let (since, is_ready) = self.want(id, lane, reason, now);
         // The trigger replaces any requeue or retry. A debounce does not take back a run that waits only for a slot.
         let mut alarm = None;
@@ -158,6 +166,57 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         }
         self.set_alarm(id, alarm);
         self.settle(id);
+    }
+
+    pub(super) fn is_running(&self, key: &Key<C>) -> bool {
+        self.find(self.by_key.hash(key), key).is_some_and(|id| self.entries[id].running.is_some())
+    }
+
+    /// A trigger for a change that the run under way may have made itself.
+    pub(super) fn trigger_by_change(&mut self, key: Key<C>, lane: Lane, fingerprint: u64, now: Instant) {
+        let id = self.find_or_insert(key);
+        let entry = &self.entries[id];
+        let is_first = entry.running.is_some() && entry.wanted.is_none();
+        let earlier = if is_first { Some(Vec::new()) } else { self.changes_during_run.remove(&id) };
+        self.trigger_entry(id, lane, ReconcileReason::ObjectUpdated, now);
+        if let Some(mut changes) = earlier.filter(|changes| changes.len() < MAX_ECHOES) {
+            changes.push(fingerprint);
+            self.changes_during_run.insert(id, changes);
+        }
+    }
+
+    /// Takes back the next run of a running entry, if nothing but these states of its object asked for it. Returns the
+    /// states that are not known to have arrived.
+    pub(super) fn withdraw_echoes(&mut self, id: usize, mut echoes: Vec<u64>) -> Vec<u64> {
+        let Some(changes) = self.take_changes_during_run(id) else { return echoes };
+        if changes.iter().all(|change| echoes.contains(change)) {
+            self.cancel(id);
+        }
+        echoes.retain(|echo| !changes.contains(echo));
+        echoes
+    }
+
+    fn take_changes_during_run(&mut self, id: usize) -> Option<Vec<u64>> {
+        // Nearly always there are none, and the hash is spared.
+        if self.changes_during_run.is_empty() { None } else { self.changes_during_run.remove(&id) }
+    }
+
+    /// Keeps an object from starting until it is released as often as it was held.
+    pub(super) fn hold(&mut self, key: Key<C>) {
+        let id = self.find_or_insert(key);
+        let entry = &mut self.entries[id];
+        entry.holds = entry.holds.saturating_add(1);
+        if let Some(ticket) = entry.wanted.as_mut().and_then(|wanted| wanted.ticket.take()) {
+            self.lanes.withdraw(entry.key.cluster, ticket);
+        }
+        self.settle(id);
+    }
+
+    pub(super) fn release(&mut self, key: &Key<C>) {
+        if let Some(id) = self.find(self.by_key.hash(key), key) {
+            self.entries[id].holds = self.entries[id].holds.saturating_sub(1);
+            self.settle(id);
+        }
     }
 
     /// Rings the alarms that are due.
@@ -212,6 +271,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
     }
 
     pub(super) fn finish(&mut self, id: usize, next: Next, now: Instant) {
+        self.take_changes_during_run(id);
         let entry = &mut self.entries[id];
         let Some(lane) = entry.running.take() else { return };
         self.lanes.release(entry.key.cluster);
@@ -254,6 +314,27 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| clusters.contains(&entry.key.cluster)) {
             entry.orphaned = true;
         }
+    }
+
+    fn find_or_insert(&mut self, key: Key<C>) -> usize {
+        let hash = self.by_key.hash(&key);
+        self.find(hash, &key).unwrap_or_else(|| {
+            let entry = Entry {
+                key,
+                hash,
+                wanted: None,
+                alarm: None,
+                running: None,
+                orphaned: false,
+                holds: 0,
+                is_held_up: false,
+                retries: 0,
+                identity: 0,
+            };
+            let id = self.entries.insert(entry);
+            self.by_key.insert(hash, id);
+            id
+        })
     }
 
     fn find(&self, hash: KeyHash, key: &Key<C>) -> Option<usize> {
@@ -302,7 +383,17 @@ impl<C: Copy + Ord + Hash> Queue<C> {
     /// Moves an entry that waits for nothing more into its lane, or out of the queue.
     fn settle(&mut self, id: usize) {
         let entry = &mut self.entries[id];
-        if entry.running.is_some() || entry.alarm.is_some() {
+        let is_busy = entry.running.is_some() || entry.alarm.is_some();
+        let is_held_up = !is_busy && entry.holds > 0 && entry.wanted.is_some();
+        match (std::mem::replace(&mut entry.is_held_up, is_held_up), is_held_up) {
+            (false, true) => {
+                self.held_up += 1;
+                self.held_up_total += 1;
+            }
+            (true, false) => self.held_up -= 1,
+            _ => {}
+        }
+        if is_busy || entry.holds > 0 {
             return;
         }
         if let Some(wanted) = &mut entry.wanted {

@@ -1,0 +1,124 @@
+//! A watch cache of any type, for code that needs only metadata and progress.
+
+use std::sync::Arc;
+
+use kube_client::{
+    Resource,
+    core::{ObjectMeta, Selector},
+};
+use tokio::time::Instant;
+
+use super::{Current, Follower, Stored, WatchCache, index::IndexSource, watch_cache::Contents};
+use crate::{list_watch::ListControl, moment::Moment, object_ref::ObjectKey};
+
+/// How far a cache has got.
+pub(crate) struct Progress {
+    pub(crate) is_synced: bool,
+    /// Nothing will change it any more.
+    pub(crate) is_closed: bool,
+    pub(crate) is_failing: bool,
+    /// When the latest complete list was asked for, if that is known.
+    pub(crate) listed: Option<Moment>,
+    /// Rises with each object that arrives.
+    pub(crate) arrivals: u64,
+    /// `None` for a reflector that no watcher is known to feed.
+    pub(crate) control: Option<Arc<ListControl>>,
+}
+
+impl Progress {
+    pub(crate) fn was_listed_after(&self, moment: Moment) -> bool {
+        self.listed > Some(moment)
+    }
+
+    /// Whether the cache shows the writes of earlier reconciles and earlier leaders. Whoever stops waiting for those
+    /// has asked for a list, so it does unless one is owed.
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.is_synced && self.control.as_ref().is_none_or(|control| control.wanted() <= self.listed)
+    }
+}
+
+/// What a cache holds under one name, at one instant.
+pub(crate) struct Sighting {
+    /// The object's UID and resourceVersion, also if it does not decode.
+    pub(crate) object: Option<(String, String)>,
+    /// The resourceVersion up to which the cache is complete.
+    pub(crate) cache_version: Option<String>,
+    pub(crate) progress: Progress,
+}
+
+pub(crate) trait AnyCache: Send + Sync {
+    fn progress(&self) -> Progress;
+
+    fn sighting(&self, key: ObjectKey<'_>) -> Sighting;
+
+    fn follow(&self, key: ObjectKey<'_>) -> Arc<Follower>;
+
+    fn metadata(&self, key: ObjectKey<'_>) -> Option<ObjectMeta>;
+
+    /// The objects that name this UID in an owner reference or a stamp.
+    fn owned_by(&self, uid: &str) -> Vec<ObjectMeta>;
+
+    /// The objects whose labels match, in one namespace or in all.
+    fn select(&self, namespace: Option<&str>, selector: &Selector) -> Vec<ObjectMeta>;
+}
+
+impl<K: Resource + Send + Sync> AnyCache for WatchCache<K> {
+    fn progress(&self) -> Progress {
+        self.inspect(progress_of)
+    }
+
+    fn sighting(&self, key: ObjectKey<'_>) -> Sighting {
+        let identity = |uid: Option<&str>, version: Option<&str>| {
+            (uid.unwrap_or_default().to_owned(), version.unwrap_or_default().to_owned())
+        };
+        self.inspect(|contents| Sighting {
+            object: contents.table.current(key, &mut 0).map(|current| match current {
+                Current::Object(stored) => identity(stored.uid(), stored.resource_version()),
+                Current::Undecodable(error) => {
+                    identity(error.metadata().uid.as_deref(), error.metadata().resource_version.as_deref())
+                }
+            }),
+            cache_version: contents.version.clone(),
+            progress: progress_of(contents),
+        })
+    }
+
+    fn follow(&self, key: ObjectKey<'_>) -> Arc<Follower> {
+        self.write().map(|mut contents| contents.followers.follow(key)).unwrap_or_default()
+    }
+
+    fn metadata(&self, key: ObjectKey<'_>) -> Option<ObjectMeta> {
+        metadata_of(self.get(key)?)
+    }
+
+    fn owned_by(&self, uid: &str) -> Vec<ObjectMeta> {
+        self.lookup(&IndexSource::OwnerUids, uid).into_iter().filter_map(metadata_of).collect()
+    }
+
+    fn select(&self, namespace: Option<&str>, selector: &Selector) -> Vec<ObjectMeta> {
+        let is_selected = |stored: &&Stored<K>| {
+            (namespace.is_none() || stored.key().0 == namespace)
+                && selector.matches_with(|key| stored.label(key))
+        };
+        let selected: Vec<_> = self.read(|table| table.iter().filter(is_selected).cloned().collect());
+        selected.into_iter().filter_map(metadata_of).collect()
+    }
+}
+
+fn progress_of<K>(contents: &Contents<K>) -> Progress {
+    Progress {
+        is_synced: contents.is_synced(),
+        is_closed: contents.is_closed(),
+        is_failing: contents.health.is_failing(Instant::now()),
+        listed: contents.listed,
+        arrivals: contents.arrivals,
+        control: contents.control.clone(),
+    }
+}
+
+fn metadata_of<K: Resource>(stored: Stored<K>) -> Option<ObjectMeta> {
+    Some(match Arc::try_unwrap(stored.object()?) {
+        Ok(mut decoded) => std::mem::take(decoded.meta_mut()),
+        Err(shared) => K::meta(&shared).clone(),
+    })
+}

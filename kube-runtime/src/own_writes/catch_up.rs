@@ -1,0 +1,315 @@
+//! Waits until caches show the writes of a run that has ended.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use kube_client::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+    client::writes::{Outcome, ServerId, Verb, Written},
+};
+
+use super::{
+    Distance, WaitCounts,
+    expectation::{Expectation, number},
+    journal::NotedWrite,
+    patience::{list_is_overdue, listed_after, watch_is_overdue},
+};
+use crate::{
+    cache::{AnyCache, WatchScope, caches_of},
+    list_watch::Config,
+    moment::Moment,
+    object_ref::ObjectKey,
+};
+
+/// How long an addition that a write has overtaken is looked out for.
+const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+
+/// The caches of a controller's own objects in one cluster.
+pub(crate) struct PrimaryCaches {
+    pub(crate) caches: Vec<Arc<dyn AnyCache>>,
+    pub(crate) group: String,
+    pub(crate) plural: String,
+    /// `None` for a stream that was given no client.
+    pub(crate) server: Option<ServerId>,
+}
+
+/// The end of a wait.
+#[derive(Default)]
+pub(crate) struct CaughtUp {
+    /// A list lacks what was written. No event will say so, and the object must run again.
+    pub(crate) was_undone: bool,
+    /// What may yet happen. None of it holds the object up.
+    pub(crate) aftermath: Vec<BoxFuture<'static, Aftermath>>,
+}
+
+pub(crate) enum Aftermath {
+    Nothing,
+    /// As [`CaughtUp::was_undone`].
+    Undone,
+    /// A cache has fallen back to a state from before the write, so the object must wait again.
+    Stale(BoxFuture<'static, CaughtUp>),
+}
+
+/// One cache, and what it is waited for with.
+#[derive(Clone)]
+struct Lagging {
+    cache: Arc<dyn AnyCache>,
+    /// `None` for a primary cache that may or may not watch the server that was written to. A write concerns such a
+    /// cache if that holds an object of the same UID.
+    scope: Option<Arc<WatchScope>>,
+    distance: Distance,
+    counts: Arc<WaitCounts>,
+}
+
+/// Waits until every cache that will show one of `writes` does, or has been given up on.
+pub(crate) fn catch_up(
+    writes: Vec<NotedWrite>,
+    primary: &PrimaryCaches,
+    counts: &Arc<WaitCounts>,
+) -> BoxFuture<'static, CaughtUp> {
+    let mut by_cache = BTreeMap::<usize, (Lagging, Vec<NotedWrite>)>::new();
+    for write in writes.into_iter().flat_map(NotedWrite::one_for_each_object) {
+        let server = write.client.server_id();
+        let may_be_home = primary.server.is_none_or(|home| home == server);
+        let distance = if may_be_home { Distance::SameCluster } else { Distance::OtherCluster };
+        let mut caches: Vec<_> = caches_of(server, &write.target)
+            .into_iter()
+            .map(|it| (it.cache, Some(it.scope), distance))
+            .collect();
+        let is_primary_kind =
+            (&write.target.group, &write.target.plural) == (&primary.group, &primary.plural);
+        // Without an answer there is no UID, and an object of the same name in another cluster could be meant.
+        if is_primary_kind && (may_be_home || write.outcome != Outcome::Unknown) {
+            for cache in &primary.caches {
+                if !caches.iter().any(|(known, ..)| Arc::ptr_eq(known, cache)) && write.may_concern(&**cache)
+                {
+                    caches.push((Arc::clone(cache), None, Distance::SameCluster));
+                }
+            }
+        }
+        for (cache, scope, distance) in caches {
+            let address = Arc::as_ptr(&cache).addr();
+            let lagging = || (Lagging { cache, scope, distance, counts: Arc::clone(counts) }, Vec::new());
+            by_cache.entry(address).or_insert_with(lagging).1.push(write.clone());
+        }
+    }
+    let waits = by_cache.into_values().map(|(lagging, writes)| lagging.catch_up(writes));
+    join_all(waits).map(|ends| ends.into_iter().fold(CaughtUp::default(), CaughtUp::and)).boxed()
+}
+
+impl CaughtUp {
+    fn and(mut self, other: Self) -> Self {
+        self.was_undone |= other.was_undone;
+        self.aftermath.extend(other.aftermath);
+        self
+    }
+}
+
+impl Lagging {
+    /// Waits for the watch, then for a list, and then gives up.
+    fn catch_up(self, writes: Vec<NotedWrite>) -> BoxFuture<'static, CaughtUp> {
+        let since = writes.iter().map(|write| write.ended).max().unwrap_or(Moment::LONG_AGO);
+        let this = self.clone();
+        let mut shown = Box::pin(async move {
+            let mut end = CaughtUp::default();
+            for write in writes {
+                end = end.and(this.await_write(write).await);
+            }
+            end
+        });
+        Box::pin(async move {
+            let overdue = async {
+                watch_is_overdue(&*self.cache).await;
+                tracing::debug!(
+                    watch = self.name(),
+                    "a write has not reached the cache, which is listed again"
+                );
+                if self.counts.ask_for_list(&*self.cache, since) {
+                    list_is_overdue(&*self.cache, self.distance).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                end = &mut shown => return end,
+                () = overdue => self.counts.note_given_up(&self.name()),
+            }
+            let late = shown.map(|end| if end.was_undone { Aftermath::Undone } else { Aftermath::Nothing });
+            CaughtUp { was_undone: false, aftermath: vec![late.boxed()] }
+        })
+    }
+
+    fn name(&self) -> String {
+        self.scope.as_ref().map_or_else(|| "the controller's own objects".to_owned(), ToString::to_string)
+    }
+
+    async fn await_write(&self, write: NotedWrite) -> CaughtUp {
+        let progress = self.cache.progress();
+        let has_asked = progress.control.is_some_and(|control| control.asked().is_some());
+        if !progress.is_synced && (!has_asked || progress.is_failing) {
+            // Nobody can read it now, and the list that fills it is yet to be asked for.
+            return CaughtUp::default();
+        }
+        let Some(expectations) = self.expectations(&write).await else {
+            if self.counts.ask_for_list(&*self.cache, write.ended) {
+                listed_after(&*self.cache, write.ended).await;
+            }
+            return CaughtUp::default();
+        };
+        let Some(key) = write.key() else { return CaughtUp::default() };
+
+        let follower = self.cache.follow(key);
+        let mut unmet = &expectations[..];
+        let sighting = loop {
+            let change = follower.next_change();
+            let sighting = self.cache.sighting(key);
+            if sighting.progress.is_closed {
+                return CaughtUp::default();
+            }
+            if sighting.progress.was_listed_after(write.ended) {
+                let is_refuted =
+                    unmet.last().is_some_and(|last| last.is_refuted_by_list(&sighting, &follower));
+                let is_missing = matches!(unmet, [Expectation::Reached(_)]) && sighting.object.is_none();
+                let was_undone = write.outcome != Outcome::Unknown && (is_refuted || is_missing);
+                return CaughtUp { was_undone, aftermath: Vec::new() };
+            }
+            let met = unmet.iter().take_while(|next| next.is_met(&sighting, &follower)).count();
+            unmet = &unmet[met..];
+            if unmet.is_empty() && sighting.progress.is_synced {
+                break sighting;
+            }
+            change.await;
+        };
+
+        // The cache lacks the object, and is not known to have seen the write. An earlier state may be on its way.
+        let is_doubtful = self.scope.is_some() && write.verb != Verb::Create && sighting.object.is_none();
+        let doubt = match &expectations[..] {
+            [only @ (Expectation::NoneBefore(_) | Expectation::Absent(_))] if is_doubtful => {
+                Some(self.clone().look_out(write, only.clone()).boxed())
+            }
+            _ => None,
+        };
+        CaughtUp { was_undone: false, aftermath: Vec::from_iter(doubt) }
+    }
+
+    /// `None` if only a list can tell.
+    async fn expectations(&self, write: &NotedWrite) -> Option<Vec<Expectation>> {
+        let key = write.key()?;
+        let labels = write.object().and_then(|object| object.labels.as_ref());
+        let is_selected = match &self.scope {
+            Some(scope) => scope.selects(key, labels),
+            None => Some(false),
+        };
+        let needs_server = match &write.outcome {
+            Outcome::Unknown => is_selected != Some(false) || self.scope.is_none(),
+            // A cache that holds the object hears of the write, whether it still selects the object or not.
+            Outcome::Stored(_) => is_selected.is_none() && self.cache.sighting(key).object.is_none(),
+            _ => false,
+        };
+        if !needs_server {
+            return Some(Expectation::of(&write.outcome, is_selected == Some(true)));
+        }
+        if self.cache.progress().was_listed_after(write.ended) {
+            return Some(Vec::new());
+        }
+        let answer = self.ask_server(write, key).await;
+        answer.inspect_err(|error| tracing::debug!(watch = self.name(), %error, "cannot settle a write")).ok()
+    }
+
+    /// Lists the one object through the cache's selectors, which needs no right beyond those of the watch.
+    async fn ask_server(
+        &self,
+        write: &NotedWrite,
+        key: ObjectKey<'_>,
+    ) -> kube_client::Result<Vec<Expectation>> {
+        let target = &write.target;
+        let kind = GroupVersionKind::gvk(&target.group, &target.version, &target.plural);
+        let resource = ApiResource::from_gvk_with_plural(&kind, &target.plural);
+        let api = Api::<DynamicObject>::in_scope(write.client.clone(), key.0, &resource);
+
+        let mut params = self.scope.as_ref().map(|scope| scope.list_params()).unwrap_or_default();
+        let selectors =
+            params.field_selector.into_iter().chain(Config::default().named(key.1).field_selector);
+        params.field_selector = Some(selectors.collect::<Vec<_>>().join(","));
+        let list = api.without_managed_fields().list_metadata(&params).await?;
+
+        let version = |version: &Option<String>| number(version.as_deref()?);
+        let found =
+            list.items.iter().map(|item| &item.metadata).find(|meta| meta.name.as_deref() == Some(key.1));
+        let expectation = match found {
+            None => version(&list.metadata.resource_version).map(Expectation::NoneBefore),
+            Some(meta) if self.scope.is_some() => version(&meta.resource_version).map(Expectation::Reached),
+            Some(meta) => {
+                let is_cached = self.cache.sighting(key).object.is_some_and(|(uid, _)| Some(uid) == meta.uid);
+                version(&meta.resource_version).filter(|_| is_cached).map(Expectation::NoneBefore)
+            }
+        };
+        Ok(Vec::from_iter(expectation))
+    }
+
+    /// Follows the name for a while, in case the cache stops meeting `expectation`.
+    async fn look_out(self, write: NotedWrite, expectation: Expectation) -> Aftermath {
+        let falls_back = async {
+            let Some(key) = write.key() else { return false };
+            let follower = self.cache.follow(key);
+            loop {
+                let change = follower.next_change();
+                let sighting = self.cache.sighting(key);
+                if sighting.progress.is_closed || sighting.progress.was_listed_after(write.ended) {
+                    return false;
+                }
+                if sighting.object.is_some() {
+                    return !expectation.is_met(&sighting, &follower);
+                }
+                change.await;
+            }
+        };
+        match tokio::time::timeout(LONGEST_DOUBT, falls_back).await {
+            Ok(true) => Aftermath::Stale(self.catch_up(vec![write])),
+            Ok(false) | Err(_) => Aftermath::Nothing,
+        }
+    }
+}
+
+impl NotedWrite {
+    /// Splits the delete of a collection, and names an object whose name the server chose.
+    fn one_for_each_object(mut self) -> Vec<Self> {
+        let outcomes = match std::mem::replace(&mut self.outcome, Outcome::Unknown) {
+            Outcome::DeletedEach(objects) => {
+                objects.into_iter().map(|it| Outcome::DeletedEach(vec![it])).collect()
+            }
+            outcome => vec![outcome],
+        };
+        let with_outcome = |outcome| {
+            let mut write = self.clone();
+            write.outcome = outcome;
+            write.target.name = write.object().map(|object| object.name.clone()).or(write.target.name);
+            write
+        };
+        outcomes.into_iter().map(with_outcome).collect()
+    }
+
+    fn object(&self) -> Option<&Written> {
+        match &self.outcome {
+            Outcome::Stored(object) | Outcome::Removed(object) => Some(object),
+            Outcome::DeletedEach(objects) => objects.first(),
+            Outcome::Unknown | Outcome::Refused | Outcome::Deleted(_) => None,
+        }
+    }
+
+    fn key(&self) -> Option<ObjectKey<'_>> {
+        Some((self.target.namespace.as_deref(), self.target.name.as_deref()?))
+    }
+
+    /// Whether a cache holds the object that was written to, as far as the write tells.
+    fn may_concern(&self, cache: &dyn AnyCache) -> bool {
+        let Some((held, _)) = self.key().and_then(|key| cache.sighting(key).object) else { return false };
+        match &self.outcome {
+            Outcome::Deleted(uid) => *uid == held,
+            _ => self.object().is_none_or(|object| object.uid == held),
+        }
+    }
+}

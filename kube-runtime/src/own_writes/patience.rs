@@ -1,0 +1,94 @@
+//! How long a cache is waited for.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+
+use crate::{cache::AnyCache, moment::Moment};
+
+/// A watch that brings nothing for this long gives way to a list.
+const SILENT_WATCH: Duration = Duration::from_secs(5);
+/// So does one that is this far behind. A list would only add to the load on a watch that is merely slow.
+const SLOW_WATCH: Duration = Duration::from_secs(30);
+/// A list is waited for this long at most, while it brings objects.
+const SLOW_LIST: Duration = Duration::from_secs(120);
+
+/// Where a cache is, as seen from the object that waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Distance {
+    SameCluster,
+    /// A cluster that hangs must not hold up the work of another for long.
+    OtherCluster,
+}
+
+impl Distance {
+    /// How long a list may bring nothing.
+    fn silent_list(self) -> Duration {
+        Duration::from_secs(if self == Self::SameCluster { 30 } else { 5 })
+    }
+}
+
+/// What became of a controller's waits so far.
+#[derive(Default)]
+pub(crate) struct WaitCounts {
+    pub(crate) relists: AtomicU64,
+    pub(crate) given_up: AtomicU64,
+}
+
+impl WaitCounts {
+    /// Asks a cache for a list from after `since`. Returns false if it has no watcher to ask.
+    pub(super) fn ask_for_list(&self, cache: &dyn AnyCache, since: Moment) -> bool {
+        let Some(control) = cache.progress().control else { return false };
+        if control.wanted() < Some(since) {
+            // The present moment covers the other objects that wait for this cache too.
+            control.want_list_after(Moment::now());
+            self.relists.fetch_add(1, Ordering::Relaxed);
+        }
+        true
+    }
+
+    pub(super) fn note_given_up(&self, watch: &str) {
+        self.given_up.fetch_add(1, Ordering::Relaxed);
+        tracing::warn!(
+            watch,
+            "a cache has not caught up in time, so reconciles may not see earlier writes in it"
+        );
+    }
+}
+
+pub(super) async fn watch_is_overdue(cache: &dyn AnyCache) {
+    overdue(cache, SILENT_WATCH, SLOW_WATCH).await;
+}
+
+pub(super) async fn list_is_overdue(cache: &dyn AnyCache, distance: Distance) {
+    overdue(cache, distance.silent_list(), SLOW_LIST).await;
+}
+
+/// Completes when nothing has arrived for a stretch of `silence`, and after `longest` in any case.
+async fn overdue(cache: &dyn AnyCache, silence: Duration, longest: Duration) {
+    let start = Instant::now();
+    loop {
+        let arrivals = cache.progress().arrivals;
+        sleep(silence).await;
+        if cache.progress().arrivals == arrivals || start.elapsed() >= longest {
+            return;
+        }
+    }
+}
+
+/// Completes when the cache has finished a list that was asked for after `since`, or has closed.
+pub(super) async fn listed_after(cache: &dyn AnyCache, since: Moment) {
+    // Every follower hears of the end of a list.
+    let follower = cache.follow((None, ""));
+    loop {
+        let change = follower.next_change();
+        let progress = cache.progress();
+        if progress.is_closed || progress.was_listed_after(since) {
+            return;
+        }
+        change.await;
+    }
+}
