@@ -19,7 +19,7 @@ use crate::{
 pub trait Context {
     /// The kind. With `PartialObjectMeta<K>`, only metadata is fetched and cached.
     type Resource: Resource + Send + Sync + 'static;
-    /// The error of `apply` and `cleanup`.
+    /// The error of `apply` and `cleanup`. [`Failure`] serves where a program has none of its own.
     type Error: std::error::Error;
 
     /// A finalizer, such as `example.com/backups`, that is added before the first `apply` and holds up the object's
@@ -36,7 +36,8 @@ pub trait Context {
     ) -> Result<Option<Action>, Self::Error>;
 
     /// Undoes what `apply` did, however far that got. The finalizer is removed after `Ok(None)` or
-    /// `await_change`. After an error or a requeue it stays, and `cleanup` runs again.
+    /// `await_change`, once the [children](kube_runtime::pass::Children) that garbage collection cannot reach have been
+    /// deleted. After an error or a requeue it stays, and `cleanup` runs again.
     async fn cleanup(
         &self,
         client: Client,

@@ -46,7 +46,7 @@ pub mod manager;
 mod metrics;
 pub mod observe;
 
-pub use kube_runtime::LeaderElection;
+pub use kube_runtime::{LeaderElection, controller::Failure};
 
 #[cfg(feature = "prometheus")]
 pub use self::metrics::PrometheusMetrics;
@@ -56,6 +56,6 @@ pub use self::{
     error::Error,
     manager::Manager,
     observe::{
-        Outcome, Phase, ReconcileObserver, ReconcileRecord, Recorded, Step, StepRecord, TraceMetadata,
+        Outcome, Pass, Phase, ReconcileObserver, ReconcileRecord, Recorded, Step, StepRecord, TraceMetadata,
     },
 };

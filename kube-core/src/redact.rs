@@ -37,7 +37,7 @@ impl fmt::Display for Mismatch {
     }
 }
 
-pub(crate) fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Mismatch> {
+pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Mismatch> {
     // Tracking the path costs an allocation for every key, so only a failure pays for it.
     T::deserialize(value).or_else(|_| Ok(serde_path_to_error::deserialize(value)?))
 }

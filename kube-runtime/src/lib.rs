@@ -40,8 +40,9 @@
 //! | follow the objects of a kind | [`watcher()`], [`metadata_watcher`] |
 //! | cache them | [`reflector()`], or an [`Informer`] to share the cache |
 //! | reconcile them | [`Controller`] |
-//! | do so in several clusters | [`Clusters`] |
-//! | do so in one replica at a time | [`LeaderElection`] |
+//! | manage their children, read what they depend on, write their status | [`pass`] |
+//! | work in several clusters | [`Clusters`] |
+//! | work in one replica at a time | [`LeaderElection`] |
 //! | take settings from a ConfigMap | [`Settings`] |
 //! | clean up, report or wait | [`finalizer()`], [`events`], [`wait`] |
 //! | own objects in another cluster or namespace | [`owner`] |
@@ -65,6 +66,7 @@ mod moment;
 mod object_ref;
 mod own_writes;
 pub mod owner;
+pub mod pass;
 pub mod predicates;
 pub mod reflector;
 pub mod settings;

@@ -19,7 +19,7 @@ pub(crate) fn key_of(meta: &ObjectMeta) -> ObjectKey<'_> {
 }
 
 /// An [`ObjectKey`] that owns its text.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct OwnedKey(Option<String>, String);
 
 impl OwnedKey {

@@ -123,6 +123,26 @@ where
         self
     }
 
+    /// Declares a kind of [children](kube_runtime::pass::Children), in the clusters and namespaces that the controller
+    /// watches. For other places, use [`manages_informer`](kube_runtime::Controller::manages_informer) in
+    /// [`with_controller`](Self::with_controller).
+    pub fn manages<Child>(self) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(Runtime::<C>::manages::<Child>)
+    }
+
+    /// Declares a kind that passes may [read](kube_runtime::pass::Pass::read), in the clusters and namespaces that the
+    /// controller watches. For other places, use [`reads_informer`](kube_runtime::Controller::reads_informer) in
+    /// [`with_controller`](Self::with_controller).
+    pub fn reads<Other>(self) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(Runtime::<C>::reads::<Other>)
+    }
+
     /// Configures the runtime's controller: other inputs, concurrency, a timeout, shutdown.
     pub fn with_controller<F>(mut self, configure: F) -> Self
     where
@@ -136,6 +156,7 @@ where
     /// future cancels the passes under way.
     pub async fn run(self) {
         let Self { mut runtime, context, name, observers, events, .. } = self;
+        runtime = runtime.with_cleanup_by_reconciler(C::FINALIZER_NAME.is_some());
         let monitor = runtime.monitor();
         for queue in observers.iter().filter_map(|observer| observer.controller_started(&name, &monitor)) {
             runtime = runtime.with_queue_observer(queue);
@@ -149,7 +170,7 @@ where
         });
         let mut undecodable = UndecodableReports::new();
         let mut reports =
-            runtime.run_requests(|request, reconciler| reconciler.pass(request), Arc::clone(&reconciler));
+            runtime.run_requests(|request, reconciler| reconciler.run(request), Arc::clone(&reconciler));
         while let Some(report) = reports.next().await {
             match report {
                 Err(RunError::RunnerError(RunnerError::Undecodable { object, cluster, source, .. })) => {

@@ -6,7 +6,6 @@ use std::{
     fmt::Debug,
     panic::{AssertUnwindSafe, resume_unwind},
     sync::Arc,
-    time::Duration,
 };
 
 use futures::FutureExt;
@@ -15,7 +14,7 @@ use kube_client::{Api, Client, Resource, api::ObjectMeta};
 use kube_runtime::{
     __private::panic_message,
     Cluster,
-    controller::{Action, Failure, Request},
+    controller::{Action, Failure, ReconcileReason, Request},
     finalizer::{self, Error as FinalizerError},
 };
 use serde::de::DeserializeOwned;
@@ -32,9 +31,12 @@ use crate::{
     observe::{Observers, Subject},
 };
 
-/// The requeue after a pass that only added the finalizer. That write normally triggers the next pass sooner, but a
-/// predicate may drop the change.
-const AFTER_INIT: Duration = Duration::from_millis(250);
+/// How a pass ended well.
+enum Done<K> {
+    /// It added the finalizer. That write triggers nothing, so the next pass follows at once, on this object.
+    Initialized(Arc<K>),
+    Finished(Action, Outcome),
+}
 
 pub(super) struct Reconciler<C> {
     pub(super) context: Arc<C>,
@@ -73,22 +75,39 @@ where
     C: Context<Resource = K, Error: Send + Sync + 'static> + Send + Sync + 'static,
     K: Resource<DynamicType: Default> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    pub(super) async fn pass(self: Arc<Self>, request: Request<K>) -> Result<Action, Failure> {
-        let Request { object, cluster, reasons, attempt, deadline, .. } = request;
-        let client = cluster.client();
-        let subject = self.subject(object.object_ref(&Default::default()), cluster);
+    /// One run of the runtime's controller: one pass, or for a new object that gets the finalizer, two.
+    pub(super) async fn run(self: Arc<Self>, mut request: Request<K>) -> Result<Action, Failure> {
+        loop {
+            match self.pass(&mut request).await? {
+                Done::Finished(action, _) => return Ok(action),
+                Done::Initialized(object) => {
+                    request.object = object;
+                    request.reasons = vec![ReconcileReason::ObjectUpdated];
+                }
+            }
+        }
+    }
+
+    async fn pass(&self, request: &mut Request<K>) -> Result<Done<K>, Failure> {
+        let (object, attempt, deadline) = (Arc::clone(&request.object), request.attempt, request.deadline);
+        let client = request.cluster.client();
+        let subject = self.subject(object.object_ref(&Default::default()), request.cluster.clone());
         let phase = phase_of(object.meta(), C::FINALIZER_NAME);
-        let mut report = Report::start(subject.clone(), phase, reasons, deadline);
+        let reasons = std::mem::take(&mut request.reasons);
+        let mut report = Report::start(subject.clone(), request.pass.clone(), phase, reasons, deadline);
         let span = report.span.clone();
 
         let work = self.work(client, object.clone(), &mut report).instrument(span.clone());
         let ending = AssertUnwindSafe(work).catch_unwind().await;
         let phase = report.phase;
         match ending {
-            Ok(Ok((action, outcome))) => {
+            Ok(Ok(done)) => {
                 self.conflicts.reset(subject.cluster.name(), &subject.object);
-                report.succeed(outcome);
-                Ok(action)
+                report.succeed(match done {
+                    Done::Initialized(_) => Outcome::Completed,
+                    Done::Finished(_, outcome) => outcome,
+                });
+                Ok(done)
             }
             // The cluster has left and its client was revoked. Dropping the report counts the pass as abandoned.
             Ok(Err(error)) if !subject.cluster.is_engaged() => Err(Failure::terminal(error)),
@@ -139,27 +158,24 @@ where
         client: Client,
         object: Arc<K>,
         report: &mut Report,
-    ) -> Result<(Action, Outcome), Error<C::Error>> {
+    ) -> Result<Done<K>, Error<C::Error>> {
         match C::FINALIZER_NAME {
+            _ if report.phase == Phase::Delete => {
+                finish_deletion(report).await.map_err(Error::FinalizerError)
+            }
             Some(name) => {
                 self.work_with_finalizer(name, client, object, report).await.map_err(Error::FinalizerError)
             }
-            None if report.phase == Phase::Delete => Ok((Action::await_change(), Outcome::Completed)),
             None => self.apply(client, &object, report).await.map_err(Error::ControllerError),
         }
     }
 
-    async fn apply(
-        &self,
-        client: Client,
-        object: &K,
-        report: &mut Report,
-    ) -> Result<(Action, Outcome), C::Error> {
+    async fn apply(&self, client: Client, object: &K, report: &mut Report) -> Result<Done<K>, C::Error> {
         report.enter(Phase::Apply);
         let result = self.context.apply(client, object, &mut report.trace).await;
         let outcome = Outcome::of_result(&result);
         let action = result?.unwrap_or_else(|| self.context.success_action(object));
-        Ok((action, outcome))
+        Ok(Done::Finished(action, outcome))
     }
 
     async fn work_with_finalizer(
@@ -168,36 +184,46 @@ where
         client: Client,
         object: Arc<K>,
         report: &mut Report,
-    ) -> Result<(Action, Outcome), FinalizerError<C::Error>> {
+    ) -> Result<Done<K>, FinalizerError<C::Error>> {
         let api = Api::in_scope(client.clone(), object.meta().namespace.as_deref(), &Default::default());
-        let done = (Action::await_change(), Outcome::Completed);
-        match report.phase {
-            Phase::Init | Phase::Apply => {
-                match finalizer::add(&api, name, object).await.map_err(FinalizerError::AddFinalizer)? {
-                    Some(added) if added.written => Ok((Action::requeue(AFTER_INIT), Outcome::Completed)),
-                    Some(present) => {
-                        self.apply(client, &present.object, report).await.map_err(FinalizerError::ApplyFailed)
-                    }
-                    None => {
-                        report.enter(Phase::Delete);
-                        Ok(done)
-                    }
+        let done = Done::Finished(Action::await_change(), Outcome::Completed);
+        if report.phase != Phase::Cleanup {
+            return match finalizer::add_quietly(&api, name, object)
+                .await
+                .map_err(FinalizerError::AddFinalizer)?
+            {
+                Some(added) if added.written => Ok(Done::Initialized(added.object)),
+                Some(present) => {
+                    self.apply(client, &present.object, report).await.map_err(FinalizerError::ApplyFailed)
                 }
-            }
-            Phase::Cleanup => {
-                report.enter(Phase::Cleanup);
-                let result = self.context.cleanup(client, &object, &mut report.trace).await;
-                match result.map_err(FinalizerError::CleanupFailed)? {
-                    Some(again) if again.requeue_after().is_some() => Ok((again, Outcome::Waiting)),
-                    _ => {
-                        finalizer::remove(&api, name, object)
-                            .await
-                            .map_err(FinalizerError::RemoveFinalizer)?;
-                        Ok(done)
-                    }
+                None => {
+                    report.enter(Phase::Delete);
+                    Ok(done)
                 }
-            }
-            Phase::Delete => Ok(done),
+            };
         }
+
+        report.enter(Phase::Cleanup);
+        // The context may replace the trace that it is lent.
+        let pass = kube_runtime::pass::Pass::clone(&report.trace);
+        let result = self.context.cleanup(client, &object, &mut report.trace).await;
+        let again = result.map_err(FinalizerError::CleanupFailed)?;
+        if let Some(again) = again.filter(|again| again.requeue_after().is_some()) {
+            return Ok(Done::Finished(again, Outcome::Waiting));
+        }
+        pass.remove_children().await.map_err(FinalizerError::RemoveChildren)?;
+        finalizer::remove_quietly(&api, name, object).await.map_err(FinalizerError::RemoveFinalizer)?;
+        Ok(done)
     }
+}
+
+/// The object is being deleted, and the context has nothing to clean up. The library may have.
+async fn finish_deletion<K, E>(report: &Report) -> Result<Done<K>, FinalizerError<E>> {
+    if !report.trace.holds_deletion() {
+        return Ok(Done::Finished(Action::await_change(), Outcome::Completed));
+    }
+    let action =
+        report.trace.finish_deletion(Action::await_change()).await.map_err(FinalizerError::RemoveChildren)?;
+    let outcome = if action.requeue_after().is_some() { Outcome::Waiting } else { Outcome::Completed };
+    Ok(Done::Finished(action, outcome))
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use kube_runtime::controller::ReconcileReason;
+use kube_runtime::{controller::ReconcileReason, pass::Pass};
 use tokio::{runtime::Handle, time::Instant};
 use tracing::{Instrument, Span, debug, field::Empty, info, warn};
 
@@ -40,6 +40,7 @@ impl Report {
     /// `phase` is what the cached object suggests. It is reported unless the pass [enters](Self::enter) another.
     pub(super) fn start(
         subject: Arc<Subject>,
+        pass: Pass,
         phase: Phase,
         reasons: Vec<ReconcileReason>,
         deadline: Option<Instant>,
@@ -54,7 +55,7 @@ impl Report {
         Self {
             span,
             phase,
-            trace: TraceMetadata::of(subject.clone()),
+            trace: TraceMetadata::of(subject.clone(), pass),
             subject,
             reasons,
             started: Instant::now(),

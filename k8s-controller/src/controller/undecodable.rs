@@ -37,7 +37,7 @@ impl UndecodableReports {
     ) {
         let subject = reconciler.subject(object.into(), cluster);
         let note = format!("the object is not reconciled: {error}");
-        let report = Report::start(Arc::clone(&subject), Phase::Apply, Vec::new(), None);
+        let report = Report::start(Arc::clone(&subject), Default::default(), Phase::Apply, Vec::new(), None);
         let span = report.span.clone();
         report.fail(note.clone());
 

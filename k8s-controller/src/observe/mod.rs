@@ -22,5 +22,5 @@ pub(crate) use self::{observer::Observers, trace::Subject};
 pub use self::{
     observer::ReconcileObserver,
     record::{Outcome, Phase, ReconcileRecord, StepRecord},
-    trace::{Recorded, Step, TraceMetadata},
+    trace::{Pass, Recorded, Step, TraceMetadata},
 };

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, ops::Deref, sync::Arc};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube_runtime::{Cluster, controller::Action};
@@ -42,9 +42,14 @@ enum Sink {
     Recording(Arc<Mutex<Recorded>>),
 }
 
-/// What a reconciler says about one pass.
+/// One pass over one object. It is the same type as [`TraceMetadata`].
+pub type Pass = TraceMetadata;
+
+/// One pass over one object: what the reconciler says about it, and through `Deref` its
+/// [children, reads and status](kube_runtime::pass::Pass).
 ///
-/// For unit tests, the default value reports nowhere, and a [`recording`](Self::recording) one keeps everything:
+/// For unit tests, the default value reports nowhere, and a [`recording`](Self::recording) one keeps everything. Neither
+/// has children, reads or a status.
 ///
 /// ```
 /// use k8s_controller::{Outcome, TraceMetadata};
@@ -63,6 +68,7 @@ enum Sink {
 #[derive(Default)]
 pub struct TraceMetadata {
     sink: Sink,
+    pass: kube_runtime::pass::Pass,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) outcome: Option<Outcome>,
 }
@@ -82,8 +88,8 @@ pub struct Recorded {
 }
 
 impl TraceMetadata {
-    pub(crate) fn of(subject: Arc<Subject>) -> Self {
-        Self { sink: Sink::Pass(subject), ..Self::default() }
+    pub(crate) fn of(subject: Arc<Subject>, pass: kube_runtime::pass::Pass) -> Self {
+        Self { sink: Sink::Pass(subject), pass, ..Self::default() }
     }
 
     /// A trace that keeps its steps and Events for [`recorded`](Self::recorded), and needs no cluster.
@@ -130,6 +136,14 @@ impl TraceMetadata {
             Sink::Pass(subject) => subject.publish(event).await,
             Sink::Recording(kept) => kept.lock().events.push(event),
         }
+    }
+}
+
+impl Deref for TraceMetadata {
+    type Target = kube_runtime::pass::Pass;
+
+    fn deref(&self) -> &Self::Target {
+        &self.pass
     }
 }
 

@@ -9,7 +9,7 @@ use kube_client::{
 use tokio::time::Instant;
 
 use super::{Current, Follower, Stored, WatchCache, index::IndexSource, watch_cache::Contents};
-use crate::{list_watch::ListControl, moment::Moment, object_ref::ObjectKey};
+use crate::{health::WatchHealth, list_watch::ListControl, moment::Moment, object_ref::ObjectKey};
 
 /// How far a cache has got.
 pub(crate) struct Progress {
@@ -49,6 +49,8 @@ pub(crate) struct Sighting {
 pub(crate) trait AnyCache: Send + Sync {
     fn progress(&self) -> Progress;
 
+    fn watch_health(&self, cluster: &str, kind: &str) -> WatchHealth;
+
     fn sighting(&self, key: ObjectKey<'_>) -> Sighting;
 
     fn follow(&self, key: ObjectKey<'_>) -> Arc<Follower>;
@@ -65,6 +67,10 @@ pub(crate) trait AnyCache: Send + Sync {
 impl<K: Resource + Send + Sync> AnyCache for WatchCache<K> {
     fn progress(&self) -> Progress {
         self.inspect(progress_of)
+    }
+
+    fn watch_health(&self, cluster: &str, kind: &str) -> WatchHealth {
+        self.health(cluster, kind)
     }
 
     fn sighting(&self, key: ObjectKey<'_>) -> Sighting {

@@ -261,6 +261,20 @@ impl<K> FleetCache<K> {
 
     /// The health of each watch, in one cluster or in all.
     pub(crate) fn health(&self, kind: &str, only: Option<&str>) -> Vec<WatchHealth> {
+        self.map_watches(only, |cluster, watch| watch.health(cluster, kind))
+    }
+
+    /// The cache of each watch, in one cluster or in all.
+    pub(crate) fn scoped_caches(&self, only: Option<&str>) -> Vec<(Cluster, ScopedCache)>
+    where
+        K: Resource + Send + Sync + 'static,
+    {
+        self.map_watches(only, |cluster, CachedWatch(view)| {
+            (cluster.clone(), ScopedCache { cache: view.cache.clone(), scope: Arc::clone(&view.scope) })
+        })
+    }
+
+    fn map_watches<T>(&self, only: Option<&str>, map: impl Fn(&Cluster, &CachedWatch<K>) -> T) -> Vec<T> {
         let state = self.state.lock();
         let caches: Vec<_> = match only {
             Some(name) => Vec::from_iter(state.clusters.get(name)),
@@ -268,6 +282,6 @@ impl<K> FleetCache<K> {
         };
         let watches =
             caches.into_iter().flat_map(|cache| cache.watches.iter().map(move |watch| (cache, watch)));
-        watches.map(|(cache, watch)| watch.health(&cache.cluster, kind)).collect()
+        watches.map(|(cache, watch)| map(&cache.cluster, watch)).collect()
     }
 }

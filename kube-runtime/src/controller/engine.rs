@@ -37,6 +37,7 @@ use crate::{
     moment::Moment,
     object_ref::ObjectRef,
     own_writes::{Journal, PrimaryCaches, catch_up},
+    pass::{Declared, Pass, PassState},
     time_slice::{TimeSlice, yield_to_runtime},
 };
 
@@ -59,6 +60,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     on_error: P,
     dyntype: K::DynamicType,
     config: Config,
+    declared: Arc<Declared>,
     /// Whether hung runs may be passed over. A limit that the program chose is never exceeded.
     may_exceed_limit: bool,
     inputs: Inputs<K>,
@@ -93,10 +95,12 @@ where
     E: Send + 'static,
 {
     pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P) -> Self {
+        let (controller, declared) = controller.declared();
         let Controller {
             primary, store, dyntype, config, inputs, standby, shutdown, status, observers, ..
         } = controller;
-        let is_fleet = matches!(primary, Primary::Informer { is_fleet: true });
+        let is_fleet =
+            matches!(&primary, Primary::Informer { coverage } if !coverage.clusters.is_one_client());
         let mut backlog = Backlog::new(Queue::new(config.concurrency_limit(), config.debounce, is_fleet));
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
@@ -112,6 +116,7 @@ where
             dyntype,
             may_exceed_limit: is_fleet && config.concurrency.is_none(),
             config,
+            declared: Arc::new(declared),
             inputs,
             store_sync,
             standby,
@@ -368,7 +373,10 @@ where
                     let error = RunnerError::Undecodable { object, cluster, source: error };
                     (Next::Requeue(UNDECODABLE_REMINDER), Error::RunnerError(error))
                 }
-                _ => (Next::Rest, Error::ObjectNotFound(object)),
+                _ => {
+                    self.declared.readers.forget(cluster.name(), (namespace, name));
+                    (Next::Rest, Error::ObjectNotFound(object))
+                }
             };
             self.reports.push_back(Err(error));
             self.backlog.queue.finish(entry, next, now);
@@ -385,19 +393,26 @@ where
         );
         let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
         let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
+        let journal = Journal::new(self.config.waits_for_own_writes);
+        let pass = Arc::new(PassState::new(
+            Arc::clone(&self.declared),
+            cluster.clone(),
+            Arc::clone(&object),
+            journal,
+        ));
         let request = Request {
             object: Arc::clone(&object),
             cluster: cluster.clone(),
             reasons,
             attempt,
             deadline: limit.map(|(deadline, _)| deadline),
+            pass: Pass::new(Arc::clone(&pass)),
         };
         let status_slot = self.status.lock().run_starts.insert(now);
         for observer in &self.observers {
             observer.run_started(waited);
         }
-        let journal = Journal::new(self.config.waits_for_own_writes);
-        let run = Run { entry, cache, cluster, object, attempt, journal, status_slot };
+        let run = Run { entry, cache, cluster, object, attempt, pass, status_slot };
         match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
             Ok(work) => Some(Launch { run, work, limit, permit, span }),
             Err(panic) => {
@@ -413,6 +428,10 @@ where
             observer.run_finished(now - started);
         }
         self.hold_for_writes(&run);
+        if !self.declared.read.is_empty() {
+            run.pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
+            self.declared.readers.purge(|cluster, names| self.backlog.clusters.holds_in(cluster, names));
+        }
         if self.backlog.clusters.get(run.cache).is_none() {
             self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
@@ -426,7 +445,7 @@ where
 
     /// Keeps the object of a run that has ended from running again on older caches, or because of its own edits.
     fn hold_for_writes(&mut self, run: &Run<K>) {
-        let (writes, echoes) = run.journal.close(run.object.meta());
+        let (writes, echoes) = run.pass.journal().close(run.object.meta());
         if writes.is_empty() && echoes.is_empty() {
             return;
         }

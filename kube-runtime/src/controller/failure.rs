@@ -8,9 +8,12 @@ use super::Action;
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 
-/// An error under [`run_requests`](super::Controller::run_requests), which may say how it is to be retried.
+/// A reconciler's error of any type, which may say how it is to be retried.
 ///
-/// A reconciler can return one inside any other error, such as an `anyhow::Error`: the controller looks for it
+/// With it, a small operator needs no error type of its own. `?` converts the errors of the client, of a
+/// [`Pass`](crate::pass::Pass), of clusters, informers, JSON and I/O, and plain text. For others, use [`new`](Self::new).
+///
+/// A reconciler can also return one inside any other error, such as an `anyhow::Error`: the controller looks for it
 /// along the chain of sources. Other errors are retried with backoff.
 ///
 /// ```
@@ -41,6 +44,11 @@ struct RetryDirective {
 }
 
 impl Failure {
+    /// An error that is retried with backoff, unless it holds a `Failure` that says otherwise.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        error.into().downcast::<Self>().map_or_else(|error| Self(Repr::Plain(error)), |failure| *failure)
+    }
+
     /// An error that a retry cannot mend. The object runs again only when something triggers it.
     pub fn terminal(error: impl Into<BoxError>) -> Self {
         Self::then(error, Action::await_change())
@@ -49,10 +57,6 @@ impl Failure {
     /// An error after which `action` applies in place of the backoff. A requeue still counts as an attempt.
     pub fn then(error: impl Into<BoxError>, action: Action) -> Self {
         Self(Repr::Directed(RetryDirective { action, error: error.into() }))
-    }
-
-    pub(super) fn plain(error: BoxError) -> Self {
-        error.downcast::<Self>().map_or_else(|error| Self(Repr::Plain(error)), |failure| *failure)
     }
 
     /// The error itself.
@@ -68,6 +72,30 @@ impl Failure {
             .find_map(|error| error.downcast_ref::<RetryDirective>())
             .map(|directive| directive.action.clone())
     }
+}
+
+/// A conversion from every error would conflict with the one from `Failure` itself.
+macro_rules! converts_from {
+    ($($error:ty),* $(,)?) => {$(
+        impl From<$error> for Failure {
+            fn from(error: $error) -> Self {
+                Self::new(error)
+            }
+        }
+    )*};
+}
+
+converts_from! {
+    kube_client::Error,
+    crate::pass::Error,
+    crate::clusters::LookupError,
+    crate::clusters::NotSynced,
+    crate::informer::ReadError,
+    serde_json::Error,
+    std::io::Error,
+    BoxError,
+    String,
+    &str,
 }
 
 impl fmt::Display for Failure {

@@ -3,6 +3,7 @@
 mod action;
 mod backlog;
 mod config;
+mod declarations;
 mod echoes;
 mod engine;
 pub(crate) mod error;
@@ -29,7 +30,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::{FutureExt, Stream, TryFuture, TryFutureExt, future::BoxFuture};
+use futures::{
+    FutureExt, Stream, TryFuture, TryFutureExt,
+    future::{BoxFuture, Either, OptionFuture},
+};
 use kube_client::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -44,6 +48,7 @@ pub use self::{
 };
 use self::{
     backlog::Backlog,
+    declarations::Declarations,
     engine::Engine,
     health_source::{HealthSource, StoreHealth},
     input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item, with_undecodable},
@@ -55,13 +60,14 @@ pub use crate::own_writes::in_current_reconcile;
 use crate::{
     Cluster, Informer,
     cache::{CacheId, Store},
+    informer::Coverage,
     object_ref::ObjectRef,
     watcher,
 };
 
 enum Primary {
     Informer {
-        is_fleet: bool,
+        coverage: Coverage,
     },
     /// A stream sends no notices, so the engine is told of its one cluster at the start.
     Stream {
@@ -110,6 +116,7 @@ pub struct Controller<K: Resource> {
     config: Config,
     inputs: Inputs<K>,
     own_caches: OwnCaches,
+    declarations: Declarations<K>,
     standby: Vec<BoxFuture<'static, ()>>,
     shutdown: Shutdown,
     status: StatusWriter,
@@ -141,7 +148,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// A controller of an informer's objects, in all its present and future clusters.
     #[must_use]
     pub fn for_informer(objects: &Informer<K>) -> Self {
-        let primary = Primary::Informer { is_fleet: !objects.clusters().is_one_client() };
+        let primary = Primary::Informer { coverage: objects.coverage() };
         let inputs = Inputs::new(PrimaryInformer::new(objects));
         Self::with_primary(primary, objects.downgrade(), inputs, objects.union(), objects.dyntype().clone())
     }
@@ -235,6 +242,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             config: Config::default(),
             inputs,
             own_caches: OwnCaches::default(),
+            declarations: Declarations::default(),
             standby: Vec::new(),
             shutdown: Shutdown::default(),
             status,
@@ -352,13 +360,21 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Fut: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<Box<dyn StdError + Send + Sync>> + 'static,
     {
-        Engine::new(
-            self,
-            move |request| {
-                reconciler(request, Arc::clone(&context)).map_err(|error: E| Failure::plain(error.into()))
-            },
-            |_, failure: &Failure| Failure::action_in(failure),
-        )
+        let cleans_up = !self.declarations.reconciler_cleans_up;
+        let mut start = move |request| reconciler(request, Arc::clone(&context)).map_err(Failure::new);
+        let reconcile = move |request: Request<K>| {
+            if !(cleans_up && request.pass.holds_deletion()) {
+                return Either::Left(start(request));
+            }
+            let pass = request.pass.clone();
+            // While other finalizers are left, one of them may be the reconciler's.
+            let work = (!pass.has_only_children_left()).then(|| start(request));
+            Either::Right(Box::pin(async move {
+                let action = OptionFuture::from(work).await.transpose()?.unwrap_or_else(Action::await_change);
+                Ok(pass.finish_deletion(action).await?)
+            }))
+        };
+        Engine::new(self, reconcile, |_, failure: &Failure| Failure::action_in(failure))
     }
 }
 

@@ -17,7 +17,7 @@ use super::queue::Key;
 use crate::{
     cache::{CacheId, Store},
     cluster::{Cluster, ConnectionId},
-    object_ref::ObjectRef,
+    object_ref::{ObjectKey, ObjectRef},
 };
 
 pub(super) struct PrimaryCluster<K> {
@@ -124,6 +124,11 @@ impl<K: Resource + 'static> PrimaryClusters<K> {
     /// Whether the object exists, be it undecodable.
     pub(super) fn holds(&self, key: &Key<CacheId>) -> bool {
         self.get(key.cluster).is_some_and(|primary| primary.store.current(key.names(), &mut 0).is_some())
+    }
+
+    /// [`holds`](Self::holds), for the cluster of a name.
+    pub(super) fn holds_in(&self, cluster: &str, names: ObjectKey<'_>) -> bool {
+        self.by_name.get(cluster).is_some_and(|id| self.holds(&Key::new(*id, names)))
     }
 
     /// The keys that a trigger for `target` means, when a change in the cluster `origin` caused it.

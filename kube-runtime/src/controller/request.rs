@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kube_client::{Resource, core::DynamicObject};
 
-use crate::{Cluster, reflector::ObjectRef};
+use crate::{Cluster, pass::Pass, reflector::ObjectRef};
 
 /// One run of a reconciler under [`run_requests`](super::Controller::run_requests).
 #[derive(Debug)]
@@ -20,12 +20,21 @@ pub struct Request<K> {
     pub attempt: u32,
     /// When the run is cancelled, if there is a [time limit](super::Config::reconcile_timeout).
     pub deadline: Option<tokio::time::Instant>,
+    /// The object's children, tracked reads and status.
+    pub pass: Pass,
 }
 
 impl<K> Request<K> {
-    /// A first attempt with no reasons, for calling a reconciler from a test.
+    /// A first attempt with no reasons, for calling a reconciler from a test. Its `pass` belongs to no controller.
     pub fn new(object: impl Into<Arc<K>>, cluster: Cluster) -> Self {
-        Self { object: object.into(), cluster, reasons: Vec::new(), attempt: 1, deadline: None }
+        Self {
+            object: object.into(),
+            cluster,
+            reasons: Vec::new(),
+            attempt: 1,
+            deadline: None,
+            pass: Pass::default(),
+        }
     }
 }
 

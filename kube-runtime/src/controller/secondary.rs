@@ -60,15 +60,23 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
+        let owners = self.owners_of_change();
+        self.with_secondary(children, Detail::Owners, owners)
+    }
+
+    /// A mapper to the present and former owners of a changed object.
+    pub(super) fn owners_of_change<Child: Resource>(
+        &self,
+    ) -> impl Fn(&Change<Child>) -> Vec<ObjectRef<K>> + Send + use<K, Child> {
         let dyntype = self.dyntype.clone();
-        self.with_secondary(children, Detail::Owners, move |change| {
+        move |change| {
             let new = change.delta.new.as_ref().map(|stored| stored.owners());
             let old = change.delta.old.as_ref().map(|stored| stored.owners()).filter(|old| Some(*old) != new);
             old.into_iter()
                 .chain(new)
                 .flat_map(|owners| owners.of_kind(change.namespace(), &dyntype))
-                .collect::<Vec<_>>()
-        })
+                .collect()
+        }
     }
 
     /// Follows the owned objects of a stream.
@@ -183,7 +191,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self.with_secondary(others, Detail::EveryState, mapper)
     }
 
-    fn with_secondary<Other, I>(
+    pub(super) fn with_secondary<Other, I>(
         mut self,
         others: &Informer<Other>,
         detail: Detail,

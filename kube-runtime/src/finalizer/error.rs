@@ -19,6 +19,9 @@ pub enum Error<ReconcileErr> {
     AddFinalizer(kube_client::Error),
     /// The finalizer could not be removed after a successful cleanup.
     RemoveFinalizer(kube_client::Error),
+    /// The [children](crate::pass::Children) that garbage collection cannot reach could not be removed, so the finalizer
+    /// stays. Only `k8s-controller` reports this.
+    RemoveChildren(crate::pass::Error),
     /// The object has no name.
     UnnamedObject,
     /// The finalizer's name is empty or holds white space.
@@ -32,6 +35,7 @@ impl<ReconcileErr: fmt::Display> fmt::Display for Error<ReconcileErr> {
             Self::CleanupFailed(error) => write!(f, "cleanup failed: {error}"),
             Self::AddFinalizer(error) => write!(f, "cannot add the finalizer: {}", describe(error)),
             Self::RemoveFinalizer(error) => write!(f, "cannot remove the finalizer: {}", describe(error)),
+            Self::RemoveChildren(error) => write!(f, "cannot remove the children: {error}"),
             Self::UnnamedObject => f.write_str("the object has no name"),
             Self::InvalidFinalizer => f.write_str("the finalizer's name is empty or holds white space"),
         }
@@ -43,7 +47,7 @@ impl<ReconcileErr: StdError + 'static> StdError for Error<ReconcileErr> {
         let inner: &(dyn StdError + 'static) = match self {
             Self::ApplyFailed(error) | Self::CleanupFailed(error) => error,
             Self::AddFinalizer(error) | Self::RemoveFinalizer(error) => error,
-            Self::UnnamedObject | Self::InvalidFinalizer => return None,
+            Self::RemoveChildren(_) | Self::UnnamedObject | Self::InvalidFinalizer => return None,
         };
         let Some(client_error) = inner.downcast_ref::<kube_client::Error>() else {
             return Some(inner);

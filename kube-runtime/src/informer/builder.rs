@@ -1,9 +1,9 @@
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{any::TypeId, collections::BTreeSet, fmt, sync::Arc};
 
-use kube_client::{Api, Resource};
+use kube_client::{Api, Resource, core::ClusterResourceScope};
 use serde::de::DeserializeOwned;
 
-use super::{ClusterFollower, Informer};
+use super::{ClusterFollower, Coverage, Informer};
 use crate::{
     Cluster, Clusters,
     cache::{CachedWatch, FleetCache, Form, Index},
@@ -25,7 +25,7 @@ pub struct Builder<K: Resource> {
     clusters: Clusters,
     dyntype: K::DynamicType,
     config: watcher::Config,
-    namespaces: Option<BTreeSet<String>>,
+    namespaces: Option<Arc<BTreeSet<String>>>,
     form: Form,
     indexes: Vec<Index<K>>,
 }
@@ -43,7 +43,7 @@ where
     /// Watches only these namespaces, each on its own, so that a Role in each is enough. It has no effect on a
     /// cluster-scoped kind.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.namespaces = Some(namespaces.into_iter().map(Into::into).collect());
+        self.namespaces = Some(Arc::new(namespaces.into_iter().map(Into::into).collect()));
         self
     }
 
@@ -68,12 +68,18 @@ where
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
+        self.unstarted().started()
+    }
+
+    fn unstarted(self) -> Informer<K> {
         let Self { clusters, dyntype, mut config, namespaces, form, indexes } = self;
+        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        let coverage = Coverage { clusters, namespaces: namespaces.clone().filter(|_| !is_cluster_scoped) };
         config.managed_fields.get_or_insert(false);
         let kind = dyntype.clone();
         let open = move |cluster: &Cluster| {
             let Some(client) = cluster.connection() else { return Vec::new() };
-            let mut apis: Vec<Api<K>> = wanted(namespaces.as_ref(), cluster.namespace())
+            let mut apis: Vec<Api<K>> = wanted(namespaces.as_deref(), cluster.namespace())
                 .into_iter()
                 .map(|namespace| Api::in_scope(client.clone(), namespace, &kind))
                 .collect();
@@ -85,7 +91,7 @@ where
             }
             watches
         };
-        Informer::unstarted(clusters, dyntype, open).started()
+        Informer::unstarted(coverage, dyntype, open)
     }
 }
 
@@ -147,17 +153,28 @@ where
         form: impl Fn() -> Form + Send + Sync + 'static,
     ) -> Self {
         let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
-        Self::unstarted(clusters, dyntype, move |_| vec![CachedWatch::join(api.clone(), &config, form())])
+        let namespaces = api.namespace().map(|namespace| Arc::new(BTreeSet::from([namespace.to_owned()])));
+        Self::unstarted(Coverage { clusters, namespaces }, dyntype, move |_| {
+            vec![CachedWatch::join(api.clone(), &config, form())]
+        })
+    }
+
+    /// A packed informer of the places that another covers, which starts when it is first subscribed to.
+    pub(crate) fn covering(Coverage { clusters, namespaces }: Coverage, config: watcher::Config) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Builder { namespaces, config, form: Form::Smallest, ..Self::builder(&clusters) }.unstarted()
     }
 
     fn unstarted(
-        clusters: Clusters,
+        Coverage { clusters, namespaces }: Coverage,
         dyntype: K::DynamicType,
         open_watches: impl Fn(&Cluster) -> Vec<CachedWatch<K>> + Send + Sync + 'static,
     ) -> Self {
         let cache = FleetCache::new(Box::new(open_watches));
         let follower = ClusterFollower::new(clusters, K::kind(&dyntype).into_owned(), cache);
-        Self { follower: Arc::new(follower), dyntype: Arc::new(dyntype), filter: None }
+        Self { follower: Arc::new(follower), dyntype: Arc::new(dyntype), namespaces, filter: None }
     }
 
     fn started(self) -> Self {

@@ -5,6 +5,7 @@ mod change;
 mod follower;
 
 use std::{
+    collections::BTreeSet,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
@@ -18,13 +19,21 @@ use tokio::task::coop;
 pub(crate) use self::follower::ClusterFollower;
 pub use self::{builder::Builder, change::Change};
 use crate::{
-    Clusters, Predicate,
-    cache::{Delta, Detail, Interest, Notice, NoticeKind, Store, Subscription, WriterDropped},
+    Cluster, Clusters, Predicate,
+    cache::{Delta, Detail, Interest, Notice, NoticeKind, ScopedCache, Store, Subscription, WriterDropped},
     clusters::{Cause, LookupError},
     health::WatchHealth,
 };
 
 type Filter<K> = Arc<dyn Fn(&K, &K) -> bool + Send + Sync>;
+
+/// Where an informer watches.
+#[derive(Clone)]
+pub(crate) struct Coverage {
+    pub(crate) clusters: Clusters,
+    /// `None` stands for all.
+    pub(crate) namespaces: Option<Arc<BTreeSet<String>>>,
+}
 
 /// Why an informer cannot be read. An unsynced cache never reads as empty.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -72,6 +81,8 @@ pub enum ReadError {
 pub struct Informer<K: Resource> {
     follower: Arc<ClusterFollower<K>>,
     dyntype: Arc<K::DynamicType>,
+    /// `None` stands for all.
+    namespaces: Option<Arc<BTreeSet<String>>>,
     filter: Option<Filter<K>>,
 }
 
@@ -205,6 +216,21 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         self.follower.cache.union().clone()
     }
 
+    pub(crate) fn coverage(&self) -> Coverage {
+        Coverage { clusters: self.clusters().clone(), namespaces: self.namespaces.clone() }
+    }
+
+    /// The cache of each watch, in one cluster or in all.
+    pub(crate) fn scoped_caches(&self, only: Option<&str>) -> Vec<(Cluster, ScopedCache)> {
+        let caches = self.follower.cache.scoped_caches(only);
+        if caches.is_empty() {
+            // The caller may have heard of a new cluster while this informer's turn to hear of it was still to come.
+            self.clusters().await_deliveries();
+            return self.follower.cache.scoped_caches(only);
+        }
+        caches
+    }
+
     pub(crate) fn dyntype(&self) -> &K::DynamicType {
         &self.dyntype
     }
@@ -219,6 +245,7 @@ impl<K: Resource> Clone for Informer<K> {
         Self {
             follower: Arc::clone(&self.follower),
             dyntype: Arc::clone(&self.dyntype),
+            namespaces: self.namespaces.clone(),
             filter: self.filter.clone(),
         }
     }

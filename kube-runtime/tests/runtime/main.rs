@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
+mod children;
 mod clusters;
 mod conditions;
 mod controller;
@@ -11,11 +12,15 @@ mod finalizer;
 mod fleet;
 mod informer;
 mod leader;
+mod own_writes;
 mod packed;
+mod reads;
 mod refusals;
 mod restore;
 mod scene;
 mod settings;
 mod sharing;
 mod slow_reader;
+mod status;
+mod stepper;
 mod watcher;

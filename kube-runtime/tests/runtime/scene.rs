@@ -13,7 +13,7 @@ use kube_runtime::{
     Controller,
     controller::{Action, Monitor, ReconcileReason, Request},
 };
-use kube_testkit::{ControlPlane, Fault, FaultProxy, Match, eventually};
+use kube_testkit::{ControlPlane, Fault, FaultProxy, Injection, Match, eventually};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,18 @@ impl Scene {
         Self { namespace: plane.namespace().await.unwrap(), plane, proxy, direct, proxied }
     }
 
+    /// The same server and proxy.
+    pub(crate) fn with_namespace(&self, namespace: String) -> Self {
+        let Self { plane, proxy, direct, proxied, .. } = self;
+        Self {
+            plane: plane.clone(),
+            proxy: proxy.clone(),
+            direct: direct.clone(),
+            proxied: proxied.clone(),
+            namespace,
+        }
+    }
+
     /// Through the proxy.
     pub(crate) fn api<K: Resource<DynamicType = ()> + 'static>(&self) -> Api<K> {
         Api::in_scope(self.proxied.clone(), Some(&self.namespace), &())
@@ -59,8 +71,7 @@ impl Scene {
         (fields["apiVersion"], fields["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
         fields["metadata"]["name"] = name.into();
         fields["metadata"]["labels"]["scene"] = self.namespace.clone().into();
-        let api = Api::<K>::in_scope(self.direct.clone(), Some(&self.namespace), &());
-        api.patch(name, &PatchParams::apply("test"), &Patch::Apply(fields)).await.unwrap()
+        self.direct_api().patch(name, &PatchParams::apply("test"), &Patch::Apply(fields)).await.unwrap()
     }
 
     /// A ConfigMap with the annotation `state`.
@@ -77,13 +88,31 @@ impl Scene {
     where
         K: Resource<DynamicType = ()> + serde::de::DeserializeOwned + Clone + std::fmt::Debug + 'static,
     {
-        let api = Api::<K>::in_scope(self.direct.clone(), Some(&self.namespace), &());
-        api.delete(name, &DeleteParams::default()).await.unwrap();
+        self.direct_api::<K>().delete(name, &DeleteParams::default()).await.unwrap();
     }
 
     /// Selects this scene's objects, and none that a cluster's own controllers add.
     pub(crate) fn config(&self) -> kube_runtime::watcher::Config {
         kube_runtime::watcher::Config::default().labels(&format!("scene={}", self.namespace))
+    }
+
+    /// Not through the proxy.
+    pub(crate) fn direct_api<K: Resource<DynamicType = ()> + 'static>(&self) -> Api<K> {
+        Api::in_scope(self.direct.clone(), Some(&self.namespace), &())
+    }
+
+    /// Holds back the events of the watches of `plural`, once one is open.
+    pub(crate) async fn hold_events(&self, plural: &str) -> Injection {
+        eventually("the watch to open", || async { self.open_watches(plural) > 0 }).await;
+        self.proxy.inject(Match::any().path_contains(plural), Fault::hold_events())
+    }
+
+    /// The requests that `work` makes through the proxy, watches aside, as `METHOD last-part-of-path`.
+    pub(crate) async fn requests_of(&self, work: impl Future<Output = ()>) -> Vec<String> {
+        let earlier = self.proxy.requests().len();
+        work.await;
+        let requests = self.proxy.requests().into_iter().skip(earlier).filter(|it| !it.is_watch());
+        requests.map(|it| format!("{} {}", it.method, it.uri.path().rsplit('/').next().unwrap())).collect()
     }
 
     pub(crate) fn open_watches(&self, plural: &str) -> usize {

@@ -123,6 +123,8 @@ async fn a_secondary_cluster_that_comes_and_goes_between_two_polls_holds_nothing
     go.send(()).unwrap();
     assert!(runs.next().now_or_never().is_none());
     provider.remove("hub");
+    // The takeover lists the owners again.
+    server.state().trouble = None;
     settle().await;
     assert_eq!(within(1, &mut runs).await.len(), 1);
 }

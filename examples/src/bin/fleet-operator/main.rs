@@ -10,15 +10,12 @@ use futures::StreamExt;
 use k8s_controller::{Controller, LeaderElection, Manager};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{Api, Client, CustomResourceExt, core::PartialObjectMeta};
-use kube_runtime::{
-    Clusters, Settings, clusters::KubeconfigSecrets, events::Recorder, informer::Change, predicates,
-    reflector::ObjectRef, watcher,
-};
+use kube_runtime::{Clusters, Settings, clusters::KubeconfigSecrets, events::Recorder, predicates, watcher};
 use tracing_subscriber::EnvFilter;
 
 use self::{
-    copier::{Copier, OWNER},
-    spread::{Spread, Tuning},
+    copier::Copier,
+    spread::{OWNER, Spread, Tuning},
 };
 
 const NAME: &str = "fleet-operator";
@@ -61,22 +58,13 @@ async fn run(client: Client, namespace: &str, listen: SocketAddr) -> anyhow::Res
     let spokes = Clusters::new("spokes", KubeconfigSecrets::new(secrets, "fleet.example.com/cluster=true"));
 
     let spreads = hub.informer::<Spread>(watcher::Config::default()).when_changed(predicates::generation);
-    let sources = hub.informer::<PartialObjectMeta<ConfigMap>>(watcher::Config::default());
-    let copies = spokes.informer(watcher::Config::default().labels(OWNER));
+    let copies = spokes.informer::<PartialObjectMeta<ConfigMap>>(watcher::Config::default().labels(OWNER));
 
-    let copier = Copier { hub: hub.get("hub")?, copies: copies.clone(), tuning: tuning.clone() };
-    let copier = Controller::for_informer(&spreads, copier).with_name("copier").with_controller(|runtime| {
-        let spreads = runtime.store();
-        let readers = move |source: &Change<_>| {
-            let mut spreads = spreads.state();
-            spreads.retain(|it| {
-                it.spec.source == source.name() && it.metadata.namespace.as_deref() == source.namespace()
-            });
-            spreads.into_iter().map(|spread| ObjectRef::from_obj(&*spread))
-        };
+    let copier = Copier { spokes: spokes.clone(), tuning: tuning.clone() };
+    let copier = Controller::for_informer(&spreads, copier).with_name("copier").reads::<ConfigMap>();
+    let copier = copier.with_controller(|runtime| {
         runtime
-            .owns_informer(&copies)
-            .watches_informer(&sources, readers)
+            .manages_informer(&copies)
             .reconcile_all_on(spokes.changes().map(drop))
             .reconcile_all_on(tuning.changes())
     });

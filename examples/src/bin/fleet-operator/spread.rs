@@ -8,6 +8,11 @@ use kube_runtime::settings::{Invalid, Values};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The label of a copy that holds its Spread's UID.
+pub(crate) const OWNER: &str = "fleet.example.com/owner";
+/// The label of a copy that holds [`Tuning::tag`].
+pub(crate) const TAG: &str = "fleet.example.com/tag";
+
 /// Keeps a copy of a ConfigMap in each matching spoke.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "fleet.example.com", version = "v1", kind = "Spread", namespaced, status = "SpreadStatus")]
@@ -26,9 +31,16 @@ pub(crate) struct SpreadSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct SpreadStatus {
-    /// The spokes that may hold a copy. A spoke is listed before its copy is made.
+    /// The spokes that may hold a copy.
     pub(crate) clusters: Vec<String>,
     pub(crate) conditions: Vec<Condition>,
+}
+
+impl Spread {
+    /// For a copy that was made before the library kept a record of the spokes, these are the only record.
+    pub(crate) fn reported_clusters(&self) -> impl Iterator<Item = &String> {
+        self.status.iter().flat_map(|status| &status.clusters)
+    }
 }
 
 #[derive(Default, PartialEq)]

@@ -1,0 +1,207 @@
+//! The kinds that a controller's passes may write as children, or read.
+
+use std::sync::Arc;
+
+use kube_client::{
+    Resource,
+    core::{ApiResource, PartialObjectMeta},
+};
+
+use super::{Controller, Primary};
+use crate::{
+    Clusters, Informer,
+    cache::Detail,
+    informer::{Change, Coverage},
+    pass::{Declared, FieldManager, Kinds, MANAGED_BY, Readers, Remembered},
+    watcher,
+};
+
+/// Adds an input once the controller's client and field manager are final.
+type Deferred<K> = Box<dyn FnOnce(Controller<K>) -> Controller<K> + Send>;
+
+pub(super) struct Declarations<K: Resource> {
+    chosen_manager: Option<String>,
+    deferred: Vec<Deferred<K>>,
+    managed: Kinds,
+    read: Kinds,
+    readers: Arc<Readers>,
+    remembered: Arc<Remembered>,
+    has_own_finalizer: bool,
+    /// Whether the reconciler removes the stamped children of deleted objects, in place of `run_requests`.
+    pub(super) reconciler_cleans_up: bool,
+}
+
+impl<K: Resource> Default for Declarations<K> {
+    fn default() -> Self {
+        Self {
+            chosen_manager: None,
+            deferred: Vec::new(),
+            managed: Kinds::default(),
+            read: Kinds::default(),
+            readers: Arc::default(),
+            remembered: Arc::default(),
+            has_own_finalizer: false,
+            reconciler_cleans_up: false,
+        }
+    }
+}
+
+/// # Children and tracked reads
+///
+/// These declare the kinds that a [`Pass`](crate::pass::Pass) may use. Only metadata is watched, which needs the rights
+/// to `list` and `watch`. A controller that runs from a stream needs [`with_client`](Self::with_client).
+impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
+    /// Declares a kind of [children](crate::pass::Children), in the clusters and namespaces that the controller
+    /// watches. The watch selects only this controller's children, by a label.
+    #[must_use]
+    pub fn manages<Child>(self) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.at_start(|controller| {
+            // Without a field manager, each use of children fails and says why.
+            let Ok(manager) = controller.field_manager() else { return controller };
+            let config = watcher::Config::default().labels(&format!("{MANAGED_BY}={}", manager.as_str()));
+            let children = controller.metadata_beside_primary::<Child>(config);
+            controller.manages_informer(&children)
+        })
+    }
+
+    /// Declares a kind of children in the clusters and namespaces of an informer, which is best one of
+    /// `PartialObjectMeta`. Its selectors must match the children, which all have the label `kube-runtime/managed-by`.
+    #[must_use]
+    pub fn manages_informer<Child>(mut self, children: &Informer<Child>) -> Self
+    where
+        Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
+    {
+        self.declarations.managed.add(children);
+        let forget_outdated = self.forgetting_outdated(children);
+        let owners = self.owners_of_change();
+        self.with_secondary(children, Detail::Owners, move |change| {
+            forget_outdated(change);
+            owners(change)
+        })
+    }
+
+    /// Declares a kind that passes may [read](crate::pass::Pass::read), in the clusters and namespaces that the
+    /// controller watches. Reading whole objects needs the right to `get`.
+    #[must_use]
+    pub fn reads<Other>(self) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.at_start(|controller| {
+            let others = controller.metadata_beside_primary::<Other>(watcher::Config::default());
+            controller.reads_informer(&others)
+        })
+    }
+
+    /// Declares a kind that passes may read in the clusters and namespaces of an informer, which is best one of
+    /// `PartialObjectMeta`. An object that its selectors hide reads as missing.
+    #[must_use]
+    pub fn reads_informer<Other>(mut self, others: &Informer<Other>) -> Self
+    where
+        Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
+    {
+        self.declarations.read.add(others);
+        let forget_outdated = self.forgetting_outdated(others);
+        let readers = Arc::clone(&self.declarations.readers);
+        let (kind, dyntype) = (ApiResource::erase::<Other>(others.dyntype()), self.dyntype.clone());
+        // A pass may have read any state, by a selector that matches no other.
+        self.with_secondary(others, Detail::EveryState, move |change| {
+            forget_outdated(change);
+            readers.of(change, &kind, &dyntype)
+        })
+    }
+
+    /// Sets the name under which children are applied and labelled. It must be a valid label value.
+    ///
+    /// By default it is the controller's kind and group in lower case, such as `database.db.example.com`. A controller of
+    /// one of Kubernetes' own kinds has to choose one, and so does a second controller of the same kind. To the
+    /// controller, children that were made under another name are foreign.
+    #[must_use]
+    pub fn with_field_manager(mut self, name: impl Into<String>) -> Self {
+        self.declarations.chosen_manager = Some(name.into());
+        self
+    }
+
+    /// The reconciler removes stamped children itself: under a finalizer of its own, or under the library's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_cleanup_by_reconciler(mut self, has_own_finalizer: bool) -> Self {
+        self.declarations.reconciler_cleans_up = true;
+        self.declarations.has_own_finalizer = has_own_finalizer;
+        self
+    }
+
+    fn at_start(mut self, add_input: impl FnOnce(Self) -> Self + Send + 'static) -> Self {
+        self.declarations.deferred.push(Box::new(add_input));
+        self
+    }
+
+    /// Adds the inputs that have waited for the start, and takes out what the passes share.
+    pub(super) fn declared(mut self) -> (Self, Declared) {
+        for add_input in std::mem::take(&mut self.declarations.deferred) {
+            self = add_input(self);
+        }
+        let manager = self.field_manager();
+        let Declarations { managed, read, readers, remembered, has_own_finalizer, .. } =
+            std::mem::take(&mut self.declarations);
+        let declared = Declared {
+            owner_kind: ApiResource::erase::<K>(&self.dyntype),
+            manager,
+            managed,
+            read,
+            readers,
+            remembered,
+            has_own_finalizer,
+            sees_own_writes: self.config.waits_for_own_writes,
+        };
+        (self, declared)
+    }
+
+    fn field_manager(&self) -> Result<FieldManager, String> {
+        FieldManager::new(self.declarations.chosen_manager.clone(), &ApiResource::erase::<K>(&self.dyntype))
+    }
+
+    fn metadata_beside_primary<Other>(&self, config: watcher::Config) -> Informer<PartialObjectMeta<Other>>
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        let coverage = match &self.primary {
+            Primary::Informer { coverage } => coverage.clone(),
+            Primary::Stream { cluster, .. } => {
+                Coverage { clusters: Clusters::standalone(cluster.clone()), namespaces: None }
+            }
+        };
+        Informer::covering(coverage, config)
+    }
+
+    /// Frees a remembered object when it goes, and when its version falls back. A server that was restored from a backup
+    /// will give the remembered version to another state.
+    fn forgetting_outdated<Other>(
+        &self,
+        others: &Informer<Other>,
+    ) -> impl Fn(&Change<Other>) + Send + use<K, Other>
+    where
+        Other: Resource + Send + Sync + 'static,
+    {
+        let (remembered, kind) =
+            (Arc::clone(&self.declarations.remembered), ApiResource::erase::<Other>(others.dyntype()));
+        move |Change { cluster, delta }| {
+            let Some(old) = &delta.old else { return };
+            match &delta.new {
+                None => remembered.forget(cluster, &kind, old.key(), old.uid()),
+                Some(new) if !is_later(new.resource_version(), old.resource_version()) => {
+                    remembered.forget(cluster, &kind, old.key(), old.uid());
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
+
+fn is_later(version: Option<&str>, than: Option<&str>) -> bool {
+    let number = |version: Option<&str>| version?.parse::<u128>().ok();
+    number(version) > number(than)
+}

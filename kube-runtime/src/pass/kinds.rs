@@ -1,0 +1,159 @@
+//! The kinds that a controller manages or reads, and the watches of their metadata.
+
+use std::{any::TypeId, sync::Arc, time::Duration};
+
+use kube_client::{
+    Resource,
+    core::{ApiResource, ClusterResourceScope},
+};
+
+use super::Error;
+use crate::{
+    Cluster, Clusters, Informer, WatchHealth,
+    cache::{AnyCache, ScopedCache, WatchScope},
+};
+
+/// How long a pass waits for a cache, or for an answer from another cluster while it prunes.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The kind of a Rust type.
+pub(super) struct Kind {
+    pub(super) resource: ApiResource,
+    pub(super) is_namespaced: bool,
+}
+
+impl Kind {
+    pub(super) fn of<K: Resource<DynamicType: Default> + 'static>() -> Self {
+        Self {
+            resource: ApiResource::erase::<K>(&K::DynamicType::default()),
+            is_namespaced: TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>(),
+        }
+    }
+}
+
+/// Whether both name the same objects, in whichever version of the API.
+pub(super) fn is_same_kind(left: &ApiResource, right: &ApiResource) -> bool {
+    (&left.group, &left.plural) == (&right.group, &right.plural)
+}
+
+/// An informer, whatever its type.
+trait AnyInformer: Send + Sync {
+    fn cluster_set(&self) -> &Clusters;
+
+    /// The caches in one cluster or in all.
+    fn caches(&self, only: Option<&str>) -> Vec<(Cluster, ScopedCache)>;
+}
+
+impl<K: Resource + Send + Sync + 'static> AnyInformer for Informer<K> {
+    fn cluster_set(&self) -> &Clusters {
+        self.clusters()
+    }
+
+    fn caches(&self, only: Option<&str>) -> Vec<(Cluster, ScopedCache)> {
+        self.scoped_caches(only)
+    }
+}
+
+struct Declaration {
+    resource: Arc<ApiResource>,
+    informer: Box<dyn AnyInformer>,
+}
+
+/// One kind may be declared several times, for different clusters or namespaces.
+#[derive(Default)]
+pub(crate) struct Kinds(Vec<Declaration>);
+
+impl Kinds {
+    pub(crate) fn add<K: Resource + Send + Sync + 'static>(&mut self, informer: &Informer<K>) {
+        let resource = Arc::new(ApiResource::erase::<K>(informer.dyntype()));
+        self.0.push(Declaration { resource, informer: Box::new(informer.clone()) });
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn cluster_sets(&self) -> impl Iterator<Item = &Clusters> {
+        self.0.iter().map(|declaration| declaration.informer.cluster_set())
+    }
+
+    /// The watches of all kinds, in one cluster or in all.
+    pub(super) fn watches(&self, only: Option<&str>) -> Vec<Watch> {
+        self.0.iter().flat_map(|declaration| declaration.watches(only)).collect()
+    }
+
+    /// The watches of one kind in a cluster, which an informer may know by another name.
+    pub(super) fn watches_of(&self, kind: &ApiResource, cluster: &Cluster) -> Vec<Watch> {
+        let find = |only| {
+            let declarations = self.0.iter().filter(|declaration| is_same_kind(&declaration.resource, kind));
+            let watches = declarations.flat_map(|declaration| declaration.watches(only));
+            watches.filter(|watch| is_same_cluster(&watch.cluster, cluster)).collect::<Vec<_>>()
+        };
+        let by_name = find(Some(cluster.name()));
+        if by_name.is_empty() { find(None) } else { by_name }
+    }
+}
+
+impl Declaration {
+    fn watches(&self, only: Option<&str>) -> impl Iterator<Item = Watch> {
+        self.informer.caches(only).into_iter().map(|(cluster, ScopedCache { cache, scope })| Watch {
+            cluster,
+            resource: Arc::clone(&self.resource),
+            cache,
+            scope,
+        })
+    }
+}
+
+/// A name outlasts a rotation of the connection. The cluster of every `Api` has the same name, though, and so is told
+/// by its server.
+pub(super) fn is_same_cluster(left: &Cluster, right: &Cluster) -> bool {
+    match (left.server_id(), right.server_id()) {
+        (Some(left_server), Some(right_server)) if left_server == right_server => true,
+        (Some(_), Some(_)) if left.is_standalone() || right.is_standalone() => false,
+        _ => left.name() == right.name(),
+    }
+}
+
+/// One watch of a declared kind.
+#[derive(Clone)]
+pub(super) struct Watch {
+    pub(super) cluster: Cluster,
+    pub(super) resource: Arc<ApiResource>,
+    pub(super) cache: Arc<dyn AnyCache>,
+    pub(super) scope: Arc<WatchScope>,
+}
+
+impl Watch {
+    pub(super) fn is_caught_up(&self) -> bool {
+        self.cache.progress().is_caught_up()
+    }
+
+    /// Waits a little for the cache to show all earlier writes, unless its watch is failing.
+    pub(super) async fn catch_up(&self) -> Result<(), Error> {
+        if self.is_caught_up() {
+            return Ok(());
+        }
+        let caught_up = async {
+            // Every follower hears of the end of a list.
+            let follower = self.cache.follow((None, ""));
+            loop {
+                let list_ended = follower.next_change();
+                let progress = self.cache.progress();
+                if progress.is_caught_up() || progress.is_failing || progress.is_closed {
+                    return progress.is_caught_up();
+                }
+                list_ended.await;
+            }
+        };
+        match tokio::time::timeout(PATIENCE, caught_up).await {
+            Ok(true) => Ok(()),
+            Ok(false) | Err(_) => Err(Error::NotSynced(Box::new(WatchHealth {
+                synced: false,
+                namespace: self.scope.namespace.clone(),
+                selector: self.scope.selectors(),
+                ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
+            }))),
+        }
+    }
+}

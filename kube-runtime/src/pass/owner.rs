@@ -1,0 +1,101 @@
+//! The library's writes to the reconciled object: its status, and the record of where its children are.
+//!
+//! Each is a merge patch that names the version it was planned from. So it overwrites nobody, and its event is known to
+//! hold nothing new, and triggers no further pass.
+
+use kube_client::{
+    api::{Patch, PatchParams},
+    core::{DynamicObject, ObjectMeta},
+};
+use serde_json::{Value, json};
+
+use super::{Error, PassState, location::Location};
+use crate::object_ref::key_of;
+
+/// How often a write that lost a race is planned again.
+pub(super) const MAX_RACES: usize = 5;
+
+#[derive(Default)]
+pub(super) struct OwnerState {
+    /// What the server last said of the object in this pass.
+    latest: Option<Box<DynamicObject>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Metadata,
+    Status,
+}
+
+/// The object, as a write to it is planned.
+pub(super) struct Basis<'a> {
+    pub(super) meta: &'a ObjectMeta,
+    /// `None` while the status is still that of the object that was handed in.
+    pub(super) status: Option<&'a Value>,
+}
+
+impl PassState {
+    pub(super) fn owner_location(&self) -> Location {
+        Location::new(&self.cluster, &self.declared.owner_kind, key_of(self.owner_meta()))
+    }
+
+    /// The object's metadata after this pass's own writes so far.
+    pub(super) async fn latest_owner_meta(&self) -> ObjectMeta {
+        self.meta_after_edits(&*self.owner.lock().await, self.owner_meta())
+    }
+
+    fn meta_after_edits(&self, owner: &OwnerState, handed_in: &ObjectMeta) -> ObjectMeta {
+        let known = owner.latest.as_ref().map_or(handed_in, |latest| &latest.metadata);
+        // The pass may have added or removed a finalizer since.
+        self.journal.after_edits(known).unwrap_or_else(|| known.clone())
+    }
+
+    /// Sends the patch that `plan` gives, if any, and plans again after a conflict.
+    ///
+    /// Returns the object's metadata afterwards, or `None` if it has gone or been recreated.
+    pub(super) async fn edit_owner(
+        &self,
+        handed_in: &ObjectMeta,
+        part: Part,
+        mut plan: impl FnMut(Basis<'_>) -> Result<Option<Value>, Error>,
+    ) -> Result<Option<ObjectMeta>, Error> {
+        let mut owner = self.owner.lock().await;
+        let mut races = 0;
+        loop {
+            let meta = self.meta_after_edits(&owner, handed_in);
+            let status = owner.latest.as_ref().map(|latest| &latest.data["status"]);
+            let Some(mut patch) = plan(Basis { meta: &meta, status })? else { return Ok(Some(meta)) };
+            patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
+
+            let location = self.owner_location();
+            let error = match self.journal.clone().scope(send(&location, part, patch)).await {
+                Ok(stored) => {
+                    self.journal.note_edit(&meta, &stored.metadata);
+                    return Ok(Some(owner.latest.insert(Box::new(stored)).metadata.clone()));
+                }
+                Err(error) if error.is_lost_race() && races < MAX_RACES => error,
+                Err(error) => return Err(error),
+            };
+            races += 1;
+            match location.get().await? {
+                Some(latest) if latest.metadata.uid == meta.uid => owner.latest = Some(Box::new(latest)),
+                _ => return Ok(None),
+            }
+            if part == Part::Status && error.status().is_some_and(|status| status.is_not_found()) {
+                let kind = &location.resource.kind;
+                return Err(Error::Usage(format!("the definition of {kind} has no status subresource")));
+            }
+        }
+    }
+}
+
+async fn send(location: &Location, part: Part, patch: Value) -> Result<DynamicObject, Error> {
+    let (api, params, patch) = (location.api(), PatchParams::default(), Patch::Merge(patch));
+    match part {
+        Part::Metadata => api.patch(&location.name, &params, &patch).await.map_err(location.cannot("patch")),
+        Part::Status => {
+            let stored = api.patch_status(&location.name, &params, &patch).await;
+            stored.map_err(location.cannot("write the status of"))
+        }
+    }
+}
