@@ -15,9 +15,12 @@ pub struct Goal {
 pub fn all(results: &Results) -> Vec<Goal> {
     use Figure::{
         Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Read, ServerCpu, Size, Wall, Wire,
+        WriteRequests,
     };
-    use Side::{Decoded, DecodedJson, Informer, InformerJson, KubeDefault, KubeTuned, Packed, Unchanged};
-    use Work::{Build, Clusters, Controller, Reconciles, Updates, WholeUpdates};
+    use Side::{
+        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, Packed, Unchanged,
+    };
+    use Work::{Build, Clusters, Controller, Convergence, Reconciles, Updates, WholeUpdates};
     let [metadata, whole, custom] = [Depth::Metadata, Depth::Whole, Depth::Custom].map(Work::Fill);
 
     let of = |work, side, figure| results.median(work, side, figure);
@@ -63,6 +66,15 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
         ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),
+        ("The database operator", "memory / kube-rs", 0.1, untuned(Convergence, Memory)),
+        ("", "memory / kube-rs with reflectors", 0.1, versus(Convergence, Unchanged, KubeCached, Memory)),
+        ("", "writes / kube-rs", 0.6, untuned(Convergence, WriteRequests)),
+        (
+            "",
+            "writes / kube-rs with reflectors",
+            0.6,
+            versus(Convergence, Unchanged, KubeCached, WriteRequests),
+        ),
         ("Clusters", "connections each", 1.0, of(Clusters, Informer, Connections)),
         ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Informer, Memory)),
         (

@@ -13,6 +13,10 @@ pub const OBJECTS_PER_GROUP: usize = 5;
 /// Ten times apart, to show how the cost of a join grows.
 pub const JOINS: [usize; 2] = [100, 1000];
 pub const LATENCY_WRITES: usize = 1000;
+pub const DATABASES: usize = 1000;
+/// The Secrets and ConfigMaps that share [`OPERATOR_NAMESPACE`] with the Databases, and concern none of them.
+pub const UNRELATED_OBJECTS: usize = 50_000;
+pub const OPERATOR_NAMESPACE: &str = "databases";
 
 /// A library with its settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -26,6 +30,8 @@ pub enum Side {
     DecodedJson,
     KubeDefault,
     KubeTuned,
+    /// An operator that reads Secrets and ConfigMaps from reflectors, and not from the server.
+    KubeCached,
     GoDefault,
     GoList,
     GoStreaming,
@@ -44,6 +50,7 @@ impl Side {
             Self::DecodedJson => "ours, decoded store, JSON",
             Self::KubeDefault => "kube-rs 5.3, default",
             Self::KubeTuned => "kube-rs 5.3, tuned",
+            Self::KubeCached => "kube-rs 5.3, with reflectors",
             Self::GoDefault => "client-go 0.32, default",
             Self::GoList => "client-go 0.32, tuned list",
             Self::GoStreaming => "client-go 0.32, tuned stream",
@@ -81,6 +88,8 @@ pub enum Job {
     Joins { side: Side, clusters: usize },
     /// Checkpoint: the delays from writes to their reconciles.
     Latency { side: Side },
+    /// It runs the database operator. A line on stdin asks for each checkpoint, and another passes it.
+    Operate { side: Side },
 }
 
 impl Job {
@@ -92,7 +101,8 @@ impl Job {
         | Self::Reconcile { side }
         | Self::Clusters { side }
         | Self::Joins { side, .. }
-        | Self::Latency { side }) = self;
+        | Self::Latency { side }
+        | Self::Operate { side }) = self;
         side
     }
 
@@ -109,6 +119,7 @@ impl Job {
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),
             Self::Latency { .. } => ("latency", None),
+            Self::Operate { .. } => ("operate", None),
         };
         [name.to_owned(), word(self.side())].into_iter().chain(last).collect()
     }

@@ -2,6 +2,9 @@
 
 mod builds;
 mod chart;
+#[path = "../../examples/src/bin/database-operator/database.rs"]
+mod database;
+mod databases;
 mod go;
 mod goals;
 mod measure;
@@ -77,6 +80,7 @@ enum Part {
     Latency,
     Updates,
     WholeUpdates,
+    Operator,
     Builds,
 }
 

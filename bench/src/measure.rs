@@ -11,7 +11,9 @@ use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
-    Options, Part, Workload, builds, go,
+    Options, Part, Workload, builds,
+    databases::Databases,
+    go,
     process::{Reading, Worker},
     server::Server,
 };
@@ -28,6 +30,10 @@ pub enum Work {
     Clusters,
     Joins(usize),
     Latency,
+    /// From the start of the database operator until all Databases have converged.
+    Convergence,
+    /// One more pass over each of them.
+    Rest,
     Build,
 }
 
@@ -46,6 +52,8 @@ pub enum Figure {
     Connections,
     Delay,
     Size,
+    ReadRequests,
+    WriteRequests,
 }
 
 #[derive(Default)]
@@ -102,6 +110,9 @@ impl Results {
         }
         if options.wants(Part::WholeUpdates) {
             bench.whole_updates().await?;
+        }
+        if options.wants(Part::Operator) {
+            bench.operator().await?;
         }
         if options.wants(Part::Builds) {
             bench.builds().await?;
@@ -240,6 +251,32 @@ impl Bench {
                 (Figure::Wall, done.checkpoint.wall),
             ];
             self.results.record(Work::Controller, side, figures);
+        }
+        Ok(())
+    }
+
+    async fn operator(&mut self) -> Result<()> {
+        let databases = Databases::start().await?;
+        for side in self.turns(&[Side::Unchanged, Side::KubeDefault, Side::KubeCached]) {
+            databases.create().await?;
+            let mut worker = self.start_with(Job::Operate { side }, databases.kubeconfig()).await?;
+            for work in [Work::Convergence, Work::Rest] {
+                worker.resume().await?;
+                if work == Work::Rest {
+                    databases.touch().await?;
+                }
+                let requests = databases.settle().await?;
+                let reading = worker.next().await?;
+                let figures = [
+                    (Figure::Memory, reading.peak),
+                    (Figure::Cpu, reading.checkpoint.cpu),
+                    (Figure::ReadRequests, requests.reads as f64),
+                    (Figure::WriteRequests, requests.writes as f64),
+                ];
+                self.results.record(work, side, figures);
+            }
+            worker.stop().await?;
+            databases.check_and_delete().await.with_context(|| side.label())?;
         }
         Ok(())
     }

@@ -28,6 +28,14 @@ impl Meter {
         self.report(Checkpoint::default())
     }
 
+    /// Reports whenever the benchmark asks, for work that does not know when it is done.
+    pub fn report_on_demand(&mut self) -> Result<()> {
+        while std::io::stdin().read_line(&mut String::new())? > 0 {
+            self.pass()?;
+        }
+        Ok(())
+    }
+
     /// Blocks the main thread, on which no task runs, until the benchmark has looked at the process.
     pub fn report(&mut self, findings: Checkpoint) -> Result<()> {
         let now = Self::now()?;

@@ -43,13 +43,15 @@ impl Worker {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
+            Side::Unchanged if matches!(job, Job::Operate { .. }) => beside("operator-ours")?,
+            _ if matches!(job, Job::Operate { .. }) => beside("operator-kube-rs")?,
             Side::Unchanged
             | Side::Informer
             | Side::InformerJson
             | Side::Packed
             | Side::Decoded
             | Side::DecodedJson => beside("worker-ours")?,
-            Side::KubeDefault | Side::KubeTuned => beside("worker-kube-rs")?,
+            Side::KubeDefault | Side::KubeTuned | Side::KubeCached => beside("worker-kube-rs")?,
             side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {
                 let mut command = Command::new(go.context("client-go was not built")?);
                 command.env("KUBE_FEATURE_WatchListClient", (side == Side::GoStreaming).to_string());

@@ -1,7 +1,9 @@
 //! The results as Markdown.
 
 use clap::ValueEnum;
-use kube_bench::job::{CLUSTERS, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, RECONCILES, Side};
+use kube_bench::job::{
+    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, RECONCILES, Side, UNRELATED_OBJECTS,
+};
 
 use crate::{
     goals,
@@ -32,6 +34,12 @@ const CLUSTER_COLUMNS: [Column; 2] =
     [("Memory each, KB", Figure::Memory, 1e3, 0.5), ("Connections each", Figure::Connections, 1.0, 0.5)];
 const BUILD_COLUMNS: [Column; 2] =
     [("Clean build, s", Figure::Wall, 1.0, 0.5), ("Executable, MB", Figure::Size, MB, 0.5)];
+const OPERATOR_COLUMNS: [Column; 4] = [
+    ("Writes", Figure::WriteRequests, 1.0, 0.5),
+    ("Reads", Figure::ReadRequests, 1.0, 0.5),
+    ("CPU, s", Figure::Cpu, 1.0, 0.5),
+    ("Memory, MB", Figure::Memory, MB, 0.5),
+];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -39,9 +47,10 @@ const LATENCY_COLUMNS: [Column; 2] =
 pub fn render(results: &Results) -> String {
     let [pods, large, updates, reconciles, writes] =
         [results.pods, results.large_pods, results.updates, RECONCILES, LATENCY_WRITES].map(grouped);
+    let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 14] = [
+    let sections: [(String, Work, &[Column]); 16] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -59,6 +68,8 @@ pub fn render(results: &Results) -> String {
         joins(JOINS[0]),
         joins(JOINS[1]),
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
+        (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
+        ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
         ("A program that lists metadata".into(), Work::Build, &BUILD_COLUMNS),
     ];
     let mut tables: Vec<_> = sections
@@ -123,7 +134,7 @@ fn table(rows: &[Vec<String>]) -> String {
 
 /// About three digits.
 pub fn significant(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|bound| value < *bound).count();
+    let decimals = [100.0, 10.0, 1.0].into_iter().take_while(|bound| 0.0 < value && value < *bound).count();
     format!("{value:.decimals$}")
 }
 

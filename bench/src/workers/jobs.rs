@@ -87,7 +87,7 @@ pub async fn run() -> Result<()> {
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
-        Job::Joins { .. } => bail!("joins are the job of worker-joins"),
+        Job::Joins { .. } | Job::Operate { .. } => bail!("{job:?} is the job of another worker"),
     }
 }
 

@@ -126,7 +126,9 @@ async fn a_create_an_update_and_a_delete_are_waited_for_in_a_packed_metadata_cac
 
 #[tokio::test]
 async fn absence_does_not_prove_a_delete_while_the_addition_is_on_its_way() {
-    let mut rig = Rig::<Secret>::on(Scene::new().await).await;
+    let scene = Scene::new().await;
+    let informer = Informer::new(scene.api::<Secret>(), watcher::Config::default());
+    let mut rig = Rig::with(scene, informer, Config::default()).await;
     let (api, direct, secret) = (rig.scene.api(), rig.scene.direct_api(), rig.secret("brief"));
     // Another task's write is not the reconcile's, so only the delete is waited for.
     rig.waits_for(async move {

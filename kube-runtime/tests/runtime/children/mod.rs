@@ -10,6 +10,7 @@ use kube_runtime::{
     clusters::{ManualProvider, Member},
     pass::Children,
 };
+use kube_testkit::eventually;
 use serde_json::json;
 
 use crate::{
@@ -73,6 +74,12 @@ impl Family {
                     .manages_informer(&secrets.namespaces([&self.far.namespace]).config(labelled).start())
             }
         })
+    }
+
+    /// Ends a controller in the middle of its pass. A new one then shares no cache with it.
+    async fn stop(&self, stepper: Stepper<ConfigMap>, turn: Turn<ConfigMap>) {
+        drop((stepper, turn));
+        eventually("the watches to end", || async { self.far.open_watches("secrets") == 0 }).await;
     }
 
     fn children(&self, turn: &Turn<ConfigMap>) -> Children {

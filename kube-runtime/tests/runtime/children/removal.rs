@@ -67,7 +67,7 @@ async fn a_child_whose_write_was_cut_short_by_a_crash_is_removed_with_its_owner(
         let turn = family.first_turn(&mut stepper).await;
         family.far.proxy.inject(Match::any().path_contains("secrets/a").times(1), Fault::reset_response());
         family.children(&turn).apply(secret("a", "")).await.unwrap_err();
-        drop((stepper, turn));
+        family.stop(stepper, turn).await;
 
         family.home.delete::<ConfigMap>("owner").await;
         assert_eq!(family.names().await, ["a"]);
@@ -136,10 +136,9 @@ async fn an_unreachable_cluster_holds_an_owner_with_children_there_until_it_leav
     let turn = family.first_turn(&mut stepper).await;
     family.children(&turn).apply(secret("a", "")).await.unwrap();
     assert_eq!(turn.pass.children().clusters().await, ["spokes/east"]);
-    drop((stepper, turn));
+    family.stop(stepper, turn).await;
 
     // The new controller has no cache of the cluster, and must not take that for an empty one.
-    eventually("the watch to end", || async { family.far.open_watches("secrets") == 0 }).await;
     family.far.proxy.refuse();
     let mut stepper = family.start();
     let error = stepper.next().await.pass.children().prune().await.unwrap_err();

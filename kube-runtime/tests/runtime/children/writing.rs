@@ -173,7 +173,7 @@ async fn a_child_is_made_once_despite_a_lost_response_stale_caches_and_a_restart
         assert_eq!((text(&made), family.names().await), ("first", vec![made.name_any()]));
         assert!(made.name_any().starts_with("owner-"));
         hold.remove();
-        drop((turn, stepper));
+        family.stop(stepper, turn).await;
 
         let mut stepper = family.start();
         let turn = family.first_turn(&mut stepper).await;

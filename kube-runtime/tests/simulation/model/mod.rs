@@ -53,6 +53,8 @@ pub(crate) enum Trouble {
     Status(u16),
     /// An answer that ends before its first byte.
     CloseAtOnce,
+    /// Like `Reset`, after the server has acted on the request.
+    LoseResponse,
 }
 
 fn status(code: u16) -> Value {
@@ -125,13 +127,14 @@ impl Server {
         };
         sleep(latency).await;
         let downtime = self.state().down;
-        match downtime.or(trouble) {
+        let trouble = downtime.or(trouble);
+        match trouble {
             Some(Trouble::Refuse) => return Err(io::ErrorKind::ConnectionRefused.into()),
             Some(Trouble::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
             Some(Trouble::Hang) => return std::future::pending().await,
             Some(Trouble::Status(code)) => return Ok(whole(code, &status(code))),
             Some(Trouble::CloseAtOnce) => return Ok((200, stream::empty().boxed())),
-            None => {}
+            Some(Trouble::LoseResponse) | None => {}
         }
 
         let mut segments = uri.path().split('/');
@@ -148,6 +151,9 @@ impl Server {
                 self.state().serve_object(&method, kind, name, body)
             }
         };
+        if trouble == Some(Trouble::LoseResponse) {
+            return Err(io::ErrorKind::ConnectionReset.into());
+        }
         if code == 504 {
             // A real server waits this long for a version from its future.
             sleep(Duration::from_secs(3)).await;

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::sleep};
 
@@ -31,7 +31,11 @@ impl State {
         let (snapshot, start) = match query.get("continue").and_then(|token| token.split_once('-')) {
             Some((snapshot, start)) => (snapshot.parse().unwrap(), start.parse().unwrap()),
             None => {
-                self.snapshots.push(Some((self.version, self.objects(kind).cloned().collect())));
+                let name =
+                    query.get("fieldSelector").and_then(|fields| fields.strip_prefix("metadata.name="));
+                let selected =
+                    self.objects(kind).filter(|it| name.is_none_or(|name| it["metadata"]["name"] == name));
+                self.snapshots.push(Some((self.version, selected.cloned().collect())));
                 (self.snapshots.len() - 1, 0)
             }
         };
@@ -83,6 +87,12 @@ impl State {
                 std::future::pending::<()>().await;
             }
         };
-        (200, stream::poll_fn(move |cx| receiver.poll_recv(cx)).take_until(timeout).boxed())
+        let events = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+        if self.lag.is_zero() {
+            return (200, events.take_until(timeout).boxed());
+        }
+        let lag = self.lag;
+        let late = events.ready_chunks(1024).then(move |events| sleep(lag).map(|()| stream::iter(events)));
+        (200, late.flatten().take_until(timeout).boxed())
     }
 }

@@ -61,11 +61,14 @@ pub(crate) struct State {
     /// Lists have no resourceVersion, as those of some aggregated APIs do not.
     pub(crate) versionless: bool,
     pub(crate) latency: Duration,
+    /// How late the events of watches arrive, at least.
+    pub(crate) lag: Duration,
     pub(crate) requests: Vec<(Instant, String)>,
     /// The UIDs of the objects that went when their last finalizer was removed.
     pub(crate) finalized: Vec<String>,
-    /// The metadata of objects just before a patch that no watch was there to see.
-    pub(crate) patched_unwatched: Vec<Value>,
+    /// The version that the last patch gave each object, by UID.
+    pub(crate) patched: BTreeMap<String, u64>,
+    pub(crate) was_restored: bool,
 }
 
 pub(super) fn line(kind: &str, object: &Value) -> Bytes {
@@ -144,6 +147,7 @@ impl State {
     /// Goes back to a backup, and gives out the versions after it again. Watches that are still open end.
     pub(crate) fn restore_from(&mut self, backup: Backup) {
         self.end_watches();
+        self.was_restored = true;
         self.version = backup.version;
         self.objects = backup.objects;
         self.snapshots.fill(None);

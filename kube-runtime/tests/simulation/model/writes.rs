@@ -1,7 +1,7 @@
-//! The requests on one object that finalizers and elections make.
+//! The requests on one object that reconciles, finalizers and elections make.
 
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{State, status};
 
@@ -27,9 +27,7 @@ impl State {
             Method::PUT if is_current => (200, self.store(kind, &name, body)),
             Method::PATCH if is_current => {
                 let meta = &mut object["metadata"];
-                if !self.watches.iter().any(|watch| watch.kind == kind) {
-                    self.patched_unwatched.push(meta.clone());
-                }
+                self.patched.insert(meta["uid"].as_str().unwrap().to_owned(), self.version + 1);
                 meta["finalizers"] = body["metadata"]["finalizers"].clone();
                 if meta["deletionTimestamp"].is_null() || !meta["finalizers"][0].is_null() {
                     return (200, self.store(kind, &name, object));
@@ -37,6 +35,14 @@ impl State {
                 self.finalized.push(meta["uid"].as_str().unwrap().to_owned());
                 self.remove(kind, &name);
                 (200, object)
+            }
+            Method::DELETE => {
+                self.remove(kind, &name);
+                let details = json!({ "name": name, "uid": object["metadata"]["uid"] });
+                (
+                    200,
+                    json!({ "kind": "Status", "apiVersion": "v1", "status": "Success", "details": details }),
+                )
             }
             _ => (409, status(409)),
         }

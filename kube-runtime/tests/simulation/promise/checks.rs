@@ -91,10 +91,6 @@ fn finalizers_have_run(world: &World, server: usize) {
     let server = world.servers[server].state();
     let parents = server.objects(CONFIG_MAPS).filter(|parent| !is_undecodable(parent));
     for meta in parents.map(|parent| &parent["metadata"]).filter(|meta| meta["name"] != BYSTANDER) {
-        // The manual's exception: a restore undid the operator's write, and the cache never held anything else.
-        if server.patched_unwatched.contains(meta) {
-            continue;
-        }
         let check = format!("finalizer: the deletion and finalizers of {}", meta["name"]);
         expect_eq(
             world,

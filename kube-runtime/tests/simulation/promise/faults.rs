@@ -17,7 +17,8 @@ fn any_parent() -> String {
 
 fn any_trouble() -> Trouble {
     let statuses = [403, 410, 429, 500, 503].map(Trouble::Status);
-    let others = [Trouble::Hang, Trouble::Reset, Trouble::CloseAtOnce];
+    let others =
+        [Trouble::Hang, Trouble::Reset, Trouble::CloseAtOnce, Trouble::LoseResponse, Trouble::LoseResponse];
     fastrand::choice([&statuses[..], &others].concat()).unwrap()
 }
 

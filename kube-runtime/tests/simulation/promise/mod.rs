@@ -9,6 +9,7 @@
 mod checks;
 mod faults;
 mod operator;
+mod own_writes;
 mod replica;
 mod world;
 
@@ -19,8 +20,8 @@ use tokio::time::sleep;
 use self::world::{Plan, Shape, World};
 
 /// Returns the checks that failed.
-async fn simulate(shape: Shape) -> Vec<String> {
-    let world = Arc::new(World::new(Plan::draw(shape)));
+async fn simulate(plan: Plan) -> Vec<String> {
+    let world = Arc::new(World::new(plan));
     for _ in 0..fastrand::u8(..20) {
         world.disturb();
     }
@@ -35,18 +36,21 @@ async fn simulate(shape: Shape) -> Vec<String> {
     checks::run(&world).await
 }
 
+fn run_seed(shape: Shape, seed: u64, adjust: fn(Plan) -> Plan) -> Vec<String> {
+    let run = || {
+        fastrand::seed(seed * 8 + shape as u64);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(simulate(adjust(Plan::draw(shape))))
+    };
+    catch_unwind(run).unwrap_or_else(|_| vec!["it panicked".to_owned()])
+}
+
 fn run_seeds(shape: Shape) {
     let seeds = std::env::var("KUBE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".into());
     let (from, to) = seeds.split_once("..").expect("KUBE_SIMULATION_SEEDS must be from..to");
     let mut failed_seeds = 0;
     for seed in from.parse().unwrap()..to.parse::<u64>().unwrap() {
-        let run = || {
-            fastrand::seed(seed * 8 + shape as u64);
-            let runtime =
-                tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-            runtime.unwrap().block_on(simulate(shape))
-        };
-        let failures = catch_unwind(run).unwrap_or_else(|_| vec!["it panicked".to_owned()]);
+        let failures = run_seed(shape, seed, |plan| plan);
         for failure in &failures {
             println!("{shape:?}, KUBE_SIMULATION_SEEDS={seed}..{}: {failure}", seed + 1);
         }
@@ -78,4 +82,16 @@ fn holds_while_clusters_join_leave_and_rotate() {
 #[test]
 fn holds_for_owners_in_another_cluster() {
     run_seeds(Shape::HubAndSpokes);
+}
+
+#[test]
+fn without_the_waits_reconciles_miss_their_own_writes() {
+    let without_waits = |plan| Plan { writes: true, restores: false, waits_for_own_writes: false, ..plan };
+    for (shape, miss) in [(Shape::Streams, "after its patch"), (Shape::Fleet, "saw its ledger")] {
+        let mut failures = (0..50).flat_map(|seed| run_seed(shape, seed, without_waits));
+        assert!(
+            failures.any(|failure| failure.starts_with("own writes") && failure.contains(miss)),
+            "{shape:?}"
+        );
+    }
 }

@@ -22,7 +22,10 @@ use kube_runtime::{
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::world::{BYSTANDER, Key, Plan, Seen, Shape, World, cached_versions};
+use super::{
+    own_writes,
+    world::{BYSTANDER, Key, Plan, Seen, Shape, World, cached_versions},
+};
 use crate::engine::hold_thread;
 use crate::model::NAMESPACE;
 
@@ -38,6 +41,8 @@ pub(super) struct Caches {
     pub(super) parents: Lookup<ConfigMap>,
     pub(super) children: Lookup<Child>,
     pub(super) monitor: Monitor,
+    /// The clusters of the children, if those are not the parents'.
+    pub(super) spokes: Option<Clusters>,
     _reflectors: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -133,6 +138,8 @@ pub(super) fn build(world: &World) -> (Controller<ConfigMap>, Caches) {
             (controller, of_informer(parents), of_informer(children.clone()), Some(children))
         }
     };
+    let spokes =
+        mapped.as_ref().filter(|_| plan.shape == Shape::HubAndSpokes).map(|it| it.clusters().clone());
     let controller = match mapped.filter(|_| plan.costly_work) {
         Some(children) => controller.watches_informer(&children, |_| {
             hold_thread(COST);
@@ -141,7 +148,7 @@ pub(super) fn build(world: &World) -> (Controller<ConfigMap>, Caches) {
         None => controller,
     };
     let monitor = controller.monitor();
-    (controller, Caches { parents, children, monitor, _reflectors: reflectors })
+    (controller, Caches { parents, children, monitor, spokes, _reflectors: reflectors })
 }
 
 /// One start of the operator.
@@ -188,13 +195,16 @@ pub(super) async fn reconcile(request: Request<ConfigMap>, term: Arc<Term>) -> i
     if key.1 == BYSTANDER {
         return apply(&term, key, request.object).await;
     }
+    own_writes::check(&term, &request);
     if !term.world.plan.finalizer {
+        own_writes::write(&term, &request).await?;
         misbehave(&term).await?;
         return apply(&term, key, request.object).await;
     }
 
     let api = Api::namespaced(request.cluster.client(), NAMESPACE);
     let handle = async |event| {
+        own_writes::write(&term, &request).await?;
         misbehave(&term).await?;
         match event {
             finalizer::Event::Apply(parent) => apply(&term, key, parent).await,
@@ -204,7 +214,7 @@ pub(super) async fn reconcile(request: Request<ConfigMap>, term: Arc<Term>) -> i
             }
         }
     };
-    finalizer(&api, FINALIZER, request.object, handle).await.map_err(io::Error::other)
+    finalizer(&api, FINALIZER, Arc::clone(&request.object), handle).await.map_err(io::Error::other)
 }
 
 /// While faults last, some reconciles fail, panic, or keep acting until they are cancelled.
@@ -236,8 +246,13 @@ async fn apply(term: &Term, key: Key, parent: Arc<ConfigMap>) -> io::Result<Acti
         term.act();
     }
     let mut record = world.record.lock();
-    let requeues = !record.calm && key.1 != BYSTANDER && fastrand::u8(..20) == 0;
+    let requeues =
+        !record.calm && key.1 != BYSTANDER && fastrand::u8(..if world.plan.writes { 3 } else { 20 }) == 0;
     let parent = cached_versions([parent]).remove(&key.1).unwrap();
     record.last_success.insert(key, Seen { parent, children });
-    Ok(if requeues { Action::requeue(Duration::from_secs(3)) } else { Action::await_change() })
+    Ok(if requeues {
+        Action::requeue(Duration::from_secs(fastrand::u64(..4)))
+    } else {
+        Action::await_change()
+    })
 }

@@ -97,6 +97,7 @@ async fn operate(world: &Arc<World>, index: usize) {
         .concurrency(fastrand::u16(..5))
         .debounce(Duration::from_millis(fastrand::choice([0, 0, 300]).unwrap()))
         .reconcile_timeout(Duration::from_secs(fastrand::choice([10, 60]).unwrap()))
+        .wait_for_own_writes(world.plan.waits_for_own_writes)
         .shutdown_timeout(SHUTDOWN_TIMEOUT);
     let shutdown = world.replicas[index].shutdown.lock().clone();
     let reconcile = |request, term| {

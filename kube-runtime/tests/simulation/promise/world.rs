@@ -60,6 +60,10 @@ pub(super) struct Plan {
     pub(super) bursts: bool,
     /// Watches stay refused to the end, so that only lists keep the caches current.
     pub(super) only_lists: bool,
+    /// Reconciles write to their object and to a Secret, and watches are late.
+    pub(super) writes: bool,
+    /// It is off only to show that the check of own writes can fail.
+    pub(super) waits_for_own_writes: bool,
 }
 
 impl Plan {
@@ -75,6 +79,8 @@ impl Plan {
             restores: one_in(3),
             bursts: one_in(10),
             only_lists: one_in(20),
+            writes: one_in(2),
+            waits_for_own_writes: true,
         }
     }
 }
@@ -142,6 +148,8 @@ pub(super) struct Record {
     pub(super) running: BTreeSet<(usize, Key)>,
     pub(super) runs: BTreeMap<Key, usize>,
     pub(super) last_success: BTreeMap<Key, Seen>,
+    /// The term in which each object last ran.
+    pub(super) last_term: BTreeMap<Key, usize>,
     pub(super) cleaned_uids: BTreeSet<String>,
     /// The errors that the controller has reported, as text.
     pub(super) errors: Vec<String>,
@@ -185,6 +193,9 @@ impl World {
             server.streaming =
                 fastrand::choice([Streaming::Served, Streaming::Refused, Streaming::Ignored]).unwrap();
             server.latency = Duration::from_millis(fastrand::u64(..800));
+            if plan.writes {
+                server.lag = Duration::from_millis(fastrand::u64(..2000));
+            }
             server.put(CONFIG_MAPS, BYSTANDER, world.new_spec(json!({})));
             world.backups.lock().push(server.backup());
         }
