@@ -110,11 +110,7 @@ impl Databases {
             api.create(&Default::default(), &serde_json::from_value(object)?).await?;
             anyhow::Ok(())
         };
-        stream::iter(0..count)
-            .map(&create)
-            .buffer_unordered(WRITES_IN_FLIGHT)
-            .try_collect()
-            .await
+        stream::iter(0..count).map(&create).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
     }
 
     pub async fn create(&self) -> Result<()> {

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod compat;
+mod database;
 mod fleet;
 mod kubectl;
 mod programs;
 mod released_data;
 mod released_traits;
+mod replica;

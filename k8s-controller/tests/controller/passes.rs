@@ -3,12 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use http::Method;
-use k8s_controller::{ReconcileObserver, ReconcileRecord};
+use k8s_controller::{Context, Controller, Failure, Pass, ReconcileObserver, ReconcileRecord};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_client::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
 };
-use kube_runtime::controller::{Config, ReconcileReason};
+use kube_runtime::{
+    Informer,
+    controller::{Action, Config, ReconcileReason},
+};
 use kube_testkit::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
@@ -58,6 +62,60 @@ async fn a_finalized_object_goes_through_init_apply_and_cleanup() {
     let passes = scene.log.summaries();
     assert_eq!(passes[..2], ["cake init completed", "cake apply completed"]);
     assert_eq!(scene.log.calls.lock().len(), passes.len() - 1, "init calls neither method");
+}
+
+#[tokio::test]
+async fn a_new_object_whose_apply_fails_waits_out_its_delay() {
+    let scene = Scene::new().await;
+    let _controller = scene.start::<true>();
+    scene.put("cake", "fail", "").await;
+    eventually("two retries", || async { scene.log.retries.lock().contains(&2) }).await;
+    // Events come in order, so a pass for the finalizer's would come before this one.
+    scene.put("marker", "", "").await;
+    scene.log.pass("marker apply completed").await;
+    assert_eq!(*scene.log.retries.lock(), [0, 1, 2]);
+    assert_eq!(scene.log.summaries()[..2], ["cake init completed", "cake apply failed"]);
+}
+
+/// Keeps a Secret in the namespace that the annotation `apply` names.
+struct Exporter;
+
+#[async_trait::async_trait]
+impl Context for Exporter {
+    type Resource = ConfigMap;
+    type Error = Failure;
+
+    async fn apply(&self, _: Client, map: &ConfigMap, pass: &mut Pass) -> Result<Option<Action>, Failure> {
+        let mut secret = Secret::default();
+        secret.metadata.name = Some(map.name_any());
+        pass.in_namespace(&map.annotations()["apply"]).children().apply(secret).await?;
+        Ok(None)
+    }
+}
+
+#[tokio::test]
+async fn without_a_finalizer_of_its_own_a_context_has_its_far_children_removed_in_the_phase_delete() {
+    let (scene, far) = (Scene::new().await, Scene::new().await);
+    let proxy = FaultProxy::start(&scene.cluster).await.unwrap();
+    let client = proxy.client().await.unwrap();
+    let secrets = Api::<Secret>::namespaced(client.clone(), &far.namespace);
+    let informer = Informer::new(secrets.metadata(), Default::default());
+    let controller = Controller::namespaced(client, Exporter, &scene.namespace, Default::default())
+        .with_controller(|runtime| runtime.with_field_manager("exporter").manages_informer(&informer))
+        .with_observer(scene.log.clone())
+        .with_event_recorder(scene.recorder(&scene.client));
+    let _controller = spawn(controller.run());
+    scene.put("cake", &far.namespace, "").await;
+    scene.log.pass("cake apply completed").await;
+
+    proxy.inject(Match::any().method(Method::DELETE).times(1), Fault::status(403));
+    scene.delete("cake").await;
+    assert!(scene.event("cake").await.starts_with("Warning CleanupFailed: cannot remove the children"));
+    scene.log.pass("cake delete completed").await;
+    assert!(
+        secrets.get_opt("cake").await.unwrap().is_none()
+            && scene.maps.get_opt("cake").await.unwrap().is_none()
+    );
 }
 
 #[tokio::test]

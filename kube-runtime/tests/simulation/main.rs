@@ -10,6 +10,7 @@ mod fleet;
 mod growth;
 mod inputs;
 mod model;
+mod own_writes;
 mod promise;
 mod subscribers;
 mod threads;

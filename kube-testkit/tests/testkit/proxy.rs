@@ -187,3 +187,45 @@ async fn a_cut_request_has_no_effect_and_a_lost_response_has() -> TestResult {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_events_of_chosen_watches_are_held_or_delayed_in_order() -> TestResult {
+    let test = fixture().await?;
+    let mut held = Watch::open(&test.proxied, &test.path, "resourceVersion=0&labelSelector=!held").await?;
+    let mut free = test.watch("b").await?;
+    let chosen = || Match::any().when(|request| request.query("labelSelector").is_some());
+    let hold = test.proxy.inject(chosen(), Fault::hold_events());
+    for name in ["a", "b"] {
+        assert_eq!(create_named(&test.proxied, &test.path, name).await?, StatusCode::CREATED);
+    }
+    assert_eq!(free.next().await?["object"]["metadata"]["name"], "b");
+    // A cluster's own controllers may have added a ConfigMap.
+    let mut next_of_ours = async || loop {
+        let event = held.next().await.unwrap();
+        if let Some(name @ ("a" | "b" | "c")) = event["object"]["metadata"]["name"].as_str() {
+            break name.to_owned();
+        }
+    };
+    assert!(timeout(QUIET, next_of_ours()).await.is_err());
+    hold.remove();
+    assert_eq!([next_of_ours().await, next_of_ours().await], ["a", "b"]);
+
+    test.proxy.inject(chosen(), Fault::delay_events(QUIET));
+    let start = Instant::now();
+    create_named(&test.direct, &test.path, "c").await?;
+    assert_eq!(next_of_ours().await, "c");
+    assert!(start.elapsed() >= QUIET);
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_response_is_lost_and_the_connections_watches_go_on() -> TestResult {
+    let test = fixture().await?;
+    let mut watch = test.watch("a").await?;
+    test.proxy.inject(Match::any().method(Method::POST).times(1), Fault::reset_response());
+    assert!(create_named(&test.proxied, &test.path, "a").await.is_err());
+    assert_eq!(watch.next().await?["object"]["metadata"]["name"], "a");
+    assert_eq!(create_named(&test.proxied, &test.path, "a").await?, StatusCode::CONFLICT);
+    assert_eq!(test.proxy.traffic().total_connections, 1);
+    Ok(())
+}

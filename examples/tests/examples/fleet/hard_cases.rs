@@ -7,7 +7,8 @@ use kube_client::api::Patch;
 use kube_testkit::{ControlPlane, Fault, Match, eventually};
 use serde_json::json;
 
-use super::rig::{Hub, Replica, Spoke};
+use super::rig::{Hub, Spoke};
+use crate::replica::Replica;
 
 #[tokio::test]
 async fn the_operator_keeps_its_promises_in_hard_cases() {
@@ -98,6 +99,10 @@ async fn copies_are_removed_after_a_crash(hub: &Hub, spoke: &Spoke, replica: &mu
     replica.process.kill().await.unwrap();
     hub.delete("Spread", "deleted").await;
     hub.spread("narrowed", "narrowed", "core").await;
+    for name in ["released", "released-and-deleted"] {
+        hub.leave_as_released(name, spoke).await;
+    }
+    hub.delete("Spread", "released-and-deleted").await;
     hub.expire_lease().await;
     assert!(spoke.has("deleted").await && spoke.has("narrowed").await);
 
@@ -106,10 +111,14 @@ async fn copies_are_removed_after_a_crash(hub: &Hub, spoke: &Spoke, replica: &mu
     *replica = hub.replica().await;
     hub.warns("CleanupFailed", "deleted").await;
     hub.reports("narrowed", "Ready=False SpokesFailed").await;
-    assert!(hub.has_spread("deleted").await);
+    hub.warns("CleanupFailed", "released-and-deleted").await;
+    assert!(hub.has_spread("deleted").await && hub.has_spread("released-and-deleted").await);
     spoke.proxy.heal();
-    hub.loses_spread("deleted").await;
-    assert!(!spoke.has("deleted").await);
+    for name in ["deleted", "released-and-deleted"] {
+        hub.loses_spread(name).await;
+        assert!(!spoke.has(name).await);
+    }
+    spoke.holds("released", "old", None).await;
     spoke.loses("narrowed").await;
 }
 

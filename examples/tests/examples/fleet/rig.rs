@@ -2,10 +2,7 @@
 
 use std::{fs, process::Stdio};
 
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{ConfigMap, Event},
-};
+use k8s_openapi::api::core::v1::{ConfigMap, Event};
 use kube_client::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
@@ -13,11 +10,9 @@ use kube_client::{
 use kube_testkit::{ControlPlane, FaultProxy, eventually};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    process::{Child, Command},
-};
+use tokio::io::AsyncWriteExt;
+
+use crate::replica::{Replica, expire_lease, install_crd};
 
 const OPERATOR: &str = env!("CARGO_BIN_EXE_fleet-operator");
 const HOME: &str = "fleet-system";
@@ -69,8 +64,7 @@ pub(super) struct Hub {
 impl Hub {
     pub(super) async fn start() -> Self {
         let server = ControlPlane::start().await.unwrap();
-        let crd = Command::new(OPERATOR).arg("crd").output().await.unwrap().stdout;
-        server.install_crd(&serde_saphyr::from_slice(&crd).unwrap()).await.unwrap();
+        install_crd(OPERATOR, &server).await;
         let (kubeconfig, manifest) =
             (NamedTempFile::new().unwrap(), include_str!("../../../deploy/hub.yaml"));
         fs::write(&kubeconfig, install(&server, manifest, "fleet-operator", server.kubeconfig()).await)
@@ -163,22 +157,34 @@ impl Hub {
         eventually(reason, || async { !events.list(&selector).await.unwrap().items.is_empty() }).await;
     }
 
-    /// Shortens the wait for the lease of a replica that was killed.
     pub(super) async fn expire_lease(&self) {
-        let short = Patch::Merge(json!({ "spec": { "leaseDurationSeconds": 1 } }));
-        let leases = Api::<Lease>::namespaced(self.client.clone(), HOME);
-        leases.patch("fleet-operator", &PatchParams::default(), &short).await.unwrap();
+        expire_lease(Api::namespaced(self.client.clone(), HOME), "fleet-operator").await;
     }
 
     pub(super) async fn replica(&self) -> Replica {
-        let log = NamedTempFile::new().unwrap();
-        let mut command = Command::new(OPERATOR);
-        command.args(["run", "--namespace", HOME, "--listen", "127.0.0.1:0"]);
-        command.env("KUBECONFIG", self.kubeconfig.path()).env("RUST_LOG", "info").env("HOSTNAME", "same");
-        let process = command.stderr(log.reopen().unwrap()).kill_on_drop(true).spawn().unwrap();
-        let replica = Replica { process, log };
-        replica.shows("/readyz", "200 OK").await;
-        replica
+        Replica::start(OPERATOR, HOME, self.kubeconfig.path()).await
+    }
+
+    /// A Spread and its copy as the released operator left them: with no record on the Spread but its status.
+    pub(super) async fn leave_as_released(&self, name: &str, spoke: &Spoke) {
+        self.source(name, "old").await;
+        let spec = json!({ "source": name, "clusterSelector": { "tier": "edge" } });
+        let spread = json!({ "metadata": { "finalizers": ["fleet.example.com/copies"] }, "spec": spec });
+        put(&self.client, Some(&self.namespace), "Spread", name, spread).await;
+        let status = Patch::Merge(json!({ "status": { "clusters": [format!("spokes/{}", spoke.name)] } }));
+        let spreads = self.api("Spread", &self.namespace);
+        let uid = spreads.patch_status(name, &PatchParams::default(), &status).await.unwrap().uid();
+        let stamp = json!({
+            "cluster": "hub", "group": "fleet.example.com", "kind": "Spread",
+            "namespace": self.namespace, "name": name, "uid": uid,
+        });
+        let metadata = json!({
+            "name": name,
+            "labels": { "fleet.example.com/owner": uid },
+            "annotations": { "kube-runtime/owner": stamp.to_string() },
+        });
+        let copy = serde_json::from_value(json!({ "metadata": metadata, "data": { "text": "older" } }));
+        spoke.maps.create(&Default::default(), &copy.unwrap()).await.unwrap();
     }
 }
 
@@ -207,44 +213,5 @@ impl Spoke {
 
     pub(super) async fn loses(&self, name: &str) {
         eventually("the copy to go", || async { !self.has(name).await }).await;
-    }
-}
-
-pub(super) struct Replica {
-    pub(super) process: Child,
-    log: NamedTempFile,
-}
-
-impl Replica {
-    pub(super) fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
-    /// The whole response.
-    pub(super) async fn get(&self, path: &str) -> String {
-        let address = || async { Some(self.log().split_once("address=")?.1.split_once('\n')?.0.to_owned()) };
-        let mut socket = TcpStream::connect(eventually("the address", address).await).await.unwrap();
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-        let mut response = String::new();
-        socket.read_to_string(&mut response).await.unwrap();
-        response
-    }
-
-    pub(super) async fn shows(&self, path: &str, text: &str) {
-        eventually(text, || async { self.get(path).await.contains(text) }).await;
-    }
-
-    pub(super) async fn terminate(&mut self) {
-        let signal = format!("kill -TERM {}", self.process.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &signal]).status().await.unwrap().success());
-        assert!(self.process.wait().await.unwrap().success());
-    }
-}
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("--- a replica's log\n{}", self.log());
-        }
     }
 }

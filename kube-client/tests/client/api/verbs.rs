@@ -18,7 +18,9 @@ use kube_client::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Outcome, config_map, config_maps, from_json, gadget, next_change, refusal, sandbox};
+use super::{
+    Gadget, GadgetStatus, Outcome, config_map, config_maps, from_json, gadget, next_change, refusal, sandbox,
+};
 
 fn names<K: Resource>(list: &ObjectList<K>) -> Vec<String> {
     list.iter().map(ResourceExt::name_any).collect()
@@ -332,5 +334,32 @@ async fn a_kind_that_is_not_served_is_not_found() -> Outcome {
     let things = Api::<DynamicObject>::all_with(client, &absent);
     assert!(refusal(things.list_metadata(&ListParams::default()).await).is_not_found());
     assert_eq!(refusal(things.watch(&WatchParams::default(), "0").await).code, 404);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_apply_creates_takes_fields_over_and_keeps_the_status_apart() -> Outcome {
+    let (client, namespace) = sandbox().await?;
+    let gadgets = Api::<Gadget>::namespaced(client, &namespace);
+    let mut read_back = gadgets.apply("first", &gadget("a")).await?;
+    read_back.spec.replicas = 2;
+    read_back.status = Some(GadgetStatus { replicas: 7 });
+    let updated = gadgets.apply("second", &read_back).await?;
+    assert_eq!((updated.spec.replicas, updated.status.is_none()), (2, true));
+    assert!(refusal(gadgets.apply("second", &read_back).await).is_conflict());
+
+    read_back.spec.replicas = 3;
+    let reported = gadgets.apply_status("second", &read_back).await?;
+    assert_eq!((reported.spec.replicas, reported.status.map(|status| status.replicas)), (2, Some(7)));
+
+    gadgets.delete("a", &DeleteParams::default()).await?;
+    gadgets.apply("first", &gadget("a")).await?;
+    refusal(gadgets.apply_status("second", &read_back).await);
+    assert!(gadgets.get("a").await?.status.is_none(), "a successor got its predecessor's status");
+
+    read_back.metadata.name = None;
+    let unnamed =
+        gadgets.apply("first", &read_back).await.err().ok_or("an object without a name was applied")?;
+    assert!(unnamed.to_string().contains("metadata.name"), "{unnamed}");
     Ok(())
 }

@@ -68,14 +68,14 @@ pub(super) async fn write(term: &Term, request: &Request<ConfigMap>) -> io::Resu
 pub(super) fn check(term: &Term, request: &Request<ConfigMap>) {
     let (world, plan) = (&term.world, term.world.plan);
     let key = (request.cluster.name().to_owned(), request.object.name_any());
-    let follows_own_term =
-        world.record.lock().last_term.insert(key.clone(), term.number) == Some(term.number);
+    let is_first_term =
+        *world.record.lock().first_term.entry(key.clone()).or_insert(term.number) == term.number;
     let (home, ledger_server) = servers_of(term, request);
 
     // The limits of the guarantee: a wait that was given up, a restore, and a new controller that took over from nobody.
     let was_restored = [home, ledger_server].iter().any(|server| world.servers[*server].state().was_restored);
     let has_given_up = term.caches.monitor.queue().write_waits_given_up > 0;
-    if has_given_up || was_restored || !(follows_own_term || plan.election) {
+    if has_given_up || was_restored || !(is_first_term || plan.election) {
         return;
     }
 
@@ -88,7 +88,7 @@ pub(super) fn check(term: &Term, request: &Request<ConfigMap>) {
     }
 
     // A stream's secondary cache is the program's own. A new leader does not wait for a failing watch in another cluster.
-    if plan.shape.uses_streams() || home != ledger_server && !follows_own_term {
+    if plan.shape.uses_streams() || home != ledger_server && !is_first_term {
         return;
     }
     let server = world.servers[ledger_server].state();

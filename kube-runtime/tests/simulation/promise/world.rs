@@ -148,8 +148,8 @@ pub(super) struct Record {
     pub(super) running: BTreeSet<(usize, Key)>,
     pub(super) runs: BTreeMap<Key, usize>,
     pub(super) last_success: BTreeMap<Key, Seen>,
-    /// The term in which each object last ran.
-    pub(super) last_term: BTreeMap<Key, usize>,
+    /// The term in which each object first ran.
+    pub(super) first_term: BTreeMap<Key, usize>,
     pub(super) cleaned_uids: BTreeSet<String>,
     /// The errors that the controller has reported, as text.
     pub(super) errors: Vec<String>,

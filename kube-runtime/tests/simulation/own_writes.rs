@@ -1,0 +1,51 @@
+//! The bounds on the wait for an object's own writes.
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube_client::Api;
+use kube_runtime::{
+    Controller, Informer,
+    controller::{Action, QueueStatus, Request},
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::model::{CONFIG_MAPS, NAMESPACE, Server, Trouble};
+
+/// Makes a run create a Secret whose event never arrives, and then has lists meet `trouble`. Gives the time until the
+/// next run has ended, whether the cache then has the Secret, and the counts.
+async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus) {
+    let server = Server::default();
+    server.state().put(CONFIG_MAPS, "a", json!({}));
+    let client = server.client();
+    let secrets = Informer::new(Api::<Secret>::all(client.clone()), Default::default());
+    let store = secrets.wait_until_ready().await.unwrap();
+    let reconcile = |request: Request<ConfigMap>, server: Arc<Server>| async move {
+        if server.state().objects("secrets").next().is_none() {
+            server.state().silence_watches();
+            let secret = serde_json::from_value(json!({ "metadata": { "name": "child" } }))?;
+            let secrets = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE);
+            secrets.create(&Default::default(), &secret).await.map_err(io::Error::other)?;
+            server.state().list_trouble = trouble;
+        }
+        io::Result::Ok(Action::requeue(Duration::ZERO))
+    };
+    let controller = Controller::new(Api::all(client), Default::default());
+    let monitor = controller.monitor();
+    let mut runs = controller.run_requests(reconcile, Arc::new(server));
+    runs.next().await.unwrap().unwrap();
+    let start = Instant::now();
+    runs.next().await.unwrap().unwrap();
+    (start.elapsed().as_secs(), store.len() == 1, monitor.queue())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_watch_is_waited_for_five_seconds_and_a_silent_list_thirty_more() {
+    for (trouble, expected) in [(None, (5, true, 0)), (Some(Trouble::Hang), (35, false, 1))] {
+        let (seconds, is_cached, queue) = after_a_lost_event(trouble).await;
+        assert_eq!((seconds, is_cached, queue.write_waits_given_up), expected);
+        assert_eq!((queue.write_waits, queue.write_wait_lists), (1, 1));
+    }
+}
