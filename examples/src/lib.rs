@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    children: "docs/children.md",
     client: "docs/client.md",
     clusters: "docs/clusters.md",
     controllers: "docs/controllers.md",

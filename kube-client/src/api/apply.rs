@@ -33,8 +33,7 @@ impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
         self.patch(name_of(object)?, &PatchParams::apply(manager).force(), &Patch::Apply(body)).await
     }
 
-    /// Like [`apply`](Self::apply), for the status of `object` alone. Its resource version is not checked. Its UID is,
-    /// if it has one.
+    /// Like [`apply`](Self::apply), for the status of `object` alone. Here too, a resource version must be the latest.
     pub async fn apply_status(&self, manager: &str, object: &K) -> Result<K> {
         let (name, whole) = (name_of(object)?, to_value(object)?);
         let mut body = json!({
@@ -42,8 +41,8 @@ impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
             "kind": whole["kind"],
             "metadata": { "name": name },
         });
-        if let Some(uid) = &object.meta().uid {
-            body["metadata"]["uid"] = json!(uid);
+        if let Some(version) = &object.meta().resource_version {
+            body["metadata"]["resourceVersion"] = json!(version);
         }
         if !whole["status"].is_null() {
             body["status"] = whole["status"].clone();

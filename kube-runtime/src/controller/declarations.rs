@@ -118,7 +118,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     ///
     /// By default it is the controller's kind and group in lower case, such as `database.db.example.com`. A controller of
     /// one of Kubernetes' own kinds has to choose one, and so does a second controller of the same kind. To the
-    /// controller, children that were made under another name are foreign.
+    /// controller, children that were made under another name are foreign, and so is the finalizer for them.
     #[must_use]
     pub fn with_field_manager(mut self, name: impl Into<String>) -> Self {
         self.declarations.chosen_manager = Some(name.into());

@@ -41,8 +41,9 @@ pub enum Error {
     /// The child is being deleted. When it has gone, its owner is reconciled and can make it again.
     #[error("{0} is being deleted, and cannot be made again until it has gone")]
     Terminating(Box<ObjectRef<DynamicObject>>),
-    /// The reconciled object is being deleted or has gone, so nothing would remove a new child of it.
-    #[error("{0} is being deleted, and can have no new child outside its namespace")]
+    /// The reconciled object is being deleted or has gone, so it cannot take on a child that it would have to remove or
+    /// has let go of.
+    #[error("{0} is being deleted, and cannot take on this child")]
     OwnerDeleted(Box<ObjectRef<DynamicObject>>),
     /// The metadata of a declared kind has not been listed, or is older than earlier writes.
     #[error("the cache is not up to date: {0}")]

@@ -20,7 +20,7 @@ impl Pass {
     /// Lets `edit` change the status of the reconciled object, and writes the fields that then differ, if any.
     ///
     /// - `observedGeneration` becomes the generation of `object`, if the status has such a field. So does that of each
-    ///   entry of `conditions` that `edit` sets.
+    ///   entry of `conditions` that `edit` adds, replaces or changes.
     /// - A condition's `lastTransitionTime` moves only when its `status` does.
     /// - The write does not reconcile the object again.
     ///

@@ -348,14 +348,12 @@ async fn an_apply_creates_takes_fields_over_and_keeps_the_status_apart() -> Outc
     assert_eq!((updated.spec.replicas, updated.status.is_none()), (2, true));
     assert!(refusal(gadgets.apply("second", &read_back).await).is_conflict());
 
+    assert!(refusal(gadgets.apply_status("second", &read_back).await).is_conflict());
+
+    read_back.metadata.resource_version = None;
     read_back.spec.replicas = 3;
     let reported = gadgets.apply_status("second", &read_back).await?;
     assert_eq!((reported.spec.replicas, reported.status.map(|status| status.replicas)), (2, Some(7)));
-
-    gadgets.delete("a", &DeleteParams::default()).await?;
-    gadgets.apply("first", &gadget("a")).await?;
-    refusal(gadgets.apply_status("second", &read_back).await);
-    assert!(gadgets.get("a").await?.status.is_none(), "a successor got its predecessor's status");
 
     read_back.metadata.name = None;
     let unnamed =

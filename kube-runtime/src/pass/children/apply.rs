@@ -28,7 +28,7 @@ impl Children {
         loop {
             let present = target.present().await?;
             if let Some(present) = &present {
-                target.check(present, &wanted.metadata)?;
+                target.check(present, &wanted.metadata).await?;
             }
             target.record_on_owner().await?;
             if let Some(present) = &present
@@ -49,7 +49,7 @@ impl Children {
             };
             match target.write("apply", api.apply(target.marks.manager, &wanted), applied).await {
                 Ok(stored) => return Ok((target.location, stored)),
-                Err(error) => target.recover(error, present.as_ref(), &wanted).await?,
+                Err(error) => target.recover(error, present.as_ref(), &[&wanted]).await?,
             }
         }
     }

@@ -76,6 +76,13 @@ impl PassState {
         self.owner_meta().uid.as_deref().ok_or_else(|| self.owner_location().problem("it has no UID"))
     }
 
+    /// Whether a child may have an owner reference. Garbage collection takes one from anywhere else for a reference to a
+    /// missing owner, and deletes the child.
+    pub(super) fn may_refer(&self, is_in_owners_cluster: bool, namespace: Option<&str>) -> bool {
+        let owners_namespace = self.owner_meta().namespace.as_deref();
+        is_in_owners_cluster && (owners_namespace.is_none() || owners_namespace == namespace)
+    }
+
     /// The marks of a child in `namespace`, which is in the owner's cluster or not.
     pub(super) fn marks(
         &self,
@@ -84,10 +91,7 @@ impl PassState {
     ) -> Result<Marks<'_>, Error> {
         let (owner, kind, owner_uid) = (self.owner_meta(), &self.declared.owner_kind, self.owner_uid()?);
         let (name, uid) = (owner.name.clone().unwrap_or_default(), owner_uid.to_owned());
-        // Garbage collection takes a reference from anywhere else for one to a missing owner, and deletes the child.
-        let may_refer =
-            is_in_owners_cluster && (owner.namespace.is_none() || owner.namespace.as_deref() == namespace);
-        let link = if may_refer {
+        let link = if self.may_refer(is_in_owners_cluster, namespace) {
             let (api_version, kind) = (kind.api_version.clone(), kind.kind.clone());
             Link::Reference(OwnerReference {
                 api_version,

@@ -4,6 +4,7 @@
 //! change or delete someone else's object.
 
 mod apply;
+mod cleanup;
 mod marks;
 mod named;
 mod once;

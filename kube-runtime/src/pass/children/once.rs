@@ -49,6 +49,12 @@ impl Children {
         mut wanted: DynamicObject,
     ) -> Result<(Location, DynamicObject), Error> {
         let state = self.pass.state()?;
+        if let Some(namespace) =
+            wanted.metadata.namespace.as_deref().filter(|named| Some(*named) != self.pass.namespace(state))
+            && let Some(found) = self.pass.in_namespace(namespace).children().find_by_key(kind, key).await?
+        {
+            return Ok(found);
+        }
         if wanted.metadata.name.is_none() {
             let prefix = wanted.metadata.generate_name.as_ref().or(state.owner_meta().name.as_ref());
             wanted.metadata.name =
@@ -66,7 +72,7 @@ impl Children {
             let (api, params) = (target.location.api(), target.post_params());
             match target.write("create", api.create(&params, &wanted), |_| None).await {
                 Ok(stored) => return Ok((target.location, stored)),
-                Err(error) => target.recover(error, None, &wanted).await?,
+                Err(error) => target.recover(error, None, &[]).await?,
             }
         }
     }
@@ -101,7 +107,7 @@ impl Target<'_> {
     async fn existing(&mut self, wanted: &ObjectMeta, key: &str) -> Result<Option<DynamicObject>, Error> {
         loop {
             let Some(present) = self.present().await? else { return Ok(None) };
-            self.check(&present, wanted)?;
+            self.check(&present, wanted).await?;
             self.record_on_owner().await?;
 
             let mut marked = present.clone();

@@ -3,112 +3,65 @@
 //! Children are looked for in the caches of all clusters. A cache that is not up to date is an error only in a cluster
 //! that the owner's record names, so an unreachable cluster holds up no owner that never reached it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use kube_client::core::ObjectMeta;
+use kube_client::{
+    api::ListParams,
+    core::{Expression, ObjectMeta, Selector},
+};
 
 use super::{
     MANAGED_BY,
-    marks::{label, owner_of},
+    marks::{OWNER_UID, label, owner_of},
     named::Knowledge,
-    record::{PREFIX, has_finalizer},
     target::delete,
 };
 use crate::{
     clusters::LookupError,
-    controller::Action,
-    moment::Moment,
-    object_ref::key_of,
+    object_ref::{OwnedKey, key_of},
     owner::OwnerStamp,
     pass::{
-        Error, Pass, PassState,
+        Error, PassState,
         kinds::{PATIENCE, Watch, is_same_cluster},
         location::Location,
         owner::MAX_RACES,
     },
 };
 
-/// How often an owner looks whether others' finalizers have gone, in case a predicate hides that change.
-const FINALIZER_RECHECK: Duration = Duration::from_secs(30);
-
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+pub(super) enum Purpose {
     /// Removes what the pass has not named.
     Prune,
-    /// Removes all stamped children.
+    /// Removes all children that garbage collection cannot reach.
     Cleanup,
 }
 
-impl Pass {
-    /// Removes the children that garbage collection cannot reach, and then the record of them.
-    #[doc(hidden)]
-    pub async fn remove_children(&self) -> Result<(), Error> {
-        let state = self.state()?;
-        if state.declared.managed.is_empty() || state.declared.manager.is_err() {
-            return Ok(());
-        }
-        state.journal.clone().scope(Box::pin(state.clean_up())).await
-    }
-
-    /// Whether the object is being deleted, and the library's finalizer holds that up.
-    #[doc(hidden)]
-    pub fn holds_deletion(&self) -> bool {
-        self.state.as_deref().is_some_and(|state| {
-            let owner = state.owner_meta();
-            owner.deletion_timestamp.is_some()
-                && !state.declared.managed.is_empty()
-                && state.record_name().is_ok_and(|name| has_finalizer(owner, &name))
-        })
-    }
-
-    /// Whether only the library's finalizers are left on the object that the pass was handed.
-    pub(crate) fn has_only_children_left(&self) -> bool {
-        self.state.as_deref().is_some_and(|state| has_only_library_finalizers(state.owner_meta()))
-    }
-
-    /// For an object whose deletion the library [holds up](Self::holds_deletion). Like garbage collection, it removes the
-    /// children only when all other finalizers have gone. Returns what follows the pass, in place of `action`.
-    #[doc(hidden)]
-    pub async fn finish_deletion(&self, action: Action) -> Result<Action, Error> {
-        if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
-            return self.remove_children().await.map(|()| Action::await_change());
-        }
-        Ok(Action::requeue(
-            action.requeue_after().map_or(FINALIZER_RECHECK, |delay| delay.min(FINALIZER_RECHECK)),
-        ))
-    }
+#[derive(Default)]
+pub(super) struct Removal {
+    /// The recorded clusters that now hold no stamped child.
+    emptied: BTreeSet<String>,
+    failures: Vec<(String, Error)>,
 }
 
-fn has_only_library_finalizers(owner: &ObjectMeta) -> bool {
-    owner.finalizers.iter().flatten().all(|finalizer| finalizer.starts_with(PREFIX))
+impl Removal {
+    pub(super) fn into_result(self) -> Result<(), Error> {
+        if self.failures.is_empty() { Ok(()) } else { Err(Error::Prune(self.failures)) }
+    }
 }
 
 impl PassState {
     pub(super) async fn prune(&self) -> Result<(), Error> {
-        let (emptied, result) = self.remove(Purpose::Prune).await?;
+        let removal = self.remove(Purpose::Prune).await?;
         // Without the waits, a cache may lack a child that an earlier pass made. Only the cleanup then clears the record.
-        if self.declared.sees_own_writes && !emptied.is_empty() {
-            self.forget_clusters(|cluster| emptied.contains(cluster)).await?;
+        if self.declared.sees_own_writes && !removal.emptied.is_empty() {
+            self.forget_clusters(|cluster| removal.emptied.contains(cluster)).await?;
         }
-        result
+        removal.into_result()
     }
 
-    async fn clean_up(&self) -> Result<(), Error> {
-        self.remove(Purpose::Cleanup).await?.1?;
-        // Under the program's own finalizer, the record goes with the owner.
-        let owner = self.latest_owner_meta().await;
-        if has_finalizer(&owner, &self.record_name()?) {
-            self.forget_clusters(|_| true).await?;
-        }
-        Ok(())
-    }
-
-    /// Works in all clusters at once. Returns the recorded ones that now hold no stamped child, and the failures.
-    async fn remove(&self, purpose: Purpose) -> Result<(BTreeSet<String>, Result<(), Error>), Error> {
+    /// Works in all clusters at once.
+    pub(super) async fn remove(&self, purpose: Purpose) -> Result<Removal, Error> {
         self.manager()?;
         let recorded = self.recorded_clusters().await;
         let mut by_cluster: BTreeMap<_, _> = recorded.iter().map(|name| (name.clone(), Vec::new())).collect();
@@ -121,15 +74,15 @@ impl PassState {
         });
         let results = join_all(visits.collect::<Vec<_>>()).await;
 
-        let (mut emptied, mut failures) = (BTreeSet::new(), Vec::new());
+        let mut removal = Removal::default();
         for (name, result) in by_cluster.into_keys().zip(results) {
             match result {
-                Ok(true) if recorded.contains(&name) => drop(emptied.insert(name)),
+                Ok(true) if recorded.contains(&name) => drop(removal.emptied.insert(name)),
                 Ok(_) => {}
-                Err(error) => failures.push((name, error)),
+                Err(error) => removal.failures.push((name, error)),
             }
         }
-        Ok((emptied, if failures.is_empty() { Ok(()) } else { Err(Error::Prune(failures)) }))
+        Ok(removal)
     }
 
     /// Returns whether the cluster is sure to hold no stamped child afterwards.
@@ -141,16 +94,25 @@ impl PassState {
         purpose: Purpose,
     ) -> Result<bool, Error> {
         let is_in_use = purpose == Purpose::Prune && self.is_in_use(cluster, watches);
-        if is_recorded && !is_in_use {
-            self.await_caches(cluster, watches, purpose).await?;
+        let must_find_all = is_recorded && !is_in_use;
+        if must_find_all {
+            self.await_inventory(cluster, watches).await?;
         }
+        // A kind that cannot be listed, or a child that may not be deleted, does not spare the others.
+        let mut failure = None;
         let mut unwanted = Vec::new();
         for watch in watches {
-            let children = watch.cache.owned_by(self.owner_uid()?).into_iter();
-            let children = children.filter(|child| self.is_removed(child, purpose));
-            let children =
-                children.filter(|child| purpose == Purpose::Cleanup || !self.is_spared(watch, child));
-            unwanted.extend(children.map(|child| (Location::watched_by(watch, key_of(&child)), Some(child))));
+            let found = match must_find_all {
+                true => self.find_all(watch).await,
+                false => Ok(watch.cache.owned_by(self.owner_uid()?)),
+            };
+            for child in found.map_err(|error| failure = Some(error)).unwrap_or_default() {
+                let location = Location::watched_by(watch, key_of(&child));
+                let is_spared = || purpose == Purpose::Prune && self.is_spared(watch, &child);
+                if self.is_removed(&location, &child, purpose) && !is_spared() {
+                    unwanted.push((location, Some(child)));
+                }
+            }
         }
         if purpose == Purpose::Cleanup {
             // No cache shows yet what this pass has written.
@@ -164,16 +126,40 @@ impl PassState {
             self.check_reachable(cluster)?;
         }
 
-        let mut refusal = None;
         for (location, seen) in unwanted {
-            match self.remove_child(&location, seen, purpose).await {
+            match self.within_patience(&location, self.remove_child(&location, seen, purpose)).await {
                 Ok(()) => {}
-                // A child that may not be deleted does not spare the others.
-                Err(error) if error.status().is_some() => refusal = refusal.or(Some(error)),
+                Err(error) if error.status().is_some() => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
-        refusal.map_or(Ok(!is_in_use), Err)
+        failure.map_or(Ok(!is_in_use), Err)
+    }
+
+    /// All of the owner's children in a watch, also those that have lost their stamp, or an error if that is not certain.
+    async fn find_all(&self, watch: &Watch) -> Result<Vec<ObjectMeta>, Error> {
+        let owner_uid = self.owner_uid()?;
+        let labelled = Selector::from(Expression::Equal(OWNER_UID.to_owned(), owner_uid.to_owned()));
+        let collection = Location::watched_by(watch, (watch.scope.namespace.as_deref(), "*"));
+        let ask_server = self.within_patience(&collection, async {
+            let listed = collection.api().list_metadata(&ListParams::default().labels_from(&labelled)).await;
+            listed.map_err(collection.cannot("list"))
+        });
+
+        if let Err(not_synced) = watch.catch_up().await {
+            // A cluster that lacks the kind's definition holds no such child, and its cache never syncs.
+            let is_missing = |error: Error| error.status().is_some_and(|status| status.is_not_found());
+            let is_unserved = watch.cache.progress().is_failing && ask_server.await.is_err_and(is_missing);
+            return if is_unserved { Ok(Vec::new()) } else { Err(not_synced) };
+        }
+        let mut found = watch.cache.owned_by(owner_uid);
+        found.extend(match self.declared.sees_own_writes {
+            true => watch.cache.select(None, &labelled),
+            false => ask_server.await?.into_iter().map(|child| child.metadata).collect(),
+        });
+        let by_name: BTreeMap<_, _> =
+            found.into_iter().map(|child| (OwnedKey::new(key_of(&child)), child)).collect();
+        Ok(by_name.into_values().collect())
     }
 
     /// Whether the pass has named a stamped child in the cluster, or has kept children that may be stamped.
@@ -186,12 +172,8 @@ impl PassState {
                 .any(|kept| kept.cluster.name() == cluster || watches.iter().any(|it| kept.concerns(it)))
     }
 
-    /// Waits until the caches of a cluster can be trusted to show all children. One that has left the set needs none.
-    async fn await_caches(&self, cluster: &str, watches: &[Watch], purpose: Purpose) -> Result<(), Error> {
-        if purpose == Purpose::Cleanup && !self.declared.sees_own_writes {
-            let controls = watches.iter().filter_map(|watch| watch.cache.progress().control);
-            controls.for_each(|control| control.want_list_after(Moment::now()));
-        }
+    /// Waits until it is known that `watches` are all that a cluster has. One that has left the set has none.
+    async fn await_inventory(&self, cluster: &str, watches: &[Watch]) -> Result<(), Error> {
         for clusters in self.declared.managed.cluster_sets().filter(|clusters| !clusters.is_synced()) {
             // After a timeout, the lookup below says why.
             let _ =
@@ -206,9 +188,6 @@ impl PassState {
                 .owner_location()
                 .problem(format!("the connection to cluster {cluster} has just changed")));
         }
-        for watch in watches {
-            watch.catch_up().await?;
-        }
         Ok(())
     }
 
@@ -220,16 +199,21 @@ impl PassState {
     }
 
     /// Whether an object is a child that this purpose removes, unless it is spared.
-    ///
-    /// One without the label was made by other means. With an owner reference it is left to garbage collection, as it
-    /// may be another controller's.
-    fn is_removed(&self, child: &ObjectMeta, purpose: Purpose) -> bool {
+    fn is_removed(&self, location: &Location, child: &ObjectMeta, purpose: Purpose) -> bool {
         let (Ok(manager), Ok(owner_uid)) = (self.manager(), self.owner_uid()) else { return false };
-        let is_stamped = OwnerStamp::of(child).is_some_and(|stamp| stamp.uid == owner_uid);
-        owner_of(child).is_some_and(|uid| uid == owner_uid)
-            && label(child, MANAGED_BY).map_or(is_stamped, |label| label == manager)
-            && (is_stamped || purpose == Purpose::Prune)
-            && child.deletion_timestamp.is_none()
+        let has_stamp = OwnerStamp::of(child).is_some_and(|stamp| stamp.uid == owner_uid);
+        // One without the label was made by other means. With an owner reference, it may be another controller's.
+        let is_managed = label(child, MANAGED_BY).map_or(has_stamp, |label| label == manager);
+        let is_due = match owner_of(child) {
+            Some(uid) => uid == owner_uid && (has_stamp || purpose == Purpose::Prune),
+            // It has lost its stamp. Had it lost an owner reference, it might have been orphaned on purpose.
+            None => {
+                let is_in_owners_cluster = is_same_cluster(&location.cluster, &self.cluster);
+                label(child, OWNER_UID) == Some(owner_uid)
+                    && !self.may_refer(is_in_owners_cluster, location.key().0)
+            }
+        };
+        is_managed && is_due && child.deletion_timestamp.is_none()
     }
 
     fn is_spared(&self, watch: &Watch, child: &ObjectMeta) -> bool {
@@ -251,31 +235,33 @@ impl PassState {
         mut seen: Option<ObjectMeta>,
         purpose: Purpose,
     ) -> Result<(), Error> {
-        let removal = async {
-            let mut races = 0;
-            loop {
-                let child = match seen.take() {
-                    Some(child) => child,
-                    None => match location.get_metadata().await? {
-                        Some(child) if self.is_removed(&child, purpose) => child,
-                        _ => return Ok(()),
-                    },
-                };
-                match delete(location, &child).await {
-                    Err(error) if error.status().is_some_and(|status| status.is_not_found()) => return Ok(()),
-                    Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
-                    result => return result.inspect(|()| self.named.lock().removed.push(location.clone())),
-                }
+        let mut races = 0;
+        loop {
+            let child = match seen.take() {
+                Some(child) => child,
+                None => match location.get_metadata().await? {
+                    Some(child) if self.is_removed(location, &child, purpose) => child,
+                    _ => return Ok(()),
+                },
+            };
+            match delete(location, &child).await {
+                Err(error) if error.status().is_some_and(|status| status.is_not_found()) => return Ok(()),
+                Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
+                result => return result.inspect(|()| self.named.lock().removed.push(location.clone())),
             }
-        };
-        if is_same_cluster(&location.cluster, &self.cluster) {
-            return removal.await;
         }
-        let timed_out = |_| {
-            location.cannot("delete")(kube_client::Error::Service(
-                format!("no answer within {PATIENCE:?}").into(),
-            ))
-        };
-        tokio::time::timeout(PATIENCE, removal).await.map_err(timed_out)?
+    }
+
+    /// Limits the wait for another cluster, which must not hold up the owner for long.
+    async fn within_patience<T>(
+        &self,
+        location: &Location,
+        requests: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        if is_same_cluster(&location.cluster, &self.cluster) {
+            return requests.await;
+        }
+        let silence = kube_client::Error::Service(format!("no answer within {PATIENCE:?}").into());
+        tokio::time::timeout(PATIENCE, requests).await.map_err(|_| location.cannot("remove")(silence))?
     }
 }

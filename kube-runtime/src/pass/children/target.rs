@@ -5,7 +5,11 @@ use kube_client::{
     core::{DynamicObject, ObjectMeta},
 };
 
-use super::{Children, marks::Marks, named::Knowledge};
+use super::{
+    Children,
+    marks::{Marks, owner_of},
+    named::Knowledge,
+};
 use crate::pass::{
     Error, PassState,
     kinds::{Kind, Watch},
@@ -41,6 +45,11 @@ impl Children {
         let is_in_owners_cluster = cluster.connection_id() == state.cluster.connection_id();
         let marks = state.marks(is_in_owners_cluster, key.0)?;
         marks.put_on(wanted);
+        if owner_of(wanted).is_some_and(|uid| uid != marks.owner_uid) {
+            return Err(Error::Usage(format!(
+                "the child {kind_name} {name} names another controller in its ownerReferences"
+            )));
+        }
         wanted.namespace.clone_from(&namespace);
 
         let mut watches = state.declared.managed.watches_of(&kind.resource, cluster);
@@ -95,13 +104,24 @@ impl Target<'_> {
     }
 
     /// Fails unless `present` is a child that may be written to.
-    pub(super) fn check(&self, present: &ObjectMeta, wanted: &ObjectMeta) -> Result<(), Error> {
+    pub(super) async fn check(&self, present: &ObjectMeta, wanted: &ObjectMeta) -> Result<(), Error> {
         if !self.marks.claim(present, wanted) {
             let owner_kind = self.state.declared.owner_kind.kind.clone();
             return Err(Error::Foreign { child: self.location.to_ref(), owner_kind });
         }
         if present.deletion_timestamp.is_some() {
             return Err(Error::Terminating(self.location.to_ref()));
+        }
+        // Garbage collection removes the reference when the owner is deleted with the policy Orphan, which the cache may
+        // not show yet. To put it back would get the child deleted.
+        if !self.marks.is_stamp() && owner_of(present).is_none() {
+            let owner = self.state.owner_location();
+            let is_live = |live: ObjectMeta| {
+                live.uid.as_deref() == Some(self.marks.owner_uid) && live.deletion_timestamp.is_none()
+            };
+            if !owner.get_metadata().await?.is_some_and(is_live) {
+                return Err(Error::OwnerDeleted(owner.to_ref()));
+            }
         }
         Ok(())
     }
@@ -141,12 +161,14 @@ impl Target<'_> {
         Ok(())
     }
 
-    /// Decides what follows a failed write of `wanted` over `present`. With `Ok`, the caller looks and writes again.
+    /// Decides what follows a failed write over `present`. With `Ok`, the caller looks and writes again.
+    ///
+    /// `wanted` is what was sent, and what would take the child's place if that is something else.
     pub(super) async fn recover(
         &mut self,
         error: Error,
         present: Option<&ObjectMeta>,
-        wanted: &DynamicObject,
+        wanted: &[&DynamicObject],
     ) -> Result<(), Error> {
         // A create that is not found lacks its namespace or its kind, which a repeat would too.
         let lacks_namespace = present.is_none() && error.status().is_some_and(|status| status.is_not_found());
@@ -155,8 +177,10 @@ impl Target<'_> {
         }
         let refusal = error.status().filter(|status| status.is_invalid()).cloned();
         let (Some(refusal), Some(present)) = (refusal, present) else { return Err(error) };
-        if !self.could_be_created(wanted).await {
-            return Err(error);
+        for wanted in wanted {
+            if !self.could_be_created(wanted).await {
+                return Err(error);
+            }
         }
         if !self.recreates {
             return Err(Error::Immutable { child: self.location.to_ref(), status: Box::new(refusal) });
@@ -193,8 +217,11 @@ pub(super) async fn delete(location: &Location, checked: &ObjectMeta) -> Result<
 
 /// Leaves what a program can want of a new object. It may have built `wanted` from an object that it read.
 pub(super) fn clear_server_fields(wanted: &mut DynamicObject) {
-    let ObjectMeta { name, namespace, labels, annotations, owner_references, finalizers, .. } =
+    let ObjectMeta { name, namespace, labels, annotations, owner_references, finalizers, uid, .. } =
         std::mem::take(&mut wanted.metadata);
+    // Those of an object that was read are not the new one's. Garbage collection would delete a copy that kept them.
+    let (owner_references, finalizers) =
+        if uid.is_none() { (owner_references, finalizers) } else { (None, None) };
     wanted.metadata = ObjectMeta {
         name,
         namespace,

@@ -29,19 +29,18 @@ impl Children {
                 target.record_on_owner().await?;
                 match target.write("create", api.create(&params, &new), |_| None).await {
                     Ok(stored) => return Ok((target.location, stored)),
-                    Err(error) => target.recover(error, None, &new).await?,
+                    Err(error) => target.recover(error, None, &[]).await?,
                 }
                 continue;
             };
-            target.check(&present, &new.metadata)?;
-            target.record_on_owner().await?;
             let Some(child) = target.load(&present).await? else {
                 target.count_race()?;
                 continue;
             };
-            // It may be in a later state than the one that was checked.
+            // It may be in a later state than the cache shows.
             let present = child.metadata.clone();
-            target.check(&present, &new.metadata)?;
+            target.check(&present, &new.metadata).await?;
+            target.record_on_owner().await?;
 
             let (before, mut after) = edit(Some(child.clone()), &target.location)?;
             target.marks.put_on(&mut after.metadata);
@@ -55,7 +54,7 @@ impl Children {
             }
             match target.write("update", api.replace(name, &params, &after), |_| None).await {
                 Ok(stored) => return Ok((target.location, stored)),
-                Err(error) => target.recover(error, Some(&present), &new).await?,
+                Err(error) => target.recover(error, Some(&present), &[&after, &new]).await?,
             }
         }
     }

@@ -61,10 +61,14 @@ impl Family {
     }
 
     fn start_with(&self, config: Config) -> Stepper<ConfigMap> {
+        Stepper::of(self.controller().with_config(config))
+    }
+
+    fn controller(&self) -> Controller<ConfigMap> {
         let controller = Controller::new(self.home.api::<ConfigMap>(), self.home.config());
-        let controller = controller.with_config(config).manages::<Secret>().with_field_manager(MANAGER);
+        let controller = controller.manages::<Secret>().with_field_manager(MANAGER);
         let labelled = kube_runtime::watcher::Config::default().labels("kube-runtime/managed-by");
-        Stepper::of(match self.place {
+        match self.place {
             Place::OwnNamespace => controller,
             Place::OtherNamespace => controller
                 .manages_informer(&Informer::new(self.far.api::<PartialObjectMeta<Secret>>(), labelled)),
@@ -73,7 +77,7 @@ impl Family {
                 controller
                     .manages_informer(&secrets.namespaces([&self.far.namespace]).config(labelled).start())
             }
-        })
+        }
     }
 
     /// Ends a controller in the middle of its pass. A new one then shares no cache with it.

@@ -6,11 +6,13 @@ use kube_client::{
     ResourceExt,
     api::{Patch, PatchParams},
 };
+use kube_core::CustomResource;
 use kube_runtime::{Config, controller::Action, finalizer, pass::Error};
 use kube_testkit::{Fault, Match, eventually};
 use serde_json::json;
 
 use super::{Family, PLACES, Place, RECORD, secret};
+use crate::stepper::Stepper;
 
 async fn owner_goes(family: &Family) {
     eventually("the owner to go", || async { family.owner().await.is_none() }).await;
@@ -150,4 +152,24 @@ async fn an_unreachable_cluster_holds_an_owner_with_children_there_until_it_leav
     family.spokes.remove("east");
     owner_goes(&family).await;
     assert_eq!(family.names().await, ["a"]);
+}
+
+#[derive(CustomResource, Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[kube(group = "never.example.com", version = "v1", kind = "Uninstalled", namespaced)]
+struct UninstalledSpec {}
+
+#[tokio::test]
+async fn neither_a_lost_stamp_nor_a_kind_that_a_cluster_lacks_keeps_a_child() {
+    let family = Family::new(Place::OtherCluster).await;
+    let unserved = family.clusters.informer::<Uninstalled>(Default::default());
+    let mut stepper = Stepper::of(family.controller().manages_informer(&unserved));
+    family.clusters.wait_until_synced().await;
+    let turn = stepper.next().await;
+    family.children(&turn).apply(secret("a", "")).await.unwrap();
+    drop(turn);
+    let unstamp = Patch::Merge(json!({ "metadata": { "annotations": null } }));
+    family.secrets().patch("a", &PatchParams::default(), &unstamp).await.unwrap();
+    family.home.delete::<ConfigMap>("owner").await;
+    stepper.idle_until(owner_goes(&family)).await;
+    assert!(family.names().await.is_empty());
 }

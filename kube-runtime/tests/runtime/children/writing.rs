@@ -6,6 +6,7 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{ConfigMap, Namespace, Secret},
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::{
     Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
@@ -323,4 +324,63 @@ async fn what_a_program_lacks_is_named() {
     ] {
         assert!(matches!(&error, Error::Usage(message) if message.contains(text)), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_child_that_its_deleted_owner_has_orphaned_is_not_adopted_again() {
+    let family = Family::new(Place::OwnNamespace).await;
+    let mut stepper = family.start();
+    let turn = stepper.next().await;
+    family.children(&turn).apply(secret("a", "old")).await.unwrap();
+    // This is what garbage collection does under the policy Orphan.
+    damage(&family, "a", json!({ "metadata": { "ownerReferences": null } })).await;
+    family.home.delete::<ConfigMap>("owner").await;
+    let error = family.children(&turn).apply(secret("a", "new")).await.unwrap_err();
+    assert!(matches!(error, Error::OwnerDeleted(_)), "{error}");
+    assert!(family.secrets().get("a").await.unwrap().owner_references().is_empty());
+}
+
+#[tokio::test]
+async fn a_copy_of_an_object_that_was_read_does_not_keep_its_owners() {
+    let family = Family::new(Place::OtherNamespace).await;
+    let mut stepper = family.start();
+    let turn = stepper.next().await;
+    let controller = OwnerReference { uid: "other".into(), ..turn.object.controller_owner_ref(&()).unwrap() };
+    let metadata = json!({ "ownerReferences": [controller] });
+    let mut source = family.home.put::<Secret>("a", json!({ "metadata": metadata })).await;
+    source.metadata.namespace = None;
+    assert!(family.children(&turn).apply(source.clone()).await.unwrap().owner_references().is_empty());
+    source.metadata.uid = None;
+    let error = family.children(&turn).apply(source).await.unwrap_err();
+    assert!(error.to_string().contains("names another controller"), "{error}");
+}
+
+#[tokio::test]
+async fn a_child_that_names_its_own_namespace_is_found_by_its_key() {
+    let family = Family::new(Place::OtherNamespace).await;
+    let mut stepper = family.start();
+    let mut turn = stepper.next().await;
+    for name in ["first", "second"] {
+        let mut child = secret(name, "");
+        child.metadata.namespace = Some(family.far.namespace.clone());
+        assert_eq!(turn.pass.children().create_once("key", || child).await.unwrap().name_any(), "first");
+        turn = stepper.again(turn).await;
+    }
+}
+
+#[tokio::test]
+async fn an_update_that_is_too_large_is_no_reason_to_recreate() {
+    let family = Family::new(Place::OwnNamespace).await;
+    let mut stepper = family.start();
+    let turn = stepper.next().await;
+    let children = family.children(&turn).recreating();
+    let append = |key: &'static str| {
+        let data = secret("", &"x".repeat(600_000)).data.unwrap().remove("text").unwrap();
+        children.create_or_update("a", move |child: &mut Secret| {
+            drop(child.data.get_or_insert_default().insert(key.into(), data.clone()))
+        })
+    };
+    let made = append("first").await.unwrap();
+    assert!(matches!(append("second").await, Err(Error::Request { .. })));
+    assert!(family.secrets().get("a").await.unwrap() == made);
 }
