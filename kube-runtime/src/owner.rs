@@ -8,10 +8,19 @@ use crate::{
     object_ref::{Extra, ObjectRef},
 };
 
+/// With a field manager after it, this names the finalizer and the annotation on an owner of stamped children.
+pub(crate) const RECORD_PREFIX: &str = "children.kube-runtime/";
+
+/// Whether nothing but its stamped children holds up an object's deletion.
+pub(crate) fn has_only_library_finalizers(owner: &ObjectMeta) -> bool {
+    owner.finalizers.iter().flatten().all(|finalizer| finalizer.starts_with(RECORD_PREFIX))
+}
+
 /// Names the owner of an object, in any cluster and namespace.
 ///
 /// [`Controller::owns_informer`](crate::Controller::owns_informer) follows a stamp as it follows an owner reference.
 /// Kubernetes does not: it collects no garbage by stamps, so the owner needs a finalizer to remove what it made.
+/// [`Children`](crate::pass::Children) takes care of both.
 ///
 /// The stamp is a JSON object with these fields, in the annotation [`OwnerStamp::ANNOTATION`].
 ///

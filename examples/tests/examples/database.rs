@@ -134,6 +134,9 @@ async fn a_database_costs_one_write_for_each_object_and_none_at_rest() {
     let site = Site::on(&ControlPlane::shared_local().await.unwrap()).await;
     site.put_config("fast").await;
     let replica = site.replica().await;
+    // A new leader lists its caches again, and only then starts a pass.
+    site.put_database("first", json!({ "image": "postgres:17", "replicas": 0 })).await;
+    site.reports("first", "True").await;
     site.proxy.clear_requests();
     site.put_database("shop", spec(2, "monday")).await;
     site.reports("shop", "False ReplicasNotReady: 0 of 2").await;

@@ -19,6 +19,9 @@ pub(crate) struct Progress {
     pub(crate) is_failing: bool,
     /// When the latest complete list was asked for, if that is known.
     pub(crate) listed: Option<Moment>,
+    pub(crate) list_ended: Option<Instant>,
+    /// Some objects of a list have arrived, and its end has not.
+    pub(crate) is_amid_list: bool,
     /// Rises with each object that arrives.
     pub(crate) arrivals: u64,
     /// `None` for a reflector that no watcher is known to feed.
@@ -28,6 +31,11 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn was_listed_after(&self, moment: Moment) -> bool {
         self.listed > Some(moment)
+    }
+
+    /// Whether a list has been asked for and has not ended. No watch is open meanwhile.
+    pub(crate) fn is_listing(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.asked() > self.listed)
     }
 
     /// Whether the cache shows the writes of earlier reconciles and earlier leaders. Whoever stops waiting for those
@@ -117,6 +125,8 @@ fn progress_of<K>(contents: &Contents<K>) -> Progress {
         is_closed: contents.is_closed(),
         is_failing: contents.health.is_failing(Instant::now()),
         listed: contents.listed,
+        list_ended: contents.list_ended,
+        is_amid_list: contents.listing,
         arrivals: contents.arrivals,
         control: contents.control.clone(),
     }

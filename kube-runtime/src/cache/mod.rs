@@ -33,7 +33,7 @@ mod watch_cache;
 mod writer;
 
 pub(crate) use self::{
-    any_cache::{AnyCache, Sighting},
+    any_cache::{AnyCache, Progress, Sighting},
     change_queue::Detail,
     fleet::{CachedWatch, FleetCache, Form},
     followers::Follower,

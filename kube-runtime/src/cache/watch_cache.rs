@@ -55,6 +55,8 @@ pub(super) struct Contents<K> {
     pub(super) version: Option<String>,
     /// When the latest complete list was asked for, if the watcher is known.
     pub(super) listed: Option<Moment>,
+    /// When it ended.
+    pub(super) list_ended: Option<Instant>,
     pub(super) control: Option<Arc<ListControl>>,
     /// The objects that have arrived, changed or not.
     pub(super) arrivals: u64,
@@ -130,6 +132,7 @@ impl<K> WatchCache<K> {
             listing: false,
             version: None,
             listed: None,
+            list_ended: None,
             control: None,
             arrivals: 0,
             followers: Followers::default(),

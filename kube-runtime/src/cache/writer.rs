@@ -326,6 +326,7 @@ impl<K: Resource> CacheWriter<K> {
         contents.listing = false;
         contents.version = version;
         contents.listed = contents.control.as_ref().and_then(|control| control.asked());
+        contents.list_ended = Some(Instant::now());
         contents.followers.wake_all();
         contents.health.record_list(visibility, Instant::now());
         for key in contents.table.sweep_undecodable() {

@@ -19,7 +19,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Settled, has, reverted::REVERTED_EDITS};
-use crate::{backoff::ExponentialBackoff, own_writes::Journal};
+use crate::{backoff::ExponentialBackoff, own_writes::Journal, owner::has_only_library_finalizers};
 
 const MAX_CONFLICTS: u32 = 10;
 const CONFLICT_BACKOFF: ExponentialBackoff =
@@ -38,6 +38,14 @@ pub(super) enum Echo {
     Triggers,
     /// The caller goes on with the written object.
     Ignored,
+    /// While the object has other finalizers, the program may count on the event to clean up under the next.
+    TriggersIfHeld,
+}
+
+impl Echo {
+    fn is_ignored(self, stored: &ObjectMeta) -> bool {
+        self == Self::Ignored || self == Self::TriggersIfHeld && has_only_library_finalizers(stored)
+    }
 }
 
 /// The server accepted a write, and stored the object without its effect.
@@ -85,7 +93,7 @@ impl Edit<'_> {
             if has_version || rereads > 0 {
                 match self.write(api, meta, finalizers).await {
                     Ok(stored) => {
-                        if let Some(journal) = journal.filter(|_| echo == Echo::Ignored) {
+                        if let Some(journal) = journal.filter(|_| echo.is_ignored(stored.meta())) {
                             journal.note_edit(meta, stored.meta());
                         }
                         return Ok(Some(Settled { object: Arc::new(stored), written: true }));

@@ -39,7 +39,8 @@ pub enum Event<K> {
 /// | is being deleted, and has the finalizer | `Cleanup` runs, and any `Ok` removes the finalizer |
 /// | is being deleted without it, or turns out to be gone | Nothing |
 ///
-/// Under a controller, neither write reconciles the object again.
+/// Under a controller, adding the finalizer does not reconcile the object again. Removing it does only if the object has
+/// other finalizers, which may be the same program's.
 ///
 /// ```no_run
 /// use std::sync::Arc;
@@ -91,7 +92,10 @@ where
     }
     let cleanup = TryFutureExt::into_future(reconcile(Event::Cleanup(obj.clone())));
     let action = cleanup.await.map_err(Error::CleanupFailed)?;
-    remove_quietly(api, finalizer_name, obj).await.map_err(Error::RemoveFinalizer)?;
+    Edit::Remove(finalizer_name)
+        .apply(api, obj, Echo::TriggersIfHeld)
+        .await
+        .map_err(Error::RemoveFinalizer)?;
     Ok(action)
 }
 

@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
-    FutureExt,
+    FutureExt, StreamExt,
     future::{BoxFuture, join_all},
+    stream,
 };
+use hashbrown::HashMap;
 use kube_client::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind},
@@ -16,17 +18,20 @@ use super::{
     Distance, WaitCounts,
     expectation::{Expectation, number},
     journal::NotedWrite,
-    patience::{list_is_overdue, listed_after, watch_is_overdue},
+    patience::listed_after,
 };
 use crate::{
     cache::{AnyCache, WatchScope, caches_of},
     list_watch::Config,
     moment::Moment,
-    object_ref::ObjectKey,
+    object_ref::{ObjectKey, OwnedKey},
 };
 
 /// How long an addition that a write has overtaken is looked out for.
 const LONGEST_DOUBT: Duration = Duration::from_secs(60);
+
+/// The writes of a run that are followed together in one cache. Each may need a request.
+const WRITES_AT_ONCE: usize = 16;
 
 /// The caches of a controller's own objects in one cluster.
 pub(crate) struct PrimaryCaches {
@@ -115,27 +120,25 @@ impl Lagging {
         let since = writes.iter().map(|write| write.ended).max().unwrap_or(Moment::LONG_AGO);
         let this = self.clone();
         let mut shown = Box::pin(async move {
-            let mut end = CaughtUp::default();
-            for write in writes {
-                end = end.and(this.await_write(write).await);
-            }
-            end
+            // What a later write of the run has replaced or deleted is not undone by a list that lacks it.
+            let last_to_name: HashMap<_, _> =
+                writes.iter().map(|write| (write.key().map(OwnedKey::new), write.ended)).collect();
+            let waits: Vec<_> = writes
+                .into_iter()
+                .map(|write| {
+                    let is_last = last_to_name.get(&write.key().map(OwnedKey::new)) == Some(&write.ended);
+                    this.await_write(write)
+                        .map(move |end| CaughtUp { was_undone: end.was_undone && is_last, ..end })
+                })
+                .collect();
+            let ends: Vec<_> = stream::iter(waits).buffer_unordered(WRITES_AT_ONCE).collect().await;
+            ends.into_iter().fold(CaughtUp::default(), CaughtUp::and)
         });
         Box::pin(async move {
-            let overdue = async {
-                watch_is_overdue(&*self.cache).await;
-                tracing::debug!(
-                    watch = self.name(),
-                    "a write has not reached the cache, which is listed again"
-                );
-                if self.counts.ask_for_list(&*self.cache, since) {
-                    list_is_overdue(&*self.cache, self.distance).await;
-                }
-            };
             tokio::select! {
                 biased;
                 end = &mut shown => return end,
-                () = overdue => self.counts.note_given_up(&self.name()),
+                () = self.counts.patience_ends(&*self.cache, since, self.distance) => self.counts.note_given_up(&self.name()),
             }
             let late = shown.map(|end| if end.was_undone { Aftermath::Undone } else { Aftermath::Nothing });
             CaughtUp { was_undone: false, aftermath: vec![late.boxed()] }
@@ -148,15 +151,14 @@ impl Lagging {
 
     async fn await_write(&self, write: NotedWrite) -> CaughtUp {
         let progress = self.cache.progress();
-        let has_asked = progress.control.is_some_and(|control| control.asked().is_some());
-        if !progress.is_synced && (!has_asked || progress.is_failing) {
-            // Nobody can read it now, and the list that fills it is yet to be asked for.
+        if !progress.is_synced && !progress.is_amid_list && (!progress.is_listing() || progress.is_failing) {
+            // Nobody can read it now, and the list that fills it is yet to be asked for. If that list is from before the
+            // write after all, another follows it.
+            progress.control.iter().for_each(|control| control.want_list_after(write.ended));
             return CaughtUp::default();
         }
         let Some(expectations) = self.expectations(&write).await else {
-            if self.counts.ask_for_list(&*self.cache, write.ended) {
-                listed_after(&*self.cache, write.ended).await;
-            }
+            self.counts.settle_by_list(&*self.cache, write.ended).await;
             return CaughtUp::default();
         };
         let Some(key) = write.key() else { return CaughtUp::default() };
@@ -212,10 +214,11 @@ impl Lagging {
         if !needs_server {
             return Some(Expectation::of(&write.outcome, is_selected == Some(true)));
         }
-        if self.cache.progress().was_listed_after(write.ended) {
-            return Some(Vec::new());
-        }
-        let answer = self.ask_server(write, key).await;
+        let answer = tokio::select! {
+            biased;
+            () = listed_after(&*self.cache, write.ended) => return Some(Vec::new()),
+            answer = self.ask_server(write, key) => answer,
+        };
         answer.inspect_err(|error| tracing::debug!(watch = self.name(), %error, "cannot settle a write")).ok()
     }
 

@@ -24,8 +24,11 @@ pub(crate) async fn catch_up_with_server(
         let Some(control) = progress.control else { return };
         control.want_list_after(since);
         // A cache that has not synced cannot be read, and is not waited for at a start either.
-        if !progress.is_synced || (progress.is_failing && distance == Distance::OtherCluster) {
+        if !progress.is_synced {
             return;
+        }
+        if progress.is_failing && distance == Distance::OtherCluster {
+            return counts.note_given_up(&watch);
         }
         tokio::select! {
             biased;

@@ -360,3 +360,20 @@ async fn the_librarys_finalizer_write_causes_no_run_and_hides_no_other_change() 
     drop(turn);
     assert_eq!(stepper.next().await.object.annotations()["state"], "third");
 }
+
+#[tokio::test]
+async fn a_program_that_cleans_up_under_two_finalizers_in_turn_gets_a_run_for_each() {
+    let scene = Scene::new().await;
+    scene
+        .put::<ConfigMap>("a", json!({ "metadata": { "finalizers": ["example.com/a", "example.com/b"] } }))
+        .await;
+    scene.delete::<ConfigMap>("a").await;
+    let mut stepper = Stepper::of(Controller::new(scene.api::<ConfigMap>(), scene.config()));
+    for name in ["example.com/a", "example.com/b"] {
+        let turn = stepper.next().await;
+        let (api, object) = (scene.api::<ConfigMap>(), Arc::clone(&turn.object));
+        let clean_up = |_| async { Ok::<_, Failure>(Action::await_change()) };
+        turn.run(async move { finalizer(&api, name, object, clean_up).await.unwrap() }).await;
+    }
+    assert!(scene.direct_api::<ConfigMap>().get_opt("a").await.unwrap().is_none());
+}

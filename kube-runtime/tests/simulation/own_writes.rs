@@ -8,11 +8,12 @@ use kube_client::Api;
 use kube_runtime::{
     Controller, Informer,
     controller::{Action, QueueStatus, Request},
+    watcher,
 };
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use crate::model::{CONFIG_MAPS, NAMESPACE, Server, Trouble};
+use crate::model::{CONFIG_MAPS, NAMESPACE, SECRETS, Server, Trouble};
 
 /// Makes a run create a Secret whose event never arrives, and then has lists meet `trouble`. Gives the time until the
 /// next run has ended, whether the cache then has the Secret, and the counts.
@@ -23,7 +24,7 @@ async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus
     let secrets = Informer::new(Api::<Secret>::all(client.clone()), Default::default());
     let store = secrets.wait_until_ready().await.unwrap();
     let reconcile = |request: Request<ConfigMap>, server: Arc<Server>| async move {
-        if server.state().objects("secrets").next().is_none() {
+        if server.state().objects(SECRETS).next().is_none() {
             server.state().silence_watches();
             let secret = serde_json::from_value(json!({ "metadata": { "name": "child" } }))?;
             let secrets = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE);
@@ -39,6 +40,55 @@ async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus
     let start = Instant::now();
     runs.next().await.unwrap().unwrap();
     (start.elapsed().as_secs(), store.len() == 1, monitor.queue())
+}
+
+#[tokio::test(start_paused = true)]
+async fn creates_that_keep_failing_in_doubt_leave_the_watch_time_between_lists() {
+    let server = Server::default();
+    (0..20).for_each(|number| server.state().put(CONFIG_MAPS, &number.to_string(), json!({})));
+    let client = server.client();
+    let secrets = Informer::new(Api::<Secret>::all(client.clone()), Default::default());
+    secrets.wait_until_ready().await.unwrap();
+    let reconcile = |request: Request<ConfigMap>, server: Arc<Server>| async move {
+        sleep(Duration::from_millis(fastrand::u64(..500))).await;
+        let unnamed = serde_json::from_value(json!({ "metadata": { "generateName": "child-" } }))?;
+        let secrets = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE);
+        server.state().write_trouble = Some(Trouble::Status(500));
+        secrets.create(&Default::default(), &unnamed).await.unwrap_err();
+        io::Result::Ok(Action::requeue(Duration::ZERO))
+    };
+    fastrand::seed(1);
+    let controller = Controller::new(Api::all(client), Default::default());
+    let monitor = controller.monitor();
+    let runs =
+        controller.run_requests(reconcile, Arc::new(server)).take_until(sleep(Duration::from_secs(60)));
+    assert!(runs.count().await >= 100);
+    assert!(secrets.health()[0].lists <= 14, "{:?}", secrets.health());
+    assert_eq!(monitor.queue().write_waits_given_up, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_during_a_slow_list_causes_no_second_list() {
+    let server = Server::default();
+    server.state().put(CONFIG_MAPS, "a", json!({}));
+    (0..100).for_each(|number| server.state().put(SECRETS, &number.to_string(), json!({})));
+    server.state().latency = Duration::from_secs(1);
+    fastrand::seed(1);
+    let client = server.client();
+    let secrets = Informer::new(Api::<Secret>::all(client.clone()), watcher::Config::default().page_size(1));
+    let reconcile = |request: Request<ConfigMap>, _| async move {
+        sleep(Duration::from_secs(2)).await;
+        let secret = serde_json::from_value(json!({ "metadata": { "name": "child" } }))?;
+        let _ = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE)
+            .create(&Default::default(), &secret)
+            .await;
+        io::Result::Ok(Action::requeue(Duration::ZERO))
+    };
+    let controller = Controller::new(Api::all(client), Default::default());
+    let (monitor, start) = (controller.monitor(), Instant::now());
+    controller.run_requests(reconcile, Arc::new(())).take(2).count().await;
+    assert!(start.elapsed() > Duration::from_secs(40), "the list was too quick to tell");
+    assert_eq!((secrets.store().unwrap().len(), monitor.queue().write_wait_lists), (101, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -93,10 +93,7 @@ impl Metadata {
         if self.deletion_timestamp.is_none() {
             return write.verb == Verb::Delete;
         }
-        // A Namespace has further finalizers in its spec.
-        let is_namespace = write.target.group.is_empty() && write.target.plural == "namespaces";
-        !is_namespace
-            && self.finalizers.as_ref().is_none_or(Vec::is_empty)
+        self.finalizers.as_ref().is_none_or(Vec::is_empty)
             && self.deletion_grace_period_seconds.is_none_or(|seconds| seconds == 0)
     }
 }
@@ -105,6 +102,8 @@ impl Outcome {
     pub(crate) fn of_error(error: &Error) -> Self {
         match error {
             Error::Api(status) if status.code < 500 => Self::Refused,
+            // Admission comes before storage. While a webhook is down, every write to its kind ends like this.
+            Error::Api(status) if status.message.contains("failed calling webhook") => Self::Refused,
             Error::Connect(_) | Error::Auth(_) | Error::HttpError(_) => Self::Refused,
             _ => Self::Unknown,
         }
@@ -125,7 +124,15 @@ impl Outcome {
             return answer.details?.uid.map(Self::Deleted);
         }
         let is_gone = answer.metadata.is_gone_after(write);
+        // A Namespace has further finalizers in its spec, of which metadata says nothing.
+        if is_gone && write.target.group.is_empty() && write.target.plural == "namespaces" {
+            return None;
+        }
         let mut written = answer.metadata.into_written()?;
+        // A subresource may answer with an object that it has made.
+        if write.target.name.as_ref().is_some_and(|name| *name != written.name) {
+            return None;
+        }
         if write.target.subresource.as_deref() == Some("scale") {
             written.labels = None;
         }

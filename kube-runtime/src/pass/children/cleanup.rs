@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use kube_client::core::ObjectMeta;
-
-use super::{
-    prune::Purpose,
-    record::{PREFIX, has_finalizer},
-};
+use super::{prune::Purpose, record::has_finalizer};
 use crate::{
     controller::Action,
+    owner::has_only_library_finalizers,
     pass::{Error, Pass, PassState},
 };
 
@@ -54,10 +50,6 @@ impl Pass {
             action.requeue_after().map_or(FINALIZER_RECHECK, |delay| delay.min(FINALIZER_RECHECK)),
         ))
     }
-}
-
-fn has_only_library_finalizers(owner: &ObjectMeta) -> bool {
-    owner.finalizers.iter().flatten().all(|finalizer| finalizer.starts_with(PREFIX))
 }
 
 impl PassState {

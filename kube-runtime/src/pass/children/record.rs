@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 use kube_client::core::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::pass::{
-    Error, PassState,
-    owner::{Basis, Part},
+use crate::{
+    owner::RECORD_PREFIX,
+    pass::{
+        Error, PassState,
+        owner::{Basis, Part},
+    },
 };
-
-/// With the field manager after it, this is the name of both the finalizer and the annotation.
-pub(super) const PREFIX: &str = "children.kube-runtime/";
 
 pub(super) fn has_finalizer(owner: &ObjectMeta, name: &str) -> bool {
     owner.finalizers.iter().flatten().any(|finalizer| finalizer == name)
@@ -22,7 +22,7 @@ pub(super) fn has_finalizer(owner: &ObjectMeta, name: &str) -> bool {
 
 impl PassState {
     pub(super) fn record_name(&self) -> Result<String, Error> {
-        Ok(format!("{PREFIX}{}", self.manager()?))
+        Ok(format!("{RECORD_PREFIX}{}", self.manager()?))
     }
 
     /// The clusters in the record, and those that the program has added for this pass.

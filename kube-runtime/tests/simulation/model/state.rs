@@ -54,6 +54,8 @@ pub(crate) struct State {
     pub(crate) watch_trouble: Option<Trouble>,
     /// What meets every request but a watch.
     pub(crate) list_trouble: Option<Trouble>,
+    /// What meets every request but a GET.
+    pub(crate) write_trouble: Option<Trouble>,
     /// What meets every request while the server is being restored, also those that are on their way.
     pub(crate) down: Option<Trouble>,
     /// Every watch finds its version expired, as when lists take longer than the server keeps history.
