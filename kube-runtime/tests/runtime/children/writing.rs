@@ -382,5 +382,5 @@ async fn an_update_that_is_too_large_is_no_reason_to_recreate() {
     };
     let made = append("first").await.unwrap();
     assert!(matches!(append("second").await, Err(Error::Request { .. })));
-    assert!(family.secrets().get("a").await.unwrap() == made);
+    assert_eq!(family.secrets().get("a").await.unwrap().resource_version(), made.resource_version());
 }
