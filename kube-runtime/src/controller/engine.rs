@@ -61,6 +61,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     dyntype: K::DynamicType,
     config: Config,
     declared: Arc<Declared>,
+    gives_passes: bool,
     /// Whether hung runs may be passed over. A limit that the program chose is never exceeded.
     may_exceed_limit: bool,
     inputs: Inputs<K>,
@@ -117,6 +118,7 @@ where
             may_exceed_limit: is_fleet && config.concurrency.is_none(),
             config,
             declared: Arc::new(declared),
+            gives_passes: false,
             inputs,
             store_sync,
             standby,
@@ -133,6 +135,11 @@ where
             observers,
             _store_health: store_health,
         }
+    }
+
+    /// Gives each request a working [`Pass`]. A reconciler that sees only the object is spared the cost.
+    pub(super) fn with_passes(self) -> Self {
+        Self { gives_passes: true, ..self }
     }
 
     fn poll_report(&mut self, cx: &mut Context<'_>) -> Poll<Option<Report<K, E>>> {
@@ -394,25 +401,24 @@ where
         let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
         let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
         let journal = Journal::new(self.config.waits_for_own_writes);
-        let pass = Arc::new(PassState::new(
-            Arc::clone(&self.declared),
-            cluster.clone(),
-            Arc::clone(&object),
-            journal,
-        ));
+        let pass = self.gives_passes.then(|| {
+            let (declared, object, journal) =
+                (Arc::clone(&self.declared), Arc::clone(&object), Arc::clone(&journal));
+            Arc::new(PassState::new(declared, cluster.clone(), object, journal))
+        });
         let request = Request {
             object: Arc::clone(&object),
             cluster: cluster.clone(),
             reasons,
             attempt,
             deadline: limit.map(|(deadline, _)| deadline),
-            pass: Pass::new(Arc::clone(&pass)),
+            pass: pass.clone().map(Pass::new).unwrap_or_default(),
         };
         let status_slot = self.status.lock().run_starts.insert(now);
         for observer in &self.observers {
             observer.run_started(waited);
         }
-        let run = Run { entry, cache, cluster, object, attempt, pass, status_slot };
+        let run = Run { entry, cache, cluster, object, attempt, journal, pass, status_slot };
         match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
             Ok(work) => Some(Launch { run, work, limit, permit, span }),
             Err(panic) => {
@@ -428,8 +434,8 @@ where
             observer.run_finished(now - started);
         }
         self.hold_for_writes(&run);
-        if !self.declared.read.is_empty() {
-            run.pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
+        if let Some(pass) = run.pass.as_ref().filter(|_| !self.declared.read.is_empty()) {
+            pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
             self.declared.readers.purge(|cluster, names| self.backlog.clusters.holds_in(cluster, names));
         }
         if self.backlog.clusters.get(run.cache).is_none() {
@@ -445,7 +451,7 @@ where
 
     /// Keeps the object of a run that has ended from running again on older caches, or because of its own edits.
     fn hold_for_writes(&mut self, run: &Run<K>) {
-        let (writes, echoes) = run.pass.journal().close(run.object.meta());
+        let (writes, echoes) = run.journal.close(run.object.meta());
         if writes.is_empty() && echoes.is_empty() {
             return;
         }

@@ -374,7 +374,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
                 Ok(pass.finish_deletion(action).await?)
             }))
         };
-        Engine::new(self, reconcile, |_, failure: &Failure| Failure::action_in(failure))
+        Engine::new(self, reconcile, |_, failure: &Failure| Failure::action_in(failure)).with_passes()
     }
 }
 

@@ -15,7 +15,7 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{Action, error::panic_message};
-use crate::{cache::CacheId, cluster::Cluster, fence::Permit, pass::PassState};
+use crate::{cache::CacheId, cluster::Cluster, fence::Permit, own_writes::Journal, pass::PassState};
 
 /// What the engine must know of a run when it ends.
 pub(super) struct Run<K> {
@@ -25,7 +25,9 @@ pub(super) struct Run<K> {
     pub(super) cluster: Cluster,
     pub(super) object: Arc<K>,
     pub(super) attempt: u32,
-    pub(super) pass: Arc<PassState>,
+    pub(super) journal: Arc<Journal>,
+    /// `None` if the reconciler is given no [`Request`](super::Request).
+    pub(super) pass: Option<Arc<PassState>>,
     /// Where the controller's status has the run's start.
     pub(super) status_slot: usize,
 }
@@ -68,7 +70,7 @@ impl<K, E: Send + 'static> Runs<K, E> {
     where
         Fut: Future<Output = Result<Action, E>> + Send + 'static,
     {
-        let work = Arc::clone(run.pass.journal()).scope(work).map(Ending::Returned).instrument(span);
+        let work = Arc::clone(&run.journal).scope(work).map(Ending::Returned).instrument(span);
         // These are boxed so that a run without a limit or an election stays small.
         let work = match limit {
             None => Either::Left(work),

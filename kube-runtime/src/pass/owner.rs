@@ -41,7 +41,7 @@ impl PassState {
 
     /// The object's metadata after this pass's own writes so far.
     pub(super) async fn latest_owner_meta(&self) -> ObjectMeta {
-        self.meta_after_edits(&*self.owner.lock().await, self.owner_meta())
+        self.meta_after_edits(&*self.owner().lock().await, self.owner_meta())
     }
 
     fn meta_after_edits(&self, owner: &OwnerState, handed_in: &ObjectMeta) -> ObjectMeta {
@@ -59,7 +59,7 @@ impl PassState {
         part: Part,
         mut plan: impl FnMut(Basis<'_>) -> Result<Option<Value>, Error>,
     ) -> Result<Option<ObjectMeta>, Error> {
-        let mut owner = self.owner.lock().await;
+        let mut owner = self.owner().lock().await;
         let mut races = 0;
         loop {
             let meta = self.meta_after_edits(&owner, handed_in);

@@ -1,13 +1,13 @@
 //! What the passes of a controller share, and what the views of one pass share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashSet;
 use kube_client::{
     Resource,
     core::{ApiResource, ObjectMeta},
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     FieldManager, Kinds, Readers, Remembered,
@@ -48,9 +48,14 @@ pub(crate) struct PassState {
     pub(super) cluster: Cluster,
     pub(super) journal: Arc<Journal>,
     object: Arc<dyn AnyObject>,
-    /// Held for the whole of a write to the reconciled object, so that two of them never conflict with each other.
-    pub(super) owner: tokio::sync::Mutex<OwnerState>,
-    pub(super) named: Mutex<Named>,
+    /// Most passes note nothing, and so allocate nothing for it.
+    notes: OnceLock<Box<Notes>>,
+}
+
+#[derive(Default)]
+struct Notes {
+    owner: tokio::sync::Mutex<OwnerState>,
+    named: Mutex<Named>,
     reads: Mutex<HashSet<Read>>,
 }
 
@@ -61,12 +66,20 @@ impl PassState {
         object: Arc<K>,
         journal: Arc<Journal>,
     ) -> Self {
-        let (owner, named, reads) = Default::default();
-        Self { declared, cluster, journal, object, owner, named, reads }
+        Self { declared, cluster, journal, object, notes: OnceLock::new() }
     }
 
-    pub(crate) fn journal(&self) -> &Arc<Journal> {
-        &self.journal
+    fn notes(&self) -> &Notes {
+        self.notes.get_or_init(Box::default)
+    }
+
+    /// Held for the whole of a write to the reconciled object, so that two of them never conflict with each other.
+    pub(super) fn owner(&self) -> &tokio::sync::Mutex<OwnerState> {
+        &self.notes().owner
+    }
+
+    pub(super) fn named(&self) -> MutexGuard<'_, Named> {
+        self.notes().named.lock()
     }
 
     /// The reconciled object's metadata, as the pass was handed it.
@@ -76,14 +89,14 @@ impl PassState {
 
     /// From now on, a change to what is read reconciles the object.
     pub(super) fn track(&self, read: Read) {
-        if self.reads.lock().insert(read.clone()) {
+        if self.notes().reads.lock().insert(read.clone()) {
             self.declared.readers.add(self.reader(), read);
         }
     }
 
     /// The pass has ended. Its reads take the place of those of earlier passes.
     pub(crate) fn keep_reads(&self, has_succeeded: bool) {
-        let reads = std::mem::take(&mut *self.reads.lock());
+        let reads = std::mem::take(&mut *self.notes().reads.lock());
         self.declared.readers.finish(self.reader(), reads, has_succeeded);
     }
 

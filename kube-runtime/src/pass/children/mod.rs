@@ -128,7 +128,7 @@ impl Children {
     {
         if let Ok(state) = self.pass.state() {
             let (cluster, resource) = (self.pass.cluster(state).clone(), Kind::of::<K>().resource);
-            state.named.lock().kept.push(Kept { cluster, resource, spares: Arc::new(spares) });
+            state.named().kept.push(Kept { cluster, resource, spares: Arc::new(spares) });
         }
     }
 
@@ -152,7 +152,7 @@ impl Children {
     pub fn look_in(&self, clusters: impl IntoIterator<Item: Into<String>>) {
         if let Ok(state) = self.pass.state() {
             let names: Vec<String> = clusters.into_iter().map(Into::into).collect();
-            state.named.lock().also_look_in.extend(names);
+            state.named().also_look_in.extend(names);
         }
     }
 

@@ -94,7 +94,7 @@ async fn with_key(
         let listed = collection.api().list_metadata(&params).await.map_err(collection.cannot("list"))?;
         listed.into_iter().map(|child| child.metadata).collect()
     };
-    let of_this_pass = state.named.lock().answered_in(watch);
+    let of_this_pass = state.named().answered_in(watch);
     Ok(of_this_pass.into_iter().chain(earlier).find(|child| {
         label(child, KEY) == Some(key)
             && (namespace.is_none() || child.namespace.as_deref() == namespace)

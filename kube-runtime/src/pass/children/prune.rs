@@ -116,7 +116,7 @@ impl PassState {
         }
         if purpose == Purpose::Cleanup {
             // No cache shows yet what this pass has written.
-            let named = self.named.lock();
+            let named = self.named();
             let stamped =
                 named.iter().filter(|child| child.is_stamped && child.location.cluster.name() == cluster);
             let written = stamped.filter(|child| !matches!(child.knowledge, Knowledge::AsCached));
@@ -164,7 +164,7 @@ impl PassState {
 
     /// Whether the pass has named a stamped child in the cluster, or has kept children that may be stamped.
     fn is_in_use(&self, cluster: &str, watches: &[Watch]) -> bool {
-        let named = self.named.lock();
+        let named = self.named();
         named.iter().any(|child| child.is_stamped && child.location.cluster.name() == cluster)
             || named
                 .kept
@@ -218,7 +218,7 @@ impl PassState {
 
     fn is_spared(&self, watch: &Watch, child: &ObjectMeta) -> bool {
         let kept: Vec<_> = {
-            let named = self.named.lock();
+            let named = self.named();
             if named.contains(watch, key_of(child)) {
                 return true;
             }
@@ -247,7 +247,7 @@ impl PassState {
             match delete(location, &child).await {
                 Err(error) if error.status().is_some_and(|status| status.is_not_found()) => return Ok(()),
                 Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
-                result => return result.inspect(|()| self.named.lock().removed.push(location.clone())),
+                result => return result.inspect(|()| self.named().removed.push(location.clone())),
             }
         }
     }

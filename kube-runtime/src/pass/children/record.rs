@@ -29,7 +29,7 @@ impl PassState {
     pub(super) async fn recorded_clusters(&self) -> BTreeSet<String> {
         let owner = self.latest_owner_meta().await;
         let mut clusters = self.record_name().map(|name| clusters_in(&owner, &name)).unwrap_or_default();
-        clusters.extend(self.named.lock().also_look_in.iter().cloned());
+        clusters.extend(self.named().also_look_in.iter().cloned());
         clusters
     }
 
@@ -40,7 +40,7 @@ impl PassState {
             clusters_in(owner, &name).contains(cluster)
                 && (self.declared.has_own_finalizer || has_finalizer(owner, &name))
         };
-        self.named.lock().to_record.insert(cluster.to_owned());
+        self.named().to_record.insert(cluster.to_owned());
         if is_recorded(&self.latest_owner_meta().await) {
             return Ok(());
         }
@@ -59,7 +59,7 @@ impl PassState {
             {
                 return Err(deleted());
             }
-            let clusters = &clusters_in(owner, &name) | &self.named.lock().to_record;
+            let clusters = &clusters_in(owner, &name) | &self.named().to_record;
             Ok(Some(self.record_patch(owner, &name, &clusters)))
         };
         match self.edit_owner(self.owner_meta(), Part::Metadata, plan).await? {
@@ -72,7 +72,7 @@ impl PassState {
     /// Drops clusters that hold no stamped child any more. With the last, the record and its finalizer go.
     pub(super) async fn forget_clusters(&self, is_empty: impl Fn(&str) -> bool) -> Result<(), Error> {
         let name = self.record_name()?;
-        self.named.lock().also_look_in.retain(|cluster| !is_empty(cluster));
+        self.named().also_look_in.retain(|cluster| !is_empty(cluster));
         let patch_for = |owner: &ObjectMeta| {
             let recorded = clusters_in(owner, &name);
             let left: BTreeSet<_> = recorded.iter().filter(|cluster| !is_empty(cluster)).cloned().collect();

@@ -66,7 +66,7 @@ impl Children {
             )));
         };
         let location = Location::new(&watch.cluster, &kind.resource, key);
-        state.named.lock().entry(&location, marks.is_stamp());
+        state.named().entry(&location, marks.is_stamp());
         Ok(Target { state, location, marks, watch, recreates: self.recreates, races: 0 })
     }
 }
@@ -75,8 +75,7 @@ impl Target<'_> {
     /// The metadata of the object that has the child's name. A cache whose selectors hide a foreign object says that
     /// there is none, and the create then fails.
     pub(super) async fn present(&self) -> Result<Option<ObjectMeta>, Error> {
-        let knowledge =
-            self.state.named.lock().entry(&self.location, self.marks.is_stamp()).knowledge.clone();
+        let knowledge = self.state.named().entry(&self.location, self.marks.is_stamp()).knowledge.clone();
         match knowledge {
             Knowledge::Answered(meta) => Ok(meta.map(|meta| *meta)),
             Knowledge::AsCached if self.watch.is_caught_up() => {
@@ -100,7 +99,7 @@ impl Target<'_> {
     }
 
     fn learn(&self, knowledge: Knowledge) {
-        self.state.named.lock().entry(&self.location, self.marks.is_stamp()).knowledge = knowledge;
+        self.state.named().entry(&self.location, self.marks.is_stamp()).knowledge = knowledge;
     }
 
     /// Fails unless `present` is a child that may be written to.
