@@ -115,16 +115,21 @@ impl<K: Resource + 'static> Backlog<K> {
         let key = Key::new(id, names);
         let may_be_echo =
             lane == Lane::Live && (self.echoes.expects_any(&key) || self.queue.is_running(&key));
-        match may_be_echo.then(fingerprint).flatten() {
+        let fingerprint = may_be_echo.then(fingerprint).flatten();
+        self.clusters.note_change();
+        if fingerprint.is_some_and(|fingerprint| self.echoes.take(&key, fingerprint)) {
+            return;
+        }
+        self.echoes.forget(&key);
+        match fingerprint {
             None => self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, self.now),
-            Some(fingerprint) if self.echoes.take(&key, fingerprint) => {}
             Some(fingerprint) => self.queue.trigger_by_change(key, lane, fingerprint, self.now),
         }
-        self.clusters.note_change();
     }
 
     pub(super) fn object_deleted(&mut self, id: CacheId, names: ObjectKey<'_>) {
         let key = Key::new(id, names);
+        self.echoes.forget(&key);
         // The name may have been taken again, by an object that has triggers of its own.
         if !self.clusters.holds(&key) {
             self.queue.forget(&key);

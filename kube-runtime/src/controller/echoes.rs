@@ -31,6 +31,13 @@ impl Echoes {
         [&self.recent, &self.older].into_iter().any(|map| !map.is_empty() && map.contains_key(&hash_of(key)))
     }
 
+    /// The object has gone on to another state. A restore may yet bring an expected one back, and that is news.
+    pub(super) fn forget(&mut self, key: &Key<CacheId>) {
+        for map in [&mut self.recent, &mut self.older].into_iter().filter(|map| !map.is_empty()) {
+            map.remove(&hash_of(key));
+        }
+    }
+
     /// Whether this state was expected. It no longer is, and nor are those before it.
     pub(super) fn take(&mut self, key: &Key<CacheId>, fingerprint: u64) -> bool {
         let hash = hash_of(key);

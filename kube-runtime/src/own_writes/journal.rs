@@ -97,6 +97,10 @@ impl Journal {
         else {
             return;
         };
+        // A restored server may have given the guard's version to another state, which the run has not seen.
+        if before.deletion_timestamp.is_some() != stored.deletion_timestamp.is_some() {
+            return;
+        }
         let edits = &mut self.0.lock().edits;
         if edits.len() == MAX_EDITS {
             edits.remove(0);

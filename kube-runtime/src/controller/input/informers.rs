@@ -55,8 +55,8 @@ impl<K: Resource + Send + Sync + 'static> PrimaryInformer<K> {
             NoticeKind::Synced => backlog.cluster_synced(id),
             NoticeKind::Changed(delta) => match (&delta.new, &delta.old) {
                 (Some(new), _) if matters(&self.informer, &delta) => {
-                    let state =
-                        || new.object().filter(|_| !delta.hides_states).map(|new| fingerprint(new.meta()));
+                    let is_one_step = delta.old.is_some() && !delta.hides_states;
+                    let state = || new.object().filter(|_| is_one_step).map(|new| fingerprint(new.meta()));
                     backlog.object_changed(id, new.key(), Some(lane_of(&delta)), state);
                 }
                 (None, Some(old)) => backlog.object_deleted(id, old.key()),

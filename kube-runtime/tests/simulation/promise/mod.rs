@@ -95,3 +95,13 @@ fn without_the_waits_reconciles_miss_their_own_writes() {
         );
     }
 }
+
+/// In these seeds, a restore brings back the state that a finalizer's write had led to, or reuses the version that guards one.
+#[test]
+fn a_restored_state_is_not_taken_for_the_echo_of_a_write() {
+    for (shape, seed) in
+        [(Shape::HubAndSpokes, 686), (Shape::HubAndSpokes, 689), (Shape::SharedStreams, 1244)]
+    {
+        assert_eq!(run_seed(shape, seed, |plan| plan), [""; 0]);
+    }
+}
