@@ -10,8 +10,9 @@ use kube_client::{
 use super::{Controller, Primary};
 use crate::{
     Clusters, Informer,
-    cache::Detail,
+    cache::{Detail, Stored},
     informer::{Change, Coverage},
+    own_writes::number,
     pass::{Declared, FieldManager, Kinds, MANAGED_BY, Readers, Remembered},
     watcher,
 };
@@ -190,18 +191,10 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             (Arc::clone(&self.declarations.remembered), ApiResource::erase::<Other>(others.dyntype()));
         move |Change { cluster, delta }| {
             let Some(old) = &delta.old else { return };
-            match &delta.new {
-                None => remembered.forget(cluster, &kind, old.key(), old.uid()),
-                Some(new) if !is_later(new.resource_version(), old.resource_version()) => {
-                    remembered.forget(cluster, &kind, old.key(), old.uid());
-                }
-                Some(_) => {}
+            let version = |state: &Stored<Other>| state.resource_version().and_then(number);
+            if delta.new.as_ref().is_none_or(|new| version(new) <= version(old)) {
+                remembered.forget(cluster, &kind, old.key(), old.uid());
             }
         }
     }
-}
-
-fn is_later(version: Option<&str>, than: Option<&str>) -> bool {
-    let number = |version: Option<&str>| version?.parse::<u128>().ok();
-    number(version) > number(than)
 }

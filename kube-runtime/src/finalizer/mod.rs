@@ -167,6 +167,6 @@ where
     Edit::Remove(finalizer_name).apply(api, obj, Echo::Ignored).await.map(drop)
 }
 
-fn has(meta: &ObjectMeta, name: &str) -> bool {
+pub(crate) fn has(meta: &ObjectMeta, name: &str) -> bool {
     meta.finalizers.iter().flatten().any(|finalizer| finalizer == name)
 }

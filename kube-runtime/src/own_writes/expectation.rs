@@ -19,7 +19,7 @@ pub(super) enum Expectation {
     DeletionSeen(String),
 }
 
-pub(super) fn number(version: &str) -> Option<u128> {
+pub(crate) fn number(version: &str) -> Option<u128> {
     version.parse().ok()
 }
 

@@ -16,7 +16,8 @@ mod takeover;
 pub use self::journal::in_current_reconcile;
 pub(crate) use self::{
     catch_up::{Aftermath, CaughtUp, PrimaryCaches, catch_up},
+    expectation::number,
     journal::{Journal, fingerprint},
-    patience::{Distance, WaitCounts},
+    patience::{Distance, WaitCounts, after_a_list},
     takeover::catch_up_with_server,
 };

@@ -144,7 +144,8 @@ async fn list_ends(cache: &dyn AnyCache, last: Option<Instant>) {
     after_a_list(cache, |progress| progress.list_ended != last).await;
 }
 
-async fn after_a_list(cache: &dyn AnyCache, holds: impl Fn(&Progress) -> bool) {
+/// Completes when `holds` does, which is asked now and at the end of each list, or when the cache has closed.
+pub(crate) async fn after_a_list(cache: &dyn AnyCache, holds: impl Fn(&Progress) -> bool) {
     // Every follower hears of the end of a list.
     let follower = cache.follow((None, ""));
     loop {

@@ -10,7 +10,8 @@ use kube_client::{
 use super::Error;
 use crate::{
     Cluster, Clusters, Informer, WatchHealth,
-    cache::{AnyCache, ScopedCache, WatchScope},
+    cache::{AnyCache, Progress, ScopedCache, WatchScope},
+    own_writes::after_a_list,
 };
 
 /// How long a pass waits for a cache, or for an answer from another cluster while it prunes.
@@ -134,26 +135,16 @@ impl Watch {
         if self.is_caught_up() {
             return Ok(());
         }
-        let caught_up = async {
-            // Every follower hears of the end of a list.
-            let follower = self.cache.follow((None, ""));
-            loop {
-                let list_ended = follower.next_change();
-                let progress = self.cache.progress();
-                if progress.is_caught_up() || progress.is_failing || progress.is_closed {
-                    return progress.is_caught_up();
-                }
-                list_ended.await;
-            }
-        };
-        match tokio::time::timeout(PATIENCE, caught_up).await {
-            Ok(true) => Ok(()),
-            Ok(false) | Err(_) => Err(Error::NotSynced(Box::new(WatchHealth {
-                synced: false,
-                namespace: self.scope.namespace.clone(),
-                selector: self.scope.selectors(),
-                ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
-            }))),
+        let is_decided = |progress: &Progress| progress.is_caught_up() || progress.is_failing;
+        let decided = tokio::time::timeout(PATIENCE, after_a_list(&*self.cache, is_decided)).await;
+        if decided.is_ok() && self.is_caught_up() {
+            return Ok(());
         }
+        Err(Error::NotSynced(Box::new(WatchHealth {
+            synced: false,
+            namespace: self.scope.namespace.clone(),
+            selector: self.scope.selectors(),
+            ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
+        })))
     }
 }

@@ -18,7 +18,6 @@ use crate::object_ref::{OwnedKey, key_of};
 
 /// If more objects than this have to be fetched, one list takes the place of a request for each.
 const MOST_GETS: usize = 4;
-const PAGE_SIZE: u32 = 500;
 
 impl Pass {
     /// An object of a kind that the controller [`reads`](crate::Controller::reads), or `None` if there is none.
@@ -128,7 +127,7 @@ async fn load_all(
     } else {
         let namespace = namespace.or(watch.scope.namespace.as_deref());
         let collection = Location::new(&watch.cluster, &kind.resource, (namespace, "*"));
-        let params = watch.scope.list_params().labels_from(selector).limit(PAGE_SIZE);
+        let params = watch.scope.list_params().labels_from(selector);
         let mut listed = collection.api().list_stream(&params);
         while let Some(object) = listed.try_next().await.map_err(collection.cannot("list"))? {
             // What the cache does not hold yet is left out. It may go again in a gap of the watch, and trigger nobody.

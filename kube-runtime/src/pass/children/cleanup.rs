@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{prune::Purpose, record::has_finalizer};
+use super::prune::Purpose;
 use crate::{
     controller::Action,
+    finalizer,
     owner::has_only_library_finalizers,
     pass::{Error, Pass, PassState},
 };
@@ -30,7 +31,7 @@ impl Pass {
             let owner = state.owner_meta();
             owner.deletion_timestamp.is_some()
                 && !state.declared.managed.is_empty()
-                && state.record_name().is_ok_and(|name| has_finalizer(owner, &name))
+                && state.record_name().is_ok_and(|name| finalizer::has(owner, &name))
         })
     }
 
@@ -57,7 +58,7 @@ impl PassState {
         self.remove(Purpose::Cleanup).await?.into_result()?;
         // Under the program's own finalizer, the record goes with the owner.
         let owner = self.latest_owner_meta().await;
-        if has_finalizer(&owner, &self.record_name()?) {
+        if finalizer::has(&owner, &self.record_name()?) {
             self.forget_clusters(|_| true).await?;
         }
         Ok(())

@@ -9,16 +9,13 @@ use kube_client::core::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
+    finalizer,
     owner::RECORD_PREFIX,
     pass::{
         Error, PassState,
         owner::{Basis, Part},
     },
 };
-
-pub(super) fn has_finalizer(owner: &ObjectMeta, name: &str) -> bool {
-    owner.finalizers.iter().flatten().any(|finalizer| finalizer == name)
-}
 
 impl PassState {
     pub(super) fn record_name(&self) -> Result<String, Error> {
@@ -38,7 +35,7 @@ impl PassState {
         let name = self.record_name()?;
         let is_recorded = |owner: &ObjectMeta| {
             clusters_in(owner, &name).contains(cluster)
-                && (self.declared.has_own_finalizer || has_finalizer(owner, &name))
+                && (self.declared.has_own_finalizer || finalizer::has(owner, &name))
         };
         self.named().to_record.insert(cluster.to_owned());
         if is_recorded(&self.latest_owner_meta().await) {
@@ -55,7 +52,7 @@ impl PassState {
             // The server refuses new finalizers once deletion has begun.
             if owner.deletion_timestamp.is_some()
                 && !self.declared.has_own_finalizer
-                && !has_finalizer(owner, &name)
+                && !finalizer::has(owner, &name)
             {
                 return Err(deleted());
             }
@@ -76,7 +73,7 @@ impl PassState {
         let patch_for = |owner: &ObjectMeta| {
             let recorded = clusters_in(owner, &name);
             let left: BTreeSet<_> = recorded.iter().filter(|cluster| !is_empty(cluster)).cloned().collect();
-            let has_spare_finalizer = left.is_empty() && has_finalizer(owner, &name);
+            let has_spare_finalizer = left.is_empty() && finalizer::has(owner, &name);
             (left != recorded || has_spare_finalizer).then(|| self.record_patch(owner, &name, &left))
         };
         let owner =
@@ -94,7 +91,7 @@ impl PassState {
         if clusters.is_empty() {
             finalizers.retain(|finalizer| finalizer != name);
         } else if !self.declared.has_own_finalizer
-            && !has_finalizer(owner, name)
+            && !finalizer::has(owner, name)
             && owner.deletion_timestamp.is_none()
         {
             finalizers.push(name.to_owned());
