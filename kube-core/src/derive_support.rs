@@ -4,11 +4,13 @@ use std::borrow::Cow;
 
 pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceValidation;
+pub use kube_core_derive::discard;
 pub use schemars;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 pub use serde;
 
-use crate::{ObjectMeta, schema};
+pub use crate::schema::extensions::{Flattened, add_rule, mark_immutable, set_merge_strategy};
+use crate::{ObjectMeta, cel::Rule, schema};
 
 /// A custom resource as it is written.
 #[derive(serde::Serialize)]
@@ -43,10 +45,10 @@ pub fn object_schema(description: &str, spec: Schema, status: Option<Schema>) ->
     json_schema!({ "type": "object", "description": description, "properties": properties, "required": ["spec"] })
 }
 
-/// Completes a definition, which the macro wrote and checked, with the schema of `K`.
-pub fn definition<K: JsonSchema>(json: &str) -> CustomResourceDefinition {
+/// Completes a definition, which the macro wrote and checked, with the schema of `K` and rules for the whole object.
+pub fn definition<K: JsonSchema>(json: &str, rules: &[Rule]) -> CustomResourceDefinition {
     let mut crd: CustomResourceDefinition = serde_json::from_str(json).expect("the macro writes a valid CRD");
-    let schema = schema::structural::<K>()
+    let schema = schema::structural::<K>(rules)
         .unwrap_or_else(|error| panic!("the schema of {} is malformed: {error}", crd.spec.names.kind));
     if let Some(version) = crd.spec.versions.first_mut() {
         version.schema = Some(CustomResourceValidation { open_api_v3_schema: Some(schema) });

@@ -18,6 +18,8 @@
 //! | Names, labels and owners, without the rest | [`PartialObjectMeta`] |
 //! | A kind that is chosen at run time | [`DynamicObject`] and [`ApiResource`] |
 //! | A kind of your own | [`crd`] |
+//! | Rules that the server checks for it | [`cel`] |
+//! | The messages of webhooks | [`admission`], [`conversion`] |
 //! | A label selector that is built from data | [`Selector`] |
 //! | To get past objects that do not fit their type | [`DeserializeGuard`] |
 //!
@@ -26,7 +28,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `schema` | `JsonSchema` for k8s-openapi's types, so that your specs can hold them |
-//! | `derive` | That, `#[derive(CustomResource)]` and `#[derive(Resource)]` |
+//! | `derive` | That, `#[derive(CustomResource)]`, `#[derive(KubeSchema)]` and `#[derive(Resource)]` |
 //!
 //! A program must also depend on `k8s-openapi` itself, with one of its version features, such as `v1_34`.
 
@@ -34,6 +36,9 @@
 #[doc(hidden)]
 #[path = "derive_support.rs"]
 pub mod __private;
+pub mod admission;
+pub mod cel;
+pub mod conversion;
 pub mod crd;
 pub mod discovery;
 pub mod dynamic;
@@ -59,6 +64,7 @@ mod type_meta;
 mod version;
 pub mod watch;
 
+pub use cel::{ListMerge, MapMerge, Message, Reason, Rule, StructMerge};
 pub use crd::CustomResourceExt;
 pub use discovery::ApiResource;
 pub use dynamic::DynamicObject;
@@ -66,7 +72,7 @@ pub use error_boundary::DeserializeGuard;
 pub use gvk::{GroupVersion, GroupVersionKind, GroupVersionResource};
 pub use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, ResourceScope, SubResourceScope};
 #[cfg(feature = "derive")]
-pub use kube_core_derive::{CustomResource, Resource};
+pub use kube_core_derive::{CustomResource, KubeSchema, Resource};
 pub use labels::{Expression, ParseExpressionError, Selector, SelectorExt};
 pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 pub use object::{NotUsed, Object, ObjectList};

@@ -1,8 +1,8 @@
-//! Says why JSON does not fit a type without quoting it, since it may be a Secret. Shared with `kube-client`.
+//! Says why JSON does not fit a type without quoting it, since it may be a Secret. Shared with the other crates.
 
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 /// Where and why a value did not fit.
@@ -40,6 +40,15 @@ impl fmt::Display for Mismatch {
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Mismatch> {
     // Tracking the path costs an allocation for every key, so only a failure pays for it.
     T::deserialize(value).or_else(|_| Ok(serde_path_to_error::deserialize(value)?))
+}
+
+pub fn from_slice<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Mismatch> {
+    serde_json::from_slice(json).map_err(|error| {
+        let tracked =
+            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
+        // The second pass does not look at what follows the value.
+        tracked.map_or_else(Mismatch::from, |_| Mismatch::at_root(&error))
+    })
 }
 
 /// Keeps only those parts of serde's messages that come from the type. Any other message may quote the input.

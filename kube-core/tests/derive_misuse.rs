@@ -38,7 +38,7 @@ fn a_bad_option_is_pointed_at() {
         (r#"schema = «"auto"»"#, "derived, manual, disabled"),
         (r#"«label("key")»"#, r#"label("key", "value")"#),
         (r#"crates(«tokio» = "x")"#, "unknown option `tokio`"),
-        (r#"«validation» = "self.a""#, "x-kubernetes-validations"),
+        ("«validation»", "expected `validation ="),
         (r#"printcolumn = «"{"»"#, "invalid JSON"),
         (r##"printcolumn = «r#"{"name":"A","type":"string"}"#»"##, "missing key `jsonPath`"),
         (r##"printcolumn = «r#"{"path":".a"}"#»"##, "unknown key `path`"),
@@ -70,6 +70,20 @@ fn a_bad_name_or_item_is_pointed_at() {
         ("«union» FooSpec { a: u8 }", "a struct or an enum"),
     ] {
         fails(expand::custom_resource, item, message);
+    }
+}
+
+#[test]
+fn a_misplaced_rule_is_pointed_at() {
+    for (item, message) in [
+        ("#[x_kube(«immutable»)] struct A { a: u8 }", "expected one of: validation, merge_strategy, crates"),
+        (r#"struct A { #[x_kube(«rule» = "self > 0")] a: u8 }"#, "validation, merge_strategy, immutable"),
+        ("struct A { #[x_kube(immutable, «immutable»)] a: u8 }", "given twice"),
+        ("struct A { #[serde(flatten)] #[x_kube(«immutable»)] b: B }", "a flattened field"),
+        (r#"enum A { #[«x_kube»(validation = "true")] B }"#, "put `x_kube` on its fields"),
+        ("«union» A { a: u8 }", "a struct or an enum"),
+    ] {
+        fails(expand::kube_schema, item, message);
     }
 }
 

@@ -28,10 +28,35 @@ use proc_macro::TokenStream;
 /// | `schema = "derived"` | The default: the schema comes from the spec's and status's `JsonSchema` |
 /// | `schema = "manual"` | You implement `JsonSchema` for the struct |
 /// | `schema = "disabled"` | No `JsonSchema` is needed, and the server accepts any fields |
+/// | `validation = RULE` | A rule for the whole object, as in [`KubeSchema`]. It can read `self.metadata.name` |
 /// | `crates(kube_core = "path")` | Where `kube_core` is, if not at `::kube_core` |
 #[proc_macro_derive(CustomResource, attributes(kube))]
 pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
     expand::custom_resource(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Implements `JsonSchema`, as schemars' derive does, with rules that the API server checks.
+///
+/// Use it in place of `#[derive(JsonSchema)]`. The attributes of serde and schemars keep their meaning.
+///
+/// | In `#[x_kube(..)]` | On | Meaning |
+/// | --- | --- | --- |
+/// | `validation = RULE` | A type or a field | A CEL rule: `"self > 0"`, `("self > 0", "message")`, or an expression of the type `Rule`. It may be repeated |
+/// | `merge_strategy = STRATEGY` | A type or a field | How server-side apply merges it: a `ListMerge`, a `MapMerge` or a `StructMerge` |
+/// | `immutable` | A field | No update may change it, set it or unset it |
+/// | `crates(kube_core = "path")` | A type | As for [`CustomResource`] |
+///
+/// The names of `kube_core::cel` need no import in these expressions.
+#[proc_macro_derive(KubeSchema, attributes(x_kube, schemars, serde, validate, garde))]
+pub fn derive_kube_schema(input: TokenStream) -> TokenStream {
+    expand::kube_schema(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Removes the copy of an item that [`KubeSchema`] has made for schemars.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn discard(_: TokenStream, _: TokenStream) -> TokenStream {
+    TokenStream::new()
 }
 
 /// Implements `Resource` for your own view of another kind.

@@ -5,12 +5,11 @@
 
 use serde_json::json;
 
-use super::node::{LIST_TYPE, Node, Type};
+use super::node::{LIST_TYPE, MAP_KEYS, Node, RULES, Type};
 
 /// Fields that hold desired state, even where a status has a copy of them. A Job's `onPodConditions` are
 /// patterns to match, and may name one type twice.
 const DESIRED_STATE: [&str; 2] = ["spec", "onPodConditions"];
-const MAP_KEYS: &str = "x-kubernetes-list-map-keys";
 
 pub(super) fn key_by_type(root: &mut Node) {
     for (name, property) in &mut root.properties {
@@ -40,7 +39,7 @@ fn relies_on_keys(list: &Node) -> bool {
 
 /// A CEL rule with `oldSelf` needs a key, to find the item's previous version.
 fn has_transition_rule(node: &Node) -> bool {
-    let rules = node.annotations.get("x-kubernetes-validations");
+    let rules = node.annotations.get(RULES);
     let mut children =
         node.properties.values().chain(node.items.as_deref()).chain(node.additional_properties.as_deref());
     rules.is_some_and(|rules| rules.to_string().contains("oldSelf")) || children.any(has_transition_rule)

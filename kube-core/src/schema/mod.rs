@@ -7,8 +7,10 @@
 //! The stages are `generate`, then `read` into a [`Node`], then `write`.
 
 mod conditions;
+pub(crate) mod extensions;
 mod formats;
 mod generate;
+mod immutable;
 mod node;
 mod read;
 mod union;
@@ -17,13 +19,18 @@ mod write;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
 use schemars::JsonSchema;
 
-use self::node::{Node, Type};
+use self::node::{Node, RULES, Type};
+use crate::cel::Rule;
 
-pub(crate) fn structural<K: JsonSchema>() -> serde_json::Result<JSONSchemaProps> {
+pub(crate) fn structural<K: JsonSchema>(root_rules: &[Rule]) -> serde_json::Result<JSONSchemaProps> {
     let mut root = read::read(&generate::json_schema::<K>());
     if let Some(metadata) = root.properties.get_mut("metadata") {
         *metadata = allowed_in_metadata(std::mem::take(metadata));
     }
+    if !root_rules.is_empty() {
+        root.annotate(RULES.to_owned(), serde_json::to_value(root_rules)?);
+    }
+    immutable::add_rules(&mut root);
     conditions::key_by_type(&mut root);
     serde_json::from_value(write::write(&root))
 }

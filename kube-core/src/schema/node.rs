@@ -5,6 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 pub(super) const LIST_TYPE: &str = "x-kubernetes-list-type";
+pub(super) const MAP_KEYS: &str = "x-kubernetes-list-map-keys";
+pub(super) const MAP_TYPE: &str = "x-kubernetes-map-type";
+pub(super) const RULES: &str = "x-kubernetes-validations";
+/// This crate's own mark on a field. It becomes a rule, and never reaches the server.
+pub(super) const IMMUTABLE: &str = "x-kube-immutable";
 
 pub(super) type Keywords = Map<String, Value>;
 
@@ -70,12 +75,23 @@ impl Node {
         self.items = self.items.take().or(other.items);
         self.enum_values = self.enum_values.take().or(other.enum_values);
         self.unions.extend(other.unions);
-        for (ours, theirs) in
-            [(&mut self.validations, other.validations), (&mut self.annotations, other.annotations)]
-        {
-            for (keyword, value) in theirs {
-                ours.entry(keyword).or_insert(value);
+        for (keyword, value) in other.validations {
+            self.validations.entry(keyword).or_insert(value);
+        }
+        for (keyword, value) in other.annotations {
+            self.annotate(keyword, value);
+        }
+    }
+
+    /// Adds a keyword unless the node has it. Rules add up, since each has to hold.
+    pub(super) fn annotate(&mut self, keyword: String, value: Value) {
+        match (self.annotations.get_mut(&keyword), value) {
+            (None, value) => drop(self.annotations.insert(keyword, value)),
+            (Some(Value::Array(rules)), Value::Array(mut more)) if keyword == RULES => {
+                more.retain(|rule| !rules.contains(rule));
+                rules.append(&mut more);
             }
+            (Some(_), _) => {}
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     formats,
-    node::{Keywords, Node, Type},
+    node::{IMMUTABLE, Keywords, LIST_TYPE, MAP_KEYS, MAP_TYPE, Node, RULES, Type},
     union::superset,
 };
 
@@ -30,10 +30,11 @@ const ANNOTATIONS: &[&str] = &[
     "title",
     "uniqueItems",
     "x-kubernetes-embedded-resource",
-    "x-kubernetes-list-map-keys",
-    "x-kubernetes-list-type",
-    "x-kubernetes-map-type",
-    "x-kubernetes-validations",
+    IMMUTABLE,
+    LIST_TYPE,
+    MAP_KEYS,
+    MAP_TYPE,
+    RULES,
 ];
 
 pub(super) fn read(schema: &Value) -> Node {

@@ -22,6 +22,7 @@ macro_rules! shapes {
 }
 
 // These use the macro above.
+mod rules;
 mod scalars;
 mod serde_attributes;
 mod shapes;

@@ -1,7 +1,9 @@
 //! Reading single options of an attribute.
 
 use quote::ToTokens;
-use syn::{Error, LitBool, LitStr, Path, Result, Token, meta::ParseNestedMeta, parenthesized, parse::Parse};
+use syn::{
+    Error, Expr, LitBool, LitStr, Path, Result, Token, meta::ParseNestedMeta, parenthesized, parse::Parse,
+};
 
 pub(super) fn name(meta: &ParseNestedMeta<'_>) -> String {
     meta.path.to_token_stream().to_string()
@@ -36,6 +38,11 @@ pub(super) fn code<T: Parse>(meta: &ParseNestedMeta<'_>) -> Result<T> {
     }
     let quoted: LitStr = input.parse()?;
     quoted.parse().map_err(|error| Error::new(quoted.span(), error))
+}
+
+/// `option = any(Rust).expression`
+pub(super) fn expression(meta: &ParseNestedMeta<'_>) -> Result<Expr> {
+    value(meta)?.parse()
 }
 
 /// `option` or `option = false`

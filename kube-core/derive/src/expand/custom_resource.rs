@@ -6,6 +6,7 @@ use syn::{Data, DeriveInput, Error, Path, Result, spanned::Spanned};
 
 use super::{
     attribute::kube_core_or_default,
+    kube_schema::with_cel_names,
     options::{Names, Options, SchemaMode},
 };
 
@@ -216,6 +217,7 @@ impl Kind {
         let Self { core, names: Names { root, crd, .. }, .. } = self;
         let definition = self.options.definition(&self.names).to_string();
         let shortnames = &self.options.shortnames;
+        let rules = self.options.rules.iter().map(|rule| with_cel_names(core, rule));
         let described = match self.schema {
             SchemaMode::Disabled => quote!(#core::__private::AnyObject),
             SchemaMode::Derived | SchemaMode::Manual => quote!(#root),
@@ -224,7 +226,7 @@ impl Kind {
             #[automatically_derived]
             impl #core::crd::CustomResourceExt for #root {
                 fn crd() -> #core::__private::CustomResourceDefinition {
-                    #core::__private::definition::<#described>(#definition)
+                    #core::__private::definition::<#described>(#definition, &[#(::core::convert::Into::into(#rules)),*])
                 }
 
                 fn crd_name() -> &'static str {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use syn::{Attribute, Error, Ident, LitBool, LitStr, Meta, Path, Result, Type, meta::ParseNestedMeta};
+use syn::{Attribute, Error, Expr, Ident, LitBool, LitStr, Meta, Path, Result, Type, meta::ParseNestedMeta};
 
 use super::{
     attribute::{self, code, flag, has_value, once, pair, text},
@@ -11,7 +11,8 @@ use super::{
 };
 
 const KNOWN: &str = "group, version, kind, namespaced, singular, plural, root, status, scale, printcolumn, \
-    shortname, category, selectable, served, storage, deprecated, annotation, label, doc, derive, attr, schema, crates";
+    shortname, category, selectable, served, storage, deprecated, annotation, label, doc, derive, attr, schema, \
+    validation, crates";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SchemaMode {
@@ -46,6 +47,7 @@ pub(super) struct Options {
     pub(super) derives: Vec<Path>,
     pub(super) attributes: Vec<Meta>,
     pub(super) schema: Option<SchemaMode>,
+    pub(super) rules: Vec<Expr>,
     pub(super) kube_core: Option<Path>,
 }
 
@@ -98,10 +100,7 @@ impl Options {
             "attr" => self.attributes.push(code(meta)?),
             "schema" => once(&mut self.schema, meta, schema_mode(&text(meta)?)?)?,
             "crates" => attribute::crates(&mut self.kube_core, meta)?,
-            "validation" => {
-                let advice = r#"`validation` is not supported; put rules on a type or field with `#[schemars(extend("x-kubernetes-validations" = [..]))]`"#;
-                return Err(Error::new_spanned(&meta.path, advice));
-            }
+            "validation" => self.rules.push(attribute::expression(meta)?),
             _ => return Err(attribute::unknown(meta, KNOWN)),
         }
         Ok(())
