@@ -33,7 +33,7 @@ features:
     set -euo pipefail
     export K8S_OPENAPI_ENABLED_VERSION=1.34
     for choice in kube-core: kube-core:schema kube-core:derive kube-client: kube-runtime: kube-testkit: \
-        k8s-controller: k8s-controller:prometheus; do
+        k8s-controller: k8s-controller:prometheus k8s-controller:webhook; do
         cargo clippy -p "${choice%:*}" --no-default-features --features "${choice#*:}" -- -D warnings
     done
 

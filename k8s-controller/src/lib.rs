@@ -34,17 +34,25 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`.
+//! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`. The feature `webhook` adds the
+//! module of that name.
 
 pub mod conditions;
 mod context;
 mod controller;
 mod error;
 pub mod events;
+mod listener;
 pub mod manager;
+pub mod manifests;
 #[cfg(feature = "prometheus")]
 mod metrics;
 pub mod observe;
+mod permissions;
+mod response;
+mod thread;
+#[cfg(feature = "webhook")]
+pub mod webhook;
 
 pub use kube_runtime::{LeaderElection, controller::Failure};
 

@@ -47,7 +47,8 @@ pub mod discovery;
 mod dispatch;
 mod entries;
 pub mod error;
-mod pem;
+#[doc(hidden)]
+pub mod pem;
 mod retry;
 mod single_flight;
 mod stats;

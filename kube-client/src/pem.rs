@@ -1,4 +1,6 @@
 //! Certificates and keys, inline or in files. Errors name the field and never quote the content.
+//!
+//! The public items are shared with the webhook server of `k8s-controller`, and are no part of the API.
 
 use std::{
     fmt, io,
@@ -27,7 +29,7 @@ const SUPPORTED_KEYS: &str = "use an RSA (2048 to 4096 bits), P-256, P-384 or Ed
 
 /// Why a certificate or a key is unusable. Each text in it is the name of a field or a file.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PemError {
+pub enum PemError {
     #[error("{0} and {0}-data are both set; keep one")]
     FileAndData(&'static str),
     #[error("{0} is not valid base64")]
@@ -87,9 +89,7 @@ impl PemSource {
             Self::Base64 { data, .. } => text::decode_base64(data.expose_secret())
                 .ok_or_else(|| PemError::InvalidBase64(name.clone()))?,
         };
-        // The blocks are ASCII. Comments between them, such as a CA's name in Latin-1, may be anything.
-        let (text, _encoding, _is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        Ok(Pem::new(name, text.into_owned().into()))
+        Ok(Pem::from_bytes(name, &bytes))
     }
 }
 
@@ -129,7 +129,7 @@ impl fmt::Display for PathName<'_> {
 }
 
 /// PEM text, and what to call it in errors.
-pub(crate) struct Pem {
+pub struct Pem {
     name: String,
     text: SecretString,
 }
@@ -139,12 +139,22 @@ impl Pem {
         Self { name: name.into(), text }
     }
 
+    pub fn from_bytes(name: impl Into<String>, bytes: &[u8]) -> Self {
+        // The blocks are ASCII. Comments between them, such as a CA's name in Latin-1, may be anything.
+        let (text, _encoding, _is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        Self::new(name, text.into_owned().into())
+    }
+
+    pub fn from_file(field: &'static str, path: &Path) -> Result<Self, PemError> {
+        PemSource::file(field, path).read()
+    }
+
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.text.expose_secret().into()
     }
 
     /// The certificates, of which there must be one at least. As in kubectl, damaged blocks are skipped.
-    pub(crate) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, PemError> {
+    pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, PemError> {
         let mut certificates = Vec::new();
         let mut damaged_blocks = 0;
         for block in self.blocks() {
@@ -170,7 +180,7 @@ impl Pem {
 
     /// Pairs this certificate chain with its key. The certificate is not parsed: that would refuse X.509 v1, and it
     /// is for the server to judge.
-    pub(crate) fn with_key(&self, key: &Pem) -> Result<Arc<CertifiedKey>, PemError> {
+    pub fn with_key(&self, key: &Pem) -> Result<Arc<CertifiedKey>, PemError> {
         let chain = self.certificates()?;
         let signer = key.signing_key()?;
         // A certificate holds its public key verbatim, so a search for those bytes needs no parser.

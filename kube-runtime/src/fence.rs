@@ -104,6 +104,12 @@ impl Fence {
         Poll::Ready(Permit { fence: self.clone(), term_began: term.began, term_ended: term.ended.clone() })
     }
 
+    /// Waits for the fence to open. The future that this gives runs `work` like a reconcile: for as long as the term
+    /// lasts, and with `None` as its result after that.
+    pub async fn admit<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
+        poll_fn(|cx| self.poll_permit(cx)).await.guard(work)
+    }
+
     /// Waits until no admitted reconcile is left.
     pub(crate) async fn drained(&self) {
         // The wait fails only without a sender, and `self` holds it.

@@ -69,6 +69,7 @@ pub mod owner;
 pub mod pass;
 pub mod predicates;
 pub mod reflector;
+mod scope;
 pub mod settings;
 mod shared_watch;
 mod signals;
@@ -87,7 +88,11 @@ pub mod utils {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::{
-        controller::{error::panic_message, monitor::Ability},
+        controller::{
+            access::{Access, Usage},
+            error::panic_message,
+            monitor::Ability,
+        },
         fence::Fence,
         leader::campaign::Candidacy,
         signals::terminations,

@@ -4,10 +4,17 @@ use std::hash::{BuildHasher, RandomState};
 
 use http::{Method, header::CONTENT_TYPE};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_client::{Client, client::Body};
+use kube_client::{
+    Api, Client,
+    client::Body,
+    core::{DynamicObject, GroupVersionKind},
+    discovery::{self, Scope},
+};
 use serde_json::{Value, json};
 
 use crate::{Error, Result, error::BoxError, wait};
+
+const TOKEN_SECONDS: u32 = 6 * 60 * 60;
 
 pub(crate) struct Admin(pub(crate) Client);
 
@@ -27,6 +34,39 @@ impl Admin {
 
     pub(crate) async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
         self.call(Method::PATCH, path, "application/merge-patch+json", patch.to_string().into()).await
+    }
+
+    pub(crate) async fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, "application/json", Vec::new()).await.map(drop)
+    }
+
+    /// Applies an object of any kind. A namespaced one that names no namespace goes to `default`.
+    pub(crate) async fn apply_object(&self, object: &Value) -> Result<()> {
+        let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
+        let failed = || Error::request::<BoxError>(format!("apply the {kind} {name}"));
+        if kind == "CustomResourceDefinition" {
+            let crd = serde_json::from_value(object.clone()).map_err(|error| failed()(error.into()))?;
+            return self.install_crd(&crd).await;
+        }
+        let apply = async {
+            let object: DynamicObject = serde_json::from_value(object.clone())?;
+            let kind =
+                GroupVersionKind::try_from(object.types.as_ref().ok_or("it lacks apiVersion or kind")?)?;
+            let (resource, capabilities) = discovery::pinned_kind(&self.0, &kind).await?;
+            let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
+            let namespace = (capabilities.scope == Scope::Namespaced).then_some(namespace);
+            Api::in_scope(self.0.clone(), namespace, &resource).apply("kube-testkit", &object).await?;
+            Ok(())
+        };
+        apply.await.map_err(failed())
+    }
+
+    pub(crate) async fn issue_token(&self, namespace: &str, account: &str) -> Result<String> {
+        let path =
+            format!("/api/v1/namespaces/{}/serviceaccounts/{}/token", segment(namespace)?, segment(account)?);
+        let issued = self.create(&path, &json!({ "spec": { "expirationSeconds": TOKEN_SECONDS } })).await?;
+        let token = issued["status"]["token"].as_str().ok_or("the answer holds none");
+        Ok(token.map_err(Error::request("request a token"))?.into())
     }
 
     async fn call(&self, method: Method, path: &str, content_type: &str, body: Vec<u8>) -> Result<Value> {
@@ -85,10 +125,14 @@ impl Admin {
         let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{}", segment(&name)?);
         self.apply(&path, &json!(crd)).await?;
 
+        // A list would need the webhook, whose server may be started only afterwards.
+        let can_list = crd.spec.conversion.as_ref().is_none_or(|conversion| conversion.webhook.is_none());
         for version in crd.spec.versions.iter().filter(|version| version.served) {
             let root = format!("/apis/{group}/{}", version.name);
             wait::until(&format!("{root}/{plural} to be served"), || async {
-                self.get(&format!("{root}/{plural}?limit=1")).await?;
+                if can_list {
+                    self.get(&format!("{root}/{plural}?limit=1")).await?;
+                }
                 // Discovery lists a kind a little later than the server begins to serve it.
                 let versions = self.get("/apis").await?;
                 let resources = self.get(&root).await?;

@@ -24,6 +24,7 @@ mod admin;
 pub mod binaries;
 mod control_plane;
 mod error;
+mod installation;
 mod pki;
 mod port;
 mod proxy;
@@ -34,6 +35,7 @@ pub mod workload;
 
 pub use control_plane::{Backup, ControlPlane, ControlPlaneBuilder, EtcdVersion};
 pub use error::{Error, Result};
+pub use installation::Installation;
 pub use pki::CertifiedKey;
 pub use proxy::{Fault, FaultProxy, Injection, LoggedRequest, Match, Traffic};
 pub use user::{User, allow};

@@ -41,10 +41,19 @@ impl Authority {
         CertifiedKey { certificate_pem: self.0.pem(), key_pem: self.0.key().serialize_pem() }
     }
 
-    pub(crate) fn issue_server(&self) -> Result<CertifiedKey> {
-        let names = ["127.0.0.1", "localhost", "kubernetes", "kubernetes.default.svc"];
-        let mut params = CertificateParams::new(names.map(String::from)).map_err(Error::tls)?;
-        params.distinguished_name = subject("kube-apiserver", None);
+    pub(crate) fn issue_api_server(&self) -> Result<CertifiedKey> {
+        self.issue_server("kube-apiserver", ["kubernetes", "kubernetes.default.svc"].map(String::from))
+    }
+
+    /// The certificate holds for loopback, and for `hosts`.
+    pub(crate) fn issue_server(
+        &self,
+        name: &str,
+        hosts: impl IntoIterator<Item = String>,
+    ) -> Result<CertifiedKey> {
+        let hosts: Vec<_> = ["127.0.0.1", "localhost"].map(String::from).into_iter().chain(hosts).collect();
+        let mut params = CertificateParams::new(hosts).map_err(Error::tls)?;
+        params.distinguished_name = subject(name, None);
         self.issue(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 

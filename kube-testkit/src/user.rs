@@ -7,7 +7,7 @@ use kube_client::{Client, Config};
 use serde_json::json;
 
 use crate::{
-    Error, Result,
+    Result,
     access::{self, Endpoint},
     admin::{Admin, segment, unique_name},
     error::BoxError,
@@ -15,7 +15,6 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const TOKEN_SECONDS: u32 = 6 * 60 * 60;
 
 /// A rule that allows `verbs` on `resources` of an API group, which is `""` for the core group.
 ///
@@ -58,15 +57,12 @@ impl User {
         let home = admin.create_namespace().await?;
         let account = unique_name("user");
         admin.apply_service_account(&home, &account).await?;
-        let path = format!("/api/v1/namespaces/{home}/serviceaccounts/{account}/token");
-        let issued = admin.create(&path, &json!({ "spec": { "expirationSeconds": TOKEN_SECONDS } })).await?;
-        let token = issued["status"]["token"].as_str().ok_or("the answer holds none");
 
         let user = Self {
             endpoint: endpoint.clone(),
             admin_kubeconfig: admin_kubeconfig.into(),
             name: format!("system:serviceaccount:{home}:{account}"),
-            token: token.map_err(Error::request("request a token"))?.into(),
+            token: admin.issue_token(&home, &account).await?,
             scope: scope.map(String::from),
             account,
         };

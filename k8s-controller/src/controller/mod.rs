@@ -23,6 +23,7 @@ use crate::{
     Context, ReconcileObserver,
     events::{EventRecorder, Reporter},
     observe::Observers,
+    permissions::ControllerUsage,
 };
 
 type Runtime<C> = kube_runtime::Controller<<C as Context>::Resource>;
@@ -193,6 +194,10 @@ where
 
     pub(crate) fn monitor(&self) -> kube_runtime::controller::Monitor {
         self.runtime.monitor()
+    }
+
+    pub(crate) fn usage(&self) -> ControllerUsage {
+        ControllerUsage { accesses: self.runtime.accesses(), has_finalizer: C::FINALIZER_NAME.is_some() }
     }
 
     pub(crate) fn or_events_from(mut self, reporter: Reporter) -> Self {

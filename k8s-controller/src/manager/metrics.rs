@@ -46,6 +46,10 @@ impl Manager {
         registry.register(Box::new(PrometheusMetrics::clone(&metrics)))?;
         tracked.into_iter().for_each(|track| track(&metrics));
         self.election.iter().for_each(|election| metrics.track_leader(election));
+        #[cfg(feature = "webhook")]
+        if let Some(server) = self.webhooks.0.take() {
+            self.webhooks.0 = Some(server.with_metrics(&metrics));
+        }
         self.observers.add(metrics);
         Ok(registry)
     }

@@ -1,23 +1,39 @@
-//! Several controllers in one process, under one lease, with probes and metrics.
+//! Several controllers in one process, under one lease, with probes, metrics and webhooks.
 
 mod candidacy;
+mod install;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod own_routes;
+mod requests;
 mod routes;
 mod run;
 mod server;
-mod thread;
+mod tasks;
+#[cfg_attr(not(feature = "webhook"), path = "no_webhooks.rs")]
+mod webhooks;
 
 use std::{fmt, io, net::SocketAddr, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use kube_client::Resource;
 use kube_runtime::{controller::Monitor, leader};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Context, Controller, LeaderElection, ReconcileObserver, observe::Observers};
+use self::{
+    own_routes::{ReadinessCheck, Route},
+    tasks::Task,
+};
+use crate::{
+    Context, Controller, LeaderElection, ReconcileObserver, listener::Listen, observe::Observers,
+    permissions::ControllerUsage,
+};
 
 /// Why a [`Manager`] did not start, or stopped without being asked to.
 #[derive(Debug, thiserror::Error)]
@@ -49,11 +65,25 @@ pub enum Error {
     /// The metrics cannot be registered.
     #[error("cannot register the metrics")]
     Metrics(#[source] Box<dyn std::error::Error + Send + Sync>),
-}
-
-enum Listen {
-    At(SocketAddr),
-    On(TcpListener),
+    /// A route of the program cannot be served.
+    #[error("cannot serve the route {path:?}: {problem}")]
+    Route {
+        /// Its path.
+        path: String,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
+    /// A task of the program failed or panicked. Everything else was drained.
+    #[error("the task {name} failed")]
+    Task {
+        /// Its name.
+        name: String,
+        /// Its error.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// The webhook server cannot start. The source is a `webhook::Error`.
+    #[error("cannot serve the webhooks")]
+    Webhooks(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
 /// Runs a controller with the manager's observers, which are not all known when it is added.
@@ -62,6 +92,7 @@ type Start = Box<dyn FnOnce(&Observers) -> BoxFuture<'static, ()> + Send>;
 struct ManagedController {
     name: String,
     monitor: Monitor,
+    usage: ControllerUsage,
     start: Start,
 }
 
@@ -85,6 +116,13 @@ struct ManagedController {
 pub struct Manager {
     name: String,
     controllers: Vec<ManagedController>,
+    tasks: Vec<Task>,
+    checks: Vec<ReadinessCheck>,
+    routes: Vec<Route>,
+    webhooks: webhooks::Setup,
+    crds: Vec<CustomResourceDefinition>,
+    /// Each with its namespace, or `None` for the whole cluster.
+    extra_rules: Vec<(Option<String>, PolicyRule)>,
     observers: Observers,
     election: Option<LeaderElection>,
     listen: Option<Listen>,
@@ -100,6 +138,12 @@ impl Manager {
         Self {
             name: name.into(),
             controllers: Vec::new(),
+            tasks: Vec::new(),
+            checks: Vec::new(),
+            routes: Vec::new(),
+            webhooks: webhooks::Setup::default(),
+            crds: Vec::new(),
+            extra_rules: Vec::new(),
             observers: Observers::default(),
             election: None,
             listen: None,
@@ -125,6 +169,7 @@ impl Manager {
         self.controllers.push(ManagedController {
             name: controller.name().to_owned(),
             monitor: controller.monitor(),
+            usage: controller.usage(),
             start: Box::new(|all| {
                 all.iter().cloned().fold(controller, Controller::with_observer).run().boxed()
             }),

@@ -6,10 +6,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{HeaderValue, Method, Response, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
 use kube_runtime::{controller::Monitor, leader::LeaderStatus};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
+
+use super::own_routes::{ReadinessCheck, Route};
+use crate::response::text;
+
+pub(super) const BUILT_IN: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 /// A manager whose task has not run for this long is deadlocked, not busy. It would keep its lease for ever, so the
 /// kubelet has to restart it.
@@ -32,7 +40,7 @@ impl Heartbeat {
         }
     }
 
-    fn liveness(&self, now: Instant) -> Response<String> {
+    fn liveness(&self, now: Instant) -> Response<Bytes> {
         let silence = now.saturating_duration_since(*self.0.lock());
         if silence < DEADLOCKED {
             return text(StatusCode::OK, "ok\n");
@@ -47,7 +55,15 @@ impl Heartbeat {
 /// Lets one request at a time render a page.
 type Turn = Arc<tokio::sync::Mutex<()>>;
 
+/// Says why the webhook server cannot answer, if it cannot.
+pub(super) type WebhookReadiness = Box<dyn Fn() -> Result<(), String> + Send + Sync>;
+
 pub(super) struct Routes {
+    pub(super) own: Vec<Route>,
+    /// The program's runtime, on which its own routes run.
+    pub(super) runtime: Handle,
+    pub(super) checks: Vec<ReadinessCheck>,
+    pub(super) webhooks: Option<WebhookReadiness>,
     pub(super) controllers: Vec<(String, Monitor)>,
     pub(super) leader: Option<LeaderStatus>,
     pub(super) draining: CancellationToken,
@@ -60,7 +76,12 @@ pub(super) struct Routes {
 }
 
 impl Routes {
-    pub(super) async fn answer(self: Arc<Self>, method: &Method, path: &str) -> Response<String> {
+    pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Bytes> {
+        let (method, path) = (request.method(), request.uri().path());
+        let own = self.own.iter().filter(|route| route.matches(path) && !BUILT_IN.contains(&path));
+        if let Some(route) = own.max_by_key(|route| route.path.len()) {
+            return route.answer(request, &self.runtime).await;
+        }
         if method != Method::GET && method != Method::HEAD {
             let mut refusal = text(StatusCode::METHOD_NOT_ALLOWED, "use GET\n");
             refusal.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -73,7 +94,10 @@ impl Routes {
             "/metrics" => self.render_aside(|routes| &routes.metrics_turn, Self::metrics).await,
             #[cfg(not(feature = "prometheus"))]
             "/metrics" => text(StatusCode::NOT_FOUND, "metrics need k8s-controller's feature `prometheus`\n"),
-            _ => text(StatusCode::NOT_FOUND, "the routes are /healthz, /readyz and /metrics\n"),
+            _ => {
+                let own: String = self.own.iter().map(|route| format!("{}, ", route.path)).collect();
+                text(StatusCode::NOT_FOUND, format!("the routes are {own}/healthz, /readyz and /metrics\n"))
+            }
         }
     }
 
@@ -81,8 +105,8 @@ impl Routes {
     async fn render_aside(
         self: Arc<Self>,
         turn: fn(&Self) -> &Turn,
-        render: fn(&Self) -> Response<String>,
-    ) -> Response<String> {
+        render: fn(&Self) -> Response<Bytes>,
+    ) -> Response<Bytes> {
         // Taken before a thread is, so that requests which give up leave nothing queued behind a page that hangs.
         let turn = Arc::clone(turn(&self)).lock_owned().await;
         let page = tokio::task::spawn_blocking(move || {
@@ -93,17 +117,28 @@ impl Routes {
             .unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "rendering the page panicked\n"))
     }
 
-    fn readiness(&self) -> Response<String> {
-        match &*self.obstacles() {
-            [] => text(StatusCode::OK, "ok\n"),
-            obstacles => text(StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
+    fn readiness(&self) -> Response<Bytes> {
+        if self.draining.is_cancelled() {
+            return text(StatusCode::SERVICE_UNAVAILABLE, "shutting down\n");
         }
+        let (mut obstacles, mut remarks) = (Vec::new(), Vec::new());
+        match &self.webhooks {
+            None => obstacles.extend(self.obstacles_to_reconciling()),
+            Some(check) => {
+                obstacles.extend(check().err().map(|cause| format!("webhooks: {cause}")));
+                remarks.extend(self.obstacles_to_reconciling().iter().map(|it| format!("not counted: {it}")));
+            }
+        }
+        obstacles.extend(self.checks.iter().filter_map(ReadinessCheck::obstacle));
+        let (status, verdict) = if obstacles.is_empty() {
+            (StatusCode::OK, vec!["ok".to_owned()])
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, obstacles)
+        };
+        text(status, [verdict, remarks].concat().join("\n") + "\n")
     }
 
-    fn obstacles(&self) -> Vec<String> {
-        if self.draining.is_cancelled() {
-            return vec!["shutting down".to_owned()];
-        }
+    fn obstacles_to_reconciling(&self) -> Vec<String> {
         let controllers = self.controllers.iter().filter_map(|(name, monitor)| {
             monitor.check_ready().err().map(|cause| format!("controller {name}: {cause}"))
         });
@@ -114,25 +149,18 @@ impl Routes {
     }
 
     #[cfg(feature = "prometheus")]
-    fn metrics(&self) -> Response<String> {
+    fn metrics(&self) -> Response<Bytes> {
         match prometheus::TextEncoder::new().encode_to_string(&self.registry.gather()) {
-            Ok(page) => typed(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", page),
+            Ok(page) => crate::response::typed(
+                StatusCode::OK,
+                "text/plain; version=0.0.4; charset=utf-8",
+                page.into(),
+            ),
             Err(error) => {
                 text(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot encode the metrics: {error}\n"))
             }
         }
     }
-}
-
-fn text(status: StatusCode, body: impl Into<String>) -> Response<String> {
-    typed(status, "text/plain; charset=utf-8", body.into())
-}
-
-fn typed(status: StatusCode, content_type: &'static str, body: String) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }
 
 #[cfg(test)]

@@ -1,35 +1,35 @@
 //! A manager at work.
 //!
-//! The controllers share the caller's task. The election and the probes each have a thread, a tokio runtime and sockets
+//! The controllers share the caller's task. The election, the probes and the webhooks each have a thread, a tokio runtime and sockets
 //! of their own, so no code of the program can delay them. When the lease is lost, the election's thread closes the
 //! fence around the controllers, which stops their passes without the help of the caller's task.
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, time::Duration};
 
-use futures::{
-    FutureExt, Stream, StreamExt,
-    future::BoxFuture,
-    stream::{self, FuturesUnordered},
-};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use kube_client::core::error_chain::ErrorChain;
 use kube_runtime::{
-    __private::{Ability, Candidacy, Fence, terminations},
+    __private::{Ability, Candidacy, Fence},
     controller::Monitor,
     leader::LeaderStatus,
 };
 use tokio::{
     net::TcpListener,
+    runtime::Handle,
     sync::watch,
     time::{Instant, sleep},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tracing::instrument::WithSubscriber;
 
 use super::{
-    Error, Listen, ManagedController, Manager,
+    Error, ManagedController, Manager,
     candidacy::CandidacyRule,
+    requests::ShutdownRequests,
     routes::{Heartbeat, Routes},
-    server, thread,
+    server,
 };
-use crate::LeaderElection;
+use crate::{LeaderElection, permissions, thread};
 
 /// How often the controllers are asked whether they can run: while the answer is yes, and while it is no.
 const ABLE_POLL: Duration = Duration::from_secs(1);
@@ -46,12 +46,12 @@ impl Manager {
     ///
     /// # Errors
     ///
-    /// If it cannot start, loses the lease, or a controller ends by itself. The process should then exit.
+    /// If it cannot start, loses the lease, a controller ends by itself or a task fails. The process should then exit.
     pub async fn run(mut self) -> Result<(), Error> {
         self.validate()?;
         let heartbeat = Heartbeat::new();
         let Some((listener, routes)) = self.prepare_routes(&heartbeat).await? else {
-            return self.run_controllers(&heartbeat).await;
+            return self.run_with_webhooks(&heartbeat).await;
         };
         let stop = CancellationToken::new();
         let _stop_if_dropped = stop.clone().drop_guard();
@@ -59,27 +59,56 @@ impl Manager {
         let result = tokio::select! {
             // It ends unasked only if its thread could not be set up.
             failed = &mut server => return failed.map_err(Error::Thread),
-            result = self.run_controllers(&heartbeat) => result,
+            result = self.run_with_webhooks(&heartbeat) => result,
         };
         // The address is free again when this returns.
         stop.cancel();
         result.and(server.await.map_err(Error::Thread))
     }
 
-    async fn run_controllers(mut self, heartbeat: &Heartbeat) -> Result<(), Error> {
-        let requests = match self.shutdown.take() {
-            Some(trigger) => stream::once(trigger).boxed(),
-            None => terminations().map_err(Error::Signals)?,
-        };
-        let mut requests = requests.chain(stream::pending());
-        let mut request_count = 0;
+    /// The webhooks outlast the controllers, whose last writes may need them.
+    async fn run_with_webhooks(mut self, heartbeat: &Heartbeat) -> Result<(), Error> {
+        let mut requests = ShutdownRequests::from_trigger_or_signals(self.shutdown.take())?;
+        let check = permissions::report_missing(self.needs()).with_current_subscriber();
+        let _check = AbortOnDropHandle::new(tokio::spawn(check));
 
-        let Self { controllers, observers, election, draining, .. } = self;
+        let (draining, controllers_ended) = (self.draining.clone(), CancellationToken::new());
+        let Some(mut webhooks) =
+            std::mem::take(&mut self.webhooks).start(&draining, &controllers_ended).await?
+        else {
+            return self.run_controllers(heartbeat, &mut requests).await;
+        };
+        let result = tokio::select! {
+            // It ends before the controllers only if its thread failed.
+            failed = &mut webhooks => return failed,
+            result = self.run_controllers(heartbeat, &mut requests) => result,
+        };
+        draining.cancel();
+        controllers_ended.cancel();
+        tokio::select! {
+            drained = webhooks => result.and(drained),
+            () = requests.second() => result,
+        }
+    }
+
+    async fn run_controllers(
+        self,
+        heartbeat: &Heartbeat,
+        requests: &mut ShutdownRequests,
+    ) -> Result<(), Error> {
+        let Self { controllers, tasks, observers, election, draining, .. } = self;
         let monitors: Vec<Monitor> =
             controllers.iter().map(|controller| controller.monitor.clone()).collect();
-        let start = |ManagedController { name, start, .. }| start(&observers).map(|()| name).boxed();
-        let counted_requests = requests.by_ref().inspect(|()| request_count += 1);
-        let work = supervise(controllers.into_iter().map(start).collect(), counted_requests, draining);
+        let fence = Fence::default();
+        let controllers = controllers.into_iter().map(|ManagedController { name, start, .. }| {
+            let draining = draining.clone();
+            let ended =
+                move |()| if draining.is_cancelled() { Ok(()) } else { Err(Error::ControllerEnded(name)) };
+            start(&observers).map(ended).boxed()
+        });
+        let lease_fence = election.as_ref().map(|_| &fence);
+        let tasks = tasks.into_iter().map(|task| task.run(lease_fence.cloned(), draining.clone()).boxed());
+        let work = supervise(controllers.chain(tasks).collect(), requests, &draining);
         let work = async {
             tokio::select! {
                 biased;
@@ -89,7 +118,6 @@ impl Manager {
         };
         let Some(election) = election else { return work.await };
 
-        let fence = Fence::default();
         let (candidacy, campaign) = start_campaign(&election, &fence)?;
         let mut campaign = pin!(campaign);
         let result = tokio::select! {
@@ -102,9 +130,7 @@ impl Manager {
 
         candidacy.send_replace(Candidacy::Retired);
         let impatience = async {
-            for _ in request_count..2 {
-                requests.next().await;
-            }
+            requests.second().await;
             sleep(LAST_GRACE).await;
         };
         tokio::select! {
@@ -119,6 +145,7 @@ impl Manager {
         if let Some(repeat) = self.controllers.iter().find(|controller| !names.insert(&controller.name)) {
             return Err(Error::DuplicateName(repeat.name.clone()));
         }
+        self.validate_routes()?;
         Ok(self.election.iter().try_for_each(LeaderElection::validate)?)
     }
 
@@ -128,6 +155,10 @@ impl Manager {
         heartbeat: &Heartbeat,
     ) -> Result<Option<(TcpListener, Routes)>, Error> {
         let routes = Routes {
+            own: std::mem::take(&mut self.routes),
+            runtime: Handle::current(),
+            checks: std::mem::take(&mut self.checks),
+            webhooks: self.webhooks.readiness(),
             controllers: self.controllers.iter().map(|it| (it.name.clone(), it.monitor.clone())).collect(),
             leader: self.election.as_ref().map(LeaderElection::status),
             draining: self.draining.clone(),
@@ -138,13 +169,8 @@ impl Manager {
             #[cfg(feature = "prometheus")]
             registry: self.register_metrics().map_err(|error| Error::Metrics(error.into()))?,
         };
-        let listener = match self.listen.take() {
-            None => return Ok(None),
-            Some(Listen::On(listener)) => listener,
-            Some(Listen::At(address)) => {
-                TcpListener::bind(address).await.map_err(|source| Error::Listen { address, source })?
-            }
-        };
+        let Some(listen) = self.listen.take() else { return Ok(None) };
+        let listener = listen.bind(|address, source| Error::Listen { address, source }).await?;
         Ok(Some((listener, routes)))
     }
 }
@@ -177,22 +203,23 @@ async fn follow_ability(
     }
 }
 
-/// Drives the controllers, each of which ends with its name. The first request drains them, and the second drops them.
+/// Drives the controllers and tasks. A request or a failure drains them, and a request after that drops them.
 async fn supervise(
-    mut controllers: FuturesUnordered<BoxFuture<'static, String>>,
-    requests: impl Stream<Item = ()> + Unpin,
-    draining: CancellationToken,
+    mut parts: FuturesUnordered<BoxFuture<'static, Result<(), Error>>>,
+    requests: &mut ShutdownRequests,
+    draining: &CancellationToken,
 ) -> Result<(), Error> {
-    let mut requests = requests.chain(stream::pending());
     let mut result = Ok(());
-    while !(draining.is_cancelled() && controllers.is_empty()) {
+    while !(draining.is_cancelled() && parts.is_empty()) {
         tokio::select! {
             biased;
-            _ = requests.next() => if draining.is_cancelled() {
+            () = requests.next() => if draining.is_cancelled() {
                 break;
             },
-            Some(name) = controllers.next() => if !draining.is_cancelled() {
-                result = Err(Error::ControllerEnded(name));
+            Some(ended) = parts.next() => match ended {
+                Ok(()) => continue,
+                Err(error) if result.is_ok() => result = Err(error),
+                Err(error) => tracing::error!(error = %ErrorChain(&error), "another failure during shutdown"),
             },
         }
         draining.cancel();
@@ -211,7 +238,8 @@ mod tests {
         for (requests, ends) in [(1, false), (2, true)] {
             let (stuck, draining) =
                 (FuturesUnordered::from_iter([pending().boxed()]), CancellationToken::new());
-            let result = supervise(stuck, stream::repeat(()).take(requests).boxed(), draining.clone());
+            let mut requests = ShutdownRequests::new(futures::stream::repeat(()).take(requests).boxed());
+            let result = supervise(stuck, &mut requests, &draining);
             assert_eq!(matches!(result.now_or_never(), Some(Ok(()))), ends);
             assert!(draining.is_cancelled());
         }

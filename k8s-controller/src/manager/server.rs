@@ -2,20 +2,20 @@
 
 use std::{collections::VecDeque, convert::Infallible, io, sync::Arc, time::Duration};
 
+use http_body_util::Full;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{routes::Routes, thread};
+use super::routes::Routes;
+use crate::{listener::accept, thread};
 
 /// Beyond this the oldest connection is closed, so that idle clients cannot keep the kubelet's probes out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 /// A connection carries one request, and gets this long for it and for the response.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
-/// A failure to accept, as for want of file descriptors, would repeat at once.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Serves on a thread of its own until `stop` is cancelled. The future completes when all connections are closed.
 pub(super) fn start(
@@ -39,28 +39,19 @@ async fn serve(listener: TcpListener, routes: Routes) -> Infallible {
     let routes = Arc::new(routes);
     let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {
-        match listener.accept().await {
-            Ok((socket, _)) => {
-                connections.retain(|connection| !connection.is_finished());
-                if connections.len() >= MAX_CONNECTIONS {
-                    connections.pop_front();
-                }
-                connections.push_back(AbortOnDropHandle::new(tokio::spawn(converse(socket, routes.clone()))));
-                // A flood of connections must not keep those that were accepted from being answered.
-                tokio::task::yield_now().await;
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+        let socket = accept(&listener).await;
+        connections.retain(|connection| !connection.is_finished());
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.pop_front();
         }
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(converse(socket, routes.clone()))));
     }
 }
 
 async fn converse(socket: TcpStream, routes: Arc<Routes>) {
-    let answer = service_fn(|request: http::Request<_>| {
+    let answer = service_fn(|request| {
         let routes = Arc::clone(&routes);
-        async move { Ok::<_, Infallible>(routes.answer(request.method(), request.uri().path()).await) }
+        async move { Ok::<_, Infallible>(routes.answer(request).await.map(Full::new)) }
     });
     let connection = http1::Builder::new()
         .keep_alive(false)

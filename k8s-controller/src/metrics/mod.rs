@@ -1,6 +1,8 @@
 //! Prometheus metrics. Passes, steps and queue times are counted as they end; all else is read at scrape time.
 
 mod snapshot;
+#[cfg(feature = "webhook")]
+mod webhooks;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -16,6 +18,8 @@ use prometheus::{
 };
 
 use self::snapshot::Tracked;
+#[cfg(feature = "webhook")]
+pub(crate) use self::webhooks::WebhookSeries;
 use crate::{ReconcileObserver, ReconcileRecord, StepRecord};
 
 const BUCKETS: [f64; 11] = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -46,6 +50,8 @@ pub struct PrometheusMetrics {
     step_seconds: HistogramVec,
     queue_seconds: HistogramVec,
     work_seconds: HistogramVec,
+    #[cfg(feature = "webhook")]
+    pub(crate) webhooks: Arc<WebhookSeries>,
     tracked: Arc<Mutex<Tracked>>,
 }
 
@@ -86,6 +92,8 @@ impl PrometheusMetrics {
             step_seconds: histogram("reconciliation_step_duration_seconds", "How long steps took.", "step")?,
             queue_seconds: queue("workqueue_queue_duration_seconds", "How long objects waited for a run.")?,
             work_seconds: queue("workqueue_work_duration_seconds", "How long runs took.")?,
+            #[cfg(feature = "webhook")]
+            webhooks: Arc::new(WebhookSeries::new(prefix)?),
             tracked: Arc::default(),
         })
     }
@@ -107,8 +115,12 @@ impl PrometheusMetrics {
         self.tracked.lock().clusters.push(clusters.clone());
     }
 
-    fn own(&self) -> [&dyn Collector; 4] {
-        [&self.passes, &self.pass_seconds, &self.steps, &self.step_seconds]
+    fn own(&self) -> impl Iterator<Item = &dyn Collector> {
+        let own: [&dyn Collector; 4] = [&self.passes, &self.pass_seconds, &self.steps, &self.step_seconds];
+        let own = own.into_iter();
+        #[cfg(feature = "webhook")]
+        let own = own.chain(self.webhooks.collectors());
+        own
     }
 }
 
@@ -155,11 +167,11 @@ impl QueueObserver for QueueTimes {
 impl Collector for PrometheusMetrics {
     /// Leaves out the names without a prefix, so that one registry can hold several prefixes.
     fn desc(&self) -> Vec<&Desc> {
-        self.own().into_iter().flat_map(Collector::desc).collect()
+        self.own().flat_map(Collector::desc).collect()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let counted = self.own().into_iter().chain([&self.queue_seconds as _, &self.work_seconds as _]);
+        let counted = self.own().chain([&self.queue_seconds as _, &self.work_seconds as _]);
         let tracked = self.tracked.lock().clone();
         let families = counted.flat_map(Collector::collect).chain(tracked.read(&self.prefix));
         families.filter(|family| !family.get_metric().is_empty()).collect()

@@ -6,9 +6,13 @@ mod admission;
 mod events;
 mod leadership;
 mod manager;
+mod manifests;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod open_manager;
 mod passes;
 mod scene;
 mod sources;
 mod undecodable;
+#[cfg(feature = "webhook")]
+mod webhook;

@@ -22,6 +22,19 @@ async fn assert_promtool_accepts(page: &str) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
+/// The page has exactly the series that a page of the manual lists, and `others`.
+pub(crate) fn assert_documented(page: &str, manual: &str, prefix: &str, others: &[&str]) {
+    let manual = format!("{}/../docs/{manual}", env!("CARGO_MANIFEST_DIR"));
+    let manual = std::fs::read_to_string(manual).unwrap().replace("PREFIX", prefix);
+    let rows = manual
+        .lines()
+        .filter(|it| ["| counter", "| gauge", "| histogram"].iter().any(|kind| it.contains(kind)));
+    let documented: BTreeSet<_> =
+        rows.filter_map(|row| row.split('`').nth(1)).chain(others.iter().copied()).collect();
+    let exported = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    assert_eq!(BTreeSet::from_iter(exported), documented);
+}
+
 #[tokio::test]
 async fn a_manager_exports_every_documented_series_and_a_clusters_leave_with_it() {
     let scene = Scene::new().await;
@@ -79,15 +92,7 @@ async fn a_manager_exports_every_documented_series_and_a_clusters_leave_with_it(
     let samples = page.lines().filter(|line| !line.starts_with('#')).map(|it| it.rsplit_once(' ').unwrap().0);
     assert_eq!(samples.clone().count(), BTreeSet::from_iter(samples).len());
 
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/observability.md");
-    let manual = std::fs::read_to_string(manual).unwrap().replace("PREFIX", "my_bakery");
-    let documented = manual
-        .lines()
-        .filter(|it| ["| counter", "| gauge", "| histogram"].iter().any(|kind| it.contains(kind)));
-    let documented: BTreeSet<_> =
-        documented.filter_map(|row| row.split('`').nth(1)).chain(["loaves_total"]).collect();
-    let exported = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    assert_eq!(BTreeSet::from_iter(exported), documented);
+    assert_documented(&page, "observability.md", "my_bakery", &["loaves_total"]);
 
     provider.remove("down \"\n");
     eventually("the series to leave", || async { !running.get("/metrics").await.1.contains("fleet/down") })

@@ -7,7 +7,10 @@ use kube_client::{
     core::{ApiResource, PartialObjectMeta},
 };
 
-use super::{Controller, Primary};
+use super::{
+    Controller, Primary,
+    access::{Access, Accesses, Usage},
+};
 use crate::{
     Clusters, Informer,
     cache::{Detail, Stored},
@@ -21,6 +24,7 @@ use crate::{
 type Deferred<K> = Box<dyn FnOnce(Controller<K>) -> Controller<K> + Send>;
 
 pub(super) struct Declarations<K: Resource> {
+    pub(super) accesses: Accesses,
     chosen_manager: Option<String>,
     deferred: Vec<Deferred<K>>,
     managed: Kinds,
@@ -35,6 +39,7 @@ pub(super) struct Declarations<K: Resource> {
 impl<K: Resource> Default for Declarations<K> {
     fn default() -> Self {
         Self {
+            accesses: Accesses::default(),
             chosen_manager: None,
             deferred: Vec::new(),
             managed: Kinds::default(),
@@ -55,10 +60,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Declares a kind of [children](crate::pass::Children), in the clusters and namespaces that the controller
     /// watches. The watch selects only this controller's children, by a label.
     #[must_use]
-    pub fn manages<Child>(self) -> Self
+    pub fn manages<Child>(mut self) -> Self
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
+        self.declarations.accesses.add_beside_primary::<Child>(Usage::Managed);
         self.at_start(|controller| {
             // Without a field manager, each use of children fails and says why.
             let Ok(manager) = controller.field_manager() else { return controller };
@@ -78,7 +84,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self.declarations.managed.add(children);
         let forget_outdated = self.forgetting_outdated(children);
         let owners = self.owners_of_change();
-        self.with_secondary(children, Detail::Owners, move |change| {
+        self.with_secondary(children, Usage::Managed, Detail::Owners, move |change| {
             forget_outdated(change);
             owners(change)
         })
@@ -87,10 +93,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Declares a kind that passes may [read](crate::pass::Pass::read), in the clusters and namespaces that the
     /// controller watches. Reading whole objects needs the right to `get`.
     #[must_use]
-    pub fn reads<Other>(self) -> Self
+    pub fn reads<Other>(mut self) -> Self
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
+        self.declarations.accesses.add_beside_primary::<Other>(Usage::Read);
         self.at_start(|controller| {
             let others = controller.metadata_beside_primary::<Other>(watcher::Config::default());
             controller.reads_informer(&others)
@@ -109,7 +116,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         let readers = Arc::clone(&self.declarations.readers);
         let (kind, dyntype) = (ApiResource::erase::<Other>(others.dyntype()), self.dyntype.clone());
         // A pass may have read any state, by a selector that matches no other.
-        self.with_secondary(others, Detail::EveryState, move |change| {
+        self.with_secondary(others, Usage::Read, Detail::EveryState, move |change| {
             forget_outdated(change);
             readers.of(change, &kind, &dyntype)
         })
@@ -133,6 +140,15 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self.declarations.reconciler_cleans_up = true;
         self.declarations.has_own_finalizer = has_own_finalizer;
         self
+    }
+
+    /// The kinds that the controller uses, its own first.
+    #[doc(hidden)]
+    pub fn accesses(&self) -> Vec<Access> {
+        let coverage = self.primary_coverage();
+        let known = matches!(self.primary, Primary::Informer { .. }).then(|| coverage.clone());
+        let own = Access::new::<K>(Usage::Reconciled, &self.dyntype, known);
+        [own].into_iter().chain(self.declarations.accesses.all(&coverage)).collect()
     }
 
     fn at_start(mut self, add_input: impl FnOnce(Self) -> Self + Send + 'static) -> Self {
@@ -169,13 +185,16 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        let coverage = match &self.primary {
+        Informer::covering(self.primary_coverage(), config)
+    }
+
+    fn primary_coverage(&self) -> Coverage {
+        match &self.primary {
             Primary::Informer { coverage } => coverage.clone(),
             Primary::Stream { cluster, .. } => {
                 Coverage { clusters: Clusters::standalone(cluster.clone()), namespaces: None }
             }
-        };
-        Informer::covering(coverage, config)
+        }
     }
 
     /// Frees a remembered object when it goes, and when its version falls back. A server that was restored from a backup

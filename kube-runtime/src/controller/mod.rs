@@ -1,5 +1,6 @@
 //! Runs a reconciler for each object whose state may have changed.
 
+pub(crate) mod access;
 mod action;
 mod backlog;
 mod config;

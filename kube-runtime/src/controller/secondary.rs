@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Controller, ReconcileReason, ReconcileRequest,
+    access::{Access, Usage},
     backlog::Backlog,
     health_source::StreamHealth,
     input::{SecondaryInformer, StreamInput},
@@ -61,7 +62,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
         let owners = self.owners_of_change();
-        self.with_secondary(children, Detail::Owners, owners)
+        self.with_secondary(children, Usage::Watched, Detail::Owners, owners)
     }
 
     /// A mapper to the present and former owners of a changed object.
@@ -97,13 +98,14 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// [`owns_stream`](Self::owns_stream) for a kind that is known only at run time.
     #[must_use]
     pub fn owns_stream_with<Child>(
-        self,
+        mut self,
         children: impl Stream<Item = watcher::Result<Child>> + Send + 'static,
         dyntype: Child::DynamicType,
     ) -> Self
     where
         Child: Resource<DynamicType: Clone> + Send + 'static,
     {
+        self.declarations.accesses.add(Access::new::<Child>(Usage::Watched, &dyntype, None));
         let children = self.monitored(children, &Child::kind(&dyntype));
         let triggers = trigger_owners(children, self.dyntype.clone(), dyntype);
         self.triggered_by(triggers)
@@ -188,12 +190,13 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
-        self.with_secondary(others, Detail::EveryState, mapper)
+        self.with_secondary(others, Usage::Watched, Detail::EveryState, mapper)
     }
 
     pub(super) fn with_secondary<Other, I>(
         mut self,
         others: &Informer<Other>,
+        usage: Usage,
         detail: Detail,
         mapper: impl Fn(&Change<Other>) -> I + Send + 'static,
     ) -> Self
@@ -201,6 +204,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
+        self.declarations.accesses.add(Access::new::<Other>(
+            usage,
+            others.dyntype(),
+            Some(others.coverage()),
+        ));
         self.status.lock().sources.push(others.downgrade());
         self.inputs.push(SecondaryInformer::new(others, detail, mapper));
         self
@@ -276,6 +284,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         T: Borrow<Other> + 'static,
         I: IntoIterator<Item = ObjectRef<K>>,
     {
+        self.declarations.accesses.add(Access::new::<Other>(Usage::Watched, &dyntype, None));
         self.inputs.push(StreamInput::new(
             others,
             move |item: watcher::Result<T>, backlog: &mut Backlog<K>| match item {

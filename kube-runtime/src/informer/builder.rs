@@ -1,12 +1,13 @@
-use std::{any::TypeId, collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use kube_client::{Api, Resource, core::ClusterResourceScope};
+use kube_client::{Api, Resource};
 use serde::de::DeserializeOwned;
 
 use super::{ClusterFollower, Coverage, Informer};
 use crate::{
     Cluster, Clusters,
     cache::{CachedWatch, FleetCache, Form, Index},
+    scope::is_cluster_scoped,
     watcher,
 };
 
@@ -73,8 +74,8 @@ where
 
     fn unstarted(self) -> Informer<K> {
         let Self { clusters, dyntype, mut config, namespaces, form, indexes } = self;
-        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
-        let coverage = Coverage { clusters, namespaces: namespaces.clone().filter(|_| !is_cluster_scoped) };
+        let coverage =
+            Coverage { clusters, namespaces: namespaces.clone().filter(|_| !is_cluster_scoped::<K>()) };
         config.managed_fields.get_or_insert(false);
         let kind = dyntype.clone();
         let open = move |cluster: &Cluster| {

@@ -132,6 +132,12 @@ impl LeaderElection {
         self.status.clone()
     }
 
+    /// Where the Lease is, and its name.
+    #[doc(hidden)]
+    pub fn lease(&self) -> (&Api<Lease>, &str) {
+        (&self.leases, &self.name)
+    }
+
     /// Checks the timings and the identity without entering the election.
     ///
     /// # Errors

@@ -1,17 +1,15 @@
 //! The kinds that a controller manages or reads, and the watches of their metadata.
 
-use std::{any::TypeId, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use kube_client::{
-    Resource,
-    core::{ApiResource, ClusterResourceScope},
-};
+use kube_client::{Resource, core::ApiResource};
 
 use super::Error;
 use crate::{
     Cluster, Clusters, Informer, WatchHealth,
     cache::{AnyCache, Progress, ScopedCache, WatchScope},
     own_writes::after_a_list,
+    scope::is_cluster_scoped,
 };
 
 /// How long a pass waits for a cache, or for an answer from another cluster while it prunes.
@@ -27,7 +25,7 @@ impl Kind {
     pub(super) fn of<K: Resource<DynamicType: Default> + 'static>() -> Self {
         Self {
             resource: ApiResource::erase::<K>(&K::DynamicType::default()),
-            is_namespaced: TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>(),
+            is_namespaced: !is_cluster_scoped::<K>(),
         }
     }
 }

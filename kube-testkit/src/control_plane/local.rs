@@ -89,7 +89,7 @@ impl Local {
         let folder = Folder::create()?;
         let server_ca = Authority::new("test-server-ca")?;
         let client_ca = Authority::new("test-client-ca")?;
-        let server = server_ca.issue_server()?;
+        let server = server_ca.issue_api_server()?;
         let signer = pki::new_key()?;
         let token = pki::new_token()?;
         folder.write("server.crt", &server.certificate_pem)?;

@@ -266,7 +266,7 @@ async fn accept(state: Arc<State>) {
 }
 
 fn server_tls(authority: &Authority) -> Result<ServerConfig, BoxError> {
-    let identity = authority.issue_server()?;
+    let identity = authority.issue_api_server()?;
     let chain = vec![CertificateDer::from_pem_slice(identity.certificate_pem.as_bytes())?];
     let mut config = ServerConfig::builder_with_provider(pki::crypto())
         .with_safe_default_protocol_versions()?

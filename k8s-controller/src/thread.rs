@@ -1,4 +1,4 @@
-//! Runs the manager's own work where no reconciler, mapper or other code of the program can keep it waiting.
+//! Runs the election and the servers where no reconciler, mapper or other code of the program can keep it waiting.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use tracing::instrument::WithSubscriber;
 /// Starts `work` on a thread and a tokio runtime of its own, and returns a future of its result.
 ///
 /// Dropping that future does not stop the work.
-pub(super) fn spawn<F>(
+pub(crate) fn spawn<F>(
     name: &'static str,
     work: F,
 ) -> io::Result<impl Future<Output = io::Result<F::Output>> + use<F>>

@@ -1,0 +1,134 @@
+//! The objects that install an operator, made from its [`Manager`].
+//!
+//! ```
+//! use k8s_controller::{LeaderElection, Manager, manifests::offline_client};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let election = LeaderElection::new(offline_client(), "backups-system", "backups", "unused");
+//! let manager = Manager::new("backups").leader_election(election).serve("0.0.0.0:8080".parse()?);
+//! // `add` each controller, then:
+//! let manifests = manager.manifests("backups-system", "example.com/backups:1.0", ["run"])?;
+//! print!("{}", manifests.to_yaml()?);
+//! # Ok(()) }
+//! ```
+
+mod rbac;
+mod workload;
+
+use std::{io, net::SocketAddr};
+
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Namespace};
+use kube_client::{
+    Client,
+    client::Body,
+    core::{DynamicObject, ObjectMeta},
+};
+use serde::Serialize;
+
+pub(crate) use self::workload::{WebhookPort, Workload};
+#[cfg(doc)]
+use crate::Manager;
+use crate::permissions::Need;
+
+/// Why manifests cannot be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A name cannot be that of a Kubernetes object.
+    #[error("the {what} {name:?} must be up to 63 lower-case letters, digits and inner hyphens")]
+    InvalidName {
+        /// What it is the name of.
+        what: &'static str,
+        /// The name.
+        name: String,
+    },
+    /// The image is empty, or holds a space.
+    #[error("{0:?} is no name of an image")]
+    InvalidImage(String),
+    /// A server listens where neither the kubelet nor a Service could reach it.
+    #[error("nothing outside the pod can reach {0}; listen on a fixed port of 0.0.0.0 or [::]")]
+    Unreachable(SocketAddr),
+    /// The webhooks' Service is in another namespace than the pods.
+    #[error("the webhook server was given the namespace {webhooks}, but the Deployment {deployment}")]
+    NamespaceMismatch {
+        /// That of the webhook server.
+        webhooks: String,
+        /// That of the Deployment.
+        deployment: String,
+    },
+    /// The webhook server's settings are invalid.
+    #[error(transparent)]
+    Webhooks(Box<dyn std::error::Error + Send + Sync>),
+    /// An object cannot be written as JSON or YAML.
+    #[error("cannot serialize a manifest")]
+    Serialize(#[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// All that an operator needs in a cluster. Edit it before you print or apply it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Manifests {
+    /// The Namespace, the ServiceAccount with its roles and bindings, the webhooks' Service, the CRDs and the webhook
+    /// configurations, in the order in which to apply them.
+    pub objects: Vec<DynamicObject>,
+    /// The operator itself, which comes last.
+    pub deployment: Deployment,
+}
+
+impl Manifests {
+    /// `others` are the CRDs and the webhook configurations.
+    pub(crate) fn new(
+        workload: &Workload<'_>,
+        needs: &[Need],
+        others: Vec<DynamicObject>,
+    ) -> Result<Self, Error> {
+        workload.validate()?;
+        let Workload { namespace, name, .. } = *workload;
+        let metadata = ObjectMeta { name: Some(namespace.to_owned()), ..ObjectMeta::default() };
+        let mut objects = vec![erase(&Namespace { metadata, ..Namespace::default() })?];
+        objects.extend(rbac::objects(namespace, name, needs)?);
+        objects.extend(workload.service().as_ref().map(erase).transpose()?);
+        objects.extend(others);
+        Ok(Self { objects, deployment: workload.deployment() })
+    }
+
+    /// One document for each object, for `kubectl apply -f -`.
+    ///
+    /// # Errors
+    ///
+    /// If an object that was edited cannot be serialized.
+    pub fn to_yaml(&self) -> Result<String, Error> {
+        let deployment = erase(&self.deployment)?;
+        let documents = self.objects.iter().chain([&deployment]).map(serde_saphyr::to_string);
+        let documents: Result<Vec<String>, _> = documents.collect();
+        Ok(documents.map_err(|error| Error::Serialize(error.into()))?.join("---\n"))
+    }
+}
+
+/// A client that reaches nothing, with which to build a manager only for its manifests. Every request fails.
+pub fn offline_client() -> Client {
+    let refuse = |_: http::Request<Body>| {
+        let error = io::Error::new(io::ErrorKind::NotConnected, "this client is only for making manifests");
+        std::future::ready(Err::<http::Response<Body>, _>(error))
+    };
+    Client::new(tower::service_fn(refuse), "default")
+}
+
+/// The name of an object outside the operator's namespace. Installations in two namespaces do not share it.
+pub(crate) fn qualified_name(namespace: &str, name: &str) -> String {
+    format!("{name}.{namespace}")
+}
+
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    (1..=63).contains(&name.len())
+        && name.bytes().all(is_allowed)
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+pub(crate) fn erase(object: &impl Serialize) -> Result<DynamicObject, Error> {
+    serde_json::to_value(object)
+        .and_then(serde_json::from_value)
+        .map_err(|error| Error::Serialize(error.into()))
+}

@@ -1,0 +1,100 @@
+//! The permissions that follow from what a controller reconciles, watches, manages and reads.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_runtime::__private::{Access, Usage};
+
+use super::Need;
+
+const EVENTS: (&str, &str) = ("events.k8s.io", "events");
+const EVENT_VERBS: &[&str] = &["create", "patch"];
+
+pub(crate) struct ControllerUsage {
+    /// That of the controller's own kind is first.
+    pub(crate) accesses: Vec<Access>,
+    pub(crate) has_finalizer: bool,
+}
+
+/// Whether the controller is sure to use a permission.
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Sure,
+    Possible,
+}
+
+impl ControllerUsage {
+    /// `crds` are the operator's own. It is taken to write the status of those kinds, and of no other.
+    pub(crate) fn needs(&self, crds: &[CustomResourceDefinition]) -> Vec<Need> {
+        use Certainty::{Possible, Sure};
+
+        let mut needs = Vec::new();
+        for access in &self.accesses {
+            let kind = (access.kind.group.as_str(), access.kind.plural.as_str());
+            let mut add = |certainty, resource, verbs: &[&str]| {
+                needs.extend(wherever_used(access, certainty, resource, verbs));
+            };
+            add(Sure, kind, &["list", "watch"]);
+            match access.usage {
+                Usage::Watched => {}
+                Usage::Read => add(Sure, kind, &["get"]),
+                Usage::Managed => {
+                    add(Sure, kind, &["get", "create", "patch", "delete"]);
+                    // `create_or_update` needs it, and it allows nothing that `patch` does not.
+                    add(Possible, kind, &["update"]);
+                }
+                Usage::Reconciled => {
+                    // To recover from a conflict. It shows nothing that `list` does not.
+                    add(Possible, kind, &["get"]);
+                    if self.has_finalizer {
+                        add(Sure, kind, &["patch"]);
+                    } else if self.accesses.iter().any(|child| may_be_stamped(child, access)) {
+                        add(Possible, kind, &["patch"]);
+                    }
+                    let status = format!("{}/status", kind.1);
+                    if crds.iter().any(|crd| has_status(crd, kind)) {
+                        add(Sure, (kind.0, &status), &["patch"]);
+                    }
+                    let mut events = wherever_used(access, Sure, EVENTS, EVENT_VERBS);
+                    if access.is_cluster_scoped {
+                        events.iter_mut().for_each(|need| need.namespace = Some("default".to_owned()));
+                    }
+                    needs.extend(events);
+                }
+            }
+        }
+        needs
+    }
+}
+
+/// The rule in each namespace of `access`, unless that lies wholly in the clusters of a provider.
+fn wherever_used(access: &Access, certainty: Certainty, resource: (&str, &str), verbs: &[&str]) -> Vec<Need> {
+    if access.is_stream() {
+        return vec![Need::new(None, None, resource, verbs)];
+    }
+    let namespaces: Vec<Option<&str>> = match access.namespaces() {
+        Some(namespaces) => namespaces.iter().map(|namespace| Some(namespace.as_str())).collect(),
+        None => vec![None],
+    };
+    let mut needs = Vec::new();
+    for client in access.clients() {
+        let client = (certainty == Certainty::Sure).then_some(&client);
+        needs.extend(namespaces.iter().map(|&namespace| Need::new(client, namespace, resource, verbs)));
+    }
+    needs
+}
+
+/// Whether a child can be where no owner reference reaches. The owner then gets a record and a finalizer.
+fn may_be_stamped(child: &Access, owner: &Access) -> bool {
+    let is_same_server = match (&child.clients()[..], &owner.clients()[..]) {
+        ([child], [owner]) => child.server_id() == owner.server_id(),
+        _ => false,
+    };
+    let is_same_cluster = is_same_server && !child.spans_clusters() && !owner.spans_clusters();
+    let is_same_namespace =
+        owner.namespaces().is_some_and(|only| only.len() == 1 && child.namespaces() == Some(only));
+    child.usage == Usage::Managed && !(is_same_cluster && (owner.is_cluster_scoped || is_same_namespace))
+}
+
+fn has_status(crd: &CustomResourceDefinition, (group, plural): (&str, &str)) -> bool {
+    let mut subresources = crd.spec.versions.iter().filter_map(|version| version.subresources.as_ref());
+    crd.spec.group == group && crd.spec.names.plural == plural && subresources.any(|it| it.status.is_some())
+}

@@ -1,0 +1,127 @@
+//! The certificate that handshakes use now, and whether the API server can be expected to accept it.
+
+use std::{error::Error as StdError, io, sync::Arc};
+
+use kube_client::core::error_chain::ErrorChain;
+use parking_lot::Mutex;
+use rustls::{
+    ServerConfig,
+    pki_types::UnixTime,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::inspect;
+use crate::webhook::service::Metrics;
+
+/// Why a webhook server should get no requests.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotReady {
+    /// It has no certificate that the API server would accept. The text says why.
+    #[error("{0}")]
+    Certificate(String),
+    /// It is draining, or has stopped.
+    #[error("shutting down")]
+    ShuttingDown,
+}
+
+/// A cloneable view of whether a [`Server`](crate::webhook::Server) can answer.
+#[derive(Clone, Debug, Default)]
+pub struct Readiness(Arc<Serving>);
+
+#[derive(Debug, Default)]
+struct Serving(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    key: Option<Arc<CertifiedKey>>,
+    /// In seconds since 1970, if the certificate can be parsed.
+    expiry: Option<u64>,
+    /// It stays set: a certificate that works goes on working while its source is unreadable.
+    has_been_usable: bool,
+    problem: Option<String>,
+    is_shutting_down: bool,
+}
+
+impl Readiness {
+    /// Whether the server has a certificate that is published and has not expired.
+    ///
+    /// # Errors
+    ///
+    /// If it has none, or is shutting down.
+    pub fn check(&self) -> Result<(), NotReady> {
+        let state = self.0.0.lock();
+        if state.is_shutting_down {
+            return Err(NotReady::ShuttingDown);
+        }
+        let fault = if !state.has_been_usable {
+            "there is no usable certificate yet"
+        } else if state.expiry.is_some_and(|expiry| expiry < UnixTime::now().as_secs()) {
+            "the certificate has expired"
+        } else {
+            return Ok(());
+        };
+        let cause = state.problem.as_ref().map(|problem| format!(": {problem}")).unwrap_or_default();
+        Err(NotReady::Certificate(format!("{fault}{cause}")))
+    }
+
+    pub(in crate::webhook) fn shut_down(&self) {
+        self.0.0.lock().is_shutting_down = true;
+    }
+
+    pub(in crate::webhook) fn acceptor(&self) -> io::Result<TlsAcceptor> {
+        let versions =
+            ServerConfig::builder_with_provider(inspect::crypto()).with_safe_default_protocol_versions();
+        let mut config =
+            versions.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.0.clone());
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        // A resumed session would show the caller the certificate of its first handshake.
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+        Ok(Arc::new(config).into())
+    }
+}
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().key.clone()
+    }
+}
+
+/// Where a source of certificates reports.
+#[derive(Clone, Copy)]
+pub(super) struct Status<'a> {
+    pub(super) readiness: &'a Readiness,
+    pub(super) metrics: &'a Metrics,
+}
+
+impl Status<'_> {
+    /// New connections get this certificate. Open ones are not touched.
+    pub(super) fn serve(self, key: &Arc<CertifiedKey>) {
+        let mut state = self.readiness.0.0.lock();
+        if state.key.as_ref().is_some_and(|served| served.cert == key.cert) {
+            return;
+        }
+        state.key = Some(Arc::clone(key));
+        state.expiry = inspect::expiry(key);
+        let expires =
+            state.expiry.and_then(|at| k8s_openapi::jiff::Timestamp::from_second(at.try_into().ok()?).ok());
+        tracing::info!(expires = expires.map(tracing::field::display), "serving a new certificate");
+    }
+
+    pub(super) fn mark_usable(self) {
+        self.readiness.0.0.lock().has_been_usable = true;
+    }
+
+    /// Notes how an attempt to load or renew the certificate ended. A problem is logged once.
+    pub(super) fn report(self, problem: Option<&(dyn StdError + 'static)>) {
+        let problem = problem.map(|problem| ErrorChain(problem).to_string());
+        let mut state = self.readiness.0.0.lock();
+        if problem.is_some() && problem != state.problem {
+            tracing::warn!(error = problem, "trouble with the webhooks' certificate");
+        }
+        self.metrics.certificate_checked(state.expiry, problem.is_none());
+        state.problem = problem;
+    }
+}

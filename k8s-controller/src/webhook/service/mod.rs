@@ -1,0 +1,172 @@
+//! The webhooks as an HTTP service: routes, bounds, and the isolation of handlers.
+
+mod answer;
+mod body;
+mod endpoint;
+mod report;
+
+use std::{
+    convert::Infallible,
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{Method, Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::Full;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::ResourceExt;
+use tracing::Instrument;
+
+pub(super) use self::{
+    answer::{Answer, Outcome, Refusal},
+    report::Metrics,
+};
+use self::{
+    body::Budget,
+    endpoint::{Endpoint, Purpose},
+};
+use super::{Conversion, Error, Hook};
+
+/// An object may have 3 MiB, and an update brings two.
+const MAX_ADMISSION_BYTES: usize = 7 << 20;
+const ALL_ADMISSIONS_BYTES: usize = 32 << 20;
+
+/// Hooks and conversions, as a tower service that answers the API server's reviews. Clones are cheap, and share the
+/// limits.
+///
+/// A hook is at `/NAME`, and a conversion at `/convert.PLURAL.GROUP`. A [`Server`](super::Server) adds TLS.
+///
+/// Each call of a handler has a thread of the runtime's blocking pool to itself. So one that panics, waits for ever or
+/// blocks its thread fails only its own request.
+#[derive(Clone)]
+#[must_use]
+pub struct Webhooks {
+    endpoints: Arc<Vec<Arc<Endpoint>>>,
+    admission_budget: Budget,
+    pub(super) metrics: Metrics,
+}
+
+impl Webhooks {
+    /// A service with no webhooks yet.
+    pub fn new() -> Self {
+        let admission_budget = Budget::new(MAX_ADMISSION_BYTES, ALL_ADMISSIONS_BYTES);
+        Self { endpoints: Arc::default(), admission_budget, metrics: Metrics::default() }
+    }
+
+    /// Adds a validator or a defaulter. Defaulters are called in the order in which they were added.
+    ///
+    /// # Errors
+    ///
+    /// If its name is taken, or if the API server would refuse its name or its timeout.
+    #[expect(clippy::should_implement_trait, reason = "this is a builder's method, not a sum")]
+    pub fn add(self, hook: Hook) -> Result<Self, Error> {
+        hook.validate()?;
+        let budget = self.admission_budget.clone();
+        self.with_endpoint(Endpoint::new(hook.name.clone(), budget, Purpose::Admission(Box::new(hook))))
+    }
+
+    /// Adds the conversion of a CRD.
+    ///
+    /// # Errors
+    ///
+    /// If the CRD has one already, or the types are not different versions of one kind.
+    pub fn convert<Hub: 'static>(self, conversion: Conversion<Hub>) -> Result<Self, Error> {
+        let crd = conversion.crd()?;
+        let converter: Box<dyn super::conversion::Converter> = Box::new(conversion);
+        // A budget of its own, so that a large list keeps no admission out.
+        let budget = Budget::new(converter.max_request_bytes(), converter.max_request_bytes());
+        let name = format!("convert.{}", crd.name_any());
+        self.with_endpoint(Endpoint::new(name, budget, Purpose::Conversion(converter, Box::new(crd))))
+    }
+
+    /// Counts the requests in `metrics`. A [`Manager`](crate::Manager) does this with its own.
+    #[cfg(feature = "prometheus")]
+    pub fn with_metrics(mut self, metrics: &crate::PrometheusMetrics) -> Self {
+        self.metrics = Metrics::exporting_to(metrics);
+        self
+    }
+
+    fn with_endpoint(mut self, endpoint: Endpoint) -> Result<Self, Error> {
+        if self.endpoints.iter().any(|known| known.name == endpoint.name) {
+            return Err(Error::Duplicate(endpoint.name));
+        }
+        Arc::make_mut(&mut self.endpoints).push(Arc::new(endpoint));
+        Ok(self)
+    }
+
+    pub(super) fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.endpoints.iter().filter_map(|endpoint| match &endpoint.purpose {
+            Purpose::Admission(hook) => Some(&**hook),
+            Purpose::Conversion(..) => None,
+        })
+    }
+
+    /// The name of each conversion, and its CRD.
+    pub(super) fn conversions(&self) -> impl Iterator<Item = (&str, &CustomResourceDefinition)> {
+        self.endpoints.iter().filter_map(|endpoint| match &endpoint.purpose {
+            Purpose::Admission(_) => None,
+            Purpose::Conversion(_, crd) => Some((endpoint.name.as_str(), &**crd)),
+        })
+    }
+
+    pub(super) async fn respond<B>(&self, request: Request<B>) -> Response<Bytes>
+    where
+        B: Body<Data = Bytes, Error: fmt::Display>,
+    {
+        let name = request.uri().path().strip_prefix('/');
+        let endpoint = self.endpoints.iter().find(|endpoint| Some(endpoint.name.as_str()) == name);
+        // A path is the caller's text, and must not become a label.
+        let name = endpoint.map_or("unknown", |endpoint| &endpoint.name);
+        let report = self.metrics.start(name);
+        let span = tracing::info_span!("webhook", name);
+        let answer = match endpoint {
+            None => Err(Refusal::new(StatusCode::NOT_FOUND, self.describe_routes())),
+            Some(_) if request.method() != Method::POST => {
+                Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"))
+            }
+            Some(endpoint) => Arc::clone(endpoint).answer(request.into_body()).instrument(span.clone()).await,
+        };
+        span.in_scope(|| report.finish(&answer));
+        answer.map_or_else(Refusal::into_response, Answer::into_response)
+    }
+
+    fn describe_routes(&self) -> String {
+        let paths: Vec<_> = self.endpoints.iter().map(|endpoint| format!("/{}", endpoint.name)).collect();
+        format!("no webhook has this path; there are: {}", paths.join(", "))
+    }
+}
+
+impl<B> tower::Service<Request<B>> for Webhooks
+where
+    B: Body<Data = Bytes, Error: fmt::Display> + Send + 'static,
+{
+    type Response = Response<Full<Bytes>>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let webhooks = self.clone();
+        async move { Ok(webhooks.respond(request).await.map(Full::new)) }.boxed()
+    }
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Webhooks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.endpoints.iter().map(|endpoint| &endpoint.name).collect();
+        f.debug_tuple("Webhooks").field(&names).finish()
+    }
+}
