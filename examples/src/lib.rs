@@ -15,10 +15,12 @@ pages! {
     clusters: "docs/clusters.md",
     controllers: "docs/controllers.md",
     custom_resources: "docs/custom-resources.md",
+    deploying: "docs/deploying.md",
     leader_election: "docs/leader-election.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
     metadata_and_memory: "docs/metadata-and-memory.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
+    webhooks: "docs/webhooks.md",
 }

@@ -1,4 +1,4 @@
-//! The database operator, as real processes under the rights that the manual gives it.
+//! The database operator, as real processes without webhooks, under no more rights than it uses.
 
 use std::{collections::BTreeSet, fs, time::Duration};
 

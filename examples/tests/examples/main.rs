@@ -3,6 +3,7 @@
 
 mod compat;
 mod database;
+mod database_webhooks;
 mod fleet;
 mod kubectl;
 mod programs;

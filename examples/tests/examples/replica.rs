@@ -36,9 +36,18 @@ pub(crate) struct Replica {
 impl Replica {
     /// Runs an operator's command `run`, and waits until it is ready.
     pub(crate) async fn start(operator: &str, namespace: &str, kubeconfig: &Path) -> Self {
+        Self::start_with(operator, namespace, kubeconfig, &[]).await
+    }
+
+    pub(crate) async fn start_with(
+        operator: &str,
+        namespace: &str,
+        kubeconfig: &Path,
+        options: &[&str],
+    ) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut command = Command::new(operator);
-        command.args(["run", "--namespace", namespace, "--listen", "127.0.0.1:0"]);
+        command.args(["run", "--namespace", namespace, "--listen", "127.0.0.1:0"]).args(options);
         command.env("KUBECONFIG", kubeconfig).env("RUST_LOG", "info").env("HOSTNAME", "same");
         let process = command.stderr(log.reopen().unwrap()).kill_on_drop(true).spawn().unwrap();
         let replica = Self { process, log };
@@ -50,10 +59,16 @@ impl Replica {
         fs::read_to_string(&self.log).unwrap()
     }
 
+    /// The value of a field that ends a line of the log.
+    pub(crate) async fn logged(&self, field: &str) -> String {
+        let start = format!(" {field}=");
+        eventually(field, || async { Some(self.log().split_once(&start)?.1.split_once('\n')?.0.to_owned()) })
+            .await
+    }
+
     /// The whole response.
     pub(crate) async fn get(&self, path: &str) -> String {
-        let address = || async { Some(self.log().split_once("address=")?.1.split_once('\n')?.0.to_owned()) };
-        let mut socket = TcpStream::connect(eventually("the address", address).await).await.unwrap();
+        let mut socket = TcpStream::connect(self.logged("address").await).await.unwrap();
         socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).await.unwrap();
@@ -64,9 +79,13 @@ impl Replica {
         eventually(text, || async { self.get(path).await.contains(text) }).await;
     }
 
-    pub(crate) async fn terminate(&mut self) {
+    pub(crate) async fn send_sigterm(&self) {
         let signal = format!("kill -TERM {}", self.process.id().unwrap());
         assert!(Command::new("sh").args(["-c", &signal]).status().await.unwrap().success());
+    }
+
+    pub(crate) async fn terminate(&mut self) {
+        self.send_sigterm().await;
         assert!(self.process.wait().await.unwrap().success());
     }
 }

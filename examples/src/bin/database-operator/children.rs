@@ -28,7 +28,7 @@ pub(crate) fn stateful_set(database: &Database) -> StatefulSet {
         spec: Some(PodSpec { containers: vec![container(database, "database")], ..Default::default() }),
     };
     let spec = StatefulSetSpec {
-        replicas: Some(database.spec.replicas),
+        replicas: Some(database.spec.replicas()),
         service_name: Some(name(database).to_owned()),
         selector: LabelSelector { match_labels: Some(pod_labels(database)), ..Default::default() },
         template,
@@ -67,9 +67,7 @@ pub(crate) fn replica_config(database: &Database, replica: i32, source: &ConfigM
 /// It has no name, as a token may be any text.
 pub(crate) fn backup(database: &Database, token: &str) -> Job {
     let mut container = container(database, "backup");
-    // Kubernetes would expand `$(PASSWORD)` in the token.
-    let token = EnvVar { name: "BACKUP".into(), value: Some(token.replace('$', "$$")), value_from: None };
-    container.env.get_or_insert_default().push(token);
+    container.env.get_or_insert_default().push(text_variable("BACKUP", token));
     let pod =
         PodSpec { containers: vec![container], restart_policy: Some("Never".into()), ..Default::default() };
     Job {
@@ -89,12 +87,19 @@ fn container(database: &Database, name: &str) -> Container {
     let secret =
         SecretKeySelector { name: password_name(database), key: PASSWORD_KEY.into(), optional: None };
     let value_from = Some(EnvVarSource { secret_key_ref: Some(secret), ..Default::default() });
+    let password = EnvVar { name: "PASSWORD".into(), value: None, value_from };
+    let engine = database.spec.engine.as_deref().map(|engine| text_variable("ENGINE", engine));
     Container {
         name: name.into(),
         image: Some(database.spec.image.clone()),
-        env: Some(vec![EnvVar { name: "PASSWORD".into(), value: None, value_from }]),
+        env: Some([password].into_iter().chain(engine).collect()),
         ..Default::default()
     }
+}
+
+/// Kubernetes would expand `$(PASSWORD)` in the text.
+fn text_variable(name: &str, text: &str) -> EnvVar {
+    EnvVar { name: name.into(), value: Some(text.replace('$', "$$")), value_from: None }
 }
 
 fn pod_labels(database: &Database) -> BTreeMap<String, String> {

@@ -3,11 +3,17 @@
 mod children;
 mod database;
 mod reconciler;
+mod v1alpha1;
+mod webhooks;
 
 use std::{io::IsTerminal, net::SocketAddr};
 
-use clap::Parser;
-use k8s_controller::{LeaderElection, Manager};
+use clap::{Args, Parser};
+use k8s_controller::{
+    LeaderElection, Manager,
+    manifests::offline_client,
+    webhook::{Certificates, Server},
+};
 use kube_client::{Client, CustomResourceExt};
 use tracing_subscriber::EnvFilter;
 
@@ -19,17 +25,38 @@ const NAME: &str = "database-operator";
 #[derive(Parser)]
 #[command(name = NAME)]
 enum Command {
-    /// Print the CustomResourceDefinition of Database
+    /// Print the CustomResourceDefinition of Database in v1 alone, for a run without webhooks
     Crd,
-    /// Run against the cluster of the usual kubeconfig
-    Run {
-        /// The namespace of the Databases, and of the lease
+    /// Print all that the operator needs in a cluster, webhooks included
+    Manifests {
+        /// The namespace of the operator and of its Databases
         #[arg(long)]
         namespace: String,
-        /// Where to serve /metrics, /healthz and /readyz
-        #[arg(long, default_value = "127.0.0.1:8080")]
-        listen: SocketAddr,
+        /// An image whose entrypoint is this program
+        #[arg(long)]
+        image: String,
+        /// Where the API server calls the webhooks in place of the Service, as https://HOST:PORT
+        #[arg(long, value_name = "URL")]
+        webhook_url: Option<String>,
     },
+    /// Run against the cluster of the usual kubeconfig
+    Run(Options),
+}
+
+#[derive(Args)]
+struct Options {
+    /// The namespace of the Databases, and of the lease
+    #[arg(long)]
+    namespace: String,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+    /// Where to serve the webhooks. Without it, none are served
+    #[arg(long, value_name = "ADDR")]
+    webhook_listen: Option<SocketAddr>,
+    /// Where the API server calls the webhooks in place of the Service, as https://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    webhook_url: Option<String>,
 }
 
 #[tokio::main]
@@ -39,15 +66,49 @@ async fn main() -> anyhow::Result<()> {
     log.with_ansi(std::io::stderr().is_terminal()).init();
     match Command::parse() {
         Command::Crd => print!("{}", serde_saphyr::to_string(&Database::crd())?),
-        Command::Run { namespace, listen } => run(Client::try_default().await?, &namespace, listen).await?,
+        Command::Manifests { namespace, image, webhook_url } => {
+            print!("{}", manifests(namespace, &image, webhook_url)?)
+        }
+        Command::Run(options) => manager(Client::try_default().await?, &options)?.run().await?,
     }
     Ok(())
 }
 
-async fn run(client: Client, namespace: &str, listen: SocketAddr) -> anyhow::Result<()> {
+/// The pods get the very options that the manifests were made from.
+fn manifests(namespace: String, image: &str, webhook_url: Option<String>) -> anyhow::Result<String> {
+    let (listen, webhook_listen) = ("0.0.0.0:8080", "0.0.0.0:9443");
+    let mut args =
+        vec!["run", "--namespace", &namespace, "--listen", listen, "--webhook-listen", webhook_listen];
+    args.extend(webhook_url.iter().flat_map(|url| ["--webhook-url", url]));
+    let options = Options {
+        namespace: namespace.clone(),
+        listen: listen.parse()?,
+        webhook_listen: Some(webhook_listen.parse()?),
+        webhook_url: webhook_url.clone(),
+    };
+    Ok(manager(offline_client(), &options)?.manifests(&namespace, image, args)?.to_yaml()?)
+}
+
+fn manager(client: Client, options: &Options) -> anyhow::Result<Manager> {
+    let namespace = &options.namespace;
     // The suffix tells replicas on one host apart.
     let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(NAME.into()), fastrand::u32(..));
-    let election = LeaderElection::new(client.clone(), namespace, NAME, &identity);
-    let manager = Manager::new(NAME).leader_election(election).serve(listen);
-    Ok(manager.add(reconciler::controller(client, namespace)).run().await?)
+    let manager = Manager::new(NAME)
+        .leader_election(LeaderElection::new(client.clone(), namespace, NAME, &identity))
+        .serve(options.listen)
+        .crd(Database::crd())
+        .add(reconciler::controller(client.clone(), namespace));
+
+    let Some(address) = options.webhook_listen else {
+        if options.webhook_url.is_some() {
+            tracing::warn!("--webhook-url has no effect without --webhook-listen");
+        }
+        return Ok(manager);
+    };
+    let mut server =
+        Server::new(namespace, NAME, webhooks::webhooks()?, Certificates::managed(client)).listen(address);
+    if let Some(url) = &options.webhook_url {
+        server = server.url(url)?;
+    }
+    Ok(manager.webhooks(server))
 }

@@ -61,7 +61,7 @@ async fn converge(database: &Database, pass: &Pass) -> Result<DesiredCondition, 
     children.create_once("password", || password(database)).await?;
     match &config {
         Ok(config) => {
-            for replica in 0..spec.replicas {
+            for replica in 0..spec.replicas() {
                 children.apply(replica_config(database, replica, config)).await?;
             }
         }
@@ -79,10 +79,10 @@ async fn converge(database: &Database, pass: &Pass) -> Result<DesiredCondition, 
 
     let status = set.status.filter(|status| status.observed_generation == set.metadata.generation);
     let running = status.and_then(|status| status.ready_replicas).unwrap_or(0);
-    let replicas = format!("{running} of {} replicas are ready", spec.replicas);
+    let replicas = format!("{running} of {} replicas are ready", spec.replicas());
     Ok(match config {
         Err(name) => ready(false, "ConfigMissing", format!("ConfigMap {name} does not exist")),
-        Ok(_) if running < spec.replicas => ready(false, "ReplicasNotReady", replicas),
+        Ok(_) if running < spec.replicas() => ready(false, "ReplicasNotReady", replicas),
         Ok(_) => ready(true, "ReplicasReady", replicas),
     })
 }

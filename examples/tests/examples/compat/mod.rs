@@ -8,6 +8,6 @@ use ::k8s_controller;
 
 mod kube {
     pub(crate) use kube_client::*;
-    pub(crate) use kube_core::CustomResource;
+    pub(crate) use kube_core::{CustomResource, KubeSchema};
     pub(crate) use kube_runtime as runtime;
 }

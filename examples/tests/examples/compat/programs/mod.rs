@@ -10,6 +10,7 @@ mod operator;
 mod streams;
 mod verbs;
 mod watchers;
+mod webhooks;
 mod workloads;
 
 use std::time::Duration;
