@@ -16,6 +16,7 @@ pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
 /// The Secrets and ConfigMaps that share [`OPERATOR_NAMESPACE`] with the Databases, and concern none of them.
 pub const UNRELATED_OBJECTS: usize = 50_000;
+pub const OPERATOR_NAME: &str = "database-operator";
 pub const OPERATOR_NAMESPACE: &str = "databases";
 
 /// A library with its settings.
@@ -90,6 +91,8 @@ pub enum Job {
     Latency { side: Side },
     /// It runs the database operator. A line on stdin asks for each checkpoint, and another passes it.
     Operate { side: Side },
+    /// It serves the database operator's webhooks on this port, with checkpoints on demand too.
+    Admit { side: Side, port: u16 },
 }
 
 impl Job {
@@ -102,7 +105,8 @@ impl Job {
         | Self::Clusters { side }
         | Self::Joins { side, .. }
         | Self::Latency { side }
-        | Self::Operate { side }) = self;
+        | Self::Operate { side }
+        | Self::Admit { side, .. }) = self;
         side
     }
 
@@ -120,6 +124,7 @@ impl Job {
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),
             Self::Latency { .. } => ("latency", None),
             Self::Operate { .. } => ("operate", None),
+            Self::Admit { port, .. } => ("admit", Some(port.to_string())),
         };
         [name.to_owned(), word(self.side())].into_iter().chain(last).collect()
     }

@@ -1,8 +1,10 @@
 //! Measures these crates beside kube-rs and client-go, each in a process of its own, on one real server.
 
+mod admissions;
 mod builds;
 mod chart;
 #[path = "../../examples/src/bin/database-operator/database.rs"]
+#[allow(dead_code, reason = "some of it is for the reconciler")]
 mod database;
 mod databases;
 mod go;
@@ -11,6 +13,10 @@ mod measure;
 mod process;
 mod server;
 mod tables;
+#[path = "../../examples/src/bin/database-operator/v1alpha1.rs"]
+mod v1alpha1;
+#[path = "../../examples/src/bin/database-operator/webhooks.rs"]
+mod webhooks;
 
 use std::path::PathBuf;
 
@@ -81,6 +87,7 @@ enum Part {
     Updates,
     WholeUpdates,
     Operator,
+    Webhooks,
     Builds,
 }
 

@@ -11,7 +11,9 @@ use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
-    Options, Part, Workload, builds,
+    Options, Part, Workload,
+    admissions::{Admissions, Route},
+    builds,
     databases::Databases,
     go,
     process::{Reading, Worker},
@@ -34,6 +36,7 @@ pub enum Work {
     Convergence,
     /// One more pass over each of them.
     Rest,
+    Admissions(Route),
     Build,
 }
 
@@ -54,6 +57,8 @@ pub enum Figure {
     Size,
     ReadRequests,
     WriteRequests,
+    /// In requests a second.
+    Rate,
 }
 
 #[derive(Default)]
@@ -113,6 +118,9 @@ impl Results {
         }
         if options.wants(Part::Operator) {
             bench.operator().await?;
+        }
+        if options.wants(Part::Webhooks) {
+            bench.webhooks().await?;
         }
         if options.wants(Part::Builds) {
             bench.builds().await?;
@@ -277,6 +285,34 @@ impl Bench {
             }
             worker.stop().await?;
             databases.check_and_delete().await.with_context(|| side.label())?;
+        }
+        Ok(())
+    }
+
+    async fn webhooks(&mut self) -> Result<()> {
+        let admissions = Admissions::start().await?;
+        for side in self.turns(&[Side::Unchanged]) {
+            for route in [Route::Direct, Route::ApiServer] {
+                let mut worker = self
+                    .start_with(Job::Admit { side, port: admissions.port }, admissions.kubeconfig())
+                    .await?;
+                worker.resume().await?;
+                let caller = admissions.caller(route).await?;
+                // The checkpoint leaves the start-up out of the CPU time.
+                worker.next().await?;
+                worker.resume().await?;
+                let load = caller.load().await?;
+                let reading = worker.next().await?;
+                worker.stop().await?;
+                let count = load.delays.len() as f64;
+                let figures = [
+                    (Figure::Rate, count / load.seconds),
+                    (Figure::Cpu, reading.checkpoint.cpu / count),
+                    (Figure::Memory, reading.peak),
+                ];
+                let delays = load.delays.into_iter().map(|delay| (Figure::Delay, delay));
+                self.results.record(Work::Admissions(route), side, delays.chain(figures));
+            }
         }
         Ok(())
     }

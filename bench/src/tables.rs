@@ -6,6 +6,7 @@ use kube_bench::job::{
 };
 
 use crate::{
+    admissions::{CALLERS, Route},
     goals,
     measure::{Figure, Results, Work},
 };
@@ -40,6 +41,13 @@ const OPERATOR_COLUMNS: [Column; 4] = [
     ("CPU, s", Figure::Cpu, 1.0, 0.5),
     ("Memory, MB", Figure::Memory, MB, 0.5),
 ];
+const ADMISSION_COLUMNS: [Column; 5] = [
+    ("Per second", Figure::Rate, 1.0, 0.5),
+    ("Median, ms", Figure::Delay, 1e-3, 0.5),
+    ("p99, ms", Figure::Delay, 1e-3, 0.99),
+    ("CPU each, µs", Figure::Cpu, 1e-6, 0.5),
+    ("Memory, MB", Figure::Memory, MB, 0.5),
+];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -50,7 +58,7 @@ pub fn render(results: &Results) -> String {
     let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 16] = [
+    let sections: [(String, Work, &[Column]); 18] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -70,6 +78,8 @@ pub fn render(results: &Results) -> String {
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
         (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
+        (format!("Admissions from {CALLERS} callers"), Work::Admissions(Route::Direct), &ADMISSION_COLUMNS),
+        ("Creates through the API server".into(), Work::Admissions(Route::ApiServer), &ADMISSION_COLUMNS),
         ("A program that lists metadata".into(), Work::Build, &BUILD_COLUMNS),
     ];
     let mut tables: Vec<_> = sections

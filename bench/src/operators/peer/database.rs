@@ -20,6 +20,13 @@ pub struct Spec {
     pub replicas: i32,
     pub config: Option<String>,
     pub backup: Option<String>,
+    pub engine: Option<String>,
+}
+
+impl Spec {
+    pub fn replicas(&self) -> i32 {
+        self.replicas
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
