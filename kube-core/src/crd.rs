@@ -35,7 +35,8 @@ pub trait CustomResourceExt {
     ///
     /// # Panics
     ///
-    /// The derived one panics if a hand-written schema gives a keyword a value of the wrong JSON type.
+    /// The derived one panics if a hand-written schema gives a keyword a value of the wrong JSON type, or if an
+    /// immutable field is free-form JSON, which the server cannot compare.
     fn crd() -> CustomResourceDefinition;
 
     /// The definition's name, such as `backups.example.com`.

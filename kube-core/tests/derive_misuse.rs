@@ -81,6 +81,7 @@ fn a_misplaced_rule_is_pointed_at() {
         ("struct A { #[x_kube(immutable, «immutable»)] a: u8 }", "given twice"),
         ("struct A { #[serde(flatten)] #[x_kube(«immutable»)] b: B }", "a flattened field"),
         (r#"enum A { #[«x_kube»(validation = "true")] B }"#, "put `x_kube` on its fields"),
+        ("struct A(u8, #[«x_kube»(immutable)] u8);", "name the fields"),
         ("«union» A { a: u8 }", "a struct or an enum"),
     ] {
         fails(expand::kube_schema, item, message);

@@ -6,7 +6,11 @@
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture, join},
+    stream::FuturesUnordered,
+};
 use kube_client::core::error_chain::ErrorChain;
 use kube_runtime::{
     __private::{Ability, Candidacy, Fence},
@@ -25,7 +29,7 @@ use tracing::instrument::WithSubscriber;
 use super::{
     Error, ManagedController, Manager,
     candidacy::CandidacyRule,
-    requests::ShutdownRequests,
+    requests,
     routes::{Heartbeat, Routes},
     server,
 };
@@ -66,36 +70,43 @@ impl Manager {
         result.and(server.await.map_err(Error::Thread))
     }
 
-    /// The webhooks outlast the controllers, whose last writes may need them.
+    /// The webhooks outlast all other work, whose last writes may need them.
     async fn run_with_webhooks(mut self, heartbeat: &Heartbeat) -> Result<(), Error> {
-        let mut requests = ShutdownRequests::from_trigger_or_signals(self.shutdown.take())?;
+        let requests = requests::of_trigger_or_signals(self.shutdown.take())?;
         let check = permissions::report_missing(self.needs()).with_current_subscriber();
         let _check = AbortOnDropHandle::new(tokio::spawn(check));
 
-        let (draining, controllers_ended) = (self.draining.clone(), CancellationToken::new());
-        let Some(mut webhooks) =
-            std::mem::take(&mut self.webhooks).start(&draining, &controllers_ended).await?
-        else {
-            return self.run_controllers(heartbeat, &mut requests).await;
+        let draining = self.draining.clone();
+        let (hurrying, work_ended) = (CancellationToken::new(), CancellationToken::new());
+        let webhooks = std::mem::take(&mut self.webhooks).start(&draining, &work_ended).await?;
+        let webhooks = async {
+            let ended = hurrying.run_until_cancelled(OptionFuture::from(webhooks)).await.flatten();
+            // The server ends before the other work only if its thread has failed.
+            ended.unwrap_or(Ok(())).inspect_err(|_| draining.cancel())
         };
-        let result = tokio::select! {
-            // It ends before the controllers only if its thread failed.
-            failed = &mut webhooks => return failed,
-            result = self.run_controllers(heartbeat, &mut requests) => result,
+        let work = async {
+            let result = self.run_work(heartbeat, &hurrying).await;
+            work_ended.cancel();
+            result
         };
-        draining.cancel();
-        controllers_ended.cancel();
         tokio::select! {
-            drained = webhooks => result.and(drained),
-            () = requests.second() => result,
+            biased;
+            never = requests::follow(requests, &draining, &hurrying) => match never {},
+            (work, webhooks) = join(work, webhooks) => work.and(webhooks),
         }
     }
 
-    async fn run_controllers(
-        self,
-        heartbeat: &Heartbeat,
-        requests: &mut ShutdownRequests,
-    ) -> Result<(), Error> {
+    /// The tasks that need no lease neither keep it nor go with it.
+    async fn run_work(mut self, heartbeat: &Heartbeat, hurrying: &CancellationToken) -> Result<(), Error> {
+        let draining = self.draining.clone();
+        let everywhere = self.tasks.extract_if(.., |task| !task.needs_lease());
+        let everywhere = everywhere.map(|task| task.run(None, draining.clone()).boxed()).collect();
+        let under_lease = self.run_under_lease(heartbeat, hurrying).inspect(|_| draining.cancel());
+        let (under_lease, everywhere) = join(under_lease, supervise(everywhere, &draining, hurrying)).await;
+        under_lease.and(everywhere)
+    }
+
+    async fn run_under_lease(self, heartbeat: &Heartbeat, hurrying: &CancellationToken) -> Result<(), Error> {
         let Self { controllers, tasks, observers, election, draining, .. } = self;
         let monitors: Vec<Monitor> =
             controllers.iter().map(|controller| controller.monitor.clone()).collect();
@@ -108,7 +119,7 @@ impl Manager {
         });
         let lease_fence = election.as_ref().map(|_| &fence);
         let tasks = tasks.into_iter().map(|task| task.run(lease_fence.cloned(), draining.clone()).boxed());
-        let work = supervise(controllers.chain(tasks).collect(), requests, &draining);
+        let work = supervise(controllers.chain(tasks).collect(), &draining, hurrying);
         let work = async {
             tokio::select! {
                 biased;
@@ -130,7 +141,7 @@ impl Manager {
 
         candidacy.send_replace(Candidacy::Retired);
         let impatience = async {
-            requests.second().await;
+            hurrying.cancelled().await;
             sleep(LAST_GRACE).await;
         };
         tokio::select! {
@@ -203,27 +214,24 @@ async fn follow_ability(
     }
 }
 
-/// Drives the controllers and tasks. A request or a failure drains them, and a request after that drops them.
+/// Drives controllers or tasks until they have drained, or until the manager is in a hurry. A failure drains them all.
 async fn supervise(
     mut parts: FuturesUnordered<BoxFuture<'static, Result<(), Error>>>,
-    requests: &mut ShutdownRequests,
     draining: &CancellationToken,
+    hurrying: &CancellationToken,
 ) -> Result<(), Error> {
     let mut result = Ok(());
-    while !(draining.is_cancelled() && parts.is_empty()) {
-        tokio::select! {
-            biased;
-            () = requests.next() => if draining.is_cancelled() {
-                break;
-            },
-            Some(ended) = parts.next() => match ended {
-                Ok(()) => continue,
-                Err(error) if result.is_ok() => result = Err(error),
-                Err(error) => tracing::error!(error = %ErrorChain(&error), "another failure during shutdown"),
-            },
-        }
+    while let Some(Some(ended)) = hurrying.run_until_cancelled(parts.next()).await {
+        let Err(error) = ended else { continue };
         draining.cancel();
+        if result.is_ok() {
+            result = Err(error);
+        } else {
+            tracing::error!(error = %ErrorChain(&error), "another failure during shutdown");
+        }
     }
+    // A manager that has nothing left to run still serves its routes and webhooks.
+    draining.cancelled().await;
     result
 }
 
@@ -235,11 +243,11 @@ mod tests {
 
     #[test]
     fn a_second_request_ends_the_wait_for_a_controller_that_does_not_drain() {
-        for (requests, ends) in [(1, false), (2, true)] {
-            let (stuck, draining) =
-                (FuturesUnordered::from_iter([pending().boxed()]), CancellationToken::new());
-            let mut requests = ShutdownRequests::new(futures::stream::repeat(()).take(requests).boxed());
-            let result = supervise(stuck, &mut requests, &draining);
+        for (count, ends) in [(1, false), (2, true)] {
+            let (draining, hurrying) = (CancellationToken::new(), CancellationToken::new());
+            let signals = futures::stream::repeat(()).take(count).boxed();
+            assert!(requests::follow(signals, &draining, &hurrying).now_or_never().is_none());
+            let result = supervise(FuturesUnordered::from_iter([pending().boxed()]), &draining, &hurrying);
             assert_eq!(matches!(result.now_or_never(), Some(Ok(()))), ends);
             assert!(draining.is_cancelled());
         }

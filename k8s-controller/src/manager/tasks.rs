@@ -47,7 +47,7 @@ impl Manager {
 
     /// Runs a task while this replica holds the lease, or at once if there is no election.
     ///
-    /// Like a pass, it is dropped when the replica loses the lease or gives it up. If it had not ended, `start` is called
+    /// Like a pass, it is dropped when the replica loses the lease or gives it up, and its token is cancelled. If it had not ended, `start` is called
     /// again for the next term. At shutdown the lease is kept until the task has ended.
     pub fn leader_task<Fut, E>(
         mut self,
@@ -102,7 +102,11 @@ impl Start {
             (Self::Everywhere(start), _) => start(draining.child_token()).await,
             (Self::OnLeader(mut start), None) => start(draining.child_token()).await,
             (Self::OnLeader(mut start), Some(fence)) => loop {
-                let work = async { start(draining.child_token()).await };
+                // Whatever the task has spawned learns of the term's end through the token.
+                let term_ended = draining.child_token();
+                let _cancel_at_the_end = term_ended.clone().drop_guard();
+                // A controller that the task runs is fenced too.
+                let work = fence.scope(async { start(term_ended).await });
                 let Some(term) = draining.run_until_cancelled(fence.admit(work)).await else { return Ok(()) };
                 if let Some(result) = term.await {
                     return result;

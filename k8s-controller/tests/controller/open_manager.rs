@@ -79,10 +79,29 @@ async fn a_leader_task_runs_under_the_lease_alone_and_other_tasks_everywhere() {
     leases.patch("lead", &PatchParams::default(), &taken).await.unwrap();
     assert!(matches!(second.task.await.unwrap(), Err(Error::Election(_))));
     scene.log.call("second bake ended").await;
+    scene.log.call("second sweep draining").await;
     let calls = scene.log.calls.lock().clone();
     let baking: Vec<_> =
         calls.iter().filter(|call| call.contains("bake")).map(|call| call.replace(" bake", "")).collect();
     assert_eq!(baking, ["first started", "first draining", "first ended", "second started", "second ended"]);
+}
+
+#[tokio::test]
+async fn a_task_that_needs_no_lease_does_not_keep_it() {
+    let scene = Scene::new().await;
+    let election = LeaderElection::new(scene.client.clone(), &scene.namespace, "lead", "me");
+    let (status, gate) = (election.status(), scene.log.gate.clone());
+    let slow = async move |_| {
+        gate.cancelled().await;
+        Ok::<_, Infallible>(())
+    };
+    let running = Running::start(Manager::new("bakery").leader_election(election).task("slow", slow)).await;
+    eventually("the term", || async { status.is_leader() }).await;
+    running.stop.cancel();
+    eventually("its end", || async { !status.is_leader() }).await;
+    assert!(!running.task.is_finished());
+    scene.log.gate.cancel();
+    running.task.await.unwrap().unwrap();
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::node::{IMMUTABLE, Node, RULES};
+use super::node::{IMMUTABLE, Node, RULES, Type};
 use crate::cel::{Reason, Rule};
 
 /// Field names that CEL reads as something else.
@@ -34,36 +34,90 @@ const RESERVED_WORDS: [&str; 21] = [
     "while",
 ];
 
-/// The names of the fields from an anchor down to an immutable one.
-type Path = Vec<String>;
-
-pub(super) fn add_rules(root: &mut Node) {
-    root.properties.values_mut().for_each(add_rules_to_anchor);
-    root.annotations.remove(IMMUTABLE);
+/// A place that must not change, below an anchor.
+struct Mark {
+    /// The names of the fields that lead to it.
+    path: Vec<String>,
+    /// Otherwise only its presence is compared, and its fields have marks of their own.
+    compares_value: bool,
 }
 
-fn add_rules_to_anchor(anchor: &mut Node) {
-    let rules: Vec<Value> = take_marks(anchor).iter().map(|path| json!(rule(path))).collect();
-    if !rules.is_empty() {
+/// The server cannot compare the field of this name.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the field {0} cannot be immutable, since it is, holds or lies within free-form JSON or an enum of mixed shapes"
+)]
+pub(super) struct FreeForm(String);
+
+pub(super) fn add_rules(root: &mut Node) -> Result<(), FreeForm> {
+    let mut has_fixed_status = false;
+    for (name, anchor) in &mut root.properties {
+        has_fixed_status |= add_rules_to_anchor(name, anchor)? && name == "status";
+    }
+    if has_fixed_status {
+        let rule =
+            forbidding("!has(oldSelf.status) || has(self.status)".to_owned()).message("has immutable fields");
+        root.annotate(RULES.to_owned(), json!([rule.field_path(".status")]));
+    }
+    root.annotations.remove(IMMUTABLE);
+    Ok(())
+}
+
+/// Returns whether there were any.
+fn add_rules_to_anchor(name: &str, anchor: &mut Node) -> Result<bool, FreeForm> {
+    let rules: Vec<Value> = take_marks(name, anchor, false)?.iter().map(|mark| json!(rule(mark))).collect();
+    let has_rules = !rules.is_empty();
+    if has_rules {
         anchor.annotate(RULES.to_owned(), rules.into());
     }
+    Ok(has_rules)
 }
 
-fn take_marks(node: &mut Node) -> Vec<Path> {
-    let mut paths = Vec::from_iter(node.annotations.remove(IMMUTABLE).map(|_| Path::new()));
+fn take_marks(name: &str, node: &mut Node, is_inherited: bool) -> Result<Vec<Mark>, FreeForm> {
+    let is_immutable = node.annotations.remove(IMMUTABLE).is_some() || is_inherited;
+    // To `==` a field that is null differs from one that is absent, and a Rust type writes null for `None`.
+    let is_compared_by_fields = is_immutable && has_nullable_field(node);
+    let mut marks = Vec::new();
+    if is_immutable {
+        marks.push(Mark { path: Vec::new(), compares_value: !is_compared_by_fields });
+    }
     for (name, property) in &mut node.properties {
-        paths.extend(take_marks(property).into_iter().map(|below| [vec![name.clone()], below].concat()));
+        for mut mark in take_marks(name, property, is_compared_by_fields)? {
+            mark.path.insert(0, name.clone());
+            marks.push(mark);
+        }
+    }
+    if is_immutable && holds_free_form(node) || !marks.is_empty() && node.type_ == Type::Any {
+        return Err(FreeForm(name.to_owned()));
     }
     for element in [&mut node.items, &mut node.additional_properties].into_iter().flatten() {
-        add_rules_to_anchor(element);
+        add_rules_to_anchor(name, element)?;
     }
-    paths
+    Ok(marks)
 }
 
-fn rule(path: &[String]) -> Rule {
-    let forbidding =
-        |expression| Rule::new(expression).message("is immutable").reason(Reason::FieldValueForbidden);
-    let is_equal = format!("{} == {}", select("self", path), select("oldSelf", path));
+fn has_nullable_field(node: &Node) -> bool {
+    node.properties.values().any(|field| field.nullable || has_nullable_field(field))
+}
+
+/// CEL does not see such values, so the server would let them change.
+fn holds_free_form(node: &Node) -> bool {
+    let mut children =
+        node.properties.values().chain(node.items.as_deref()).chain(node.additional_properties.as_deref());
+    let has_unnamed_beside_named = node.additional_properties.is_some() && !node.properties.is_empty();
+    node.type_ == Type::Any || has_unnamed_beside_named || children.any(holds_free_form)
+}
+
+fn forbidding(expression: String) -> Rule {
+    Rule::new(expression).message("is immutable").reason(Reason::FieldValueForbidden)
+}
+
+fn rule(Mark { path, compares_value }: &Mark) -> Rule {
+    let is_equal = if *compares_value {
+        format!("{} == {}", select("self", path), select("oldSelf", path))
+    } else {
+        "true".to_owned()
+    };
     if path.is_empty() {
         return forbidding(is_equal);
     }

@@ -30,7 +30,7 @@ pub(crate) fn structural<K: JsonSchema>(root_rules: &[Rule]) -> serde_json::Resu
     if !root_rules.is_empty() {
         root.annotate(RULES.to_owned(), serde_json::to_value(root_rules)?);
     }
-    immutable::add_rules(&mut root);
+    immutable::add_rules(&mut root).map_err(serde::de::Error::custom)?;
     conditions::key_by_type(&mut root);
     serde_json::from_value(write::write(&root))
 }

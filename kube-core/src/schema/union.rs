@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::node::{Keywords, Node, Type};
+use super::node::{Keywords, Node, RULES, Type};
 
 impl Type {
     /// The narrowest type that holds the values of both, apart from null.
@@ -90,8 +90,16 @@ fn enum_values(branches: &[&Node]) -> Option<Vec<Value>> {
 /// The keywords on which all branches agree.
 fn common(branches: &[&Node], keywords: fn(&Node) -> &Keywords) -> Keywords {
     let mut shared = branches.first().map(|first| keywords(first).clone()).unwrap_or_default();
+    let rules_of =
+        |branch: &&Node| keywords(branch).get(RULES).and_then(Value::as_array).cloned().unwrap_or_default();
+    let shared_rules = branches.iter().map(rules_of).reduce(|mut shared, rules| {
+        shared.retain(|rule| rules.contains(rule));
+        shared
+    });
     shared
         .retain(|keyword, value| branches.iter().all(|branch| keywords(branch).get(keyword) == Some(value)));
+    shared
+        .extend(shared_rules.filter(|rules| !rules.is_empty()).map(|rules| (RULES.to_owned(), rules.into())));
     for (exclusive, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
         if !shared.contains_key(bound) {
             shared.remove(exclusive);

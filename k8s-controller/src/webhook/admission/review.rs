@@ -15,7 +15,7 @@ use super::{
     Admission, Hook,
     handlers::{Objects, Undecided},
 };
-use crate::webhook::service::{Answer, Outcome, Refusal};
+use crate::webhook::service::{Answer, Outcome, Refusal, abridged};
 
 /// Unlike `AdmissionReview`, it leaves the objects undecoded: one that does not fit its type must still get an answer.
 #[derive(Deserialize)]
@@ -62,7 +62,15 @@ pub(in crate::webhook) async fn answer(hook: &Hook, body: &[u8]) -> Result<Answe
     let handled = hook.handler.handle(objects, &mut admission).await;
     let (denial, patch) = match (admission.denial(), handled) {
         // A denial stands even if the handler failed afterwards, since failures may be ignored.
-        (Some(denial), _) => (Some(denial), Vec::new()),
+        (Some(denial), handled) => {
+            if let Err(Undecided::Failed(error)) = handled {
+                tracing::warn!(
+                    error = abridged(&ErrorChain(&*error).to_string()),
+                    "a handler failed after a denial"
+                );
+            }
+            (Some(denial), Vec::new())
+        }
         (None, Ok(patch)) => (None, patch),
         (None, Err(Undecided::Failed(error))) => return Err(Refusal::failure(ErrorChain(&*error))),
         (None, Err(Undecided::Mismatch(mismatch))) => {
@@ -97,8 +105,8 @@ fn objects_for<'a>(hook: &Hook, request: &Request<'a>) -> Result<Option<Objects<
             "this webhook takes {} of {}, and was sent {:?} of {:?}",
             wanted.kind,
             wanted.api_version,
-            sent.kind,
-            sent.api_version(),
+            abridged(&sent.kind),
+            abridged(&sent.api_version()),
         );
         return Err(Refusal::new(StatusCode::BAD_REQUEST, message));
     }

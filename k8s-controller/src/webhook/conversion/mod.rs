@@ -22,7 +22,7 @@ use serde_json::Value;
 
 pub(super) use self::review::Converter;
 pub use self::round_trip::RoundTripError;
-use super::{BoxError, Error};
+use super::{BoxError, Error, service::abridged};
 
 const DEFAULT_MAX_REQUEST_BYTES: usize = 64 << 20;
 
@@ -56,6 +56,8 @@ enum Failure {
     Mismatch(Mismatch),
     #[error("{}", ErrorChain(&**.0))]
     Refused(BoxError),
+    #[error("{}; with placeholders for what is missing: {}", .0, ErrorChain(&**.1))]
+    RefusedPlaceholder(String, BoxError),
 }
 
 impl Failure {
@@ -84,9 +86,7 @@ impl<Hub: CustomResourceExt + DeserializeOwned + Serialize + 'static> Conversion
                 let object: K = redact::from_value(object).map_err(Failure::Mismatch)?;
                 Hub::try_from(object).map_err(Failure::refused)
             },
-            from_hub: |hub| {
-                serde_json::to_value(K::try_from(hub).map_err(Failure::refused)?).map_err(Failure::refused)
-            },
+            from_hub: |hub| to_json(&K::try_from(hub).map_err(Failure::refused)?),
         });
         self
     }
@@ -109,7 +109,7 @@ impl<Hub> Conversion<Hub> {
 
     fn version(&self, api_version: &str) -> Result<&Version<Hub>, Failure> {
         let found = self.versions.iter().find(|version| version.api_version == api_version);
-        found.ok_or_else(|| Failure::UnknownVersion(api_version.to_owned()))
+        found.ok_or_else(|| Failure::UnknownVersion(abridged(api_version).to_owned()))
     }
 
     fn convert(&self, object: Value, desired: &str) -> Result<Value, Failure> {
@@ -121,7 +121,10 @@ impl<Hub> Conversion<Hub> {
         let convert = |object: &Value| (to.from_hub)((from.to_hub)(object)?);
         let converted = match (convert(&object), from.schema()) {
             (Err(mismatch @ Failure::Mismatch(_)), Some(schema)) => {
-                partial::convert(&object, schema, convert).map_err(|_| mismatch)?
+                partial::convert(&object, schema, convert).map_err(|failure| match failure {
+                    Failure::Refused(error) => Failure::RefusedPlaceholder(mismatch.to_string(), error),
+                    _ => mismatch,
+                })?
             }
             (converted, _) => converted?,
         };
@@ -133,6 +136,11 @@ impl<Hub> Version<Hub> {
     fn schema(&self) -> Option<&JSONSchemaProps> {
         self.crd.spec.versions.first()?.schema.as_ref()?.open_api_v3_schema.as_ref()
     }
+}
+
+/// By way of text, since `to_value` would widen the `f32` 0.1 to 0.10000000149011612.
+fn to_json(object: &impl Serialize) -> Result<Value, Failure> {
+    serde_json::to_vec(object).and_then(|text| serde_json::from_slice(&text)).map_err(Failure::refused)
 }
 
 /// The server refuses a conversion that changes the kind, the name, the namespace or the UID. Of the other metadata, it

@@ -4,7 +4,8 @@
 //! applier owned before, and converts the rest to the version of each other manager.
 //!
 //! The missing fields are filled in from the schema twice, with different placeholders, and both results are converted.
-//! What then differs came from a placeholder, and is left out. So no made-up value can be stored.
+//! What then differs came from a placeholder, and is left out. A value that the program derives alike from both
+//! cannot be told from a constant, and stays.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps as Schema, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
@@ -72,7 +73,8 @@ impl Placeholders {
     }
 
     fn fill_fields(self, fields: &mut Map<String, Value>, schema: &Schema) {
-        let variant = variant_of(fields, schema);
+        let variants = best_variants(fields, schema);
+        let variant = self.choose(variants.first(), variants.last()).copied();
         for name in required(schema).iter().chain(variant.map_or(&[][..], required)) {
             let Some(shape) = property(schema, name) else { continue };
             let field = fields.entry(name).or_insert(Value::Null);
@@ -103,10 +105,15 @@ impl Placeholders {
             return self.choose(first, last).0.clone();
         }
         let digit = self.choose(1, 2);
+        // Zero and one differ in more of what a program may derive from them. `NonZero` types have a minimum or a `not`.
+        let allows_zero = schema.not.is_none() && schema.minimum.is_none_or(|minimum| minimum <= 0.0);
         match (schema.type_.as_deref(), schema.format.as_deref()) {
-            (Some("array"), _) => json!([]),
+            (Some("array"), _) => match (self, &schema.items) {
+                (Self::Second, Some(JSONSchemaPropsOrArray::Schema(item))) => json!([self.placeholder(item)]),
+                _ => json!([]),
+            },
             (Some("boolean"), _) => json!(self.choose(false, true)),
-            (Some("integer" | "number"), _) => json!(digit),
+            (Some("integer" | "number"), _) => json!(digit - i32::from(allows_zero)),
             (Some("string"), Some("byte")) => json!(self.choose("AA==", "AQ==")),
             (Some("string"), Some("date")) => json!(format!("2001-01-0{digit}")),
             (Some("string"), Some("date-time")) => json!(format!("2001-01-0{digit}T00:00:00Z")),
@@ -129,8 +136,8 @@ fn property<'a>(schema: &'a Schema, name: &str) -> Option<&'a Schema> {
     schema.properties.as_ref()?.get(name)
 }
 
-/// The variant of an enum that the fields agree with and have the most of.
-fn variant_of<'a>(fields: &Map<String, Value>, schema: &'a Schema) -> Option<&'a Schema> {
+/// The variants of an enum that the fields agree with and have the most of.
+fn best_variants<'a>(fields: &Map<String, Value>, schema: &'a Schema) -> Vec<&'a Schema> {
     let allows_tags = |variant: &&Schema| {
         fields.iter().all(|(name, value)| {
             let tags = property(variant, name).and_then(|tag| tag.enum_.as_ref());
@@ -141,7 +148,9 @@ fn variant_of<'a>(fields: &Map<String, Value>, schema: &'a Schema) -> Option<&'a
         let present = required(variant).iter().filter(|&name| fields.contains_key(name)).count();
         (present, present == required(variant).len())
     };
-    schema.one_of.iter().chain(&schema.any_of).flatten().filter(allows_tags).max_by_key(fit)
+    let variants = || schema.one_of.iter().chain(&schema.any_of).flatten().filter(allows_tags);
+    let best = variants().map(|variant| fit(&variant)).max();
+    variants().filter(|variant| Some(fit(variant)) == best).collect()
 }
 
 #[cfg(test)]
@@ -164,6 +173,7 @@ mod tests {
         address: IpAddr,
         power: Quantity,
         fuel: Fuel,
+        shelves: Vec<u8>,
         timers: BTreeMap<String, Vec<Timer>>,
     }
 
@@ -193,7 +203,7 @@ mod tests {
         }
         for object in [json!({ "metadata": {} }), json!({ "metadata": {}, "spec": null })] {
             let converted = convert(&object, &schema, through_the_type).unwrap();
-            assert_eq!(converted, json!({ "fuel": { "type": "Wood" }, "timers": {} }));
+            assert_eq!(converted, json!({ "timers": {} }));
         }
         assert!(
             convert(&json!({ "metadata": {}, "spec": { "trays": "two" } }), &schema, through_the_type)

@@ -8,7 +8,10 @@ use serde_json::{
 };
 
 use super::Conversion;
-use crate::webhook::service::{Answer, Outcome, Refusal};
+use crate::webhook::service::{Answer, Outcome, Refusal, abridged};
+
+/// The API server stores no object of more than 3 MiB.
+const MAX_OBJECT_BYTES: usize = 4 << 20;
 
 /// Unlike `ConversionReview`, these hold the objects as text. Only one at a time is a tree of values, which takes many
 /// times the memory.
@@ -24,7 +27,24 @@ struct Request<'a> {
     #[serde(rename = "desiredAPIVersion")]
     desired_api_version: String,
     #[serde(borrow)]
-    objects: Vec<&'a RawValue>,
+    objects: Vec<ObjectText<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "&'a RawValue", bound(deserialize = "'de: 'a"))]
+struct ObjectText<'a>(&'a RawValue);
+
+impl<'a> TryFrom<&'a RawValue> for ObjectText<'a> {
+    type Error = &'static str;
+
+    /// Refusing what cannot be an object keeps the list of references smaller than the body.
+    fn try_from(text: &'a RawValue) -> Result<Self, Self::Error> {
+        if text.get().len() < r#"{"apiVersion":"a/b"}"#.len() {
+            Err("it is no object")
+        } else {
+            Ok(Self(text))
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -55,12 +75,13 @@ impl<Hub> Converter for Conversion<Hub> {
         let Review { request: Request { uid, desired_api_version, objects } } = redact::from_slice(body)
             .map_err(|mismatch| Refusal::malformed(format!("the body is no ConversionReview: {mismatch}")))?;
         let converted =
-            objects.iter().map(|object| self.convert_text(object, &desired_api_version)).collect();
+            objects.iter().map(|object| self.convert_text(object.0, &desired_api_version)).collect();
         let (outcome, result, converted_objects) = match converted {
             Ok(objects) => (Outcome::Converted, Status::success(), objects),
             Err(message) => {
+                let message = abridged(&message);
                 tracing::warn!(error = message, "a conversion failed");
-                (Outcome::Failed, Status::failure(&message, "ConversionFailed"), Vec::new())
+                (Outcome::Failed, Status::failure(message, "ConversionFailed"), Vec::new())
             }
         };
         let response = Response { uid, result, converted_objects };
@@ -78,6 +99,9 @@ impl<Hub> Converter for Conversion<Hub> {
 impl<Hub> Conversion<Hub> {
     /// The error names the object, since one is enough to fail a list of thousands.
     fn convert_text(&self, object: &RawValue, desired: &str) -> Result<Box<RawValue>, String> {
+        if object.get().len() > MAX_OBJECT_BYTES {
+            return Err(format!("an object exceeds the limit of {MAX_OBJECT_BYTES} bytes"));
+        }
         let object: Value =
             serde_json::from_str(object.get()).map_err(|error| format!("cannot read an object: {error}"))?;
         let names = ["namespace", "name"].into_iter().filter_map(|field| object["metadata"][field].as_str());

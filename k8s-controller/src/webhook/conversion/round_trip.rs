@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Conversion, Failure};
+use super::{Conversion, Failure, to_json};
 
 /// Why an object does not survive a round trip.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ impl<Hub> Conversion<Hub> {
         for via in self.versions.iter().map(|version| &version.api_version) {
             let failed =
                 |failure: Failure| RoundTripError::Failed { via: via.clone(), cause: failure.to_string() };
-            let original = serde_json::to_value(object).map_err(Failure::refused).map_err(failed)?;
+            let original = to_json(object).map_err(failed)?;
             let own_version = original["apiVersion"].as_str().unwrap_or_default();
             let there = self.convert(original.clone(), via).map_err(failed)?;
             let back = self.convert(there, own_version).map_err(failed)?;

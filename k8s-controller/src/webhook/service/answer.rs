@@ -8,6 +8,13 @@ use serde::Serialize;
 
 use crate::response::{text, typed};
 
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+/// A message may quote the request, and goes to the log.
+pub(in crate::webhook) fn abridged(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::webhook) enum Outcome {
     Allowed,
@@ -61,7 +68,7 @@ pub(in crate::webhook) struct Refusal {
 
 impl Refusal {
     pub(in crate::webhook) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: abridged(&message.into()).to_owned() }
     }
 
     pub(in crate::webhook) fn malformed(message: impl Into<String>) -> Self {

@@ -13,8 +13,7 @@ use super::Refusal;
 /// The budget is counted in blocks. Every request takes one at least, which also bounds their number.
 const BLOCK_BYTES: usize = 16 << 10;
 
-/// Memory for bodies. Clones share it.
-#[derive(Clone)]
+/// Memory for the bodies of one webhook's requests.
 pub(super) struct Budget {
     max_body_bytes: usize,
     blocks: Arc<Semaphore>,

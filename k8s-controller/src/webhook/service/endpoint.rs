@@ -68,7 +68,13 @@ impl Endpoint {
 
     /// Dropping the future cancels the handler at its next `await`.
     async fn call_on_own_thread(self: Arc<Self>, body: Vec<u8>, share: Share) -> Result<Answer, Refusal> {
-        let slot = Arc::clone(&self.calls).acquire_owned().await.map_err(Refusal::failure)?;
+        // Requests that waited for a slot would hold the connections that other webhooks need.
+        let slot = Arc::clone(&self.calls).try_acquire_owned().map_err(|_| {
+            Refusal::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("{MAX_CALLS} calls of this webhook are under way"),
+            )
+        })?;
         let abandoned = CancellationToken::new();
         let _abandon_if_dropped = abandoned.clone().drop_guard();
         let call = async move {

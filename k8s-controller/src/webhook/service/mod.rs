@@ -22,7 +22,7 @@ use kube_client::ResourceExt;
 use tracing::Instrument;
 
 pub(super) use self::{
-    answer::{Answer, Outcome, Refusal},
+    answer::{Answer, Outcome, Refusal, abridged},
     report::Metrics,
 };
 use self::{
@@ -33,7 +33,8 @@ use super::{Conversion, Error, Hook};
 
 /// An object may have 3 MiB, and an update brings two.
 const MAX_ADMISSION_BYTES: usize = 7 << 20;
-const ALL_ADMISSIONS_BYTES: usize = 32 << 20;
+/// Each webhook has a budget of its own, so that one which hangs keeps no other out.
+const HOOK_BUDGET_BYTES: usize = 16 << 20;
 
 /// Hooks and conversions, as a tower service that answers the API server's reviews. Clones are cheap, and share the
 /// limits.
@@ -46,15 +47,13 @@ const ALL_ADMISSIONS_BYTES: usize = 32 << 20;
 #[must_use]
 pub struct Webhooks {
     endpoints: Arc<Vec<Arc<Endpoint>>>,
-    admission_budget: Budget,
     pub(super) metrics: Metrics,
 }
 
 impl Webhooks {
     /// A service with no webhooks yet.
     pub fn new() -> Self {
-        let admission_budget = Budget::new(MAX_ADMISSION_BYTES, ALL_ADMISSIONS_BYTES);
-        Self { endpoints: Arc::default(), admission_budget, metrics: Metrics::default() }
+        Self { endpoints: Arc::default(), metrics: Metrics::default() }
     }
 
     /// Adds a validator or a defaulter. Defaulters are called in the order in which they were added.
@@ -65,7 +64,7 @@ impl Webhooks {
     #[expect(clippy::should_implement_trait, reason = "this is a builder's method, not a sum")]
     pub fn add(self, hook: Hook) -> Result<Self, Error> {
         hook.validate()?;
-        let budget = self.admission_budget.clone();
+        let budget = Budget::new(MAX_ADMISSION_BYTES, HOOK_BUDGET_BYTES);
         self.with_endpoint(Endpoint::new(hook.name.clone(), budget, Purpose::Admission(Box::new(hook))))
     }
 
@@ -77,7 +76,6 @@ impl Webhooks {
     pub fn convert<Hub: 'static>(self, conversion: Conversion<Hub>) -> Result<Self, Error> {
         let crd = conversion.crd()?;
         let converter: Box<dyn super::conversion::Converter> = Box::new(conversion);
-        // A budget of its own, so that a large list keeps no admission out.
         let budget = Budget::new(converter.max_request_bytes(), converter.max_request_bytes());
         let name = format!("convert.{}", crd.name_any());
         self.with_endpoint(Endpoint::new(name, budget, Purpose::Conversion(converter, Box::new(crd))))

@@ -155,3 +155,33 @@ fn a_version_or_a_conversion_that_comes_twice_is_refused() {
     let once = Webhooks::new().convert(Conversion::<Bread>::new()).unwrap();
     assert!(once.convert(Conversion::<Bread>::new()).unwrap_err().to_string().contains("convert.breads."));
 }
+
+#[test]
+fn a_number_keeps_its_digits() {
+    #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+    #[kube(group = "conversion.example.com", version = "v1", kind = "Dough")]
+    struct DoughSpec {
+        water: f64,
+    }
+
+    #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+    #[kube(group = "conversion.example.com", version = "v2", kind = "Dough", root = "Narrow")]
+    struct NarrowSpec {
+        water: f32,
+    }
+
+    impl From<Dough> for Narrow {
+        fn from(Dough { metadata, spec }: Dough) -> Self {
+            Self { metadata, spec: NarrowSpec { water: spec.water as f32 } }
+        }
+    }
+
+    impl From<Narrow> for Dough {
+        fn from(Narrow { metadata, spec }: Narrow) -> Self {
+            Self { metadata, spec: DoughSpec { water: spec.water.to_string().parse().unwrap() } }
+        }
+    }
+
+    let written = json!({ "apiVersion": "conversion.example.com/v2", "kind": "Dough", "metadata": {}, "spec": { "water": 0.1 } });
+    Conversion::<Dough>::new().with::<Narrow>().check_round_trip(&written).unwrap();
+}

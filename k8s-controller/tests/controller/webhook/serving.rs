@@ -8,7 +8,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use k8s_controller::{
     Manager,
-    webhook::{Certificates, Server, Webhooks},
+    webhook::{Certificates, Hook, Server, Webhooks},
 };
 use kube_client::Api;
 use kube_testkit::eventually;
@@ -118,9 +118,9 @@ async fn it_is_a_tower_service_whose_bodies_share_a_bounded_memory() {
         })
     );
 
-    // Eight unfinished bodies of 4 MiB take all there is.
+    // Four unfinished bodies of 4 MiB take all there is.
     let mut unfinished = Vec::new();
-    for _ in 0..8 {
+    for _ in 0..4 {
         let frames = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(vec![b' '; 4 << 20])))]);
         let request =
             http::Request::post(PATH).body(StreamBody::new(frames.chain(stream::pending()))).unwrap();
@@ -132,6 +132,24 @@ async fn it_is_a_tower_service_whose_bodies_share_a_bounded_memory() {
     assert_eq!((head.status.as_u16(), head.headers["retry-after"].as_bytes()), (429, &b"1"[..]));
     unfinished.pop();
     assert_eq!(answer("pass").await.0.status, 200);
+}
+
+#[tokio::test]
+async fn a_hook_whose_calls_all_hang_turns_more_away_and_leaves_the_others_alone() {
+    let script = Scripted::default();
+    let other = Hook::validator("other.bakery.example.com", Scripted::default());
+    let webhooks =
+        Webhooks::new().add(script.hook().timeout(Duration::from_secs(30))).unwrap().add(other).unwrap();
+    let status = |path: &str, name: &str| {
+        let request =
+            http::Request::post(path).body(Full::new(Bytes::from(review(name).to_string()))).unwrap();
+        webhooks.clone().oneshot(request).map(|response| response.unwrap().status().as_u16())
+    };
+    let held: Vec<_> = (0..128).map(|_| spawn(status(PATH, "hold"))).collect();
+    eventually("the calls", || async { script.call_count() == held.len() }).await;
+    assert_eq!((status(PATH, "pass").await, status("/other.bakery.example.com", "pass").await), (429, 200));
+    script.gate.cancel();
+    assert!(join_all(held).await.into_iter().all(|status| status.unwrap() == 200));
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ macro_rules! ruled {
 
 ruled! {
     #[derive(CustomResource)]
-    #[kube(group = "rules.example.com", version = "v1", kind = "Kiln", namespaced)]
+    #[kube(group = "rules.example.com", version = "v1", kind = "Kiln", namespaced, status = "KilnStatus")]
     #[kube(validation = ("self.metadata.name != 'reserved'", "the name is reserved"))]
     #[x_kube(validation = Rule::new("self.low <= self.high").message("exceeds high").field_path(".low"))]
     #[serde(default, rename_all = "camelCase")]
@@ -42,6 +42,18 @@ ruled! {
         #[x_kube(immutable)]
         serial_number: Option<String>,
         site: Option<Site>,
+        #[x_kube(immutable)]
+        chimney: Option<Chimney>,
+    }
+
+    struct Chimney {
+        height: u8,
+        cap: Option<String>,
+    }
+
+    struct KilnStatus {
+        #[x_kube(immutable)]
+        id: Option<String>,
     }
 
     #[x_kube(validation = ("self != 'Peat'", "the type's rule"))]
@@ -134,6 +146,14 @@ async fn an_immutable_field_cannot_be_changed_set_or_unset_nor_can_the_struct_ar
     let rows = [
         ("spec.serialNumber", [json!({}), json!({ "serialNumber": "1" }), json!({ "serialNumber": "2" })]),
         ("spec.site.namespace", [json!({}), site("namespace", json!("a")), site("namespace", json!("b"))]),
+        (
+            "spec.chimney",
+            [
+                json!({}),
+                json!({ "chimney": { "height": 1 } }),
+                json!({ "chimney": { "height": 1, "cap": "a" } }),
+            ],
+        ),
         (rack, [json!({}), site(rack, json!([1])), site(rack, json!([2]))]),
         ("spec.shelves[0].height", [shelf(json!(null)), shelf(json!(1)), shelf(json!(2))]),
     ];
@@ -152,4 +172,29 @@ async fn an_immutable_field_cannot_be_changed_set_or_unset_nor_can_the_struct_ar
     }
     // The Rust type writes null for a field that is not set.
     kilns.apply("a", "kiln-0-0", json!(KilnSpec::default())).await.unwrap();
+    kilns.apply("a", "kiln-2-1", json!({ "chimney": Chimney { height: 1, cap: None } })).await.unwrap();
+
+    let set_status = async |status: Value| {
+        let patch = Patch::Merge(json!({ "status": status }));
+        kilns
+            .untyped
+            .patch_status("kiln-0-0", &PatchParams::default(), &patch)
+            .await
+            .map_err(|error| error.to_string())
+    };
+    set_status(json!({ "id": "1" })).await.unwrap();
+    assert!(set_status(json!({ "id": "2" })).await.unwrap_err().contains("status.id: Forbidden"));
+    assert!(set_status(Value::Null).await.unwrap_err().contains("has immutable fields"));
+}
+
+#[test]
+#[should_panic = "the field notes cannot be immutable"]
+fn free_form_json_cannot_be_immutable() {
+    #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, KubeSchema)]
+    #[kube(group = "rules.example.com", version = "v1", kind = "Log")]
+    struct LogSpec {
+        #[x_kube(immutable)]
+        notes: BTreeMap<String, Value>,
+    }
+    Log::crd();
 }

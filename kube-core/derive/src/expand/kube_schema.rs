@@ -7,8 +7,8 @@
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{
-    Attribute, Data, DeriveInput, Error, Expr, Field, GenericArgument, Meta, Path, PathArguments, Result,
-    Token, Type, parse_quote, punctuated::Punctuated, spanned::Spanned,
+    Attribute, Data, DeriveInput, Error, Expr, Field, Fields, GenericArgument, Meta, Path, PathArguments,
+    Result, Token, Type, parse_quote, punctuated::Punctuated, spanned::Spanned,
 };
 
 use super::attribute::{self, flag, kube_core_or_default, once};
@@ -22,7 +22,7 @@ pub(crate) fn kube_schema(input: TokenStream) -> Result<TokenStream> {
 
     let mut fields: Vec<&mut Field> = Vec::new();
     match &mut item.data {
-        Data::Struct(data) => fields.extend(&mut data.fields),
+        Data::Struct(data) => fields.extend(checked(&mut data.fields)?),
         Data::Enum(data) => {
             for variant in &mut data.variants {
                 if let Some(misplaced) = variant.attrs.iter().find(|attribute| is_x_kube(attribute)) {
@@ -30,7 +30,7 @@ pub(crate) fn kube_schema(input: TokenStream) -> Result<TokenStream> {
                         "a variant has no schema of its own; put `x_kube` on its fields, or on the enum";
                     return Err(Error::new_spanned(misplaced.path(), advice));
                 }
-                fields.extend(&mut variant.fields);
+                fields.extend(checked(&mut variant.fields)?);
             }
         }
         Data::Union(data) => {
@@ -130,6 +130,17 @@ impl Options {
         (!steps.is_empty()).then(|| {
             parse_quote!(#[schemars(transform = |__schema: &mut #support::schemars::Schema| { #(#steps;)* })])
         })
+    }
+}
+
+fn checked(fields: &mut Fields) -> Result<&mut Fields> {
+    let is_tuple = matches!(fields, Fields::Unnamed(_)) && fields.len() > 1;
+    match fields.iter().flat_map(|field| &field.attrs).find(|attribute| is_tuple && is_x_kube(attribute)) {
+        Some(misplaced) => Err(Error::new_spanned(
+            misplaced.path(),
+            "the members of a tuple share one schema; name the fields",
+        )),
+        None => Ok(fields),
     }
 }
 

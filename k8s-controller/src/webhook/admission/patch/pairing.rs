@@ -88,7 +88,7 @@ impl<'a> Pairing<'a> {
             for (old_rank, &old_index) in
                 old.iter().enumerate().skip(rank.saturating_sub(reach)).take(2 * reach + 1)
             {
-                let is_in_place = old_index == new_index && self.old.len() == self.new.len();
+                let is_in_place = old_index == new_index;
                 if let Some(likeness) = likeness(&self.old[old_index], &self.new[new_index], is_in_place) {
                     candidates.push((Reverse(likeness), rank.abs_diff(old_rank), old_index, new_index));
                 }

@@ -191,7 +191,17 @@ fn item(name: &str, size: Option<u32>) -> Item {
 #[test]
 fn unknown_fields_stay_with_their_item() {
     type Change = fn(&mut Vec<Item>);
-    let cases: [(Value, Change, Value); 6] = [
+    let cases: [(Value, Change, Value); 8] = [
+        (
+            json!([{ "size": 1, "u": 1 }]),
+            |items| *items = vec![item("", Some(2)), item("", Some(3))],
+            json!([{ "size": 2, "u": 1 }, { "size": 3 }]),
+        ),
+        (
+            json!([{ "name": "a", "u": 1 }]),
+            |items| *items = vec![item("b", None), item("c", None)],
+            json!([{ "name": "b", "u": 1 }, { "name": "c" }]),
+        ),
         (
             json!([{ "name": "a", "u": 1 }]),
             |items| items[0].name = "b".into(),

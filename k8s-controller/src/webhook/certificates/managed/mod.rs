@@ -35,6 +35,9 @@ const RETRY: Duration = Duration::from_secs(2);
 /// The least time between rounds. It merges bursts of changes, and slows a fight with another writer of the CAs.
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// How long a new replica leaves a missing Secret to the running ones, which alone can replace it without a gap.
+const DEFERENCE: Duration = Duration::from_secs(3);
+
 #[derive(Debug, thiserror::Error)]
 enum Problem {
     #[error("cannot {action} {object}")]
@@ -80,6 +83,7 @@ pub(super) struct Keeper<'a> {
     rotation: Rotation,
     /// The last intact state of the Secret.
     remembered: Option<Arc<Contents>>,
+    started: Instant,
     status: Status<'a>,
 }
 
@@ -108,6 +112,7 @@ impl<'a> Keeper<'a> {
             lifetime,
             rotation: Rotation::new(lifetime),
             remembered: None,
+            started: Instant::now(),
             status,
         }
     }
@@ -161,6 +166,13 @@ impl<'a> Keeper<'a> {
             return Err(Problem::ForeignSecret(name));
         }
         let Some(contents) = stored.as_ref().and_then(Contents::read).map(Arc::new) else {
+            let wait = DEFERENCE.saturating_sub(self.started.elapsed());
+            if self.remembered.is_none()
+                && !wait.is_zero()
+                && snapshot.is_ok_and(|targets| targets.have_a_ca())
+            {
+                return Ok(Round { wait, remark: None });
+            }
             return self.write(self.replacement()?, stored).await;
         };
         self.status.serve(&contents.serving.key);
@@ -171,6 +183,13 @@ impl<'a> Keeper<'a> {
         let has_right_names = inspect::is_valid_for(&contents.serving.key, &self.address.hosts());
         if has_right_names {
             self.status.mark_usable();
+        }
+        // A replica that needs fewer names may have staged the next certificate.
+        let hosts = self.address.hosts();
+        if has_right_names
+            && contents.next.as_ref().is_some_and(|next| !inspect::is_valid_for(&next.key, &hosts))
+        {
+            return self.write(contents.staging(self.issue()?), stored).await;
         }
         let left =
             inspect::expiry(&contents.serving.key).unwrap_or(0).saturating_sub(UnixTime::now().as_secs());

@@ -67,6 +67,10 @@ impl<'a> Snapshot<'a> {
         Ok(had_it)
     }
 
+    pub(super) fn have_a_ca(&self) -> bool {
+        self.0.iter().flat_map(|read| &read.bundles).any(|(_, bundle)| bundle.is_string())
+    }
+
     /// Says which targets are missing, or lead elsewhere.
     pub(super) fn unregistered(&self) -> Option<String> {
         let describe = |Read { target: Target { kind, name }, version, .. }: &Read<'_>| {
