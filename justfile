@@ -32,7 +32,8 @@ features:
     #!/usr/bin/env bash
     set -euo pipefail
     export K8S_OPENAPI_ENABLED_VERSION=1.34
-    for choice in kube-core: kube-core:schema kube-core:derive kube-client: kube-runtime: kube-testkit: \
+    for choice in kube-core: kube-core:schema kube-core:derive kube-client: kube-client:ws kube-client:oidc \
+        kube-client:aws-lc-rs kube-runtime: kube-testkit: kube-testkit:node kube: kube:derive kube:client kube:runtime \
         k8s-controller: k8s-controller:prometheus k8s-controller:webhook; do
         cargo clippy -p "${choice%:*}" --no-default-features --features "${choice#*:}" -- -D warnings
     done
@@ -43,7 +44,7 @@ semver *args:
     set -euo pipefail
     export K8S_OPENAPI_ENABLED_VERSION=1.34
     # Without a release type, the tool allows any change between two pre-release versions.
-    cargo semver-checks --workspace --exclude kube-examples --all-features --release-type minor \
+    cargo semver-checks --workspace --exclude kube-examples --exclude kube --exclude kube-derive --all-features --release-type minor \
         --baseline-rev "$(cat .ci/released-commit)" "$@"
 
 # Run the demo on a control plane of its own
@@ -57,4 +58,4 @@ bench *args:
 
 # Build the .crate files in target/package. `.ci/check-install packages` then builds programs from them
 package *args:
-    cargo package --workspace --no-verify "$@"
+    cargo package --workspace --exclude kube --exclude kube-derive --no-verify "$@"

@@ -4,3 +4,6 @@ pub use {k8s_controller, kube};
 
 #[path = "../../examples/tests/examples/compat/programs/mod.rs"]
 mod programs;
+
+#[path = "../../compat/kube/tests/facade/programs/mod.rs"]
+mod facade_programs;

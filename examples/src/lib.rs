@@ -16,6 +16,7 @@ pages! {
     controllers: "docs/controllers.md",
     custom_resources: "docs/custom-resources.md",
     deploying: "docs/deploying.md",
+    exec: "docs/exec.md",
     leader_election: "docs/leader-election.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",

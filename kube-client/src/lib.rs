@@ -30,18 +30,22 @@
 
 // The modules form layers. Each imports only from the lines before its own, and from `error`:
 //
-//   1. body, entries, single_flight, text, url
+//   1. body, crypto, entries, single_flight, text, url
 //   2. decode, dispatch, pem, retry, stats, yaml
-//   3. auth
+//   3. auth, whose OIDC refresh alone reaches up, for a client of the issuer
 //   4. config
 //   5. transport
 //   6. client
-//   7. api, discovery
+//   7. api, compat, discovery
+//   8. session, whose items `api` and `client` re-export
 pub mod api;
 mod auth;
 mod body;
 pub mod client;
+pub mod compat;
 pub mod config;
+#[doc(hidden)]
+pub mod crypto;
 mod decode;
 pub mod discovery;
 mod dispatch;
@@ -50,6 +54,8 @@ pub mod error;
 #[doc(hidden)]
 pub mod pem;
 mod retry;
+#[cfg(feature = "ws")]
+mod session;
 mod single_flight;
 mod stats;
 mod text;
@@ -63,3 +69,10 @@ pub use config::Config;
 pub use discovery::Discovery;
 pub use error::{Error, Result};
 pub use kube_core::{self as core, CustomResourceExt, Resource, ResourceExt};
+
+/// The extension traits, for a glob import.
+pub mod prelude {
+    pub use kube_core::prelude::*;
+
+    pub use crate::client::{ConfigExt as _, scope::NamespacedRef};
+}

@@ -9,7 +9,6 @@ use std::{
 };
 
 use rustls::{
-    crypto::ring::sign::any_supported_type,
     pki_types::{
         CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer,
         pem::{self, PemObject},
@@ -18,7 +17,7 @@ use rustls::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::text;
+use crate::{crypto, text};
 
 /// The DER of 1.3.132.0.35, which names the one curve that Go signs with and *ring* does not.
 const P521_OID: &[u8] = &[0x06, 0x05, 0x2b, 0x81, 0x04, 0x00, 0x23];
@@ -42,7 +41,9 @@ pub enum PemError {
     Damaged(String),
     #[error("{0} holds no unencrypted PEM private key")]
     NoKey(String),
-    #[error("{0} is on the curve P-521, which is not supported; {SUPPORTED_KEYS}")]
+    #[error(
+        "{0} is on the curve P-521, which is not supported without the feature aws-lc-rs; {SUPPORTED_KEYS}"
+    )]
     KeyOnP521(String),
     #[error(
         "{0} is damaged or of an unsupported kind; {SUPPORTED_KEYS}. An EC key must include its public key"
@@ -197,7 +198,9 @@ impl Pem {
         let der =
             self.blocks().find_map(private_key_der).ok_or_else(|| PemError::NoKey(self.name.clone()))?;
         let der = der.secret_pkcs8_der();
-        let signer = PrivateKeyDer::try_from(der).ok().and_then(|key| any_supported_type(&key).ok());
+        let signer = PrivateKeyDer::try_from(der)
+            .ok()
+            .and_then(|key| crypto::provider().key_provider.load_private_key(key.clone_key()).ok());
         signer.ok_or_else(|| match memchr::memmem::find(der, P521_OID) {
             Some(_) => PemError::KeyOnP521(self.name.clone()),
             None => PemError::UnusableKey(self.name.clone()),

@@ -24,6 +24,19 @@ pub struct Object<'a, Spec, Status> {
     pub status: Option<&'a Status>,
 }
 
+/// The same with `no_spec`.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FlatObject<'a, Spec, Status> {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub metadata: &'a ObjectMeta,
+    #[serde(flatten)]
+    pub spec: &'a Spec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<&'a Status>,
+}
+
 /// Stands for a resource whose schema is disabled.
 pub struct AnyObject;
 
@@ -43,6 +56,11 @@ pub fn object_schema(description: &str, spec: Schema, status: Option<Schema>) ->
         properties["status"] = status.into();
     }
     json_schema!({ "type": "object", "description": description, "properties": properties, "required": ["spec"] })
+}
+
+pub fn flat_object_schema(description: &str, spec: Schema, status: Option<Schema>) -> Schema {
+    let properties = serde_json::Map::from_iter(status.map(|status| ("status".to_owned(), status.into())));
+    json_schema!({ "type": "object", "description": description, "properties": properties, "allOf": [spec] })
 }
 
 /// Completes a definition, which the macro wrote and checked, with the schema of `K` and rules for the whole object.

@@ -27,7 +27,7 @@
 //!
 //! | Feature | Adds |
 //! | --- | --- |
-//! | `schema` | `JsonSchema` for k8s-openapi's types, so that your specs can hold them |
+//! | `schema` | `JsonSchema` for k8s-openapi's types, so that your specs can hold them, and the module `schema` |
 //! | `derive` | That, `#[derive(CustomResource)]`, `#[derive(KubeSchema)]` and `#[derive(Resource)]` |
 //!
 //! A program must also depend on `k8s-openapi` itself, with one of its version features, such as `v1_34`.
@@ -37,18 +37,22 @@
 #[path = "derive_support.rs"]
 pub mod __private;
 pub mod admission;
+mod attach;
 pub mod cel;
 pub mod conversion;
 pub mod crd;
 pub mod discovery;
+pub mod duration;
 pub mod dynamic;
 pub mod error_boundary;
 #[doc(hidden)]
 pub mod error_chain;
+pub mod finalizers;
 pub mod gvk;
 pub mod labels;
 pub mod metadata;
 pub mod object;
+pub mod owner_ref;
 pub mod params;
 mod path;
 #[doc(hidden)]
@@ -57,18 +61,21 @@ pub mod request;
 mod request_error;
 mod resource;
 pub mod response;
-#[cfg(feature = "derive")]
-mod schema;
+#[cfg(feature = "schema")]
+pub mod schema;
 pub mod subresource;
 mod type_meta;
+pub mod util;
 mod version;
 pub mod watch;
 
 pub use cel::{ListMerge, MapMerge, Message, Reason, Rule, StructMerge};
 pub use crd::CustomResourceExt;
 pub use discovery::ApiResource;
+pub use duration::Duration;
 pub use dynamic::DynamicObject;
 pub use error_boundary::DeserializeGuard;
+pub use finalizers::FinalizerExt;
 pub use gvk::{GroupVersion, GroupVersionKind, GroupVersionResource};
 pub use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope, ResourceScope, SubResourceScope};
 #[cfg(feature = "derive")]
@@ -76,9 +83,20 @@ pub use kube_core_derive::{CustomResource, KubeSchema, Resource};
 pub use labels::{Expression, ParseExpressionError, Selector, SelectorExt};
 pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 pub use object::{NotUsed, Object, ObjectList};
+pub use owner_ref::{AlreadyOwnedError, OwnerRefExt};
 pub use request::Request;
-pub use resource::{DynamicResourceScope, Resource, ResourceExt};
+pub use resource::{DynamicResourceScope, NamespaceScope, Resource, ResourceExt};
 pub use response::Status;
 pub use type_meta::TypeMeta;
 pub use version::Version;
 pub use watch::WatchEvent;
+
+/// The name that [`Status`] had in earlier versions of kube-rs.
+pub type ErrorResponse = Status;
+
+/// The extension traits, for a glob import.
+pub mod prelude {
+    pub use crate::{
+        CustomResourceExt as _, PartialObjectMetaExt as _, Resource as _, ResourceExt as _, SelectorExt as _,
+    };
+}

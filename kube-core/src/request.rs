@@ -57,6 +57,15 @@ impl Request {
         Self { url_path: url_path.into() }
     }
 
+    /// The same collection in another namespace, or in all. `has_namespace` says whether the path names one now.
+    #[doc(hidden)]
+    pub fn moved(&self, has_namespace: bool, namespace: Option<&str>) -> Self {
+        let (parent, plural) = self.url_path.rsplit_once('/').unwrap_or_default();
+        let version = if has_namespace { parent.rsplitn(3, '/').last().unwrap_or_default() } else { parent };
+        let within = namespace.map(|name| format!("/namespaces/{}", path::encode(name))).unwrap_or_default();
+        Self::new(format!("{version}{within}/{plural}"))
+    }
+
     /// Reads one object.
     pub fn get(&self, name: &str, params: &GetParams) -> Built {
         self.read(Target::Object(name), &params.query())

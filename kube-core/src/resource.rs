@@ -13,6 +13,12 @@ use crate::{TypeMeta, gvk::join_api_version, path::encode};
 #[derive(Clone, Copy, Debug)]
 pub struct DynamicResourceScope {}
 
+/// The scopes of kinds that may be in a namespace.
+pub trait NamespaceScope: k8s_openapi::ResourceScope {}
+
+impl NamespaceScope for k8s_openapi::NamespaceResourceScope {}
+impl NamespaceScope for DynamicResourceScope {}
+
 impl k8s_openapi::ResourceScope for DynamicResourceScope {}
 
 /// A kind of object that an API server stores.

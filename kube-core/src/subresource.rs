@@ -4,6 +4,7 @@ use http::Method;
 pub use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec, ScaleStatus};
 use serde::Serialize;
 
+pub use crate::attach::AttachParams;
 use crate::{
     Request,
     params::{DeleteParams, Patch, PatchParams, PostParams, Query},

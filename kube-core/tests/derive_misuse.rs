@@ -9,12 +9,12 @@ mod expand;
 /// Expects an error that holds `message` and covers exactly the text between `«` and `»`.
 #[track_caller]
 fn fails(
-    derive: fn(proc_macro2::TokenStream) -> syn::Result<proc_macro2::TokenStream>,
+    derive: fn(proc_macro2::TokenStream, syn::Path) -> syn::Result<proc_macro2::TokenStream>,
     marked: &str,
     message: &str,
 ) {
     let source = marked.replace(['«', '»'], "");
-    let error = derive(source.parse().expect(marked)).expect_err(marked);
+    let error = derive(source.parse().expect(marked), syn::parse_quote!(::kube_core)).expect_err(marked);
     let range = error.span().byte_range();
     assert_eq!(
         format!("{}«{}»{}", &source[..range.start], &source[range.clone()], &source[range.end..]),

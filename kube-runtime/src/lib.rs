@@ -54,6 +54,7 @@ pub mod backoff;
 mod cache;
 mod cluster;
 pub mod clusters;
+pub mod compat;
 pub mod controller;
 pub mod events;
 mod fence;
@@ -79,9 +80,15 @@ mod time_slice;
 pub mod wait;
 pub mod watcher;
 
-/// The path under which programs written for kube-rs import [`Backoff`](backoff::Backoff).
+/// The path under which programs written for kube-rs import these.
 pub mod utils {
-    pub use crate::backoff::Backoff;
+    pub use crate::{
+        Predicate, PredicateConfig, WatchStreamExt,
+        backoff::Backoff,
+        predicates,
+        reflector::Reflect,
+        stream::{Objects as EventDecode, StreamBackoff},
+    };
 }
 
 /// What `k8s-controller` needs of this crate. It is no part of the API, and changes without notice.

@@ -17,6 +17,8 @@
 //! # }
 //! ```
 //!
+//! The feature `node` adds `Node`, a stand-in for a kubelet.
+//!
 //! The kit runs on Linux and macOS.
 
 mod access;
@@ -25,6 +27,8 @@ pub mod binaries;
 mod control_plane;
 mod error;
 mod installation;
+#[cfg(feature = "node")]
+mod node;
 mod pki;
 mod port;
 mod proxy;
@@ -36,6 +40,8 @@ pub mod workload;
 pub use control_plane::{Backup, ControlPlane, ControlPlaneBuilder, EtcdVersion};
 pub use error::{Error, Result};
 pub use installation::Installation;
+#[cfg(feature = "node")]
+pub use node::Node;
 pub use pki::CertifiedKey;
 pub use proxy::{Fault, FaultProxy, Injection, LoggedRequest, Match, Traffic};
 pub use user::{User, allow};

@@ -7,6 +7,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
     IsCa, KeyPair, KeyUsagePurpose,
 };
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
 
 use crate::{Error, Result};
 
@@ -43,6 +47,20 @@ impl Authority {
 
     pub(crate) fn issue_api_server(&self) -> Result<CertifiedKey> {
         self.issue_server("kube-apiserver", ["kubernetes", "kubernetes.default.svc"].map(String::from))
+    }
+
+    /// The settings of a server on loopback that offers these protocols.
+    pub(crate) fn server_tls(&self, protocols: &[&str]) -> Result<ServerConfig> {
+        let identity = self.issue_api_server()?;
+        let certificate =
+            CertificateDer::from_pem_slice(identity.certificate_pem.as_bytes()).map_err(Error::tls)?;
+        let key = PrivateKeyDer::from_pem_slice(identity.key_pem.as_bytes()).map_err(Error::tls)?;
+        let versions = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
+        let config =
+            versions.and_then(|config| config.with_no_client_auth().with_single_cert(vec![certificate], key));
+        let mut config = config.map_err(Error::tls)?;
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        Ok(config)
     }
 
     /// The certificate holds for loopback, and for `hosts`.

@@ -1,6 +1,6 @@
 //! The `kubectl` example beside the real kubectl.
 
-#[path = "../../examples/kubectl.rs"]
+#[path = "../../examples/kubectl/main.rs"]
 #[allow(dead_code)]
 mod example;
 
@@ -8,10 +8,11 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use kube_testkit::ControlPlane;
+use kube_testkit::{ControlPlane, Node};
 use serde_json::Value;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, empty, sink},
+    net::TcpStream,
     sync::mpsc,
     time::timeout,
 };
@@ -19,7 +20,8 @@ use tokio::{
 /// Runs the example, which sends each line that it prints.
 async fn ours(cluster: &ControlPlane, args: &str, lines: mpsc::UnboundedSender<String>) -> Result<()> {
     let args = example::Args::try_parse_from(format!("kubectl {args}").split(' '))?;
-    example::run(args, cluster.client().await?, |line| lines.send(line).map_err(std::io::Error::other)).await
+    let print = |line| lines.send(line).map_err(std::io::Error::other);
+    example::run(args, cluster.client().await?, (empty(), sink(), sink()), print).await.map(drop)
 }
 
 async fn our_lines(cluster: &ControlPlane, args: &str) -> Result<Vec<String>> {
@@ -99,5 +101,45 @@ async fn it_sees_the_changes_that_kubectl_sees() -> Result<()> {
     tokio::select! {
         ended = ours(&cluster, &query, sender) => panic!("the watch ended: {ended:?}"),
         compared = timeout(Duration::from_secs(60), compare) => compared?,
+    }
+}
+
+#[tokio::test]
+async fn it_runs_commands_as_kubectl_does_and_forwards_ports() -> Result<()> {
+    let cluster = ControlPlane::shared_local().await?;
+    let (ns, node) = (cluster.namespace().await?, Node::start(&cluster).await?);
+    node.pod(&ns, "shell").await?;
+
+    for command in ["shell -- echo a&b -c", "-i shell -- cat", "shell -c main -- noisy 5", "shell -- exit 3"]
+    {
+        let args = format!("exec -n {ns} {command}");
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let parsed = example::Args::try_parse_from(format!("kubectl {args}").split(' '))?;
+        let streams = (&b"input"[..], &mut stdout, &mut stderr);
+        let code = example::run(parsed, cluster.client().await?, streams, |_| Ok(())).await?;
+
+        let input = tempfile::NamedTempFile::new()?;
+        std::fs::write(&input, "input")?;
+        let theirs = cluster.kubectl().await?.args(args.split(' ')).stdin(input.reopen()?).output().await?;
+        assert_eq!((Some(code), stdout), (theirs.status.code(), theirs.stdout), "{command}");
+        // kubectl adds a line about an exit code.
+        assert!(theirs.stderr.starts_with(&stderr) && (code != 0 || theirs.stderr == stderr), "{command}");
+    }
+
+    let (sender, mut lines) = mpsc::unbounded_channel::<String>();
+    let fetch = async {
+        let line = lines.recv().await.context("no line")?;
+        let address = line.strip_prefix("Forwarding from ").and_then(|rest| rest.strip_suffix(" -> 80"));
+        let (mut socket, mut answer) =
+            (TcpStream::connect(address.context("no address")?).await?, String::new());
+        socket.write_all(b"GET / HTTP/1.1\r\n\r\n").await?;
+        socket.read_to_string(&mut answer).await?;
+        assert!(answer.ends_with("ok\n"));
+        Ok(())
+    };
+    let args = format!("port-forward -n {ns} shell :80");
+    tokio::select! {
+        ended = ours(&cluster, &args, sender) => panic!("the forwarding ended: {ended:?}"),
+        fetched = timeout(Duration::from_secs(60), fetch) => fetched?,
     }
 }

@@ -5,13 +5,20 @@ pub mod entry;
 mod frames;
 mod list;
 mod operations;
+pub(crate) mod scope;
 mod subresource;
 mod unserved;
 mod verbs;
 
 use std::{any::TypeId, fmt, sync::Arc};
 
+#[cfg(feature = "ws")]
+pub use crate::session::{
+    Attach, AttachedInput, AttachedOutput, AttachedProcess, ExecOutput, Execute, Portforward, Portforwarder,
+    TerminalSize,
+};
 use http::{HeaderValue, Method, header::ACCEPT};
+pub use kube_core::util::Restart;
 pub use kube_core::{
     ApiResource, DeserializeGuard, DynamicObject, GroupVersionKind, GroupVersionResource, ListMeta, NotUsed,
     Object, ObjectList, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Request, Resource, ResourceExt,
@@ -20,14 +27,15 @@ pub use kube_core::{
         DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
         PropagationPolicy, ValidationDirective, VersionMatch, WatchParams,
     },
-    subresource::{EvictParams, LogParams, Scale, ScaleSpec, ScaleStatus},
+    subresource::{AttachParams, EvictParams, LogParams, Scale, ScaleSpec, ScaleStatus},
 };
-use kube_core::{ClusterResourceScope, NamespaceResourceScope};
+use kube_core::{
+    ClusterResourceScope, DynamicResourceScope, NamespaceResourceScope, NamespaceScope, discovery::Scope,
+};
 
 pub use self::{
     list::ListEvent,
-    operations::Restart,
-    subresource::{Evict, Log, Resize},
+    subresource::{Ephemeral, Evict, Log, Resize},
 };
 #[doc(hidden)]
 pub use crate::decode::{Checked, Frame, Identity, KeptDecoder, Lifted};
@@ -63,6 +71,8 @@ pub struct Api<K> {
     /// For messages.
     kind: Arc<str>,
     namespace: Option<String>,
+    /// Set where discovery has said that the kind has no namespaces.
+    ignores_namespace: bool,
     metadata_only: bool,
     field_validation: Option<ValidationDirective>,
     codec: Codec<K>,
@@ -119,12 +129,55 @@ impl<K: Resource> Api<K> {
         Self::new(client, namespace.filter(|_| !cluster_scoped), dyntype)
     }
 
+    /// All objects of a kind from discovery. If its scope is the cluster, [`constrain`](Self::constrain) has no effect.
+    pub fn dynamic(client: Client, kind: &K::DynamicType, scope: &Scope) -> Self
+    where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+    {
+        Self { ignores_namespace: *scope == Scope::Cluster, ..Self::all_with(client, kind) }
+    }
+
+    /// The same kind in one namespace.
+    #[must_use]
+    pub fn constrain(self, namespace: &str) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        self.moved(Some(namespace))
+    }
+
+    /// The same kind in the client's [default namespace](Client::default_namespace).
+    #[must_use]
+    pub fn constrain_default(self) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        let client = self.client.clone();
+        self.moved(Some(client.default_namespace()))
+    }
+
+    /// The same kind in all namespaces.
+    #[must_use]
+    pub fn unconstrain(self) -> Self
+    where
+        K::Scope: NamespaceScope,
+    {
+        self.moved(None)
+    }
+
+    fn moved(self, namespace: Option<&str>) -> Self {
+        let namespace = namespace.filter(|_| !self.ignores_namespace);
+        let request = self.request.moved(self.namespace.is_some(), namespace);
+        Self { request, namespace: namespace.map(str::to_owned), ..self }
+    }
+
     fn new(client: Client, namespace: Option<&str>, dyntype: &K::DynamicType) -> Self {
         Self {
             client,
             request: Request::new(K::url_path(dyntype, namespace)),
             kind: K::kind(dyntype).into(),
             namespace: namespace.map(str::to_owned),
+            ignores_namespace: false,
             metadata_only: K::metadata_api(),
             field_validation: None,
             codec: Codec {
@@ -140,13 +193,23 @@ impl<K: Resource> Api<K> {
 impl<K> Api<K> {
     /// The same objects, as metadata alone.
     pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
-        let Self { client, request, kind, namespace, field_validation, codec, .. } = self.clone();
+        let Self { client, request, kind, namespace, ignores_namespace, field_validation, codec, .. } =
+            self.clone();
         let codec = Codec {
             from_metadata: Some(ObjectMeta::into_response_partial),
             managed_fields: codec.managed_fields,
             ..Codec::default()
         };
-        Api { client, request, kind, namespace, metadata_only: true, field_validation, codec }
+        Api {
+            client,
+            request,
+            kind,
+            namespace,
+            ignores_namespace,
+            metadata_only: true,
+            field_validation,
+            codec,
+        }
     }
 
     /// Leaves `metadata.managedFields` out of every object that is returned.
@@ -198,6 +261,11 @@ impl<K> Api<K> {
     /// Gives up all but the client.
     pub fn into_client(self) -> Client {
         self.client
+    }
+
+    #[cfg(feature = "ws")]
+    pub(crate) fn request(&self) -> &Request {
+        &self.request
     }
 
     /// Adds this `Api`'s field validation to a write that has none of its own.

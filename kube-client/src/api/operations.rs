@@ -2,21 +2,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment, StatefulSet},
     authentication::v1::TokenRequest,
     core::v1::{Node, ServiceAccount},
 };
 use serde_json::json;
 
-use super::{Api, Patch, PatchParams, PostParams};
+use super::{Api, Patch, PatchParams, PostParams, Restart};
 use crate::Result;
-
-/// A kind that replaces its pods when its `spec.template` changes.
-pub trait Restart {}
-
-impl Restart for DaemonSet {}
-impl Restart for Deployment {}
-impl Restart for StatefulSet {}
 
 impl<K: Restart + serde::de::DeserializeOwned> Api<K> {
     /// Starts a rollout of new pods, by writing the time into the annotation that kubectl uses for it.

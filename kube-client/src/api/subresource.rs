@@ -1,7 +1,7 @@
 //! Status, scale, resize, eviction, logs and any other subresource.
 
 use futures::AsyncBufRead;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{certificates::v1::CertificateSigningRequest, core::v1::Pod};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -19,6 +19,10 @@ pub trait Evict {}
 /// A kind with a `resize` subresource.
 pub trait Resize {}
 
+/// A kind with an `ephemeralcontainers` subresource.
+pub trait Ephemeral {}
+
+impl Ephemeral for Pod {}
 impl Log for Pod {}
 impl Evict for Pod {}
 impl Resize for Pod {}
@@ -147,6 +151,48 @@ impl<K: DeserializeOwned + Resize> Api<K> {
         K: Serialize,
     {
         self.replace_subresource("resize", name, params, object).await
+    }
+}
+
+impl<K: DeserializeOwned + Ephemeral> Api<K> {
+    /// Reads a pod through its `ephemeralcontainers` subresource.
+    pub async fn get_ephemeral_containers(&self, name: &str) -> Result<K> {
+        self.get_subresource("ephemeralcontainers", name).await
+    }
+
+    /// Adds containers to a running pod, as `kubectl debug` does. The patch is relative to the whole pod.
+    pub async fn patch_ephemeral_containers<P: Serialize>(
+        &self,
+        name: &str,
+        params: &PatchParams,
+        patch: &Patch<P>,
+    ) -> Result<K> {
+        self.patch_subresource("ephemeralcontainers", name, params, patch).await
+    }
+
+    /// Sets a pod's ephemeral containers to those in `object`. The server refuses to change or remove one.
+    pub async fn replace_ephemeral_containers(&self, name: &str, params: &PostParams, object: &K) -> Result<K>
+    where
+        K: Serialize,
+    {
+        self.replace_subresource("ephemeralcontainers", name, params, object).await
+    }
+}
+
+impl Api<CertificateSigningRequest> {
+    /// Reads a request through its `approval` subresource.
+    pub async fn get_approval(&self, name: &str) -> Result<CertificateSigningRequest> {
+        self.get_subresource("approval", name).await
+    }
+
+    /// Approves or denies a request, by a patch of its `status.conditions`.
+    pub async fn patch_approval<P: Serialize>(
+        &self,
+        name: &str,
+        params: &PatchParams,
+        patch: &Patch<P>,
+    ) -> Result<CertificateSigningRequest> {
+        self.patch_subresource("approval", name, params, patch).await
     }
 }
 

@@ -82,6 +82,11 @@ impl<K: DeserializeOwned> Api<K> {
         reply.object_or_status(self.codec).await
     }
 
+    /// Like [`delete`](Self::delete), and gives `None` if there is no such object.
+    pub async fn delete_opt(&self, name: &str, params: &DeleteParams) -> Result<Option<Either<K, Status>>> {
+        found(self.delete(name, params).await)
+    }
+
     /// Follows the changes after `version`, until the server ends the watch. With `""` or `"0"`, it begins with an
     /// `Added` event for each object that exists.
     ///
@@ -111,6 +116,15 @@ impl<K> Api<K> {
     /// Like [`get_opt`](Self::get_opt), for the metadata alone.
     pub async fn get_metadata_opt(&self, name: &str) -> Result<Option<PartialObjectMeta<K>>> {
         self.metadata().get_opt(name).await
+    }
+
+    /// Like [`get_metadata_opt`](Self::get_metadata_opt), with options.
+    pub async fn get_metadata_opt_with(
+        &self,
+        name: &str,
+        params: &GetParams,
+    ) -> Result<Option<PartialObjectMeta<K>>> {
+        found(self.get_metadata_with(name, params).await)
     }
 
     /// Like [`patch`](Self::patch), but only the metadata comes back. The patch may change any field.

@@ -58,6 +58,10 @@ pub enum AuthError {
         command: String,
     },
 
+    /// The ID token of `auth-provider: oidc` has expired or was rejected, and no new one could be had.
+    #[error("the OIDC ID token is missing or has expired, and cannot be refreshed: {0}")]
+    OidcRefresh(String),
+
     /// The runtime that was fetching the credentials shut down.
     #[error("fetching credentials was interrupted")]
     Interrupted,
@@ -68,6 +72,10 @@ pub enum AuthError {
 pub(crate) enum InvalidUser {
     #[error("auth-provider {0:?} is not supported; use an exec plugin")]
     AuthProvider(String),
+    #[error("auth-provider and exec are both set; keep one")]
+    AuthProviderAndExec,
+    #[error("the auth-provider oidc has neither an id-token nor a refresh-token; log in first")]
+    OidcWithoutToken,
     #[error("a token and a username or password are both set; keep one")]
     TokenAndPassword,
     #[error("a client certificate needs client-key or client-key-data")]

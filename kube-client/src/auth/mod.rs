@@ -9,6 +9,7 @@ mod error;
 mod exec;
 mod exec_output;
 mod headers;
+mod oidc;
 mod static_credentials;
 
 use std::{
@@ -31,7 +32,7 @@ pub(crate) use self::{
     error::InvalidUser,
     headers::{basic, impersonation},
 };
-use self::{exec::Plugin, static_credentials::StaticCredentials};
+use self::{exec::Plugin, oidc::Oidc, static_credentials::StaticCredentials};
 use crate::{entries::AuthInfo, single_flight::SingleFlight};
 
 /// What a user presents to the server at one time: a header, a client certificate, or both.
@@ -82,12 +83,25 @@ impl Credential {
 enum AuthMethod {
     Static(StaticCredentials),
     Exec(Box<Plugin>),
+    Oidc(Box<Oidc>),
 }
 
 impl AuthMethod {
     fn new(user: &AuthInfo, exec_timeout: Option<Duration>) -> Result<Option<Self>, InvalidUser> {
         if let Some(provider) = &user.auth_provider {
-            return Err(InvalidUser::AuthProvider(provider.name.clone()));
+            if provider.name != "oidc" {
+                return Err(InvalidUser::AuthProvider(provider.name.clone()));
+            }
+            if user.exec.is_some() {
+                return Err(InvalidUser::AuthProviderAndExec);
+            }
+            // As in kubectl, a token or a password wins, and a client certificate goes with the ID token.
+            return Ok(Some(match StaticCredentials::new(user)? {
+                Some(static_credentials) if static_credentials.has_header() => {
+                    Self::Static(static_credentials)
+                }
+                certificate => Self::Oidc(Box::new(Oidc::new(&provider.config, certificate)?)),
+            }));
         }
         let plugin = user.exec.as_ref().map(|exec| Plugin::new(exec, exec_timeout)).transpose()?;
         // As in kubectl, static credentials disable a plugin.
@@ -102,6 +116,7 @@ impl AuthMethod {
         match self {
             Self::Static(static_credentials) => static_credentials.has_files(),
             Self::Exec(_) => true,
+            Self::Oidc(oidc) => oidc.can_refresh(),
         }
     }
 }
@@ -137,7 +152,7 @@ impl Authenticator {
         let Some(method) = method else { return Ok(None) };
         let latest = match &method {
             AuthMethod::Static(static_credentials) => Some(Arc::new(static_credentials.load(None)?)),
-            AuthMethod::Exec(_) => None,
+            AuthMethod::Exec(_) | AuthMethod::Oidc(_) => None,
         };
         let cache = Arc::new(CredentialCache { method, latest: Mutex::new(latest) });
         Ok(Some(Arc::new(Self { cache, renewal: SingleFlight::default() })))
@@ -207,6 +222,7 @@ impl CredentialCache {
         let last = self.latest.lock().clone();
         let mut next = match &self.method {
             AuthMethod::Exec(plugin) => plugin.run().await?,
+            AuthMethod::Oidc(oidc) => oidc.next(last.as_deref()).await?,
             // This blocks the thread, but only for a few small local files about once a minute.
             AuthMethod::Static(static_credentials) => static_credentials.load(last.as_deref())?,
         };

@@ -69,6 +69,10 @@ impl StaticCredentials {
         Ok(any.then_some(Self { authorization, token_file, certificate_and_key }))
     }
 
+    pub(super) fn has_header(&self) -> bool {
+        self.authorization.is_some() || self.token_file.is_some()
+    }
+
     pub(super) fn has_files(&self) -> bool {
         self.token_file.is_some()
             || self.certificate_and_key.as_ref().is_some_and(|(chain, key)| chain.is_file() || key.is_file())

@@ -15,16 +15,38 @@ use http::{Request, Response};
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
+#[cfg(feature = "ws")]
+pub(crate) use self::revocable::Revocations;
 use self::writes::ServerId;
 pub use self::{builder::ClientBuilder, config_ext::ConfigExt, revocable::Revoker};
+pub use crate::error::UpgradeConnectionError;
+#[cfg(feature = "ws")]
+pub use crate::session::Connection;
 use crate::{Config, Error, Result, dispatch::Dispatch, stats::Counters};
 pub use crate::{
     auth::AuthError,
     body::Body,
     config::limits::Limits,
     stats::{RequestCount, RequestStats},
-    transport::{Transport, dial::ConnectError, middleware, tls::TlsError},
+    transport::{
+        Transport,
+        dial::ConnectError,
+        middleware,
+        tls::{TlsError, TlsError as RustlsTlsError},
+    },
 };
+pub use kube_core::discovery::v2::{
+    APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery, APISubresourceDiscovery,
+    APIVersionDiscovery, GroupVersionKind as DiscoveryGroupVersionKind,
+};
+
+/// A response body of any type, as a layer may return it in a `Box`.
+pub type DynBody = dyn http_body::Body<Data = Bytes, Error = BoxError> + Send + Unpin;
+
+/// Where [`Client::get`], [`Client::list`] and [`Client::fetch`] look.
+pub mod scope {
+    pub use crate::api::scope::{Cluster, Namespace, NamespacedRef};
+}
 
 /// When a request is sent again.
 pub mod retry {

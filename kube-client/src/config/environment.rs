@@ -131,7 +131,7 @@ impl Environment {
     }
 
     /// Applies the variables that Go programs honour: the proxy, unless one is set, and the ping times.
-    pub(super) fn apply_to(&self, config: &mut Config) -> Result<(), UrlError> {
+    pub(crate) fn apply_to(&self, config: &mut Config) -> Result<(), UrlError> {
         let seconds = |name| self.text(name)?.parse().ok().map(Duration::from_secs);
         if let Some(interval) = seconds("HTTP2_READ_IDLE_TIMEOUT_SECONDS") {
             config.ping_interval = Some(interval).filter(|interval| !interval.is_zero());

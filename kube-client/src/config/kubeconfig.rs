@@ -231,6 +231,9 @@ impl Kubeconfig {
                 user.client_certificate.as_mut(),
                 user.client_key.as_mut(),
             ]);
+            paths.push(
+                user.auth_provider.as_mut().and_then(|it| it.config.get_mut("idp-certificate-authority")),
+            );
             // A bare command name is looked up in PATH.
             let command = user.exec.as_mut().and_then(|exec| exec.command.as_mut());
             paths.push(command.filter(|command| command.contains(std::path::is_separator)));

@@ -87,7 +87,7 @@ pub struct Config {
     pub read_timeout: Option<Duration>,
     /// How long sent bytes may go unacknowledged before the connection is closed. Linux only; the default is none.
     pub write_timeout: Option<Duration>,
-    /// The silence after which an HTTP/2 connection is pinged. The default is 25 s.
+    /// The silence after which an HTTP/2 connection is pinged, and the time between the pings of an exec or a port-forward. The default is 25 s.
     pub ping_interval: Option<Duration>,
     /// The wait for the answer to a ping, after which the connection is closed. The default is 15 s.
     pub ping_timeout: Duration,

@@ -199,6 +199,19 @@ impl Discovery {
             .find(|(found, _)| found.kind == gvk.kind)
     }
 
+    /// Looks up the kind that an `apiVersion` and a `kind` name.
+    pub fn resolve_typemeta(&self, types: &kube_core::TypeMeta) -> Option<(ApiResource, ApiCapabilities)> {
+        self.resolve_gvk(&types.try_into().ok()?)
+    }
+
+    /// Looks up the kind of an object, such as one from a manifest.
+    pub fn resolve_object(
+        &self,
+        object: &kube_core::DynamicObject,
+    ) -> Option<(ApiResource, ApiCapabilities)> {
+        self.resolve_typemeta(object.types.as_ref()?)
+    }
+
     /// Looks up a name as kubectl does: a kind, plural, singular or short name in any case, which `.group` or
     /// `.version.group` may follow. Among several matches, the server's order of priority decides.
     pub fn resolve_name(&self, name: &str) -> Option<(ApiResource, ApiCapabilities)> {

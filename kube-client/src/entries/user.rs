@@ -62,7 +62,7 @@ pub struct AuthInfo {
     /// Further attributes of the user to act as.
     #[serde(rename = "as-user-extra", skip_serializing_if = "Option::is_none")]
     pub impersonate_user_extra: Option<HashMap<String, Vec<String>>>,
-    /// A legacy auth provider. It is read and written, but a user that has one cannot connect.
+    /// A legacy auth provider. Only `oidc` can connect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth_provider: Option<AuthProviderConfig>,
     /// A program that prints credentials. It is not run if the user has a token, password or certificate.
@@ -163,6 +163,13 @@ pub struct ExecAuthCluster {
     /// The cluster's `client.authentication.k8s.io/exec` extension.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<Value>,
+}
+
+/// Equal if they would be written alike. The secrets have no `PartialEq` to derive it from.
+impl PartialEq for AuthInfo {
+    fn eq(&self, other: &Self) -> bool {
+        self.exec == other.exec && serde_json::to_value(self).ok() == serde_json::to_value(other).ok()
+    }
 }
 
 debug_fields!(NamedAuthInfo: name, auth_info);

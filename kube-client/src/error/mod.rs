@@ -5,14 +5,16 @@
 //! [`Error::Service`] do have a source, because programs search the chain for it.
 
 mod foreign;
+mod session;
 
 use std::time::Duration;
 
-pub use kube_core::Status;
 use kube_core::request;
+pub use kube_core::{ErrorResponse, Status};
 use tower::BoxError;
 
 use self::foreign::ForeignCause;
+pub use self::session::{SessionError, UpgradeConnectionError};
 use crate::{
     auth::AuthError,
     config::{InferConfigError, KubeconfigError},
@@ -109,6 +111,14 @@ pub enum Error {
     /// The client is a [revocable view](crate::Client::revocable) that has been revoked.
     #[error("this client's access to the cluster has been revoked")]
     Revoked,
+
+    /// A WebSocket for exec, attach or port-forward could not be opened.
+    #[error("cannot open a WebSocket: {0}")]
+    UpgradeConnection(UpgradeConnectionError),
+
+    /// An exec, an attach or a forwarded connection failed after it had begun.
+    #[error(transparent)]
+    Session(SessionError),
 }
 
 impl From<KubeconfigError> for Error {
@@ -138,7 +148,10 @@ impl Error {
             Self::Connect(error) => Self::Connect(error.clone()),
             Self::Timeout(limit) => Self::Timeout(*limit),
             Self::Revoked => Self::Revoked,
-            Self::HyperError(_) | Self::Service(_) | Self::HttpError(_) => return None,
+            Self::Session(error) => Self::Session(error.clone()),
+            Self::HyperError(_) | Self::Service(_) | Self::HttpError(_) | Self::UpgradeConnection(_) => {
+                return None;
+            }
         })
     }
 

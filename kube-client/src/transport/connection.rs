@@ -41,9 +41,15 @@ const MAX_HEADER_BYTES: u32 = 256 << 10;
 const MAX_HTTP1_HEADERS: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub(super) struct KeepAlive {
-    interval: Option<Duration>,
-    timeout: Duration,
+pub(crate) struct KeepAlive {
+    pub(crate) interval: Option<Duration>,
+    pub(crate) timeout: Duration,
+}
+
+impl Default for KeepAlive {
+    fn default() -> Self {
+        Self::new(&Config::new(Uri::default()))
+    }
 }
 
 impl KeepAlive {
@@ -90,7 +96,7 @@ impl Connection {
             .await?;
         let capacity = Arc::new(AtomicUsize::new(1));
         let connection = Self::new(Sender::Http1(sender.into()), capacity, generation);
-        Ok((connection, Box::pin(driver)))
+        Ok((connection, Box::pin(driver.with_upgrades())))
     }
 
     pub(super) async fn http2(

@@ -19,11 +19,11 @@ use crate::{
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-pub(super) type Socket = Box<dyn Io>;
+pub(crate) type Socket = Box<dyn Io>;
 
 /// No connection to the API server could be opened, so the request was not sent.
 #[derive(Clone, Debug)]
@@ -57,6 +57,13 @@ pub(super) struct Dialer {
     proxy_tls: Option<TlsHandshaker>,
 }
 
+/// Which versions of HTTP to offer.
+#[derive(Clone, Copy)]
+pub(super) enum Offer {
+    AsConfigured,
+    Http1,
+}
+
 struct TlsHandshaker {
     connector: TlsConnector,
     name: ServerName<'static>,
@@ -64,9 +71,17 @@ struct TlsHandshaker {
 }
 
 impl TlsHandshaker {
-    async fn handshake(&self, socket: Socket) -> Result<TlsStream<Socket>, BoxError> {
+    async fn handshake(&self, socket: Socket, offer: Offer) -> Result<TlsStream<Socket>, BoxError> {
         let handshake = async {
-            let outcome = self.connector.connect(self.name.clone(), socket).await;
+            let outcome = match offer {
+                Offer::AsConfigured => self.connector.connect(self.name.clone(), socket).await,
+                Offer::Http1 => {
+                    self.connector
+                        .with_alpn(vec![b"http/1.1".to_vec()])
+                        .connect(self.name.clone(), socket)
+                        .await
+                }
+            };
             Ok(outcome.map_err(tls::explain_handshake_error)?)
         };
         with_timeout(self.timeout, "the TLS handshake", handshake).await
@@ -135,18 +150,18 @@ impl Dialer {
     }
 
     /// The socket, and whether the server chose HTTP/2.
-    pub(super) async fn dial(&self) -> Result<(Socket, bool), BoxError> {
+    pub(super) async fn dial(&self, offer: Offer) -> Result<(Socket, bool), BoxError> {
         let first_hop = self.proxy.as_ref().map_or(&self.server, |proxy| &proxy.address);
         let tcp = self.tcp.clone().oneshot(first_hop.clone()).await?;
         let mut socket: Socket = Box::new(tcp.into_inner());
         if let Some(tls) = &self.proxy_tls {
-            socket = Box::new(tls.handshake(socket).await?);
+            socket = Box::new(tls.handshake(socket, Offer::AsConfigured).await?);
         }
         if let Some(proxy) = self.proxy.as_ref().filter(|proxy| !proxy.forwards(&self.server)) {
             socket = proxy.tunnel(socket, &self.server).await?;
         }
         let Some(tls) = &self.server_tls else { return Ok((socket, false)) };
-        let secured = tls.handshake(socket).await?;
+        let secured = tls.handshake(socket, offer).await?;
         let is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(secured), is_http2))
     }

@@ -26,11 +26,13 @@ use std::{
 use futures::{TryFutureExt, future::BoxFuture};
 use http::{
     HeaderValue, Request, Response, StatusCode,
-    header::{ACCEPT_ENCODING, USER_AGENT},
+    header::{ACCEPT_ENCODING, UPGRADE, USER_AGENT},
 };
 use kube_core::error_chain::ErrorChain;
 use tower::{BoxError, Service};
 
+#[cfg(feature = "ws")]
+pub(crate) use self::connection::KeepAlive;
 use self::{
     deadline::{RequestKind, Timeouts},
     dial::Dialer,
@@ -185,8 +187,15 @@ impl Pipeline {
         let kind = RequestKind::of(request.uri());
         let mut deadline = self.timeouts.start();
         let mut resends = 0;
+        let is_upgrade = request.headers().contains_key(UPGRADE);
         loop {
-            let permit = deadline.wait(self.pool.acquire(generation)).await?.map_err(Error::Connect)?;
+            let permit = if is_upgrade {
+                // Boxed, so that it adds nothing to the future of every other request.
+                deadline.wait(Box::pin(self.pool.acquire_for_upgrade())).await?
+            } else {
+                deadline.wait(self.pool.acquire(generation)).await?
+            };
+            let permit = permit.map_err(Error::Connect)?;
             let copy = try_clone(&request).filter(|_| resends < MAX_RESENDS);
             let sent = deadline.wait(permit.send(request, self.pool.dialer())).await;
             // After a timeout the connection may be dead, so later requests get another.
@@ -194,7 +203,10 @@ impl Pipeline {
             match sent {
                 Ok(response) => {
                     self.timeouts.enter_body(&mut deadline, kind);
-                    let (head, incoming) = response.into_parts();
+                    let (mut head, incoming) = response.into_parts();
+                    if is_upgrade {
+                        head.extensions.insert(self.pool.keep_alive());
+                    }
                     let body = ResponseBody::new(incoming, deadline, permit);
                     return Ok(Response::from_parts(head, Body::wrap(body)));
                 }
@@ -225,7 +237,6 @@ impl Dispatch for Pipeline {
 
 /// A request extension that tells the [`Transport`] under a stack of layers to use another pipeline.
 #[derive(Clone)]
-/// Everything that a request passes through, in the order of the module's description.
 pub(crate) struct PipelineOverride {
     from: Arc<Pipeline>,
     to: Arc<Pipeline>,

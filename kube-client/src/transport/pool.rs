@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::{
     connection::{Connection, Driver, KeepAlive, StreamPermit},
-    dial::{self, ConnectError, Dialer},
+    dial::{self, ConnectError, Dialer, Offer},
 };
 use crate::{Config, single_flight::SingleFlight};
 
@@ -65,6 +65,19 @@ impl Pool {
         &self.state.dialer
     }
 
+    pub(super) fn keep_alive(&self) -> KeepAlive {
+        self.state.keep_alive
+    }
+
+    /// A new HTTP/1.1 connection outside the pool, for a request that takes it over. HTTP/2 cannot be upgraded.
+    pub(super) async fn acquire_for_upgrade(&self) -> Result<StreamPermit, ConnectError> {
+        let opening = async { Connection::http1(self.dialer().dial(Offer::Http1).await?.0, 0).await };
+        let opened = dial::with_timeout(self.state.connect_timeout, "connecting", opening).await;
+        let (connection, driver) = opened.map_err(|cause| self.dialer().error(cause))?;
+        tokio::spawn(drive(driver, Weak::new(), Weak::new()));
+        Ok(Arc::new(connection).try_acquire().expect("a new connection has room for one request"))
+    }
+
     /// A stream on a connection that was opened with credentials of `generation` or later.
     pub(super) async fn acquire(&self, generation: u64) -> Result<StreamPermit, ConnectError> {
         loop {
@@ -106,7 +119,7 @@ impl PoolState {
 
     async fn open(self: &Arc<Self>, generation: u64) -> Result<Arc<Connection>, ConnectError> {
         let opening = async {
-            let (socket, is_http2) = self.dialer.dial().await?;
+            let (socket, is_http2) = self.dialer.dial(Offer::AsConfigured).await?;
             if is_http2 {
                 Connection::http2(socket, generation, self.keep_alive).await
             } else {

@@ -3,6 +3,14 @@
 mod expand;
 
 use proc_macro::TokenStream;
+use syn::{Path, parse_quote};
+
+type Expansion = fn(proc_macro2::TokenStream, Path) -> syn::Result<proc_macro2::TokenStream>;
+
+/// `default_core` is where generated code finds `kube_core`, unless the item says otherwise.
+fn run(expand: Expansion, input: TokenStream, default_core: Path) -> TokenStream {
+    expand(input.into(), default_core).unwrap_or_else(syn::Error::into_compile_error).into()
+}
 
 /// Makes a custom resource from the type of its spec.
 ///
@@ -16,6 +24,7 @@ use proc_macro::TokenStream;
 /// | `namespaced` | Objects live in namespaces |
 /// | `singular = ".."`, `plural = ".."` | By default the kind in lower case, and its English plural |
 /// | `root = "Name"` | The generated struct's name, if not the kind |
+/// | `no_spec` | The spec's fields stand at the top of the object, as a ConfigMap's do. The struct still holds them as `spec` |
 /// | `status = "Type"` | Adds the `status` field and subresource |
 /// | `scale(spec_replicas_path = "..", status_replicas_path = "..", label_selector_path = "..")` | Adds the scale subresource; also as `scale = "JSON"` |
 /// | `printcolumn(name = "..", type_ = "..", json_path = "..", description = "..", format = "..", priority = 1)` | A column of `kubectl get`; also as `printcolumn = "JSON"` |
@@ -32,7 +41,7 @@ use proc_macro::TokenStream;
 /// | `crates(kube_core = "path")` | Where `kube_core` is, if not at `::kube_core` |
 #[proc_macro_derive(CustomResource, attributes(kube))]
 pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
-    expand::custom_resource(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+    run(expand::custom_resource, input, parse_quote!(::kube_core))
 }
 
 /// Implements `JsonSchema`, as schemars' derive does, with rules that the API server checks.
@@ -49,7 +58,7 @@ pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
 /// The names of `kube_core::cel` need no import in these expressions.
 #[proc_macro_derive(KubeSchema, attributes(x_kube, schemars, serde, validate, garde))]
 pub fn derive_kube_schema(input: TokenStream) -> TokenStream {
-    expand::kube_schema(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+    run(expand::kube_schema, input, parse_quote!(::kube_core))
 }
 
 /// Removes the copy of an item that [`KubeSchema`] has made for schemars.
@@ -65,5 +74,23 @@ pub fn discard(_: TokenStream, _: TokenStream) -> TokenStream {
 /// group, version, kind and scope it takes. `crates(kube_core = "path")` works as for [`CustomResource`].
 #[proc_macro_derive(Resource, attributes(resource))]
 pub fn derive_resource(input: TokenStream) -> TokenStream {
-    expand::resource(input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+    run(expand::resource, input, parse_quote!(::kube_core))
+}
+
+/// `kube_core::CustomResource` for a crate that depends on `kube` alone.
+#[proc_macro_derive(FacadeCustomResource, attributes(kube))]
+pub fn derive_facade_custom_resource(input: TokenStream) -> TokenStream {
+    run(expand::custom_resource, input, parse_quote!(::kube::core))
+}
+
+/// `kube_core::KubeSchema` for a crate that depends on `kube` alone.
+#[proc_macro_derive(FacadeKubeSchema, attributes(x_kube, schemars, serde, validate, garde))]
+pub fn derive_facade_kube_schema(input: TokenStream) -> TokenStream {
+    run(expand::kube_schema, input, parse_quote!(::kube::core))
+}
+
+/// `kube_core::Resource` for a crate that depends on `kube` alone.
+#[proc_macro_derive(FacadeResource, attributes(resource))]
+pub fn derive_facade_resource(input: TokenStream) -> TokenStream {
+    run(expand::resource, input, parse_quote!(::kube::core))
 }

@@ -35,6 +35,6 @@ impl Query {
     }
 }
 
-fn require(holds: bool, rule: &str) -> Result<(), Error> {
+pub(crate) fn require(holds: bool, rule: &str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Validation(rule.to_owned())) }
 }

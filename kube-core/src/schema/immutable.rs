@@ -51,7 +51,9 @@ pub(super) struct FreeForm(String);
 
 pub(super) fn add_rules(root: &mut Node) -> Result<(), FreeForm> {
     let mut has_fixed_status = false;
-    for (name, anchor) in &mut root.properties {
+    for (name, anchor) in
+        root.properties.iter_mut().filter(|(name, _)| ["spec", "status"].contains(&name.as_str()))
+    {
         has_fixed_status |= add_rules_to_anchor(name, anchor)? && name == "status";
     }
     if has_fixed_status {
@@ -59,8 +61,9 @@ pub(super) fn add_rules(root: &mut Node) -> Result<(), FreeForm> {
             forbidding("!has(oldSelf.status) || has(self.status)".to_owned()).message("has immutable fields");
         root.annotate(RULES.to_owned(), json!([rule.field_path(".status")]));
     }
+    // With `no_spec`, the object itself holds the fields.
     root.annotations.remove(IMMUTABLE);
-    Ok(())
+    add_rules_to_anchor("the object", root).map(drop)
 }
 
 /// Returns whether there were any.

@@ -4,40 +4,26 @@
 //! may only restrict values. Where it cannot say what the Rust type's JSON Schema says, it accepts more, never
 //! less, and never has the server prune a field that the JSON Schema names.
 //!
-//! The stages are `generate`, then `read` into a [`Node`], then `write`.
+//! `#[derive(CustomResource)]` does all this by itself. The transforms here are for a program that runs schemars.
 
+// The stages are `generate`, then `read` into a `Node`, then `write`.
+#[cfg(feature = "derive")]
 mod conditions;
+#[cfg(feature = "derive")]
+mod definition;
+#[cfg(feature = "derive")]
 pub(crate) mod extensions;
 mod formats;
+#[cfg(feature = "derive")]
 mod generate;
+#[cfg(feature = "derive")]
 mod immutable;
 mod node;
 mod read;
+mod transforms;
 mod union;
 mod write;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
-use schemars::JsonSchema;
-
-use self::node::{Node, RULES, Type};
-use crate::cel::Rule;
-
-pub(crate) fn structural<K: JsonSchema>(root_rules: &[Rule]) -> serde_json::Result<JSONSchemaProps> {
-    let mut root = read::read(&generate::json_schema::<K>());
-    if let Some(metadata) = root.properties.get_mut("metadata") {
-        *metadata = allowed_in_metadata(std::mem::take(metadata));
-    }
-    if !root_rules.is_empty() {
-        root.annotate(RULES.to_owned(), serde_json::to_value(root_rules)?);
-    }
-    immutable::add_rules(&mut root).map_err(serde::de::Error::custom)?;
-    conditions::key_by_type(&mut root);
-    serde_json::from_value(write::write(&root))
-}
-
-/// The server owns the schema of an object's metadata. A CRD may restrict only the name.
-fn allowed_in_metadata(metadata: Node) -> Node {
-    let mut properties = metadata.properties;
-    properties.retain(|name, _| name == "name" || name == "generateName");
-    Node { properties, ..Node::new(Type::Object) }
-}
+#[cfg(feature = "derive")]
+pub(crate) use self::definition::structural;
+pub use self::transforms::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter};

@@ -3,5 +3,6 @@
 
 #[cfg(feature = "derive")]
 mod derive;
+mod duration;
 mod requests;
 mod types;

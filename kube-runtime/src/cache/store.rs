@@ -257,6 +257,18 @@ impl<K: Resource> Store<K> {
         decode(&self.stored(|_| true)).find(|object| predicate(object))
     }
 
+    /// The objects for which `predicate` holds. A packed store decodes each of its objects for that.
+    #[must_use]
+    pub fn state_filter(&self, predicate: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
+        decode(&self.stored(|_| true)).filter(|object| predicate(object)).collect()
+    }
+
+    /// The name that [`select`](Self::select) has in kube-rs.
+    #[must_use]
+    pub fn state_filter_selector(&self, selector: &Selector) -> Vec<Arc<K>> {
+        self.select(selector)
+    }
+
     /// The objects whose labels match. It looks at the labels of every object.
     #[must_use]
     pub fn select(&self, selector: &Selector) -> Vec<Arc<K>> {

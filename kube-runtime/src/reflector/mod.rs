@@ -22,7 +22,7 @@ pub use self::{
 };
 pub use crate::{
     cache::Index,
-    object_ref::{Extra, ObjectRef},
+    object_ref::{Extra, Extra as ObjectRefExtra, ObjectRef},
 };
 use crate::{
     cache::Stored,

@@ -110,6 +110,19 @@ pub fn is_pod_running() -> impl Condition<Pod> {
     exists_and(|pod: &Pod| Some(pod.status.as_ref()?.phase.as_ref()? == "Running"))
 }
 
+/// Each container's status shows the requests and limits of its spec, so a resize in place has taken effect.
+pub fn is_pod_resized() -> impl Condition<Pod> {
+    exists_and(|pod: &Pod| {
+        let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
+        Some(pod.spec.as_ref()?.containers.iter().all(|container| {
+            let wanted = container.resources.clone().unwrap_or_default();
+            let status = statuses.iter().find(|status| status.name == container.name);
+            let actual = status.map(|status| status.resources.clone().unwrap_or_default());
+            actual.is_some_and(|actual| actual.requests == wanted.requests && actual.limits == wanted.limits)
+        }))
+    })
+}
+
 /// The job is `Complete`. One that has failed never is.
 pub fn is_job_completed() -> impl Condition<Job> {
     exists_and(|job: &Job| {

@@ -247,7 +247,7 @@ impl ControlPlane {
     /// # }
     /// ```
     pub async fn install(&self, manifests: &str) -> Result<Installation> {
-        self.local()?;
+        self.require_local()?;
         Installation::apply(self, manifests).await
     }
 
@@ -336,6 +336,10 @@ impl ControlPlane {
     /// ```
     pub async fn restore(&self, backup: &Backup) -> Result<()> {
         self.private()?.restore(backup).await
+    }
+
+    pub(crate) fn require_local(&self) -> Result<()> {
+        self.local().map(drop)
     }
 
     fn local(&self) -> Result<&Local> {

@@ -16,18 +16,14 @@ use kube_client::{Client, Config};
 pub use log::{LoggedRequest, Traffic};
 use parking_lot::Mutex;
 pub use rule::{Fault, Injection, Match};
-use rustls::{
-    ClientConfig, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     ControlPlane, Error, Result, User,
     access::{self, Endpoint},
-    error::BoxError,
-    pki::{self, Authority},
+    pki::Authority,
     port::Port,
     upstream,
 };
@@ -88,7 +84,7 @@ impl FaultProxy {
         let state = Arc::new(State {
             server_url: cluster.url().into(),
             upstream_tls: upstream::tls(&cluster.endpoint().ca_pem)?,
-            server_tls: Mutex::new(Arc::new(server_tls(&authority).map_err(Error::Tls)?)),
+            server_tls: Mutex::new(Arc::new(authority.server_tls(&["h2", "http/1.1"])?)),
             listener: Mutex::default(),
             listening_again: AtomicWaker::new(),
             cut: Mutex::default(),
@@ -263,15 +259,4 @@ async fn accept(state: Arc<State>) {
             }
         }
     }
-}
-
-fn server_tls(authority: &Authority) -> Result<ServerConfig, BoxError> {
-    let identity = authority.issue_api_server()?;
-    let chain = vec![CertificateDer::from_pem_slice(identity.certificate_pem.as_bytes())?];
-    let mut config = ServerConfig::builder_with_provider(pki::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key_pem.as_bytes())?)?;
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(config)
 }

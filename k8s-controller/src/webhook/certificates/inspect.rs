@@ -1,26 +1,21 @@
 //! What a certificate is good for, as the TLS library's verifier sees it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use kube_client::crypto;
 use rustls::{
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, TrustAnchor, UnixTime},
     sign::CertifiedKey,
 };
 use webpki::{EndEntityCert, KeyUsage};
-
-// ring is deprecated for lacking post-quantum key exchange, but it builds without CMake.
-#[allow(deprecated)]
-pub(super) fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
 
 fn leaf(key: &CertifiedKey) -> Option<EndEntityCert<'_>> {
     EndEntityCert::try_from(key.cert.first()?).ok()
 }
 
 fn verify(leaf: &EndEntityCert<'_>, anchors: &[TrustAnchor<'_>], seconds: u64) -> Result<(), webpki::Error> {
-    let (algorithms, time) = (crypto().signature_verification_algorithms.all, Duration::from_secs(seconds));
+    let (algorithms, time) =
+        (crypto::provider().signature_verification_algorithms.all, Duration::from_secs(seconds));
     let time = UnixTime::since_unix_epoch(time);
     leaf.verify_for_usage(algorithms, anchors, &[], time, KeyUsage::server_auth(), None, None).map(drop)
 }

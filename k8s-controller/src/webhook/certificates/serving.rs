@@ -72,8 +72,8 @@ impl Readiness {
     }
 
     pub(in crate::webhook) fn acceptor(&self) -> io::Result<TlsAcceptor> {
-        let versions =
-            ServerConfig::builder_with_provider(inspect::crypto()).with_safe_default_protocol_versions();
+        let versions = ServerConfig::builder_with_provider(kube_client::crypto::provider())
+            .with_safe_default_protocol_versions();
         let mut config =
             versions.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.0.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];

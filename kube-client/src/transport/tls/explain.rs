@@ -30,7 +30,7 @@ enum Explanation {
     )]
     SignatureAlgorithm(&'static str),
     #[error(
-        "a CA in the server's chain has a key of an unsupported kind, such as P-521; \
+        "a CA in the server's chain has a key of an unsupported kind, such as P-521 without the feature aws-lc-rs; \
          use a CA whose key is {SUPPORTED_KEYS}, {OR_PIN}"
     )]
     IssuerKey,

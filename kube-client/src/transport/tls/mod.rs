@@ -4,17 +4,13 @@ mod explain;
 mod roots;
 mod verifier;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use rustls::{ClientConfig, client::Resumption, crypto::CryptoProvider, pki_types::ServerName};
+use rustls::{ClientConfig, client::Resumption, pki_types::ServerName};
 
 pub(super) use self::explain::explain_handshake_error;
 use self::verifier::Verifier;
-use crate::{Config, auth::Authenticator};
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller and quicker to build")]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| rustls::crypto::ring::default_provider().into());
+use crate::{Config, auth::Authenticator, crypto};
 
 /// Why TLS cannot be set up from a [`Config`].
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +23,10 @@ pub enum TlsError {
     /// The server's name is neither a DNS name nor an IP address.
     #[error("{0:?} is not a valid TLS server name")]
     ServerName(String),
+
+    /// The crypto provider that the process installed cannot do TLS 1.2 or 1.3.
+    #[error("the installed crypto provider is unusable: {0}")]
+    Provider(String),
 }
 
 impl TlsError {
@@ -34,6 +34,7 @@ impl TlsError {
         match self {
             Self::Roots(reason) => Self::Roots(reason.clone()),
             Self::ServerName(name) => Self::ServerName(name.clone()),
+            Self::Provider(reason) => Self::Provider(reason.clone()),
         }
     }
 }
@@ -44,9 +45,9 @@ pub(crate) fn client_config(
     authenticator: Option<Arc<Authenticator>>,
 ) -> Result<ClientConfig, TlsError> {
     let verifier = Verifier::new(config).map_err(|error| TlsError::Roots(error.to_string()))?;
-    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+    let builder = ClientConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
+        .map_err(|error| TlsError::Provider(error.to_string()))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let mut tls = match authenticator {

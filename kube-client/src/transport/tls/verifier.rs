@@ -22,11 +22,10 @@ use rustls::{
 };
 
 use super::{
-    PROVIDER,
     explain::explain_certificate_error,
     roots::{Roots, RootsError},
 };
-use crate::{Config, pem::PemSource};
+use crate::{Config, crypto, pem::PemSource};
 
 pub(super) enum Verifier {
     AcceptAny,
@@ -112,7 +111,7 @@ impl ServerCertVerifier for Verifier {
                 message,
                 certificate,
                 signature,
-                &PROVIDER.signature_verification_algorithms,
+                &crypto::provider().signature_verification_algorithms,
             ),
         }
     }
@@ -129,13 +128,13 @@ impl ServerCertVerifier for Verifier {
                 message,
                 certificate,
                 signature,
-                &PROVIDER.signature_verification_algorithms,
+                &crypto::provider().signature_verification_algorithms,
             ),
         }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        PROVIDER.signature_verification_algorithms.supported_schemes()
+        crypto::provider().signature_verification_algorithms.supported_schemes()
     }
 }
 
@@ -149,7 +148,7 @@ fn verify(
     let parsed = ParsedCertificate::try_from(end_entity)?;
     let is_pinned = roots.given.iter().any(|given| given == end_entity);
     let intermediates = if is_pinned { &[] } else { intermediates };
-    let algorithms = PROVIDER.signature_verification_algorithms.all;
+    let algorithms = crypto::provider().signature_verification_algorithms.all;
     match verify_server_cert_signed_by_trust_anchor(&parsed, &roots.store, intermediates, now, algorithms) {
         Err(rustls::Error::InvalidCertificate(error)) if is_pinned && is_harmless_if_pinned(&error) => {}
         verdict => verdict?,

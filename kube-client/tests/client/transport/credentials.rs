@@ -122,15 +122,6 @@ async fn a_key_of_another_certificate_is_refused() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn a_key_on_p521_is_refused_by_that_name() -> Outcome {
-    let certificate = rcgen::generate_simple_self_signed(["ada".into()])?.cert.pem();
-    let user = json!({ "client-certificate-data": base64(&certificate), "client-key-data": base64(&key("p521-pkcs8")?) });
-    let error = config(json!({ "server": "https://127.0.0.1" }), user).unwrap_err();
-    assert_mentions(error, &["ada", "client-key-data", "P-521, which is not supported", "P-256"]);
-    Ok(())
-}
-
 #[tokio::test]
 async fn impersonation_carries_the_user_uid_groups_and_extras() -> Outcome {
     let cluster = ControlPlane::shared().await?;

@@ -236,7 +236,7 @@ fn an_error_names_the_file_the_entry_and_the_cause_but_no_credential() -> Outcom
         user(json!({ "as-groups": ["g"] }), "need a user"),
         user(json!({ "as": "a\r\nAuthorization: s3cret" }), "header"),
         user(
-            json!({ "auth-provider": { "name": "oidc", "config": { "id-token": "s3cret" } } }),
+            json!({ "auth-provider": { "name": "gcp", "config": { "access-token": "s3cret" } } }),
             "not supported",
         ),
         user(json!({ "exec": { "apiVersion": v1 } }), "no command"),

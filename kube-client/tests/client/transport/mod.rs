@@ -7,8 +7,11 @@ mod environment;
 mod errors;
 mod exec;
 mod kubeconfig;
+mod oidc;
 mod proxies;
 mod retries;
+#[cfg(feature = "ws")]
+mod sessions;
 mod stacks;
 mod tls;
 

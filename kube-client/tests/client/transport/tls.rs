@@ -117,8 +117,23 @@ async fn an_exact_match_is_still_checked_for_name_and_dates() -> Outcome {
     Ok(())
 }
 
+/// A provider is installed for a whole process, so this test runs itself again in one that has *ring*.
 #[tokio::test]
-async fn a_certificate_that_rustls_cannot_verify_gets_a_plain_message_whose_advice_works() -> Outcome {
+async fn the_installed_provider_or_else_the_built_in_one_decides_what_is_supported() -> Outcome {
+    const INSTALL_RING: &str = "KUBE_TEST_INSTALL_RING";
+    if std::env::var_os(INSTALL_RING).is_some() {
+        #[allow(deprecated)]
+        rustls::crypto::ring::default_provider().install_default().unwrap();
+        return check_algorithms(false).await;
+    }
+    let mut again = tokio::process::Command::new(std::env::current_exe()?);
+    let again = again.arg("the_installed_provider_or_else").env(INSTALL_RING, "1").output().await?;
+    assert_mentions(String::from_utf8_lossy(&again.stdout), &["ok. 1 passed"]);
+    check_algorithms(cfg!(feature = "aws-lc-rs")).await
+}
+
+/// What rustls cannot verify gets a plain message, whose advice works.
+async fn check_algorithms(is_aws_lc: bool) -> Outcome {
     const PIN: &str = "the server's own certificate as the certificate-authority";
     let fixture = |name: &str| format!("{}/tests/fixtures/{name}.pem", env!("CARGO_MANIFEST_DIR"));
     let cases: [(&str, &[&str]); 8] = [
@@ -140,6 +155,11 @@ async fn a_certificate_that_rustls_cannot_verify_gets_a_plain_message_whose_advi
     let cluster = builder.start().await?;
 
     for (name, parts) in cases {
+        let parts = if is_aws_lc && ["ecdsa-sha512", "p521-issuer", "p521-key"].contains(&name) {
+            &[]
+        } else {
+            parts
+        };
         let trusting = |authority: &str| {
             refusal(json!({
                 "server": cluster.url(),
@@ -153,6 +173,18 @@ async fn a_certificate_that_rustls_cannot_verify_gets_a_plain_message_whose_advi
         assert_mentions(message, parts);
         if name != "p521-key" {
             assert_eq!(trusting(name).await?, None, "{name}");
+        }
+    }
+
+    let user = json!({ "client-certificate": fixture("certificates/p521-key"), "client-key": fixture("keys/p521-pkcs8") });
+    match config(json!({ "server": cluster.url() }), user) {
+        Ok(_) => assert!(is_aws_lc),
+        Err(error) => {
+            assert!(!is_aws_lc);
+            assert_mentions(
+                error,
+                &["ada", "client-key", "P-521, which is not supported", "aws-lc-rs", "P-256"],
+            );
         }
     }
     Ok(())

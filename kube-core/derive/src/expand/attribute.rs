@@ -78,7 +78,3 @@ pub(super) fn crates(kube_core: &mut Option<Path>, meta: &ParseNestedMeta<'_>) -
         _ => Err(unknown(&meta, "kube_core, k8s_openapi, schemars, serde, serde_json, std")),
     })
 }
-
-pub(super) fn kube_core_or_default(path: Option<Path>) -> Path {
-    path.unwrap_or_else(|| syn::parse_quote!(::kube_core))
-}

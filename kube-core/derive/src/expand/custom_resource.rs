@@ -5,12 +5,11 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{Data, DeriveInput, Error, Path, Result, spanned::Spanned};
 
 use super::{
-    attribute::kube_core_or_default,
     kube_schema::with_cel_names,
     options::{Names, Options, SchemaMode},
 };
 
-pub(crate) fn custom_resource(input: TokenStream) -> Result<TokenStream> {
+pub(crate) fn custom_resource(input: TokenStream, default_core: Path) -> Result<TokenStream> {
     let input: DeriveInput = syn::parse2(input)?;
     if let Data::Union(data) = &input.data {
         return Err(Error::new_spanned(data.union_token, "a spec must be a struct or an enum"));
@@ -25,7 +24,7 @@ pub(crate) fn custom_resource(input: TokenStream) -> Result<TokenStream> {
         syn::LitStr::value,
     );
     let kind = Kind {
-        core: kube_core_or_default(options.kube_core.clone()),
+        core: options.kube_core.clone().unwrap_or(default_core),
         schema: options.schema.unwrap_or(SchemaMode::Derived),
         input,
         options,
@@ -56,6 +55,7 @@ impl Kind {
         let serde = quote!(#core::__private::serde);
         let serde_name = serde.to_string();
         let status: Vec<_> = self.options.status.iter().collect();
+        let flatten = self.is_flat().then(|| quote!(#[serde(flatten)]));
         quote! {
             #[doc = #doc]
             #[derive(::core::clone::Clone, ::core::fmt::Debug, #serde::Deserialize #(, #derives)*)]
@@ -65,6 +65,7 @@ impl Kind {
                 /// The name, labels and other standard metadata.
                 #vis metadata: #core::ObjectMeta,
                 /// The desired state.
+                #flatten
                 #vis spec: #spec,
                 #(
                     /// The observed state.
@@ -86,6 +87,10 @@ impl Kind {
         }
     }
 
+    fn is_flat(&self) -> bool {
+        self.options.no_spec == Some(true)
+    }
+
     fn always_implements(&self, derive: &Path) -> bool {
         derive.segments.last().is_some_and(|last| {
             ["Clone", "Debug", "Serialize", "Deserialize"].iter().any(|name| last.ident == name)
@@ -100,11 +105,12 @@ impl Kind {
             Some(_) => quote!(self.status.as_ref()),
             None => quote!(::core::option::Option::<&()>::None),
         };
+        let form = if self.is_flat() { quote!(FlatObject) } else { quote!(Object) };
         quote! {
             #[automatically_derived]
             impl #serde::Serialize for #root {
                 fn serialize<__S: #serde::Serializer>(&self, serializer: __S) -> ::core::result::Result<__S::Ok, __S::Error> {
-                    let object = #core::__private::Object {
+                    let object = #core::__private::#form {
                         api_version: #api_version,
                         kind: #kind,
                         metadata: &self.metadata,
@@ -185,6 +191,7 @@ impl Kind {
         let schemars = quote!(#core::__private::schemars);
         let id = format!("{api_version}/{kind}");
         let generator = quote!(generator);
+        let combine = if self.is_flat() { quote!(flat_object_schema) } else { quote!(object_schema) };
         // A missing `JsonSchema` is then reported at the type that lacks it.
         let schema_of = |ty: TokenStream| quote_spanned!(ty.span()=> #generator.subschema_for::<#ty>());
         let spec = schema_of(self.input.ident.to_token_stream());
@@ -207,7 +214,7 @@ impl Kind {
                 }
 
                 fn json_schema(#generator: &mut #schemars::SchemaGenerator) -> #schemars::Schema {
-                    #core::__private::object_schema(#doc, #spec, #status)
+                    #core::__private::#combine(#doc, #spec, #status)
                 }
             }
         }

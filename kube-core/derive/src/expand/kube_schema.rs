@@ -11,13 +11,13 @@ use syn::{
     Result, Token, Type, parse_quote, punctuated::Punctuated, spanned::Spanned,
 };
 
-use super::attribute::{self, flag, kube_core_or_default, once};
+use super::attribute::{self, flag, once};
 
-pub(crate) fn kube_schema(input: TokenStream) -> Result<TokenStream> {
+pub(crate) fn kube_schema(input: TokenStream, default_core: Path) -> Result<TokenStream> {
     let mut item: DeriveInput = syn::parse2(input)?;
     let options = Options::take(&mut item.attrs, Place::Type)?;
     let core =
-        kube_core_or_default(options.kube_core.clone().or_else(|| core_of_custom_resource(&item.attrs)));
+        options.kube_core.clone().or_else(|| core_of_custom_resource(&item.attrs)).unwrap_or(default_core);
     item.attrs.extend(options.transform(&core));
 
     let mut fields: Vec<&mut Field> = Vec::new();

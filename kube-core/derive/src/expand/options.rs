@@ -12,7 +12,7 @@ use super::{
 
 const KNOWN: &str = "group, version, kind, namespaced, singular, plural, root, status, scale, printcolumn, \
     shortname, category, selectable, served, storage, deprecated, annotation, label, doc, derive, attr, schema, \
-    validation, crates";
+    validation, no_spec, crates";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SchemaMode {
@@ -41,6 +41,7 @@ pub(super) struct Options {
     annotations: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
     pub(super) namespaced: Option<bool>,
+    pub(super) no_spec: Option<bool>,
     pub(super) status: Option<Type>,
     pub(super) shortnames: Vec<String>,
     pub(super) doc: Option<LitStr>,
@@ -81,6 +82,7 @@ impl Options {
             "plural" => once(&mut self.plural, meta, label(text(meta)?)?)?,
             "root" => once(&mut self.root, meta, code(meta)?)?,
             "namespaced" => once(&mut self.namespaced, meta, flag(meta)?)?,
+            "no_spec" => once(&mut self.no_spec, meta, flag(meta)?)?,
             "status" => once(&mut self.status, meta, code(meta)?)?,
             "scale" => once(&mut self.scale, meta, definition::object(meta, definition::SCALE)?)?,
             "printcolumn" => self.columns.push(definition::object(meta, definition::COLUMN)?),

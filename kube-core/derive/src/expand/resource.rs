@@ -6,7 +6,7 @@ use syn::{Data, DeriveInput, Error, Path, Result, Type, spanned::Spanned};
 
 use super::attribute::{self, code, once};
 
-pub(crate) fn resource(input: TokenStream) -> Result<TokenStream> {
+pub(crate) fn resource(input: TokenStream, default_core: Path) -> Result<TokenStream> {
     let DeriveInput { attrs, ident, generics, data, .. } = syn::parse2(input)?;
     let (mut inherit, mut core) = (None::<Type>, None);
     for attribute in attrs.iter().filter(|attribute| attribute.path().is_ident("resource")) {
@@ -26,7 +26,7 @@ pub(crate) fn resource(input: TokenStream) -> Result<TokenStream> {
     let metadata = metadata
         .ok_or_else(|| Error::new(ident.span(), "expected a struct with a field `metadata: ObjectMeta`"))?;
 
-    let core = attribute::kube_core_or_default(core);
+    let core = core.unwrap_or(default_core);
     let metadata = metadata_accessors(&core, &metadata.to_token_stream());
     let parent = quote!(<#inherit as #core::Resource>);
     let methods = [quote!(kind), quote!(group), quote!(version), quote!(api_version), quote!(plural)];

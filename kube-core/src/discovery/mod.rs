@@ -1,5 +1,7 @@
 //! Descriptions of kinds, for those that are chosen at run time.
 
+pub mod v2;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{GroupVersionKind, Resource, TypeMeta};

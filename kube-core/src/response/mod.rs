@@ -1,5 +1,7 @@
 //! The server's account of how a request went.
 
+pub mod reason;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -128,27 +130,27 @@ impl Status {
 
     /// Whether the object, or its kind, does not exist.
     pub fn is_not_found(&self) -> bool {
-        self.reason == "NotFound" || self.code == 404
+        self.reason == reason::NOT_FOUND || self.code == 404
     }
 
     /// Whether a write lost a race, or failed a precondition. A name that is taken is not a conflict.
     pub fn is_conflict(&self) -> bool {
-        self.reason == "Conflict" || (self.code == 409 && !self.is_already_exists())
+        self.reason == reason::CONFLICT || (self.code == 409 && !self.is_already_exists())
     }
 
     /// Whether a create found its name taken.
     pub fn is_already_exists(&self) -> bool {
-        self.reason == "AlreadyExists"
+        self.reason == reason::ALREADY_EXISTS
     }
 
     /// Whether the server refused to allow the request.
     pub fn is_forbidden(&self) -> bool {
-        self.reason == "Forbidden" || self.code == 403
+        self.reason == reason::FORBIDDEN || self.code == 403
     }
 
     /// Whether the object failed validation.
     pub fn is_invalid(&self) -> bool {
-        self.reason == "Invalid" || self.code == 422
+        self.reason == reason::INVALID || self.code == 422
     }
 }
 

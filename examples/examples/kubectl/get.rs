@@ -1,13 +1,9 @@
-//! Lists and watches the metadata of any kind, with kube-client alone.
-//!
-//! ```text
-//! cargo run -p kube-examples --example kubectl -- deploy -n shop -l app=cart --watch
-//! ```
+//! Lists and watches the metadata of any kind.
 
-use std::io::{self, Write};
+use std::io;
 
 use anyhow::{Context, bail};
-use clap::{Parser, ValueEnum};
+use clap::ValueEnum;
 use futures::TryStreamExt;
 use kube_client::{
     Api, Client, Discovery, ResourceExt,
@@ -15,8 +11,7 @@ use kube_client::{
     discovery::Scope,
 };
 
-/// Lists and watches the metadata of any kind in the cluster of the current kubeconfig context.
-#[derive(Parser)]
+#[derive(clap::Args)]
 pub(crate) struct Args {
     /// A kind, plural or short name, such as `Pod`, `deployments.apps` or `cm`.
     kind: String,
@@ -53,11 +48,6 @@ impl Output {
             Self::Json => serde_json::to_string(&object.metadata)?,
         })
     }
-}
-
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    run(Args::parse(), Client::try_default().await?, |line| writeln!(io::stdout(), "{line}")).await
 }
 
 pub(crate) async fn run(

@@ -6,6 +6,9 @@
 //! Locks: no slot is locked, and no slot's value is dropped, while the slot table is locked. The value may belong to a
 //! nested view, whose `Drop` locks a table.
 
+#[cfg(feature = "ws")]
+mod socket;
+
 use std::{
     fmt,
     future::poll_fn,
@@ -21,6 +24,8 @@ use http_body::{Frame, SizeHint};
 use parking_lot::Mutex;
 use slab::Slab;
 
+#[cfg(feature = "ws")]
+pub(crate) use self::socket::Revocations;
 use crate::{
     Error, Result,
     body::Body,
@@ -72,6 +77,8 @@ impl Dispatch for RevocableView {
             let target = self.target.get().ok_or(Error::Revoked)?;
             let call = Revocable::new(table, target.dispatch(request));
             let response = poll_fn(move |cx| call.poll(cx, |call, cx| call.poll_unpin(cx))).await??;
+            #[cfg(feature = "ws")]
+            let response = Revocations::noting(response, table);
             Ok(response.map(|body| Body::wrap(RevocableBody(Some(Revocable::new(table, body))))))
         })
     }

@@ -1,0 +1,63 @@
+//! A debugging tool: exec, attach and port-forward.
+
+use anyhow::Result;
+use futures::SinkExt;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, AttachParams, AttachedProcess, Portforwarder, Request, TerminalSize};
+use kube_testkit::{ControlPlane, Node};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+async fn pods() -> Result<(Api<Pod>, Node)> {
+    let (client, node) = (super::connect().await?, Node::start(&ControlPlane::shared_local().await?).await?);
+    node.pod(client.default_namespace(), "shell").await?;
+    Ok((Api::default_namespaced(client), node))
+}
+
+async fn output_of(mut process: AttachedProcess) -> Result<String> {
+    let mut output = String::new();
+    process.stdout().unwrap().read_to_string(&mut output).await?;
+    process.join().await?;
+    Ok(output)
+}
+
+#[tokio::test]
+async fn runs_commands() -> Result<()> {
+    let (pods, _node) = pods().await?;
+    let quiet = AttachParams::default().container("main").stderr(false).max_stdout_buf_size(4096);
+    assert_eq!(output_of(pods.exec("shell", vec!["echo", "hi"], &quiet).await?).await?, "hi\n");
+
+    let mut failing = pods.exec("shell", ["exit".to_owned(), 2.to_string()], &quiet).await?;
+    let status = tokio::spawn(failing.take_status().unwrap()).await?.unwrap();
+    assert_eq!(status.reason.as_deref(), Some("NonZeroExitCode"));
+
+    let mut terminal = pods.exec("shell", ["size"], &AttachParams::interactive_tty()).await?;
+    terminal.terminal_size().unwrap().send(TerminalSize { width: 80, height: 24 }).await?;
+    assert_eq!(output_of(terminal).await?, "80x24\n");
+
+    let mut attached = pods.attach("shell", &AttachParams { stdin: true, ..Default::default() }).await?;
+    let (mut stdin, mut stdout) = (attached.stdin().unwrap(), attached.stdout().unwrap());
+    stdin.write_all(b"a").await?;
+    assert_eq!(stdout.read_u8().await?, b'a');
+    attached.abort();
+
+    let request = Request::new(pods.resource_url()).exec("shell", ["echo"], &quiet)?;
+    let connection = pods.into_client().connect(request).await?;
+    assert!(connection.supports_stream_close());
+    drop(connection.into_stream());
+    Ok(())
+}
+
+#[tokio::test]
+async fn forwards_a_port() -> Result<()> {
+    let (pods, _node) = pods().await?;
+    let mut forwarder: Portforwarder = pods.portforward("shell", &[80]).await?;
+    let (mut stream, error) = (forwarder.take_stream(80).unwrap(), forwarder.take_error(80).unwrap());
+    stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await?;
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).await?;
+    assert_eq!(&start, b"HTTP/1.1 200");
+    drop(stream);
+    tokio::spawn(forwarder.join()).await??;
+    assert_eq!(error.await, None);
+    Ok(())
+}

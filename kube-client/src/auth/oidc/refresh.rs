@@ -1,0 +1,145 @@
+//! Trades a refresh token for an ID token at the issuer. No message here quotes a token or an answer's body.
+
+use std::time::Duration;
+
+use http::{
+    Request, StatusCode, Uri,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE},
+};
+use http_body_util::{BodyExt, Limited};
+use kube_core::error_chain::ErrorChain;
+use serde::Deserialize;
+
+use super::Oidc;
+use crate::{Client, Config, auth::basic, config::Environment, pem::PemSource, url};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// What is used of the issuer's description, and of the token endpoint's answer.
+#[derive(Default, Deserialize)]
+struct Answer {
+    token_endpoint: Option<String>,
+    id_token: Option<String>,
+    refresh_token: Option<String>,
+    error: Option<String>,
+}
+
+/// Issuers differ in where they want the client's secret, and do not reliably say.
+#[derive(Clone, Copy, PartialEq)]
+enum SecretIn {
+    Header,
+    Body,
+}
+
+impl Oidc {
+    pub(super) async fn refresh(&self) -> Result<String, String> {
+        let mut refresh_token = self.refresh_token.lock().await;
+        let token = refresh_token.as_deref().ok_or("there is no refresh-token; log in again")?;
+        let issuer = self.required("idp-issuer-url")?.trim_end_matches('/');
+        let description = Request::get(secure_url(
+            "idp-issuer-url",
+            &format!("{issuer}/.well-known/openid-configuration"),
+        )?);
+        let (status, description) = self.exchange(description, String::new()).await?;
+        let endpoint = description.token_endpoint.filter(|_| status.is_success());
+        let endpoint =
+            endpoint.ok_or(format!("the issuer's description ({status}) names no token_endpoint"))?;
+        let endpoint = secure_url("the issuer's token_endpoint", &endpoint)?;
+
+        let (mut status, mut answer) = self.redeem(&endpoint, token, SecretIn::Body).await?;
+        if status.is_client_error()
+            && self.settings.contains_key("client-secret")
+            && answer.error.as_deref() != Some("invalid_grant")
+        {
+            (status, answer) = self.redeem(&endpoint, token, SecretIn::Header).await?;
+        }
+        if !status.is_success() {
+            // OAuth's error codes are single words. Anything else might repeat the request.
+            let is_code = |code: &String| {
+                code.len() < 32 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+            };
+            let code = answer.error.filter(is_code).map(|code| format!(" ({code})")).unwrap_or_default();
+            return Err(format!("the issuer answered {status}{code}; log in again"));
+        }
+        if let Some(next) = answer.refresh_token.filter(|next| !next.is_empty()) {
+            *refresh_token = Some(next);
+        }
+        answer
+            .id_token
+            .ok_or_else(|| "the issuer's answer has no id_token; log in with the scope `openid`".to_owned())
+    }
+
+    fn required(&self, key: &str) -> Result<&str, String> {
+        self.settings.get(key).map(String::as_str).ok_or(format!("the auth-provider has no {key}"))
+    }
+
+    async fn redeem(
+        &self,
+        endpoint: &Uri,
+        token: &str,
+        place: SecretIn,
+    ) -> Result<(StatusCode, Answer), String> {
+        let (id, secret) = (self.required("client-id")?, self.settings.get("client-secret"));
+        let mut request = Request::post(endpoint).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut fields = vec![("grant_type", "refresh_token"), ("refresh_token", token)];
+        match secret {
+            Some(secret) if place == SecretIn::Header => {
+                let encode =
+                    |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                request = request.header(AUTHORIZATION, basic(&encode(id), &encode(secret)));
+            }
+            Some(secret) => fields.extend([("client_id", id), ("client_secret", secret)]),
+            None => fields.push(("client_id", id)),
+        }
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.exchange(request, body).await
+    }
+
+    /// Refreshes are minutes or hours apart, so each request has a connection of its own.
+    async fn exchange(
+        &self,
+        request: http::request::Builder,
+        body: String,
+    ) -> Result<(StatusCode, Answer), String> {
+        let describe = |error: &(dyn std::error::Error + 'static)| {
+            ErrorChain(error).to_string().replace("the API server", "the issuer")
+        };
+        let request = request
+            .header(ACCEPT, "application/json")
+            .body(body.into_bytes().into())
+            .map_err(|it| describe(&it))?;
+        let client = Client::try_from(self.config_for(request.uri())?).map_err(|it| describe(&it))?;
+        let (head, body) = client.send(request).await.map_err(|it| describe(&it))?.into_parts();
+        let body =
+            Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|it| describe(&*it))?.to_bytes();
+        Ok((head.status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    /// It has the environment's proxy, and nothing of the cluster's settings.
+    fn config_for(&self, url: &Uri) -> Result<Config, String> {
+        let mut origin = url::without_secrets(url).into_parts();
+        origin.path_and_query = Some(http::uri::PathAndQuery::from_static("/"));
+        let mut config = Config::new(Uri::from_parts(origin).map_err(|error| error.to_string())?);
+        (config.call_timeout, config.default_retry) = (Some(TIMEOUT), false);
+        Environment::current().apply_to(&mut config).map_err(|error| error.to_string())?;
+
+        let setting = |key| self.settings.get(key).map(String::as_str);
+        // As in kubectl, the data wins if both are set.
+        let data = setting("idp-certificate-authority-data");
+        let path = setting("idp-certificate-authority").filter(|_| data.is_none());
+        let read = || {
+            PemSource::choose("idp-certificate-authority", path, data)?
+                .map(|it| it.read()?.certificates())
+                .transpose()
+        };
+        let roots = read().map_err(|error| error.to_string())?;
+        config.root_cert = roots.map(|roots| roots.iter().map(|der| der.to_vec()).collect());
+        Ok(config)
+    }
+}
+
+/// A refresh token must not cross a network in the clear.
+fn secure_url(setting: &'static str, text: &str) -> Result<Uri, String> {
+    url::parse(setting, text, &["https"]).map_err(|error| error.to_string())
+}

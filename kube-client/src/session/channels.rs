@@ -1,0 +1,153 @@
+//! The two directions of a session, and the pings that tell whether the other end is there.
+
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes};
+use futures::{
+    SinkExt, Stream, StreamExt,
+    stream::{self, SplitSink, SplitStream},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::{MissedTickBehavior, timeout},
+};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{self, Message},
+};
+
+use super::Connection;
+use crate::{Error, Result, error::SessionError, transport::dial::Socket};
+
+const CHUNK_BYTES: usize = 32 << 10;
+/// A ping waits behind the data before it. Beyond this much, a process that does not read may be what holds it up.
+const SURELY_BUFFERED_BYTES: u64 = 16 << 10;
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Incoming {
+    messages: SplitStream<WebSocketStream<Socket>>,
+    /// `None` if there are no pings.
+    longest_silence: Option<Duration>,
+    bytes_sent: Arc<AtomicU64>,
+    /// How many of those the server has read. Each ping carries the count, and its answer brings it back.
+    bytes_confirmed: u64,
+}
+
+pub(super) struct Outgoing {
+    messages: SplitSink<WebSocketStream<Socket>, Message>,
+    ping_interval: Option<Duration>,
+    bytes_sent: Arc<AtomicU64>,
+}
+
+impl Connection {
+    pub(super) fn split(self) -> (Incoming, Outgoing) {
+        let ((sink, stream), bytes_sent) = (self.stream.split(), Arc::<AtomicU64>::default());
+        let ping_interval = self.keep_alive.interval;
+        let longest_silence = ping_interval.map(|interval| interval + self.keep_alive.timeout);
+        let incoming = Incoming {
+            messages: stream,
+            longest_silence,
+            bytes_sent: bytes_sent.clone(),
+            bytes_confirmed: 0,
+        };
+        (incoming, Outgoing { messages: sink, ping_interval, bytes_sent })
+    }
+}
+
+impl Incoming {
+    /// A channel and some of its bytes, or `None` once the server has closed the session in good order.
+    ///
+    /// Silence counts only while this waits, so a reader that is slow does not make the server look dead.
+    pub(super) async fn next(&mut self) -> Result<Option<(u8, Bytes)>> {
+        loop {
+            let limit = self.longest_silence.unwrap_or(Duration::MAX);
+            let Ok(message) = timeout(limit, self.messages.next()).await else {
+                if self.bytes_sent.load(Relaxed).saturating_sub(self.bytes_confirmed) > SURELY_BUFFERED_BYTES
+                {
+                    continue;
+                }
+                return Err(Error::Session(SessionError::Silent(limit)));
+            };
+            match message.transpose().map_err(failure)? {
+                None | Some(Message::Close(_)) => return Ok(None),
+                Some(Message::Binary(mut bytes)) if bytes.len() > 1 => {
+                    return Ok(Some((bytes.get_u8(), bytes)));
+                }
+                Some(Message::Pong(mut count)) => {
+                    self.bytes_confirmed = count.try_get_u64().unwrap_or(self.bytes_confirmed)
+                }
+                // The server opens a session with an empty message. Its pings are answered by the library.
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Ends the session so that the server still gets what was sent, which closing a socket with unread bytes prevents.
+    pub(super) async fn close(mut self, mut outgoing: Outgoing) {
+        let farewell = async {
+            outgoing.messages.send(Message::Close(None)).await?;
+            while self.messages.next().await.transpose()?.is_some() {}
+            Ok::<_, tungstenite::Error>(())
+        };
+        // The server has often gone first.
+        let _ = timeout(CLOSE_PATIENCE, farewell).await;
+    }
+}
+
+impl Outgoing {
+    /// Sends these messages, and pings between and after them.
+    ///
+    /// It never ends. When sending fails, what has arrived may still hold the status, and else reading fails too.
+    pub(super) async fn send_all(&mut self, messages: impl Stream<Item = Vec<u8>>) -> Infallible {
+        let mut messages = pin!(messages.chain(stream::pending()));
+        let mut pings = tokio::time::interval(self.ping_interval.unwrap_or(CLOSE_PATIENCE));
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        pings.reset();
+        loop {
+            let message = tokio::select! {
+                Some(bytes) = messages.next() => {
+                    self.bytes_sent.fetch_add(bytes.len() as u64, Relaxed);
+                    Message::Binary(bytes.into())
+                }
+                _ = pings.tick(), if self.ping_interval.is_some() => {
+                    Message::Ping(self.bytes_sent.load(Relaxed).to_be_bytes().to_vec().into())
+                }
+            };
+            if let Err(error) = self.messages.send(message).await {
+                tracing::debug!(%error, "cannot send in a session");
+                return std::future::pending().await;
+            }
+        }
+    }
+}
+
+/// The bytes of `source` as messages on a channel, until it ends or fails.
+pub(super) fn messages_from(source: impl AsyncRead + Unpin, channel: u8) -> impl Stream<Item = Vec<u8>> {
+    stream::unfold(source, move |mut source| async move {
+        let mut message = Vec::with_capacity(CHUNK_BYTES);
+        message.push(channel);
+        let read = source.read_buf(&mut message).await;
+        let length =
+            read.inspect_err(|error| tracing::debug!(%error, "the local end of a session failed")).ok()?;
+        (length > 0).then_some((message, source))
+    })
+}
+
+fn failure(error: tungstenite::Error) -> Error {
+    match error {
+        tungstenite::Error::Io(error)
+            if matches!(error.get_ref().and_then(|it| it.downcast_ref()), Some(Error::Revoked)) =>
+        {
+            Error::Revoked
+        }
+        error => Error::Session(SessionError::Cut(error.to_string())),
+    }
+}

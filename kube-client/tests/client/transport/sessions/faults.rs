@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube_client::{
+    Api, Error,
+    api::{AttachParams, AttachedProcess},
+    error::SessionError,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+    sync::oneshot,
+    task::JoinHandle,
+};
+
+use super::{POD, Site};
+use crate::transport::{Outcome, assert_mentions, soon};
+
+/// Carries one connection to the server. The task ends when either side closes it.
+struct Wire {
+    pods: Api<Pod>,
+    /// Stops the bytes, and closes nothing.
+    freeze: oneshot::Sender<()>,
+    task: JoinHandle<std::io::Result<()>>,
+}
+
+impl Wire {
+    async fn to(site: &Site, ping_timeout: Duration) -> Outcome<Self> {
+        let (listener, mut config) = (TcpListener::bind("127.0.0.1:0").await?, site.cluster.config().await?);
+        let server = config.cluster_url.authority().unwrap().to_string();
+        config.cluster_url = format!("https://{}", listener.local_addr()?).parse()?;
+        (config.ping_interval, config.ping_timeout) = (Some(Duration::from_millis(100)), ping_timeout);
+        let (freeze, frozen) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            let ((mut client, _), mut server) = (listener.accept().await?, TcpStream::connect(server).await?);
+            tokio::select! {
+                _ = copy_bidirectional(&mut client, &mut server) => Ok(()),
+                Ok(()) = frozen => std::future::pending().await,
+            }
+        });
+        Ok(Self { pods: site.through(config.try_into()?), freeze, task })
+    }
+}
+
+const PATIENT: Duration = Duration::from_secs(60);
+
+/// A `cat` that has been seen to run.
+async fn running_cat(
+    pods: &Api<Pod>,
+) -> Outcome<(AttachedProcess, impl AsyncWriteExt + use<>, impl AsyncReadExt + Unpin + use<>)> {
+    let mut process = pods.exec(POD, ["cat"], &AttachParams::default().stdin(true)).await?;
+    let (mut stdin, mut stdout) = (process.stdin().unwrap(), process.stdout().unwrap());
+    stdin.write_all(b"a").await?;
+    assert_eq!(soon(stdout.read_u8()).await?, b'a');
+    Ok((process, stdin, stdout))
+}
+
+#[tokio::test]
+async fn a_session_that_is_cut_before_its_status_is_an_error_everywhere() -> Outcome {
+    let site = Site::new().await?;
+    let wire = Wire::to(&site, PATIENT).await?;
+    let (mut process, _stdin, mut stdout) = running_cat(&wire.pods).await?;
+    wire.task.abort();
+    assert_mentions(soon(stdout.read_to_end(&mut Vec::new())).await.unwrap_err(), &["the session was cut"]);
+    assert!(process.take_status().unwrap().await.is_none());
+    assert!(matches!(process.join().await, Err(Error::Session(SessionError::Cut(_)))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn pings_keep_a_quiet_session_and_notice_a_dead_one() -> Outcome {
+    let site = Site::new().await?;
+    let wire = Wire::to(&site, Duration::from_secs(2)).await?;
+    assert_eq!(wire.pods.exec_output(POD, ["sleep", "3"], &Default::default()).await?.exit_code, 0);
+
+    let wire = Wire::to(&site, Duration::from_secs(2)).await?;
+    let (process, _stdin, _stdout) = running_cat(&wire.pods).await?;
+    wire.freeze.send(()).unwrap();
+    assert!(matches!(soon(process.join()).await, Err(Error::Session(SessionError::Silent(_)))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn revoking_the_client_or_letting_go_of_a_session_closes_its_connection() -> Outcome {
+    let site = Site::new().await?;
+    let wire = Wire::to(&site, PATIENT).await?;
+    let (view, revoker) = wire.pods.client().revocable();
+    let (process, _stdin, _stdout) = running_cat(&site.through(view)).await?;
+    drop(revoker);
+    soon(wire.task).await??;
+    assert!(matches!(soon(process.join()).await, Err(Error::Revoked)));
+
+    let wire = Wire::to(&site, PATIENT).await?;
+    drop(wire.pods.exec(POD, ["sleep", "600"], &Default::default()).await?);
+    soon(wire.task).await??;
+
+    let wire = Wire::to(&site, PATIENT).await?;
+    let mut forwarder = wire.pods.portforward(POD, &[7]).await?;
+    drop(forwarder.take_stream(7));
+    soon(forwarder.join()).await?;
+    soon(wire.task).await??;
+
+    let (process, ..) = running_cat(&site.pods).await?;
+    process.abort();
+    assert!(matches!(process.join().await, Err(Error::Session(SessionError::Aborted))));
+    Ok(())
+}

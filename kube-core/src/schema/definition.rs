@@ -1,0 +1,31 @@
+//! The schema of a derived CRD.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
+use schemars::JsonSchema;
+
+use super::{
+    conditions, generate, immutable,
+    node::{Node, RULES, Type},
+    read, write,
+};
+use crate::cel::Rule;
+
+pub(crate) fn structural<K: JsonSchema>(root_rules: &[Rule]) -> serde_json::Result<JSONSchemaProps> {
+    let mut root = read::read(&generate::json_schema::<K>());
+    if let Some(metadata) = root.properties.get_mut("metadata") {
+        *metadata = allowed_in_metadata(std::mem::take(metadata));
+    }
+    if !root_rules.is_empty() {
+        root.annotate(RULES.to_owned(), serde_json::to_value(root_rules)?);
+    }
+    immutable::add_rules(&mut root).map_err(serde::de::Error::custom)?;
+    conditions::key_by_type(&mut root);
+    serde_json::from_value(write::write(&root))
+}
+
+/// The server owns the schema of an object's metadata. A CRD may restrict only the name.
+fn allowed_in_metadata(metadata: Node) -> Node {
+    let mut properties = metadata.properties;
+    properties.retain(|name, _| name == "name" || name == "generateName");
+    Node { properties, ..Node::new(Type::Object) }
+}
