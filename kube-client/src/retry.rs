@@ -183,7 +183,8 @@ impl<B, E: 'static> tower::retry::Policy<Request<Body>, Response<B>, E> for Retr
     }
 
     fn clone_request(&mut self, request: &Request<Body>) -> Option<Request<Body>> {
-        try_clone(request)
+        // An exec is a GET, and yet may have started a command.
+        if request.headers().contains_key(http::header::UPGRADE) { None } else { try_clone(request) }
     }
 }
 

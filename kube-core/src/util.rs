@@ -1,4 +1,4 @@
-//! The kinds that `kubectl rollout restart` applies to, under the path that programs for kube-rs import.
+//! The kinds that `Api::restart` takes, under the path that programs for kube-rs import.
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 

@@ -2,7 +2,7 @@
 
 use std::{io, net::Ipv4Addr};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube_client::{Api, Client, api::AttachParams};
@@ -53,8 +53,9 @@ impl Exec {
     ) -> anyhow::Result<i32> {
         let params = AttachParams { container: self.container, stdin: self.stdin, ..Default::default() };
         let mut process = self.target.pods(client).exec(&self.target.pod, self.command, &params).await?;
-        let (mut output, mut errors) =
+        let (mut output, errors) =
             process.stdout().zip(process.stderr()).context("the streams were asked for")?;
+        let mut errors = errors.lossless();
         let input = process.stdin();
         let feed = async {
             // Dropping the input tells the process that it has ended. One that exits early reads no more of it.
@@ -70,17 +71,7 @@ impl Exec {
             error = feed => return Err(error).context("cannot read stdin"),
             copied = async { tokio::try_join!(copy(&mut output, &mut stdout), copy(&mut errors, &mut stderr)) } => copied?,
         };
-
-        let status = process.take_status().context("the status is taken only here")?.await;
-        process.join().await?;
-        let status = status.unwrap_or_default();
-        let mut causes = status.details.into_iter().flat_map(|details| details.causes).flatten();
-        match causes.find(|cause| cause.reason.as_deref() == Some("ExitCode")).and_then(|cause| cause.message)
-        {
-            Some(code) => Ok(code.parse()?),
-            None if status.status.as_deref() == Some("Success") => Ok(0),
-            None => bail!("{}", status.message.unwrap_or_default()),
-        }
+        Ok(process.exit_code().await?)
     }
 }
 

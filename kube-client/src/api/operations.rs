@@ -11,7 +11,8 @@ use super::{Api, Patch, PatchParams, PostParams, Restart};
 use crate::Result;
 
 impl<K: Restart + serde::de::DeserializeOwned> Api<K> {
-    /// Starts a rollout of new pods, by writing the time into the annotation that kubectl uses for it.
+    /// Starts a rollout of new pods, by writing the time into the annotation that kubectl uses for it. A ReplicaSet
+    /// takes the annotation, and keeps its pods.
     pub async fn restart(&self, name: &str) -> Result<K> {
         let annotations = json!({ "kubectl.kubernetes.io/restartedAt": Timestamp::now().to_string() });
         let patch = json!({ "spec": { "template": { "metadata": { "annotations": annotations } } } });

@@ -30,7 +30,10 @@ use crate::{Error, Result, error::SessionError, transport::dial::Socket};
 const CHUNK_BYTES: usize = 32 << 10;
 /// A ping waits behind the data before it. Beyond this much, a process that does not read may be what holds it up.
 const SURELY_BUFFERED_BYTES: u64 = 16 << 10;
-const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
+/// How soon a ping follows more data than that, so that silence is soon proof of a dead server again.
+const PING_AFTER_BURST: Duration = Duration::from_secs(1);
+/// How long a pod may take to read what was sent before the close.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Incoming {
     messages: SplitStream<WebSocketStream<Socket>>,
@@ -70,8 +73,7 @@ impl Incoming {
         loop {
             let limit = self.longest_silence.unwrap_or(Duration::MAX);
             let Ok(message) = timeout(limit, self.messages.next()).await else {
-                if self.bytes_sent.load(Relaxed).saturating_sub(self.bytes_confirmed) > SURELY_BUFFERED_BYTES
-                {
+                if self.bytes_unconfirmed() > SURELY_BUFFERED_BYTES {
                     continue;
                 }
                 return Err(Error::Session(SessionError::Silent(limit)));
@@ -90,15 +92,23 @@ impl Incoming {
         }
     }
 
+    fn bytes_unconfirmed(&self) -> u64 {
+        self.bytes_sent.load(Relaxed).saturating_sub(self.bytes_confirmed)
+    }
+
     /// Ends the session so that the server still gets what was sent, which closing a socket with unread bytes prevents.
-    pub(super) async fn close(mut self, mut outgoing: Outgoing) {
+    pub(super) async fn close(mut self, mut outgoing: Outgoing) -> Result<()> {
         let farewell = async {
             outgoing.messages.send(Message::Close(None)).await?;
             while self.messages.next().await.transpose()?.is_some() {}
             Ok::<_, tungstenite::Error>(())
         };
-        // The server has often gone first.
-        let _ = timeout(CLOSE_PATIENCE, farewell).await;
+        // An error of the farewell is none of the session's: the server has often gone first.
+        if timeout(CLOSE_PATIENCE, farewell).await.is_err() && self.bytes_unconfirmed() > 0 {
+            let cause = format!("the pod has not read the last bytes after {CLOSE_PATIENCE:?}");
+            return Err(Error::Session(SessionError::Cut(cause)));
+        }
+        Ok(())
     }
 }
 
@@ -108,16 +118,23 @@ impl Outgoing {
     /// It never ends. When sending fails, what has arrived may still hold the status, and else reading fails too.
     pub(super) async fn send_all(&mut self, messages: impl Stream<Item = Vec<u8>>) -> Infallible {
         let mut messages = pin!(messages.chain(stream::pending()));
-        let mut pings = tokio::time::interval(self.ping_interval.unwrap_or(CLOSE_PATIENCE));
+        let mut pings = tokio::time::interval(self.ping_interval.unwrap_or(PING_AFTER_BURST));
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         pings.reset();
+        let (mut bytes_since_ping, mut is_ping_advanced) = (0, false);
         loop {
             let message = tokio::select! {
                 Some(bytes) = messages.next() => {
                     self.bytes_sent.fetch_add(bytes.len() as u64, Relaxed);
+                    bytes_since_ping += bytes.len() as u64;
+                    if bytes_since_ping > SURELY_BUFFERED_BYTES && !is_ping_advanced {
+                        pings.reset_after(PING_AFTER_BURST.min(pings.period()));
+                        is_ping_advanced = true;
+                    }
                     Message::Binary(bytes.into())
                 }
                 _ = pings.tick(), if self.ping_interval.is_some() => {
+                    (bytes_since_ping, is_ping_advanced) = (0, false);
                     Message::Ping(self.bytes_sent.load(Relaxed).to_be_bytes().to_vec().into())
                 }
             };

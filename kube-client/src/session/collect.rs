@@ -3,7 +3,7 @@
 use kube_core::subresource::AttachParams;
 use tokio::io::AsyncReadExt;
 
-use super::{AttachedOutput, Execute, process::exit_code};
+use super::{AttachedOutput, Execute};
 use crate::{Api, Error, Result, error::SessionError};
 
 const DEFAULT_LIMIT_BYTES: usize = 16 << 20;
@@ -41,14 +41,18 @@ impl<K: Execute> Api<K> {
         T: Into<String>,
     {
         // The limits bound what is collected. The buffers on the way keep their usual size.
-        let streaming =
-            AttachParams { max_stdout_buf_size: None, max_stderr_buf_size: None, ..params.clone() };
+        let streaming = AttachParams {
+            stdin: false,
+            max_stdout_buf_size: None,
+            max_stderr_buf_size: None,
+            ..params.clone()
+        };
         let mut process = self.exec(name, command, &streaming).await?;
         let stdout = collect("stdout", process.stdout(), params.max_stdout_buf_size);
         let stderr =
-            collect("stderr", process.stderr().map(AttachedOutput::awaited), params.max_stderr_buf_size);
-        let (stdout, stderr, status) = tokio::try_join!(stdout, stderr, process.finish())?;
-        Ok(ExecOutput { exit_code: exit_code(status)?, stdout, stderr })
+            collect("stderr", process.stderr().map(AttachedOutput::lossless), params.max_stderr_buf_size);
+        let (stdout, stderr, exit_code) = tokio::try_join!(stdout, stderr, process.exit_code())?;
+        Ok(ExecOutput { exit_code, stdout, stderr })
     }
 }
 

@@ -28,12 +28,14 @@ use crate::{
     transport::{KeepAlive, dial::Socket},
 };
 
-pub(super) const V4: &str = "v4.channel.k8s.io";
+const V4: &str = "v4.channel.k8s.io";
 /// It adds a message that closes one channel.
 const V5: &str = "v5.channel.k8s.io";
 const V5_OR_V4: &str = "v5.channel.k8s.io, v4.channel.k8s.io";
 /// What Go sends in one message.
 const READ_BUFFER_BYTES: usize = 32 << 10;
+/// Answers to pings would pile up without end for a server that sends them and does not read.
+const MAX_UNSENT_BYTES: usize = 16 << 20;
 
 /// A WebSocket to the API server, from [`Client::connect`].
 pub struct Connection {
@@ -97,6 +99,7 @@ impl Client {
         let socket = extensions.remove::<Revocations>().unwrap_or_default().guard(socket);
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER_BYTES)
+            .max_write_buffer_size(MAX_UNSENT_BYTES)
             .max_frame_size(Some(limit))
             .max_message_size(Some(limit));
         Ok(Connection {
@@ -105,6 +108,12 @@ impl Client {
             keep_alive: extensions.remove().unwrap_or_default(),
             is_v5,
         })
+    }
+
+    /// The server passes such a session through to the node untouched.
+    pub(super) async fn connect_with_v4(&self, mut request: Request<Vec<u8>>) -> Result<Connection> {
+        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(V4));
+        self.connect(request).await
     }
 }
 

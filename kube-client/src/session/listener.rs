@@ -1,6 +1,10 @@
 //! Forwards every connection of a local listener to a pod.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use kube_core::error_chain::ErrorChain;
@@ -13,6 +17,8 @@ use crate::{Api, Error, Result};
 const MAX_CONNECTIONS: usize = 256;
 /// TCP does not tell a caller that has gone from one that has finished writing and waits for the answer.
 const LINGER: Duration = Duration::from_secs(10);
+/// Callers that have gone must not keep new ones waiting.
+const LINGER_WHEN_FULL: Duration = Duration::from_millis(500);
 /// A failure to accept, as for want of file descriptors, would repeat at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
@@ -21,7 +27,7 @@ impl<K: Portforward> Api<K> {
     /// future closes them all.
     ///
     /// A connection that fails is closed and logged, and ends no other. One whose caller has finished writing is closed when
-    /// the pod has then been silent for 10 s.
+    /// the pod has then been silent for 10 s, or for 0.5 s while all 256 places are taken.
     ///
     /// # Errors
     ///
@@ -34,11 +40,13 @@ impl<K: Portforward> Api<K> {
     ) -> Result<Infallible> {
         // Only to check the name and the port before anyone connects.
         self.request().portforward(name, &[port])?;
+        let is_full = AtomicBool::new(false);
         let mut connections = FuturesUnordered::new();
         loop {
+            is_full.store(connections.len() >= MAX_CONNECTIONS, Relaxed);
             tokio::select! {
-                socket = accept(&listener), if connections.len() < MAX_CONNECTIONS => {
-                    connections.push(self.forward_connection(name, port, socket));
+                socket = accept(&listener), if !is_full.load(Relaxed) => {
+                    connections.push(self.forward_connection(name, port, socket, &is_full));
                 }
                 Some(ended) = connections.next() => match ended {
                     Ok(()) => {}
@@ -49,10 +57,19 @@ impl<K: Portforward> Api<K> {
         }
     }
 
-    async fn forward_connection(&self, name: &str, port: u16, socket: TcpStream) -> Result<()> {
+    async fn forward_connection(
+        &self,
+        name: &str,
+        port: u16,
+        mut socket: TcpStream,
+        is_full: &AtomicBool,
+    ) -> Result<()> {
         // Without it the connection is only slower.
         let _ = socket.set_nodelay(true);
-        relay(self.connect_to_port(name, port).await?, port, socket, LINGER).await
+        let linger = || if is_full.load(Relaxed) { LINGER_WHEN_FULL } else { LINGER };
+        let relayed = relay(self.connect_to_port(name, port).await?, port, &mut socket, &linger).await;
+        // A reset tells the caller that the answer may be incomplete. It fails only if the caller has gone.
+        relayed.inspect_err(|_| drop(socket.set_zero_linger()))
     }
 }
 

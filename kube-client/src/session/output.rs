@@ -59,8 +59,10 @@ pub(super) fn buffer(
 }
 
 impl AttachedOutput {
-    /// From now on a full buffer holds the session up, and nothing is discarded.
-    pub(super) fn awaited(self) -> Self {
+    /// Makes a full buffer hold the session up for however long, so that nothing is discarded. Stdout is like this
+    /// once it is taken. Read such outputs side by side, since either may hold up the other.
+    #[must_use]
+    pub fn lossless(self) -> Self {
         self.shared.is_awaited.store(true, Relaxed);
         self
     }
@@ -84,10 +86,22 @@ impl OutputWriter {
         }
     }
 
+    /// The output is complete.
+    pub(super) fn finish(mut self) {
+        self.buffer = None;
+    }
+
     pub(super) fn fail(&mut self, error: &Error) {
         if let Some(_closed_after_this) = self.buffer.take() {
             self.shared.fault.get_or_init(|| copy(error));
         }
+    }
+}
+
+impl Drop for OutputWriter {
+    fn drop(&mut self) {
+        // Only `finish` gives a clean end. This is what an aborted task gets to do.
+        self.fail(&Error::Session(SessionError::Aborted));
     }
 }
 

@@ -10,8 +10,7 @@ use std::{
 };
 
 use bytes::Buf;
-use futures::{FutureExt, StreamExt, channel::oneshot, future::try_join_all, stream};
-use http::{HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
+use futures::{StreamExt, TryFutureExt, channel::oneshot, future::try_join_all, stream};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream},
     task::JoinHandle,
@@ -21,7 +20,6 @@ use tokio::{
 use super::{
     Connection, Portforward,
     channels::{Incoming, messages_from},
-    connection::V4,
 };
 use crate::{Api, Error, Result, error::SessionError};
 
@@ -43,7 +41,7 @@ pub struct Portforwarder(Vec<Forward>);
 struct Forward {
     port: u16,
     stream: Option<DuplexStream>,
-    error: Option<oneshot::Receiver<String>>,
+    error: Option<oneshot::Receiver<Option<String>>>,
     task: JoinHandle<Result<()>>,
 }
 
@@ -65,9 +63,7 @@ impl<K: Portforward> Api<K> {
     }
 
     pub(super) async fn connect_to_port(&self, name: &str, port: u16) -> Result<Connection> {
-        let mut request = self.request().portforward(name, &[port])?;
-        request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(V4));
-        self.client().connect(request).await
+        self.client().connect_with_v4(self.request().portforward(name, &[port])?).await
     }
 }
 
@@ -76,16 +72,16 @@ impl Forward {
         let ((stream, mut local), (error_sender, error)) =
             (tokio::io::duplex(BUFFER_BYTES), oneshot::channel());
         let task = tokio::spawn(async move {
-            let result = relay(connection, port, &mut local, Duration::MAX).await;
-            let message = match &result {
-                Ok(()) => return Ok(()),
-                Err(Error::Session(SessionError::Port { message, .. })) => message.clone(),
-                Err(error) => error.to_string(),
-            };
-            // A stream's reader sees only its end, so the cause must not get lost with the handle.
-            if let Err(message) = error_sender.send(message) {
-                tracing::warn!(port, error = message, "a forwarded connection failed");
+            let result = relay(connection, port, &mut local, &|| Duration::MAX).await;
+            let message = result.as_ref().err().map(|error| match error {
+                Error::Session(SessionError::Port { message, .. }) => message.clone(),
+                error => error.to_string(),
+            });
+            // A stream's reader sees only its end, and the program need not ask for the cause.
+            if let Some(error) = &message {
+                tracing::warn!(port, error, "a forwarded connection failed");
             }
+            let _ = error_sender.send(message);
             result
         });
         Self { port, stream: Some(stream), error: Some(error), task }
@@ -107,7 +103,8 @@ impl Portforwarder {
         &mut self,
         port: u16,
     ) -> Option<impl Future<Output = Option<String>> + Send + Unpin + use<>> {
-        Some(self.forward(port)?.error.take()?.map(Result::ok))
+        let sent = self.forward(port)?.error.take()?;
+        Some(sent.unwrap_or_else(|_| Some(SessionError::Aborted.to_string())))
     }
 
     /// Ends all connections at once.
@@ -134,12 +131,15 @@ impl Portforwarder {
     }
 }
 
-/// Copies both ways. After `local` has finished writing, it waits up to `linger` for each further part of the answer.
+/// How long to wait for each further part of the answer, after the local end has finished writing.
+type Linger<'a> = &'a (dyn Fn() -> Duration + Sync);
+
+/// Copies both ways, until the pod closes the connection or `local` is gone.
 pub(super) async fn relay(
     connection: Connection,
     port: u16,
     local: impl AsyncRead + AsyncWrite,
-    linger: Duration,
+    linger: Linger<'_>,
 ) -> Result<()> {
     let ((mut incoming, mut outgoing), (reader, writer)) = (connection.split(), tokio::io::split(local));
     let is_all_sent = AtomicBool::new(false);
@@ -152,9 +152,9 @@ pub(super) async fn relay(
         message = download.run(&mut incoming) => message?,
         never = outgoing.send_all(messages_from(reader, DATA).chain(note_the_end)) => match never {},
     };
-    incoming.close(outgoing).await;
+    let closed = incoming.close(outgoing).await;
     if message.is_empty() {
-        return Ok(());
+        return closed;
     }
     Err(Error::Session(SessionError::Port { port, message: String::from_utf8_lossy(&message).into_owned() }))
 }
@@ -162,7 +162,7 @@ pub(super) async fn relay(
 struct Download<'a, W> {
     writer: W,
     is_all_sent: &'a AtomicBool,
-    linger: Duration,
+    linger: Linger<'a>,
 }
 
 impl<W: AsyncWrite + Unpin> Download<'_, W> {
@@ -204,7 +204,7 @@ impl<W: AsyncWrite + Unpin> Download<'_, W> {
                 continue;
             }
             // An empty write fails for a stream that was dropped, and not for one that was only shut down.
-            if awaited_since.get_or_insert_with(Instant::now).elapsed() >= self.linger
+            if awaited_since.get_or_insert_with(Instant::now).elapsed() >= (self.linger)()
                 || self.writer.write(&[]).await.is_err()
             {
                 return;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures::channel::{mpsc, oneshot};
+use http::Request;
 use kube_core::{Status, subresource::AttachParams};
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -20,7 +21,7 @@ use super::{
     Attach, AttachedOutput, Connection, Execute, output,
     pump::{ProcessStatus, Pump},
 };
-use crate::{Api, Error, Result, error::SessionError};
+use crate::{Api, Client, Error, Result, error::SessionError};
 
 const DEFAULT_BUFFER_BYTES: usize = 1 << 20;
 const WAITING_SIZES: usize = 8;
@@ -41,7 +42,7 @@ pub struct TerminalSize {
 /// A process in a container, from [`Api::exec`] or [`Api::attach`].
 ///
 /// Each stream can be taken once, if the [`AttachParams`] asked for it. The session lasts until the process ends, or
-/// until this and all that was taken from it are dropped.
+/// until this, its streams and the future of its status are all dropped.
 ///
 /// # Buffers
 ///
@@ -76,7 +77,7 @@ impl<K: Execute> Api<K> {
         T: Into<String>,
     {
         let request = self.request().exec(name, command, params)?;
-        Ok(AttachedProcess::start(self.client().connect(request).await?, params))
+        AttachedProcess::open(self.client(), request, params).await
     }
 }
 
@@ -84,11 +85,22 @@ impl<K: Attach> Api<K> {
     /// Connects to the process that a container runs.
     pub async fn attach(&self, name: &str, params: &AttachParams) -> Result<AttachedProcess> {
         let request = self.request().attach(name, params)?;
-        Ok(AttachedProcess::start(self.client().connect(request).await?, params))
+        AttachedProcess::open(self.client(), request, params).await
     }
 }
 
 impl AttachedProcess {
+    async fn open(client: &Client, request: Request<Vec<u8>>, params: &AttachParams) -> Result<Self> {
+        // All that v5 adds is the end of stdin. Its price is that the server translates the session, and then reports a
+        // node that went away as a process that succeeded.
+        let connection = if params.stdin {
+            client.connect(request).await?
+        } else {
+            client.connect_with_v4(request).await?
+        };
+        Ok(Self::start(connection, params))
+    }
+
     fn start(connection: Connection, params: &AttachParams) -> Self {
         let size = |chosen: Option<usize>| chosen.unwrap_or(DEFAULT_BUFFER_BYTES).max(1);
         let (interest, interest_ended) = oneshot::channel();
@@ -126,10 +138,10 @@ impl AttachedProcess {
 
     /// Takes the output. Read it or drop it, or the process will wait.
     pub fn stdout(&mut self) -> Option<AttachedOutput> {
-        self.stdout.take().map(AttachedOutput::awaited)
+        self.stdout.take().map(AttachedOutput::lossless)
     }
 
-    /// Takes the errors.
+    /// Takes the errors. To lose none however slowly you read, make them [`lossless`](AttachedOutput::lossless).
     pub fn stderr(&mut self) -> Option<AttachedOutput> {
         self.stderr.take()
     }
@@ -141,7 +153,7 @@ impl AttachedProcess {
 
     /// Takes a future of how the process ended. It gives `None` if the session failed, and [`join`](Self::join) says why.
     ///
-    /// An exit code other than 0 has the reason `NonZeroExitCode`, and is the message of the cause `ExitCode`.
+    /// For the exit code alone, [`exit_code`](Self::exit_code) is simpler.
     pub fn take_status(
         &mut self,
     ) -> Option<impl Future<Output = Option<ProcessStatus>> + Send + Unpin + use<>> {
@@ -166,10 +178,19 @@ impl AttachedProcess {
     pub async fn join(self) -> Result<()> {
         let is_status_taken = self.status.is_none();
         let status = self.finish().await?;
-        if is_status_taken { Ok(()) } else { exit_code(status).map(drop) }
+        if is_status_taken { Ok(()) } else { exit_code_in(status).map(drop) }
     }
 
-    pub(super) async fn finish(self) -> Result<Status> {
+    /// Like [`join`](Self::join), and gives the exit code.
+    ///
+    /// # Errors
+    ///
+    /// If the session was cut before the status, or the process could not be started.
+    pub async fn exit_code(self) -> Result<i32> {
+        exit_code_in(self.finish().await?)
+    }
+
+    async fn finish(self) -> Result<Status> {
         let Self { task, interest: _interest, stdin, stdout, stderr, .. } = self;
         drop((stdin, stdout, stderr));
         task.await.unwrap_or(Err(Error::Session(SessionError::Aborted)))
@@ -177,7 +198,7 @@ impl AttachedProcess {
 }
 
 /// A failure that has no exit code is the server's or the node's refusal.
-pub(super) fn exit_code(status: Status) -> Result<i32> {
+fn exit_code_in(status: Status) -> Result<i32> {
     if status.is_success() {
         return Ok(0);
     }

@@ -25,6 +25,8 @@ const RESIZE: u8 = 4;
 /// In v5, the message `[CLOSE, channel]` ends one channel.
 const CLOSE: u8 = 255;
 
+/// A status is parsed again with each part, since nothing else tells that it is complete.
+const MAX_STATUS_PARTS: usize = 32;
 const MAX_STATUS_BYTES: usize = 1 << 20;
 /// How long a process that has been given input may go on to read it, after the program has let go of the session.
 const ORPHAN_PATIENCE: Duration = Duration::from_secs(10);
@@ -74,6 +76,8 @@ impl Pump {
             stdout.fail(error);
             stderr.fail(error);
         })?;
+        stdout.finish();
+        stderr.finish();
         // The program need not want it.
         let _ = status_sender.send(for_the_program);
         Ok(status)
@@ -86,18 +90,20 @@ async fn receive(
     stdout: &mut OutputWriter,
     stderr: &mut OutputWriter,
 ) -> Result<(Status, ProcessStatus)> {
-    let mut status = Vec::new();
+    let (mut status, mut parts) = (Vec::new(), 0);
     while let Some((channel, bytes)) = incoming.next().await? {
         match channel {
             STDOUT => stdout.write(&bytes).await,
             STDERR => stderr.write(&bytes).await,
             STATUS => {
                 status.extend_from_slice(&bytes);
+                parts += 1;
+                let has_room = parts < MAX_STATUS_PARTS && status.len() < MAX_STATUS_BYTES;
                 match serde_json::from_slice(&status)
                     .and_then(|own| Ok((own, serde_json::from_slice(&status)?)))
                 {
                     Ok(complete) => return Ok(complete),
-                    Err(error) if error.is_eof() && status.len() < MAX_STATUS_BYTES => {}
+                    Err(error) if error.is_eof() && has_room => {}
                     Err(_) => return Err(Error::Session(SessionError::Malformed("status"))),
                 }
             }

@@ -170,6 +170,9 @@ impl Pipeline {
         }
         let method = request.method().clone();
         let uri = request.uri().clone();
+        // The query of an exec holds its arguments, which may be secret.
+        let is_upgrade = request.headers().contains_key(UPGRADE);
+        let uri: &(dyn fmt::Display + Sync) = if is_upgrade { &uri.path() } else { &uri };
         let generation = credential.map_or(0, |credential| credential.generation);
         let outcome = self.exchange(request, generation).await;
         match &outcome {

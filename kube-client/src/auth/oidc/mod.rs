@@ -20,9 +20,9 @@ pub(super) struct Oidc {
     settings: HashMap<String, String>,
     /// A client certificate that goes with the token.
     certificate: Option<StaticCredentials>,
-    /// The latest one. Its lock is held for a whole refresh, since an issuer may accept each only once.
+    /// Its lock is held for a whole refresh, since an issuer may accept each refresh token only once.
     #[cfg(feature = "oidc")]
-    refresh_token: tokio::sync::Mutex<Option<String>>,
+    refresher: tokio::sync::Mutex<refresh::State>,
 }
 
 impl PartialEq for Oidc {
@@ -48,7 +48,7 @@ impl Oidc {
         }
         Ok(Self {
             #[cfg(feature = "oidc")]
-            refresh_token: settings.get("refresh-token").cloned().into(),
+            refresher: refresh::State::new(settings.get("refresh-token").cloned()).into(),
             settings,
             certificate,
         })

@@ -32,9 +32,35 @@ enum SecretIn {
     Body,
 }
 
+/// How long a failed refresh answers for the next ones, so that not every request calls the issuer.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+pub(super) struct State {
+    /// The latest one.
+    refresh_token: Option<String>,
+    last_failure: Option<(tokio::time::Instant, String)>,
+}
+
+impl State {
+    pub(super) fn new(refresh_token: Option<String>) -> Self {
+        Self { refresh_token, last_failure: None }
+    }
+}
+
 impl Oidc {
     pub(super) async fn refresh(&self) -> Result<String, String> {
-        let mut refresh_token = self.refresh_token.lock().await;
+        let mut state = self.refresher.lock().await;
+        if let Some((time, cause)) = &state.last_failure
+            && time.elapsed() < PAUSE_AFTER_FAILURE
+        {
+            return Err(cause.clone());
+        }
+        let outcome = self.ask_issuer(&mut state.refresh_token).await;
+        state.last_failure = outcome.clone().err().map(|cause| (tokio::time::Instant::now(), cause));
+        outcome
+    }
+
+    async fn ask_issuer(&self, refresh_token: &mut Option<String>) -> Result<String, String> {
         let token = refresh_token.as_deref().ok_or("there is no refresh-token; log in again")?;
         let issuer = self.required("idp-issuer-url")?.trim_end_matches('/');
         let description = Request::get(secure_url(

@@ -152,7 +152,7 @@ mod refresh {
             ("refresh-token", "s3cret-9", "400 Bad Request (invalid_grant); log in again"),
             ("client-id", "", "has no client-id"),
             ("idp-issuer-url", &server.url.replace("https", "http"), "idp-issuer-url"),
-            ("idp-certificate-authority-data", &other_ca, "UnknownIssuer"),
+            ("idp-certificate-authority-data", &other_ca, "invalid peer certificate"),
             ("extra-scopes", "email", "has no id_token"),
         ] {
             let mut settings = settings.clone();

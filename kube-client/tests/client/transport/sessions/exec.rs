@@ -22,7 +22,7 @@ async fn text(output: Option<impl AsyncRead + Unpin>) -> Outcome<String> {
 
 #[tokio::test]
 async fn one_call_gives_the_output_and_the_exit_code_and_arguments_stay_data() -> Outcome {
-    let Site { pods, _node, .. } = Site::new().await?;
+    let Site { pods, node: _node, .. } = Site::new().await?;
     let arguments = ["a b", "&command=exit", "$(id); `id`", "", "100%", "é+#?\n"];
     let output =
         pods.exec_output(POD, ["echo"].into_iter().chain(arguments), &AttachParams::default()).await?;
@@ -210,12 +210,14 @@ async fn a_session_uses_the_clients_proxy_and_certificate() -> Outcome {
     let identity = site.cluster.client_certificate("ada", Some("system:masters"))?;
     let base64 = crate::transport::base64;
     let user = json!({ "client-certificate-data": base64(&identity.certificate_pem), "client-key-data": base64(&identity.key_pem) });
-    for scheme in ["http", "socks5"] {
+    for scheme in ["http", "socks5h"] {
         let (proxy, mut config) = (
             ProxyServer::start(site.cluster.url()).await?,
             crate::transport::config_as(&site.cluster, user.clone())?,
         );
         config.proxy_url = Some(format!("{scheme}://{}", proxy.address).parse()?);
+        // The test's SOCKS server takes names only.
+        config.cluster_url = site.cluster.url().replace("127.0.0.1", "localhost").parse()?;
         let output =
             site.through(config.try_into()?).exec_output(POD, ["echo", "hi"], &Default::default()).await?;
         assert_eq!((output.stdout, proxy.greetings().len()), (b"hi\n".to_vec(), 1));

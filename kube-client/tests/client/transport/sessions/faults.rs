@@ -100,8 +100,28 @@ async fn revoking_the_client_or_letting_go_of_a_session_closes_its_connection() 
     soon(forwarder.join()).await?;
     soon(wire.task).await??;
 
-    let (process, ..) = running_cat(&site.pods).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_abort_does_not_look_like_a_clean_end() -> Outcome {
+    let site = Site::new().await?;
+    let (process, _stdin, mut stdout) = running_cat(&site.pods).await?;
     process.abort();
+    assert_mentions(soon(stdout.read_to_end(&mut Vec::new())).await.unwrap_err(), &["aborted"]);
     assert!(matches!(process.join().await, Err(Error::Session(SessionError::Aborted))));
+
+    let mut forwarder = site.pods.portforward(POD, &[7]).await?;
+    forwarder.abort();
+    assert_mentions(soon(forwarder.take_error(7).unwrap()).await.unwrap(), &["aborted"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_goes_away_before_the_status_is_an_error() -> Outcome {
+    let site = Site::new().await?;
+    let process = site.pods.exec(POD, ["sleep", "600"], &Default::default()).await?;
+    drop(site.node);
+    assert!(matches!(soon(process.exit_code()).await, Err(Error::Session(SessionError::Cut(_)))));
     Ok(())
 }

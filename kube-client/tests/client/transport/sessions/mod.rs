@@ -16,7 +16,7 @@ struct Site {
     cluster: ControlPlane,
     namespace: String,
     pods: Api<Pod>,
-    _node: Node,
+    node: Node,
 }
 
 impl Site {
@@ -24,12 +24,7 @@ impl Site {
         let cluster = ControlPlane::shared_local().await?;
         let (namespace, node) = (cluster.namespace().await?, Node::start(&cluster).await?);
         node.pod(&namespace, POD).await?;
-        Ok(Self {
-            pods: Api::namespaced(cluster.client().await?, &namespace),
-            cluster,
-            namespace,
-            _node: node,
-        })
+        Ok(Self { pods: Api::namespaced(cluster.client().await?, &namespace), cluster, namespace, node })
     }
 
     fn through(&self, client: Client) -> Api<Pod> {
