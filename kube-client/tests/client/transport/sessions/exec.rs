@@ -161,18 +161,21 @@ async fn refusals_come_as_the_servers_own_message() -> Outcome {
         &["does not have a host assigned"],
     );
 
-    // The server has switched protocols before it calls the node, so a failure there comes as the status.
+    // A node that hangs up on the server.
     let refuser = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let status = json!({ "status": { "daemonEndpoints": { "kubeletEndpoint": { "Port": refuser.local_addr()?.port() } } } });
     let nodes = kube_client::Api::<k8s_openapi::api::core::v1::Node>::all(site.pods.client().clone());
     let node = site.pods.get(POD).await?.spec.unwrap().node_name.unwrap();
     nodes.patch_status(&node, &Default::default(), &kube_client::api::Patch::Merge(status)).await?;
     let refusals = async {
-        assert_mentions(refusal(&site.pods, POD, AttachParams::default()).await, &["InternalError"]);
-        assert!(matches!(
-            site.pods.exec(POD, ["echo"], &Default::default()).await?.join().await,
-            Err(Error::Api(_))
-        ));
+        assert_mentions(refusal(&site.pods, POD, AttachParams::default()).await, &["error dialing backend"]);
+
+        // Under v5 the server has switched protocols before it calls the node, so the failure comes as the status.
+        let process = site.pods.exec(POD, ["echo"], &AttachParams::default().stdin(true)).await?;
+        match process.join().await {
+            Err(Error::Api(status)) => assert_mentions(status.to_string(), &["InternalError"]),
+            other => panic!("{other:?}"),
+        }
         Ok(())
     };
     tokio::select! { done = refusals => done, _ = async { while refuser.accept().await.is_ok() {} } => Err("the listener failed".into()) }
