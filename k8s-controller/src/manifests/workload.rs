@@ -107,7 +107,8 @@ impl Workload<'_> {
             },
             ..DeploymentSpec::default()
         };
-        Deployment { metadata: self.metadata(self.name), spec: Some(spec), status: None }
+        // The field is an `Option` only before Kubernetes 1.37.
+        Deployment { metadata: self.metadata(self.name), spec: spec.into(), status: None }
     }
 
     fn metadata(&self, name: &str) -> ObjectMeta {
