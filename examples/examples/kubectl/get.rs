@@ -12,7 +12,7 @@ use kube_client::{
 };
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct Get {
     /// A kind, plural or short name, such as `Pod`, `deployments.apps` or `cm`.
     kind: String,
     /// The namespace, if not that of the context.
@@ -51,7 +51,7 @@ impl Output {
 }
 
 pub(crate) async fn run(
-    args: Args,
+    args: Get,
     client: Client,
     print: impl Fn(String) -> io::Result<()>,
 ) -> anyhow::Result<()> {

@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    get: Option<get::Args>,
+    get: Option<get::Get>,
 }
 
 #[derive(Subcommand)]
