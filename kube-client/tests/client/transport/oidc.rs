@@ -40,7 +40,7 @@ async fn an_id_token_is_sent_until_it_has_expired() -> Outcome {
 mod refresh {
     use std::{collections::HashMap, sync::Arc};
 
-    use futures::future::try_join_all;
+    use futures::future::{join_all, try_join_all};
     use http::{Request, Response};
     use http_body_util::BodyExt;
     use hyper::{body::Incoming, server::conn::http2, service::service_fn};
@@ -140,6 +140,19 @@ mod refresh {
             assert_eq!(try_join_all((0..8).map(|_| username(&client))).await?, [user.name(); 8]);
             assert_eq!(state.lock().redeemed, 2);
         }
+        Ok(())
+    }
+
+    #[tokio::test]
+    async fn callers_share_a_refresh_that_fails() -> Outcome {
+        let cluster = ControlPlane::shared_local().await?;
+        // With no ID token to hand out, the issuer takes each refresh token, and the refresh fails all the same.
+        let (_server, state, settings) = issuer(State::default()).await?;
+        let client = client(&cluster, settings)?;
+        for outcome in join_all((0..8).map(|_| username(&client))).await {
+            assert_mentions(outcome.unwrap_err(), &["has no id_token"]);
+        }
+        assert_eq!(state.lock().redeemed, 1);
         Ok(())
     }
 

@@ -1,9 +1,18 @@
-use std::time::Duration;
+use std::{
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
+use http::{Request, Response, header::RETRY_AFTER};
 use k8s_openapi::api::core::v1::Pod;
 use kube_client::{
-    Api, Error,
+    Api, Client, Error,
     api::{AttachParams, AttachedProcess},
+    client::{Body, retry::RetryPolicy},
     error::SessionError,
 };
 use tokio::{
@@ -12,6 +21,7 @@ use tokio::{
     sync::oneshot,
     task::JoinHandle,
 };
+use tower::ServiceBuilder;
 
 use super::{POD, Site};
 use crate::transport::{Outcome, assert_mentions, soon};
@@ -124,4 +134,23 @@ async fn a_node_that_goes_away_before_the_status_is_an_error() -> Outcome {
     drop(site.node);
     assert!(matches!(soon(process.exit_code()).await, Err(Error::Session(SessionError::Cut(_)))));
     Ok(())
+}
+
+/// A mock, since the real server cannot be made to answer 503 after it has started a command.
+#[tokio::test(start_paused = true)]
+async fn a_retry_layer_repeats_a_read_and_never_a_command() {
+    let attempts = Arc::new(AtomicUsize::new(0));
+    let counter = attempts.clone();
+    let unavailable = ServiceBuilder::new().retry(RetryPolicy::default().max_retries(2)).service_fn(
+        move |_: Request<Body>| {
+            counter.fetch_add(1, SeqCst);
+            ready(Response::builder().status(503).header(RETRY_AFTER, 1).body(Body::empty()))
+        },
+    );
+    let pods = Api::<Pod>::default_namespaced(Client::new(unavailable, "default"));
+
+    assert_mentions(pods.exec(POD, ["echo"], &Default::default()).await.unwrap_err(), &["503"]);
+    assert_eq!(attempts.swap(0, SeqCst), 1);
+    assert_mentions(pods.get(POD).await.unwrap_err(), &["503"]);
+    assert_eq!(attempts.load(SeqCst), 3);
 }
