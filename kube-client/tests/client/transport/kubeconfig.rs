@@ -374,3 +374,11 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn users_are_equal_only_if_their_secrets_are() -> Outcome {
+    let user = |text: &str| Outcome::Ok(Kubeconfig::from_yaml(text)?.auth_infos.remove(0).auth_info);
+    assert_eq!(user(PLAIN)?, user(PLAIN)?);
+    assert_ne!(user(PLAIN)?, user(&PLAIN.replace("s3cret", "other"))?);
+    Ok(())
+}

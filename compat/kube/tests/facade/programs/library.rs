@@ -1,26 +1,19 @@
-//! What libraries do: derive CRDs, name the builder's service, and stay generic over `Lookup`.
+//! What libraries do: derive CRDs, and name the builder's service.
 
-use std::{
-    hash::Hash,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use anyhow::Result;
 use http::{Request, Response};
-use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{
     Api, CustomResource, CustomResourceExt, KubeSchema,
     client::{Body, ClientBuilder, DynBody},
     core::{
         Duration, ObjectMeta,
         schema::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter},
-    },
-    runtime::{
-        reflector::{self, Lookup, ObjectRef, Store},
-        watcher::Event,
     },
 };
 use kube_testkit::ControlPlane;
@@ -29,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tower::{BoxError, ServiceExt, util::BoxService};
 
-use super::{config, connect, object};
+use super::{config, connect};
 
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -114,28 +107,7 @@ fn counting(count: Arc<AtomicUsize>) -> impl tower::Layer<Service, Service = Ser
 #[tokio::test]
 async fn adds_a_layer_that_names_the_service() -> Result<()> {
     let (count, config) = (Arc::<AtomicUsize>::default(), config().await?);
-    assert!(config.auth_info == config.clone().auth_info && config.auth_info != Default::default());
     let client = ClientBuilder::try_from(config)?.with_layer(&counting(count.clone())).build();
     assert_eq!((client.apiserver_version().await?.major.as_str(), count.load(Relaxed)), ("1", 1));
     Ok(())
-}
-
-fn describe<K>(store: &Store<K>, name: &str) -> Option<String>
-where
-    K: Lookup + Clone + 'static,
-    K::DynamicType: Clone + Default + Eq + Hash,
-{
-    let kind = <K as Lookup>::DynamicType::default();
-    let found = store.get(&ObjectRef::new(name))?;
-    let count = store.state_filter(|other| other.name() == found.name()).len();
-    Some(format!("{count} {} of {}", <K as Lookup>::kind(&kind), <K as Lookup>::api_version(&kind)))
-}
-
-#[test]
-fn is_generic_over_lookup() {
-    let (store, mut writer) = reflector::store::<ConfigMap>();
-    for name in ["menu", "prices"] {
-        writer.apply_watcher_event(&Event::Apply(object(json!({ "metadata": { "name": name } }))));
-    }
-    assert_eq!(describe(&store, "menu").unwrap(), "1 ConfigMap of v1");
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod library;
+mod lookup;
 mod objects;
 mod paths;
 mod sessions;

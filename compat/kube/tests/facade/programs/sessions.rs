@@ -50,12 +50,13 @@ async fn runs_commands() -> Result<()> {
 #[tokio::test]
 async fn forwards_a_port() -> Result<()> {
     let (pods, _node) = pods().await?;
-    let mut forwarder: Portforwarder = pods.portforward("shell", &[80]).await?;
-    let (mut stream, error) = (forwarder.take_stream(80).unwrap(), forwarder.take_error(80).unwrap());
-    stream.write_all(b"GET / HTTP/1.1\r\n\r\n").await?;
-    let mut start = [0; 12];
-    stream.read_exact(&mut start).await?;
-    assert_eq!(&start, b"HTTP/1.1 200");
+    // The echo, which leaves the closing to the caller. kube-rs reports an error if both ends close at once.
+    let mut forwarder: Portforwarder = pods.portforward("shell", &[7]).await?;
+    let (mut stream, error) = (forwarder.take_stream(7).unwrap(), forwarder.take_error(7).unwrap());
+    stream.write_all(b"bread").await?;
+    let mut echoed = [0; 5];
+    stream.read_exact(&mut echoed).await?;
+    assert_eq!(&echoed, b"bread");
     drop(stream);
     tokio::spawn(forwarder.join()).await??;
     assert_eq!(error.await, None);
