@@ -2,8 +2,9 @@
 
 use std::{
     io,
-    net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
+    net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket},
     ops::Range,
+    os::fd::OwnedFd,
 };
 
 use crate::{Error, Result};
@@ -26,7 +27,7 @@ impl Port {
         let mut attempt = || -> io::Result<Self> {
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, random.u16(CANDIDATES)));
             let claim = UdpSocket::bind(address)?;
-            TcpListener::bind(address)?;
+            stop_listening(TcpListener::bind(address)?);
             Ok(Self { address, _claim: claim })
         };
         for _ in 1..ATTEMPTS {
@@ -39,5 +40,28 @@ impl Port {
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.address
+    }
+}
+
+/// Frees the port at once. Closing alone does not while another thread is starting a process, since that process holds
+/// a copy of every descriptor until it calls `exec`.
+pub(crate) fn stop_listening(listener: TcpListener) {
+    // A shutdown reaches all copies. Only Linux allows it on a listener, so elsewhere closing has to do.
+    let _ = TcpStream::from(OwnedFd::from(listener)).shutdown(Shutdown::Both);
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_free_again_though_a_copy_of_its_listener_lives() -> Result<(), Box<dyn std::error::Error>> {
+        let port = Port::reserve()?;
+        let listener = TcpListener::bind(port.address())?;
+        let _in_a_new_process = listener.try_clone()?;
+        stop_listening(listener);
+        assert_eq!(TcpStream::connect(port.address()).unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        TcpListener::bind(port.address())?;
+        Ok(())
     }
 }

@@ -24,7 +24,7 @@ use crate::{
     ControlPlane, Error, Result, User,
     access::{self, Endpoint},
     pki::Authority,
-    port::Port,
+    port::{self, Port},
     upstream,
 };
 
@@ -174,7 +174,10 @@ impl FaultProxy {
 
     /// Acts like a server that is down: closes every open connection and refuses new ones.
     pub fn refuse(&self) {
-        *self.0.state.listener.lock() = None;
+        // The lock lasts until the port is free, so that `heal` can bind it.
+        if let Some(Ok(listener)) = self.0.state.listener.lock().take().map(TcpListener::into_std) {
+            port::stop_listening(listener);
+        }
         self.cut();
     }
 
