@@ -1,4 +1,8 @@
 //! The two directions of a session, and the pings that tell whether the other end is there.
+//!
+//! The server closes its socket as soon as it has written the last output. If anything reaches it after that, its
+//! kernel resets the connection and discards the output that it has not sent yet. So a ping goes out only after the
+//! reader has waited in vain for a while, which shows that no output is held up on the way.
 
 use std::{
     convert::Infallible,
@@ -15,9 +19,10 @@ use futures::{
     SinkExt, Stream, StreamExt,
     stream::{self, SplitSink, SplitStream},
 };
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    time::{MissedTickBehavior, timeout},
+    time::{Instant, MissedTickBehavior, timeout},
 };
 use tokio_tungstenite::{
     WebSocketStream,
@@ -30,38 +35,43 @@ use crate::{Error, Result, error::SessionError, transport::dial::Socket};
 const CHUNK_BYTES: usize = 32 << 10;
 /// A ping waits behind the data before it. Beyond this much, a process that does not read may be what holds it up.
 const SURELY_BUFFERED_BYTES: u64 = 16 << 10;
-/// How soon a ping follows more data than that, so that silence is soon proof of a dead server again.
-const PING_AFTER_BURST: Duration = Duration::from_secs(1);
+/// The silence that a ping needs. One follows more data than the above this soon, so that silence is soon proof of a
+/// dead server again.
+const QUIET: Duration = Duration::from_secs(1);
 /// How long a pod may take to read what was sent before the close.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What each direction knows of the other.
+#[derive(Default)]
+struct Activity {
+    bytes_sent: AtomicU64,
+    /// Since when the reader has waited for the next message. `None` while it is busy with the last.
+    waiting_since: Mutex<Option<Instant>>,
+}
 
 pub(super) struct Incoming {
     messages: SplitStream<WebSocketStream<Socket>>,
     /// `None` if there are no pings.
     longest_silence: Option<Duration>,
-    bytes_sent: Arc<AtomicU64>,
-    /// How many of those the server has read. Each ping carries the count, and its answer brings it back.
+    activity: Arc<Activity>,
+    /// How many of the sent bytes the server has read. Each ping carries the count, and its answer brings it back.
     bytes_confirmed: u64,
 }
 
 pub(super) struct Outgoing {
     messages: SplitSink<WebSocketStream<Socket>, Message>,
     ping_interval: Option<Duration>,
-    bytes_sent: Arc<AtomicU64>,
+    activity: Arc<Activity>,
 }
 
 impl Connection {
     pub(super) fn split(self) -> (Incoming, Outgoing) {
-        let ((sink, stream), bytes_sent) = (self.stream.split(), Arc::<AtomicU64>::default());
+        let ((sink, stream), activity) = (self.stream.split(), Arc::<Activity>::default());
         let ping_interval = self.keep_alive.interval;
         let longest_silence = ping_interval.map(|interval| interval + self.keep_alive.timeout);
-        let incoming = Incoming {
-            messages: stream,
-            longest_silence,
-            bytes_sent: bytes_sent.clone(),
-            bytes_confirmed: 0,
-        };
-        (incoming, Outgoing { messages: sink, ping_interval, bytes_sent })
+        let incoming =
+            Incoming { messages: stream, longest_silence, activity: activity.clone(), bytes_confirmed: 0 };
+        (incoming, Outgoing { messages: sink, ping_interval, activity })
     }
 }
 
@@ -72,7 +82,10 @@ impl Incoming {
     pub(super) async fn next(&mut self) -> Result<Option<(u8, Bytes)>> {
         loop {
             let limit = self.longest_silence.unwrap_or(Duration::MAX);
-            let Ok(message) = timeout(limit, self.messages.next()).await else {
+            *self.activity.waiting_since.lock() = Some(Instant::now());
+            let message = timeout(limit, self.messages.next()).await;
+            *self.activity.waiting_since.lock() = None;
+            let Ok(message) = message else {
                 if self.bytes_unconfirmed() > SURELY_BUFFERED_BYTES {
                     continue;
                 }
@@ -93,7 +106,7 @@ impl Incoming {
     }
 
     fn bytes_unconfirmed(&self) -> u64 {
-        self.bytes_sent.load(Relaxed).saturating_sub(self.bytes_confirmed)
+        self.activity.bytes_sent.load(Relaxed).saturating_sub(self.bytes_confirmed)
     }
 
     /// Ends the session so that the server still gets what was sent, which closing a socket with unread bytes prevents.
@@ -118,24 +131,32 @@ impl Outgoing {
     /// It never ends. When sending fails, what has arrived may still hold the status, and else reading fails too.
     pub(super) async fn send_all(&mut self, messages: impl Stream<Item = Vec<u8>>) -> Infallible {
         let mut messages = pin!(messages.chain(stream::pending()));
-        let mut pings = tokio::time::interval(self.ping_interval.unwrap_or(PING_AFTER_BURST));
+        let mut pings = tokio::time::interval(self.ping_interval.unwrap_or(QUIET));
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         pings.reset();
-        let (mut bytes_since_ping, mut is_ping_advanced) = (0, false);
+        let quiet = QUIET.min(pings.period());
+        let mut bytes_since_ping = 0;
         loop {
             let message = tokio::select! {
                 Some(bytes) = messages.next() => {
-                    self.bytes_sent.fetch_add(bytes.len() as u64, Relaxed);
+                    self.activity.bytes_sent.fetch_add(bytes.len() as u64, Relaxed);
+                    let was_burst = bytes_since_ping > SURELY_BUFFERED_BYTES;
                     bytes_since_ping += bytes.len() as u64;
-                    if bytes_since_ping > SURELY_BUFFERED_BYTES && !is_ping_advanced {
-                        pings.reset_after(PING_AFTER_BURST.min(pings.period()));
-                        is_ping_advanced = true;
+                    if bytes_since_ping > SURELY_BUFFERED_BYTES && !was_burst {
+                        pings.reset_after(quiet);
                     }
                     Message::Binary(bytes.into())
                 }
                 _ = pings.tick(), if self.ping_interval.is_some() => {
-                    (bytes_since_ping, is_ping_advanced) = (0, false);
-                    Message::Ping(self.bytes_sent.load(Relaxed).to_be_bytes().to_vec().into())
+                    // After a pause of the whole task, the reader may have a message that it has not looked at.
+                    tokio::task::yield_now().await;
+                    let silence = self.activity.waiting_since.lock().map_or(Duration::ZERO, |since| since.elapsed());
+                    if silence < quiet {
+                        pings.reset_after(quiet - silence);
+                        continue;
+                    }
+                    bytes_since_ping = 0;
+                    Message::Ping(self.activity.bytes_sent.load(Relaxed).to_be_bytes().to_vec().into())
                 }
             };
             if let Err(error) = self.messages.send(message).await {

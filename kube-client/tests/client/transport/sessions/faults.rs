@@ -91,6 +91,25 @@ async fn pings_keep_a_quiet_session_and_notice_a_dead_one() -> Outcome {
 }
 
 #[tokio::test]
+async fn pings_do_not_cost_a_slow_reader_the_end_of_the_output() -> Outcome {
+    let site = Site::new().await?;
+    let mut config = site.cluster.config().await?;
+    config.ping_interval = Some(Duration::from_millis(100));
+    let pods = site.through(config.try_into()?);
+
+    // The server's socket takes this much, so it closes the session long before the reader is through.
+    let length = 1 << 20;
+    let params = AttachParams::default().stdin(true).max_stdout_buf_size(4);
+    let mut process = pods.exec(POD, ["cat"], &params).await?;
+    let (mut stdin, mut stdout) = (process.stdin().unwrap(), process.stdout().unwrap());
+    let write = async move { stdin.write_all(&vec![b'x'; length]).await };
+    let mut received = Vec::new();
+    soon(async { tokio::try_join!(write, stdout.read_to_end(&mut received)) }).await?;
+    assert_eq!(received.len(), length);
+    Ok(process.join().await?)
+}
+
+#[tokio::test]
 async fn revoking_the_client_or_letting_go_of_a_session_closes_its_connection() -> Outcome {
     let site = Site::new().await?;
     let wire = Wire::to(&site, PATIENT).await?;
