@@ -1,5 +1,8 @@
 set positional-arguments
 
+# The Kubernetes version of the local control plane. Without an image, kind starts the newest that it knows.
+kind_image := "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48"
+
 # List the recipes
 default:
     @{{ quote(just_executable()) }} --list --unsorted
@@ -12,13 +15,21 @@ test *args:
         folder=$(mktemp -d)
         cluster=(--name "kube-test-$$" --kubeconfig "$folder/kubeconfig")
         trap 'kind delete cluster "${cluster[@]}" || true; rm -rf "$folder"' EXIT
-        if kind create cluster "${cluster[@]}" --wait 3m; then
+        if kind create cluster "${cluster[@]}" --image {{ kind_image }} --wait 3m; then
             export KUBE_TEST_KUBECONFIG="$folder/kubeconfig"
         else
             echo "kind could not create a cluster; using a local control plane" >&2
         fi
     fi
     cargo test --workspace --all-features "$@"
+
+# Run all tests on a stand-in for kind that needs no Docker. `.ci/like-kind` says what it does need
+test-like-kind *args:
+    bash .ci/like-kind cargo test --workspace --all-features "$@"
+
+# Have Prometheus's promtool check the metrics and the alerts
+promtool *args:
+    cargo test --workspace --all-features --lib --test controller --test examples "$@" -- --ignored promtool
 
 # Check formatting, types, lints and documentation, with warnings denied
 lint:

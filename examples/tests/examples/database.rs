@@ -131,6 +131,7 @@ fn spec(replicas: u32, backup: &str) -> Value {
 
 #[tokio::test]
 async fn a_database_costs_one_write_for_each_object_and_none_at_rest() {
+    // A controller manager would write the children's status, which the operator then reads.
     let site = Site::on(&ControlPlane::shared_local().await.unwrap()).await;
     site.put_config("fast").await;
     let replica = site.replica().await;
@@ -221,6 +222,7 @@ async fn a_database_follows_its_spec_and_its_config_and_takes_its_children_with_
 #[tokio::test]
 async fn two_hundred_databases_get_one_job_and_one_password_each_under_lag_lost_responses_and_a_failover() {
     const COUNT: usize = 200;
+    // A controller manager would start 400 pods, and its writes would cause the conflicts that this rules out.
     let site = Site::on(&ControlPlane::shared_local().await.unwrap()).await;
     site.put_config("fast").await;
     let mut leader = site.replica().await;

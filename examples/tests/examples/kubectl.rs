@@ -38,7 +38,7 @@ async fn real(cluster: &ControlPlane, args: &str) -> Result<String> {
 
 #[tokio::test]
 async fn it_lists_what_kubectl_lists() -> Result<()> {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let ns = cluster.namespace().await?;
     for object in ["configmap a", "configmap b", "deployment web --image=web"] {
         real(&cluster, &format!("-n {ns} create {object}")).await?;
@@ -59,9 +59,8 @@ async fn it_lists_what_kubectl_lists() -> Result<()> {
         );
     }
     let metadata: Value =
-        serde_json::from_str(&our_lines(&cluster, &format!("deploy -n {ns} -o json")).await?[0])?;
-    let whole: Value =
-        serde_json::from_str(&real(&cluster, &format!("get deploy web -n {ns} -o json")).await?)?;
+        serde_json::from_str(&our_lines(&cluster, &format!("cm -n {ns} -o json")).await?[0])?;
+    let whole: Value = serde_json::from_str(&real(&cluster, &format!("get cm a -n {ns} -o json")).await?)?;
     assert_eq!(metadata, whole["metadata"]);
 
     let unknown = our_lines(&cluster, "nonsense").await.unwrap_err();
@@ -71,12 +70,12 @@ async fn it_lists_what_kubectl_lists() -> Result<()> {
 
 #[tokio::test]
 async fn it_sees_the_changes_that_kubectl_sees() -> Result<()> {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let ns = cluster.namespace().await?;
-    real(&cluster, &format!("-n {ns} create configmap a")).await?;
+    real(&cluster, &format!("-n {ns} create secret generic a")).await?;
 
-    let query = format!("configmaps -n {ns} --watch");
-    let template = r#"jsonpath={.type} configmap/{.object.metadata.name}{"\n"}"#;
+    let query = format!("secrets -n {ns} --watch");
+    let template = r#"jsonpath={.type} secret/{.object.metadata.name}{"\n"}"#;
     let mut command = cluster.kubectl().await?;
     command.arg("get").args(query.split(' ')).args(["--output-watch-events", "-o", template]);
     let mut kubectl = command.stdout(Stdio::piped()).spawn()?;
@@ -85,10 +84,10 @@ async fn it_sees_the_changes_that_kubectl_sees() -> Result<()> {
 
     let compare = async {
         for (change, expected) in [
-            (None, "ADDED configmap/a"),
-            (Some("create configmap b"), "ADDED configmap/b"),
-            (Some("label configmap a tier=edge"), "MODIFIED configmap/a"),
-            (Some("delete configmap b"), "DELETED configmap/b"),
+            (None, "ADDED secret/a"),
+            (Some("create secret generic b"), "ADDED secret/b"),
+            (Some("label secret a tier=edge"), "MODIFIED secret/a"),
+            (Some("delete secret b"), "DELETED secret/b"),
         ] {
             if let Some(change) = change {
                 real(&cluster, &format!("-n {ns} {change}")).await?;

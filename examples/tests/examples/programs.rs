@@ -76,7 +76,7 @@ async fn the_demo_runs_without_the_users_cluster() {
 
 #[tokio::test]
 async fn the_metadata_controller_follows_generations_and_stops_on_sigterm() {
-    let cluster = ControlPlane::shared_local().await.unwrap();
+    let cluster = ControlPlane::shared().await.unwrap();
     let namespace = cluster.namespace().await.unwrap();
     let mut program = Program::example("metadata_controller", &cluster, &[]);
     kubectl(&cluster, &format!("-n {namespace} create deployment followed --image=web")).await;
@@ -88,7 +88,7 @@ async fn the_metadata_controller_follows_generations_and_stops_on_sigterm() {
 
 #[tokio::test]
 async fn the_settings_example_changes_its_domain_and_log_level_without_a_restart() {
-    let cluster = ControlPlane::shared_local().await.unwrap();
+    let cluster = ControlPlane::shared().await.unwrap();
     let mut program = Program::example("settings", &cluster, &[]);
     program.expect("example.com").await;
     kubectl(
@@ -101,7 +101,7 @@ async fn the_settings_example_changes_its_domain_and_log_level_without_a_restart
 
 #[tokio::test]
 async fn the_second_replica_works_once_the_first_has_stopped() {
-    let cluster = ControlPlane::shared_local().await.unwrap();
+    let cluster = ControlPlane::shared().await.unwrap();
     let mut first = Program::example("leader_election", &cluster, &[]);
     first.expect("working").await;
     let mut second = Program::example("leader_election", &cluster, &[]);
@@ -111,7 +111,7 @@ async fn the_second_replica_works_once_the_first_has_stopped() {
 
 #[tokio::test]
 async fn many_clusters_picks_up_a_file_that_is_added() {
-    let (cluster, folder) = (ControlPlane::shared_local().await.unwrap(), tempfile::tempdir().unwrap());
+    let (cluster, folder) = (ControlPlane::shared().await.unwrap(), tempfile::tempdir().unwrap());
     let mut program = Program::example("many_clusters", &cluster, &[folder.path()]);
     std::fs::write(folder.path().join("one.yaml"), cluster.kubeconfig()).unwrap();
     program.expect("files/one.yaml/").await;
@@ -120,7 +120,7 @@ async fn many_clusters_picks_up_a_file_that_is_added() {
 
 #[tokio::test]
 async fn the_observed_example_prints_passes_and_steps() {
-    let cluster = ControlPlane::shared_local().await.unwrap();
+    let cluster = ControlPlane::shared().await.unwrap();
     let mut program = Program::example("observed", &cluster, &[]);
     kubectl(&cluster, "create configmap counted --from-literal a=1").await;
     program.expect("counted: step count completed").await;

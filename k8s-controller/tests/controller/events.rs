@@ -13,7 +13,7 @@ use kube_runtime::controller::Action;
 use kube_testkit::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
-use crate::scene::{LOGGED, Running, Scene, baked, spawn};
+use crate::scene::{LOGGED, Running, Scene, baked, own_maps, spawn};
 
 /// The warnings that were logged about the scene's objects.
 fn warnings(scene: &Scene) -> Vec<String> {
@@ -102,8 +102,7 @@ impl Context for Deployer {
 #[tokio::test]
 async fn an_apply_that_conflicts_with_kubectl_scale_is_an_ordinary_failure() {
     let scene = Scene::new().await;
-    let controller =
-        Controller::namespaced(scene.client.clone(), Deployer, &scene.namespace, Default::default());
+    let controller = Controller::namespaced(scene.client.clone(), Deployer, &scene.namespace, own_maps());
     let controller = controller.with_observer(scene.log.clone());
     let _controller = spawn(controller.with_event_recorder(scene.recorder(&scene.client)).run());
     scene.put("web", "", "").await;

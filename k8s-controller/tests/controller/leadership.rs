@@ -24,7 +24,7 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::scene::{Log, Running, Scene, Script};
+use crate::scene::{Log, Running, Scene, Script, own_maps};
 
 const WORKERS: usize = 2;
 
@@ -138,7 +138,7 @@ async fn renewals_and_probes_go_on_while_passes_hold_every_worker_thread() {
     let (barrier, namespace) = (Arc::clone(&program.barrier), scene.namespace.clone());
     let running = program
         .start(&scene, move |manager, client| {
-            manager.add(Controller::namespaced(client, Blocking(barrier), &namespace, Default::default()))
+            manager.add(Controller::namespaced(client, Blocking(barrier), &namespace, own_maps()))
         })
         .await;
     program.barrier.holds(WORKERS).await;
@@ -163,7 +163,7 @@ async fn a_lost_lease_stops_passes_while_a_mapper_holds_the_controllers_task() {
         .start(&scene, move |manager, client| {
             let secrets = Api::<Secret>::namespaced(client.clone(), &namespace);
             let controller =
-                Controller::namespaced(client, Script::<false>::new(&log), &namespace, Default::default())
+                Controller::namespaced(client, Script::<false>::new(&log), &namespace, own_maps())
                     .with_observer(log)
                     .with_controller(|inner| inner.watches(secrets, Default::default(), mapper));
             manager.add(controller)
@@ -195,8 +195,7 @@ async fn the_lease_is_kept_past_the_shutdown_deadline_while_a_pass_cannot_be_sto
     let running = program
         .start(&scene, move |manager, client| {
             let impatient = Config::default().shutdown_timeout(Duration::from_millis(1));
-            let controller =
-                Controller::namespaced(client, Blocking(barrier), &namespace, Default::default());
+            let controller = Controller::namespaced(client, Blocking(barrier), &namespace, own_maps());
             manager.add(controller.with_controller(|inner| inner.with_config(impatient)))
         })
         .await;
@@ -218,7 +217,7 @@ async fn a_replica_that_can_run_no_controller_leaves_the_lease_to_one_that_can()
         let secrets = Api::<Secret>::namespaced(client.clone(), &scene.namespace);
         let election = election(&client, &scene.namespace, identity);
         let controller =
-            Controller::namespaced(client, Script::<false>::new(log), &scene.namespace, Default::default())
+            Controller::namespaced(client, Script::<false>::new(log), &scene.namespace, own_maps())
                 .with_controller(|inner| inner.owns(secrets, Default::default()));
         Running::start(Manager::new("bakery").leader_election(election).add(controller)).await
     };

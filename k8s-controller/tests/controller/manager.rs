@@ -14,7 +14,7 @@ use kube_testkit::{FaultProxy, allow, eventually};
 use serde_json::json;
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::scene::{Running, Scene, Script};
+use crate::scene::{Running, Scene, Script, own_maps};
 
 fn leases(scene: &Scene) -> Api<Lease> {
     Api::namespaced(scene.client.clone(), &scene.namespace)
@@ -107,7 +107,8 @@ async fn an_unsynced_inventory_fails_readiness_and_an_unreachable_cluster_does_n
     let provider = ManualProvider::unsynced();
     provider.add(Member::new("down", proxy.client().await.unwrap()));
     let fleet = Clusters::new("fleet", provider.clone());
-    let maps = Informer::<ConfigMap>::builder(&fleet).namespaces([&scene.namespace]).start();
+    let maps =
+        Informer::<ConfigMap>::builder(&fleet).config(own_maps()).namespaces([&scene.namespace]).start();
     let controller = Controller::for_informer(&maps, Script::<false>::new(&scene.log));
     let running = Running::start(Manager::new("bakery").add(controller)).await;
     running.shows("/readyz", 503, "provider fleet is not synced").await;

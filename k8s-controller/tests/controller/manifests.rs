@@ -183,7 +183,7 @@ async fn missing_permissions_are_reported_together_as_rules_that_mend_them() {
 
 #[tokio::test]
 async fn an_operator_works_under_its_own_manifests() {
-    let scene = Scene::new().await;
+    let scene = Scene::local().await;
     let manager = |client| bakery(client, &scene.namespace, Script::new(&scene.log));
     let manifests = manager(offline_client()).manifests(&scene.namespace, "bakery:1", ["run"]).unwrap();
     let installation = scene.cluster.install(&manifests.to_yaml().unwrap()).await.unwrap();

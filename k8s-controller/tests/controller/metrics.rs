@@ -11,9 +11,12 @@ use kube_testkit::{FaultProxy, eventually};
 use prometheus::{IntCounter, Registry, TextEncoder};
 use tokio::io::AsyncWriteExt;
 
-use crate::scene::{Running, Scene, Script, spawn};
+use crate::scene::{Running, Scene, Script, own_maps, spawn};
 
-async fn assert_promtool_accepts(page: &str) {
+#[tokio::test]
+#[ignore = "needs promtool; `just promtool` runs it"]
+async fn promtool_accepts_the_metrics() {
+    let page = export_every_series().await;
     let mut command = tokio::process::Command::new(kube_testkit::binaries::promtool().await.unwrap());
     let command = command.args(["check", "metrics"]).stdin(Stdio::piped()).stderr(Stdio::piped());
     let mut promtool = command.spawn().unwrap();
@@ -37,6 +40,12 @@ pub(crate) fn assert_documented(page: &str, manual: &str, prefix: &str, others: 
 
 #[tokio::test]
 async fn a_manager_exports_every_documented_series_and_a_clusters_leave_with_it() {
+    let page = export_every_series().await;
+    assert_documented(&page, "observability.md", "my_bakery", &["loaves_total"]);
+}
+
+/// Checks the values of a manager's series, and gives the page that has all of them.
+async fn export_every_series() -> String {
     let scene = Scene::new().await;
     let down = FaultProxy::start(&scene.cluster).await.unwrap();
     down.refuse();
@@ -44,7 +53,8 @@ async fn a_manager_exports_every_documented_series_and_a_clusters_leave_with_it(
     provider.add(Member::new("up", scene.client.clone()));
     provider.add(Member::new("down \"\n", down.client().await.unwrap()));
     let fleet = Clusters::new("fleet", provider.clone());
-    let maps = Informer::<ConfigMap>::builder(&fleet).namespaces([&scene.namespace]).start();
+    let maps =
+        Informer::<ConfigMap>::builder(&fleet).config(own_maps()).namespaces([&scene.namespace]).start();
     let size = Settings::watch(scene.maps.clone(), "cake", |values| values.get::<u8>("size"));
     let size = size.or_default().start().await.unwrap();
     scene.put("cake", "wait", "").await;
@@ -87,16 +97,14 @@ async fn a_manager_exports_every_documented_series_and_a_clusters_leave_with_it(
     scene.maps.patch("cake", &PatchParams::default(), &edit).await.unwrap();
     let page =
         running.shows("/metrics", 200, r#"my_bakery_settings_rejections_total{settings="size"} 1"#).await;
-    assert_promtool_accepts(&page).await;
     assert!(!page.contains("cake") && !page.contains("bread"));
     let samples = page.lines().filter(|line| !line.starts_with('#')).map(|it| it.rsplit_once(' ').unwrap().0);
     assert_eq!(samples.clone().count(), BTreeSet::from_iter(samples).len());
 
-    assert_documented(&page, "observability.md", "my_bakery", &["loaves_total"]);
-
     provider.remove("down \"\n");
     eventually("the series to leave", || async { !running.get("/metrics").await.1.contains("fleet/down") })
         .await;
+    page
 }
 
 #[tokio::test]

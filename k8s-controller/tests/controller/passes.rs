@@ -16,7 +16,7 @@ use kube_runtime::{
 use kube_testkit::{Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 
-use crate::scene::{FINALIZER, LOGGED, Scene, spawn};
+use crate::scene::{FINALIZER, LOGGED, Scene, own_maps, spawn};
 
 #[tokio::test]
 async fn an_ok_is_completed_waiting_or_skipped_and_is_reported_once() {
@@ -100,7 +100,7 @@ async fn without_a_finalizer_of_its_own_a_context_has_its_far_children_removed_i
     let client = proxy.client().await.unwrap();
     let secrets = Api::<Secret>::namespaced(client.clone(), &far.namespace);
     let informer = Informer::new(secrets.metadata(), Default::default());
-    let controller = Controller::namespaced(client, Exporter, &scene.namespace, Default::default())
+    let controller = Controller::namespaced(client, Exporter, &scene.namespace, own_maps())
         .with_controller(|runtime| runtime.with_field_manager("exporter").manages_informer(&informer))
         .with_observer(scene.log.clone())
         .with_event_recorder(scene.recorder(&scene.client));

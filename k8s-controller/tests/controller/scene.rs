@@ -12,7 +12,10 @@ use kube_client::{
     Api, Client, Resource, ResourceExt,
     api::{Patch, PatchParams},
 };
-use kube_runtime::controller::{Action, ReconcileReason};
+use kube_runtime::{
+    controller::{Action, ReconcileReason},
+    watcher,
+};
 use kube_testkit::{ControlPlane, eventually};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -176,6 +179,11 @@ impl Log {
     }
 }
 
+/// Leaves out the ConfigMap that a controller manager puts in each namespace.
+pub(crate) fn own_maps() -> watcher::Config {
+    watcher::Config::default().fields("metadata.name!=kube-root-ca.crt")
+}
+
 pub(crate) struct Scene {
     pub(crate) cluster: ControlPlane,
     pub(crate) client: Client,
@@ -185,10 +193,17 @@ pub(crate) struct Scene {
 }
 
 impl Scene {
-    /// The server is local, since a controller manager would put a ConfigMap of its own in each namespace.
     pub(crate) async fn new() -> Self {
+        Self::on(ControlPlane::shared().await.unwrap()).await
+    }
+
+    /// For a test that installs manifests, or whose webhooks the server must reach on loopback.
+    pub(crate) async fn local() -> Self {
+        Self::on(ControlPlane::shared_local().await.unwrap()).await
+    }
+
+    async fn on(cluster: ControlPlane) -> Self {
         let _ = tracing_subscriber::fmt().with_ansi(false).with_writer(|| Logger).try_init();
-        let cluster = ControlPlane::shared_local().await.unwrap();
         let (client, namespace) = (cluster.client().await.unwrap(), cluster.namespace().await.unwrap());
         let maps = Api::namespaced(client.clone(), &namespace);
         Self { cluster, client, namespace, maps, log: Arc::default() }
@@ -199,7 +214,7 @@ impl Scene {
     }
 
     pub(crate) fn controller<const F: bool>(&self, client: &Client) -> Controller<Script<F>> {
-        Controller::namespaced(client.clone(), Script::new(&self.log), &self.namespace, Default::default())
+        Controller::namespaced(client.clone(), Script::new(&self.log), &self.namespace, own_maps())
             .with_observer(self.log.clone())
     }
 
@@ -218,9 +233,11 @@ impl Scene {
         self.maps.delete(name, &Default::default()).await.unwrap();
     }
 
+    /// A controller manager's Events about a Deployment of the same name are left out.
     pub(crate) async fn events(&self, about: &str) -> Vec<api::Event> {
         let events = Api::<api::Event>::namespaced(self.client.clone(), &self.namespace);
-        let selector = kube_client::api::ListParams::default().fields(&format!("regarding.name={about}"));
+        let selector = kube_client::api::ListParams::default()
+            .fields(&format!("regarding.name={about},regarding.kind!=Deployment"));
         events.list(&selector).await.unwrap().items
     }
 

@@ -11,12 +11,12 @@ use kube_runtime::{
 };
 use kube_testkit::{Fault, FaultProxy, Match, eventually};
 
-use crate::scene::{FINALIZER, Scene, Script, spawn};
+use crate::scene::{FINALIZER, Scene, Script, own_maps, spawn};
 
 #[tokio::test]
 async fn apply_follows_init_behind_a_predicate_on_metadata_alone() {
     let scene = Scene::new().await;
-    let maps = Informer::new(scene.maps.metadata(), watcher::Config::default()).when(|_, _| false);
+    let maps = Informer::new(scene.maps.metadata(), own_maps()).when(|_, _| false);
     let script = Script::<true, PartialObjectMeta<ConfigMap>>::new(&scene.log);
     let _controller = spawn(Controller::for_informer(&maps, script).with_observer(scene.log.clone()).run());
     scene.put("cake", "", "").await;
@@ -63,7 +63,8 @@ async fn requests_and_events_go_to_the_objects_cluster_and_its_leaving_abandons_
     let provider = ManualProvider::new();
     provider.add(Member::new("east", east.client().await.unwrap()));
     let fleet = Clusters::new("fleet", provider.clone());
-    let maps = Informer::<ConfigMap>::builder(&fleet).namespaces([&scene.namespace]).start();
+    let maps =
+        Informer::<ConfigMap>::builder(&fleet).config(own_maps()).namespaces([&scene.namespace]).start();
     let controller = Controller::for_informer(&maps, Script::<false>::new(&scene.log))
         .with_observer(scene.log.clone())
         .with_event_recorder(scene.recorder(&other.client().await.unwrap()));

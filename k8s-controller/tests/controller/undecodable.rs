@@ -13,7 +13,7 @@ use kube_testkit::eventually;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::scene::{Log, Running, Scene, Script};
+use crate::scene::{Log, Running, Scene, Script, own_maps};
 
 /// A ConfigMap whose key `tier` has one of the values that this build knows.
 #[derive(Resource, Clone, Debug, Deserialize, Serialize)]
@@ -49,7 +49,7 @@ async fn add_child(scene: &Scene, name: &str, owner: &ConfigMap) {
 /// A new client, so that it shares no cache with an earlier one.
 async fn operator(scene: &Scene, log: &Arc<Log>) -> (Informer<Plan>, Running) {
     let client = scene.cluster.client().await.unwrap();
-    let plans = Informer::new(Api::<Plan>::namespaced(client.clone(), &scene.namespace), Default::default());
+    let plans = Informer::new(Api::<Plan>::namespaced(client.clone(), &scene.namespace), own_maps());
     let secrets = Api::<Secret>::namespaced(client, &scene.namespace);
     let controller = Controller::for_informer(&plans, Script::<false, Plan>::new(log))
         .with_observer(log.clone())

@@ -215,7 +215,8 @@ async fn promtool_comes_from_path_or_a_failure_says_what_to_install() {
 }
 
 #[tokio::test]
-async fn the_promtool_of_this_machine_runs() {
+#[ignore = "needs promtool; `just promtool` runs it"]
+async fn promtool_of_this_machine_runs() {
     let output = std::process::Command::new(promtool().await.unwrap()).arg("--version").output().unwrap();
     assert!([output.stdout, output.stderr].concat().starts_with(b"promtool, version"));
 }

@@ -12,7 +12,7 @@ use crate::replica::Replica;
 
 #[tokio::test]
 async fn the_operator_keeps_its_promises_in_hard_cases() {
-    let (hub, shared) = tokio::join!(Hub::start(), ControlPlane::shared_local());
+    let (hub, shared) = tokio::join!(Hub::start(), ControlPlane::shared());
     let spoke = hub.spoke("east", shared.unwrap()).await;
     let mut replica = hub.replica().await;
     copies_follow_their_source_and_are_repaired(&hub, &spoke).await;

@@ -11,8 +11,7 @@ const LEADS: &str = r#"leader_election_master_status{name="fleet-operator"} 1"#;
 
 #[tokio::test]
 async fn two_replicas_go_through_a_hung_spoke_a_settings_change_and_a_failover() {
-    let (hub, shared, private) =
-        tokio::join!(Hub::start(), ControlPlane::shared_local(), ControlPlane::start());
+    let (hub, shared, private) = tokio::join!(Hub::start(), ControlPlane::shared(), ControlPlane::start());
     let (east, west) = tokio::join!(hub.spoke("east", shared.unwrap()), hub.spoke("west", private.unwrap()));
     let mut first = hub.replica().await;
     first.shows("/metrics", LEADS).await;
@@ -77,6 +76,7 @@ async fn two_replicas_go_through_a_hung_spoke_a_settings_change_and_a_failover()
 }
 
 #[tokio::test]
+#[ignore = "needs promtool; `just promtool` runs it"]
 async fn promtool_accepts_the_alerts_and_sees_them_fire() {
     let promtool = kube_testkit::binaries::promtool().await.unwrap();
     for (verb, file) in [("check", "deploy/alerts.yaml"), ("test", "tests/examples/fleet/alerts.test.yaml")] {

@@ -85,7 +85,7 @@ fn rye() -> Bread {
 #[tokio::test]
 async fn objects_are_read_listed_and_applied_in_every_version() {
     let conversion = Conversion::<Bread>::new().with::<BreadV1>().with::<BreadAlpha>();
-    let site = Site::install(Scene::new().await, Webhooks::new().convert(conversion).unwrap()).await;
+    let site = Site::install(Scene::local().await, Webhooks::new().convert(conversion).unwrap()).await;
     let _replica = site.serve().await;
     let (client, namespace) = (&site.scene.client, &site.scene.namespace);
     let breads = Api::<Bread>::namespaced(client.clone(), namespace);

@@ -36,7 +36,7 @@ struct Replica {
 impl Site {
     /// `hooks` are limited to the scene's namespace, since other tests share the server.
     async fn with_hooks(hooks: impl IntoIterator<Item = Hook>) -> Self {
-        let scene = Scene::new().await;
+        let scene = Scene::local().await;
         let here = Expression::Equal("kubernetes.io/metadata.name".into(), scene.namespace.clone());
         let mut hooks = hooks.into_iter().map(|hook| hook.namespaces(here.clone().into()));
         Self::install(scene, hooks.try_fold(Webhooks::new(), Webhooks::add).unwrap()).await

@@ -119,7 +119,7 @@ where
 
 #[tokio::test]
 async fn pods_have_the_same_metadata_in_every_format() -> Outcome {
-    let (client, namespace) = sandbox().await?;
+    let (client, namespace) = super::bare_sandbox().await?;
     let samples: Vec<_> = workload::pods(1).take(5).map(|pod| pod.within(&namespace)).collect();
     let name = samples[0].name().to_owned();
     workload::load(&client, samples, |_| {}).await?;

@@ -38,11 +38,20 @@ struct GadgetStatus {
     replicas: i32,
 }
 
+/// Leaves out the ConfigMap that a controller manager puts in each namespace.
+const OWN_OBJECTS: &str = "metadata.name!=kube-root-ca.crt";
+
 /// A client of the shared server, which serves gadgets, and a fresh namespace.
 async fn sandbox() -> Outcome<(Client, String)> {
     static INSTALLED: tokio::sync::OnceCell<()> = tokio::sync::OnceCell::const_new();
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     INSTALLED.get_or_try_init(|| async { cluster.install_crd(&Gadget::crd()).await }).await?;
+    Ok((cluster.client().await?, cluster.namespace().await?))
+}
+
+/// A server on which no kubelet or controller changes a workload under the test.
+async fn bare_sandbox() -> Outcome<(Client, String)> {
+    let cluster = ControlPlane::shared_local().await?;
     Ok((cluster.client().await?, cluster.namespace().await?))
 }
 
@@ -74,7 +83,7 @@ fn refusal<T>(result: kube_client::Result<T>) -> Status {
 
 /// With bookmarks, a watch from version 0 is a streaming list, which servers on an old etcd refuse.
 fn from_the_start() -> WatchParams {
-    WatchParams::default().disable_bookmarks()
+    WatchParams::default().fields(OWN_OBJECTS).disable_bookmarks()
 }
 
 /// The next event that is no bookmark.

@@ -182,7 +182,7 @@ async fn other_types_and_all_writes_stay_on_json_and_one_setting_turns_protobuf_
     }
 
     let (_, namespace) = sandbox().await?;
-    let proxy = FaultProxy::start(&ControlPlane::shared_local().await?).await?;
+    let proxy = FaultProxy::start(&ControlPlane::shared().await?).await?;
     let (client, all) = (proxy.client().await?, ListParams::default());
     Api::namespaced(client.clone(), &namespace).create(&Default::default(), &config_map("a")).await?;
     Api::<OwnConfigMap>::namespaced(client.clone(), &namespace).get("a").await?;
@@ -198,7 +198,7 @@ async fn other_types_and_all_writes_stay_on_json_and_one_setting_turns_protobuf_
     for client in [built, config.try_into()?] {
         let maps = Api::<ConfigMap>::namespaced(client, &namespace);
         assert_eq!(maps.get("a").await?.data, config_map("a").data);
-        assert_eq!(maps.list_metadata(&all).await?.items.len(), 1);
+        assert_eq!(maps.list_metadata(&all.clone().fields(super::OWN_OBJECTS)).await?.items.len(), 1);
     }
     let requests = proxy.requests();
     assert!(requests.len() >= 10);

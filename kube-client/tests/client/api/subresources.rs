@@ -11,14 +11,14 @@ use kube_client::{
 use kube_testkit::{ControlPlane, FaultProxy};
 use serde_json::{Value, json};
 
-use super::{Gadget, GadgetStatus, Outcome, from_json, gadget, refusal, sandbox};
+use super::{Gadget, GadgetStatus, Outcome, bare_sandbox, from_json, gadget, refusal, sandbox};
 
 fn pod_spec(cpu: &str) -> Value {
     json!({ "containers": [{ "name": "app", "image": "app", "resources": { "requests": { "cpu": cpu } } }] })
 }
 
 async fn one_pod() -> Outcome<Api<Pod>> {
-    let (client, namespace) = sandbox().await?;
+    let (client, namespace) = bare_sandbox().await?;
     let pods = Api::namespaced(client, &namespace);
     let pod = json!({ "metadata": { "name": "a", "labels": { "app": "a" } }, "spec": pod_spec("100m") });
     pods.create(&PostParams::default(), &from_json(pod)).await?;
@@ -55,7 +55,7 @@ async fn a_custom_kind_has_status_and_scale() -> Outcome {
 
 #[tokio::test]
 async fn a_deployment_scales() -> Outcome {
-    let (client, namespace) = sandbox().await?;
+    let (client, namespace) = bare_sandbox().await?;
     let deployments = Api::<Deployment>::namespaced(client, &namespace);
     let template = json!({ "metadata": { "labels": { "app": "a" } }, "spec": pod_spec("100m") });
     let spec = json!({ "selector": { "matchLabels": { "app": "a" } }, "template": template });

@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
-    Gadget, GadgetStatus, Outcome, config_map, config_maps, from_json, gadget, next_change, refusal, sandbox,
+    Gadget, GadgetStatus, OWN_OBJECTS, Outcome, config_map, config_maps, from_json, gadget, next_change,
+    refusal, sandbox,
 };
 
 fn names<K: Resource>(list: &ObjectList<K>) -> Vec<String> {
@@ -32,7 +33,7 @@ where
 {
     let (post, all) = (PostParams::default(), ListParams::default());
     let start = api.list(&all).await?.metadata.resource_version.ok_or("a list has a version")?;
-    let mut events = api.watch(&WatchParams::default(), &start).await?;
+    let mut events = api.watch(&WatchParams::default().fields(OWN_OBJECTS), &start).await?;
 
     api.create(&PostParams { dry_run: true, ..post.clone() }, &make("a")).await?;
     assert!(api.get_opt("a").await?.is_none());
@@ -67,7 +68,7 @@ where
         matches!(next_change(&mut events).await?, WatchEvent::Deleted(seen) if seen.uid() == created.uid())
     );
 
-    for name in ["b", "c", "d", "e"] {
+    for name in ["b", "c", "d", "e", "f"] {
         api.create(&post, &make(name)).await?;
     }
     let kept = api.metadata().delete("b", &DeleteParams::foreground()).await?.left();
@@ -81,7 +82,8 @@ where
     );
     let deleted = api.metadata().delete_collection(&delete, &only("d")).await?;
     assert_eq!(deleted.left().as_ref().map(names), Some(vec!["d".into()]));
-    assert_eq!(names(&api.list(&all).await?), ["b"]);
+    // Whether `b` is still there depends on whether the server has a garbage collector.
+    assert_eq!(names(&api.list(&all.fields(&format!("{OWN_OBJECTS},metadata.name!=b"))).await?), ["f"]);
     Ok(())
 }
 
@@ -103,7 +105,7 @@ async fn every_verb_works_on_dynamic_objects() -> Outcome {
     let make = |name: &str| DynamicObject::new(name, &resource).data(json!({ "data": { "key": "value" } }));
     let api = Api::namespaced_with(client, &namespace, &resource);
     life_cycle(api.clone(), make).await?;
-    assert_eq!(api.get("b").await?.try_parse::<ConfigMap>()?.data, config_map("b").data);
+    assert_eq!(api.get("f").await?.try_parse::<ConfigMap>()?.data, config_map("f").data);
     Ok(())
 }
 
@@ -196,27 +198,30 @@ async fn an_apis_field_validation_covers_every_write_unless_a_patch_has_its_own(
 
 #[tokio::test]
 async fn pages_add_up_to_one_snapshot() -> Outcome {
-    let maps = config_maps().await?;
+    // A server counts the remaining items only for a list with no selector, so the kind is one that nothing else creates.
+    let (client, namespace) = sandbox().await?;
+    let gadgets = Api::<Gadget>::namespaced(client, &namespace);
     for name in ["a", "b", "c", "d", "e"] {
-        maps.create(&PostParams::default(), &config_map(name)).await?;
+        gadgets.create(&PostParams::default(), &gadget(name)).await?;
     }
     let pairs = ListParams::default().limit(2);
-    let first = maps.list_metadata(&pairs.clone().match_any()).await?;
+    let first = gadgets.list_metadata(&pairs.clone().match_any()).await?;
     assert_eq!((names(&first), first.metadata.remaining_item_count), (vec!["a".into(), "b".into()], Some(3)));
     let token = first.metadata.continue_.ok_or("the first page has a token")?;
-    let second: Vec<_> = maps.list_page(&pairs.clone().continue_token(&token)).await?.try_collect().await?;
+    let second: Vec<_> =
+        gadgets.list_page(&pairs.clone().continue_token(&token)).await?.try_collect().await?;
     let [ListEvent::Metadata(page), ListEvent::Object(c), ListEvent::Object(_)] = &second[..] else {
         panic!("{second:?}")
     };
     assert_eq!((&page.resource_version, c.name_any().as_str()), (&first.metadata.resource_version, "c"));
 
-    let mut stream = maps.metadata().list_stream(&pairs).map_ok(|map| map.name_any());
+    let mut stream = gadgets.metadata().list_stream(&pairs).map_ok(|gadget| gadget.name_any());
     assert_eq!(stream.try_next().await?.as_deref(), Some("a"));
-    maps.create(&PostParams::default(), &config_map("late")).await?;
+    gadgets.create(&PostParams::default(), &gadget("late")).await?;
     assert_eq!(stream.try_collect::<Vec<_>>().await?, ["b", "c", "d", "e"]);
 
     let before = ListParams::default().at(&page.resource_version.clone().unwrap_or_default());
-    assert_eq!(maps.list(&before.matching(VersionMatch::Exact)).await?.items.len(), 5);
+    assert_eq!(gadgets.list(&before.matching(VersionMatch::Exact)).await?.items.len(), 5);
     Ok(())
 }
 
@@ -314,7 +319,7 @@ async fn an_object_that_does_not_fit_fails_a_list_but_not_a_stream_or_a_guard() 
         maps.create(&PostParams::default(), &map).await?;
     }
     let strict = Api::<WithData>::namespaced(client.clone(), &namespace);
-    let all = ListParams::default();
+    let all = ListParams::default().fields(OWN_OBJECTS);
     let error = strict.list(&all).await.err().ok_or("the list must fail")?;
     assert_eq!(error.to_string(), format!("cannot decode {namespace}/b: missing field `data`"));
     let streamed: Vec<_> = strict.list_stream(&all.clone().limit(2)).map(|item| item.is_ok()).collect().await;

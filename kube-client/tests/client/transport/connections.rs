@@ -52,7 +52,7 @@ async fn concurrent_first_requests_share_one_http2_connection() -> Outcome {
 
 #[tokio::test]
 async fn watches_past_the_stream_limit_open_more_connections_and_calls_do_not_queue() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     // A tunnel, so that the connections can be counted and the limit is the real server's.
     let tunnel = ProxyServer::start(cluster.url()).await?;
     let mut config = cluster.config().await?;

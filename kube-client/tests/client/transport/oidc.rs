@@ -18,7 +18,7 @@ fn client(cluster: &ControlPlane, settings: Value) -> Outcome<Client> {
 
 #[tokio::test]
 async fn an_id_token_is_sent_until_it_has_expired() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let user = cluster.user([]).await?;
     assert_eq!(
         username(&client(&cluster, json!({ "id-token": format!(" {}\n", user.token()) }))?).await?,
@@ -130,7 +130,7 @@ mod refresh {
 
     #[tokio::test]
     async fn an_expired_or_rejected_token_is_refreshed_once_for_all_callers() -> Outcome {
-        let cluster = ControlPlane::shared_local().await?;
+        let cluster = ControlPlane::shared().await?;
         let user = cluster.user([]).await?;
         for wants_header in [false, true] {
             let tokens = vec![user.token().to_owned(), forged(4_000_000_000)];
@@ -145,7 +145,7 @@ mod refresh {
 
     #[tokio::test]
     async fn callers_share_a_refresh_that_fails() -> Outcome {
-        let cluster = ControlPlane::shared_local().await?;
+        let cluster = ControlPlane::shared().await?;
         // With no ID token to hand out, the issuer takes each refresh token, and the refresh fails all the same.
         let (_server, state, settings) = issuer(State::default()).await?;
         let client = client(&cluster, settings)?;
@@ -158,7 +158,7 @@ mod refresh {
 
     #[tokio::test]
     async fn a_refresh_that_fails_says_why_and_quotes_no_secret() -> Outcome {
-        let cluster = ControlPlane::shared_local().await?;
+        let cluster = ControlPlane::shared().await?;
         let (server, _, settings) = issuer(State::default()).await?;
         let other_ca = base64(&rcgen::generate_simple_self_signed([])?.cert.pem());
         for (key, value, reason) in [

@@ -17,7 +17,7 @@ fn client_through(proxy_url: &str, cluster: &ControlPlane, ca_pem: &str) -> Outc
 
 #[tokio::test]
 async fn http_and_socks_proxies_carry_the_connection() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let target = cluster.url().replace("https://127.0.0.1", "localhost");
     for (prefix, expected) in [
         ("http://", format!("CONNECT {target} HTTP/1.1")),
@@ -35,7 +35,7 @@ async fn http_and_socks_proxies_carry_the_connection() -> Outcome {
 
 #[tokio::test]
 async fn a_proxy_may_itself_speak_tls() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let (url, greetings) = (cluster.url().to_owned(), Greetings::default());
     let log = greetings.clone();
     let proxy = TlsServer::start(for_loopback(), move |_, socket| {
@@ -50,7 +50,7 @@ async fn a_proxy_may_itself_speak_tls() -> Outcome {
 
 #[tokio::test]
 async fn a_refusing_proxy_is_named_without_its_password() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let proxy = ProxyServer::start(cluster.url()).await?;
     let client =
         client_through(&format!("http://stranger:hunter2@{}", proxy.address), &cluster, cluster.ca_pem())?;
@@ -65,7 +65,7 @@ async fn a_refusing_proxy_is_named_without_its_password() -> Outcome {
 
 #[tokio::test]
 async fn plain_http_is_forwarded_with_its_path_prefix() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let proxy = ProxyServer::start(cluster.url()).await?;
     let server = cluster.url().replace("https", "http");
     let entry = json!({ "server": format!("{server}/k8s/c-1/"), "proxy-url": format!("http://a:b@{}", proxy.address) });

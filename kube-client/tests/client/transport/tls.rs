@@ -18,7 +18,7 @@ async fn refusal(cluster: Value) -> Outcome<Option<String>> {
 
 #[tokio::test]
 async fn an_unknown_authority_is_refused_unless_verification_is_off() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let other = rcgen::generate_simple_self_signed([])?.cert.pem();
     for entry in [json!({ "server": cluster.url() }), cluster_entry(cluster.url(), &other)] {
         assert_mentions(refusal(entry).await?.unwrap(), &[cluster.url(), "UnknownIssuer"]);
@@ -30,7 +30,7 @@ async fn an_unknown_authority_is_refused_unless_verification_is_off() -> Outcome
 
 #[tokio::test]
 async fn damaged_blocks_of_a_ca_bundle_are_skipped() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let (ca, other) = (cluster.ca_pem(), rcgen::generate_simple_self_signed([])?.cert.pem());
     let file = tempfile::NamedTempFile::new()?;
     for damaged in [
@@ -60,7 +60,7 @@ async fn damaged_blocks_of_a_ca_bundle_are_skipped() -> Outcome {
 
 #[tokio::test]
 async fn a_ca_bundle_may_have_comments_that_are_not_utf_8() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, [b"# Autorit\xe9 racine\n", cluster.ca_pem().as_bytes()].concat())?;
     let mut config = cluster.config().await?;
@@ -71,7 +71,7 @@ async fn a_ca_bundle_may_have_comments_that_are_not_utf_8() -> Outcome {
 
 #[tokio::test]
 async fn tls_server_name_replaces_the_host() -> Outcome {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let mut entry = cluster_entry(cluster.url(), cluster.ca_pem());
     entry["tls-server-name"] = "kubernetes.default.svc".into();
     assert_eq!(refusal(entry.clone()).await?, None);

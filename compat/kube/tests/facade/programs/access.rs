@@ -26,10 +26,8 @@ async fn reads_without_an_api() -> Result<()> {
     let namespace: NamespaceObject = client.get(name, &Cluster).await?;
     let here = Namespace::try_from(&namespace)?;
     assert_eq!(client.get::<ConfigMap>("menu", &here).await?, menu);
-    assert_eq!(
-        client.list::<ConfigMap>(&ListParams::default(), &Namespace::from(name)).await?.items.len(),
-        1
-    );
+    let by_name = ListParams::default().fields("metadata.name=menu");
+    assert_eq!(client.list::<ConfigMap>(&by_name, &Namespace::from(name)).await?.items.len(), 1);
     assert!(client.list::<ConfigMap>(&ListParams::default(), &Cluster).await?.items.contains(&menu));
 
     assert_eq!(client.fetch::<ConfigMap>(&menu.object_ref(&())).await?, menu);

@@ -52,7 +52,7 @@ struct Period {
 
 #[tokio::test]
 async fn derives_a_kind_without_a_spec() -> Result<()> {
-    ControlPlane::shared_local().await?.install_crd(&Timer::crd()).await?;
+    ControlPlane::shared().await?.install_crd(&Timer::crd()).await?;
     let client = connect().await?;
     let timers = Api::<Timer>::default_namespaced(client.clone());
     let timer = |name, period: &str| anyhow::Ok(Timer::new(name, TimerFields { period: period.parse()? }));

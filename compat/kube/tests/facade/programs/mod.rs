@@ -12,7 +12,10 @@ use kube_testkit::ControlPlane;
 
 /// The configuration for the test server, whose default namespace is a fresh one.
 async fn config() -> Result<kube::Config> {
-    let cluster = ControlPlane::shared_local().await?;
+    config_for(&ControlPlane::shared().await?).await
+}
+
+async fn config_for(cluster: &ControlPlane) -> Result<kube::Config> {
     let kubeconfig = kube::config::Kubeconfig::read_from(cluster.kubeconfig_path())?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.default_namespace = cluster.namespace().await?;

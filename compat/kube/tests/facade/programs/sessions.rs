@@ -8,7 +8,10 @@ use kube_testkit::{ControlPlane, Node};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 async fn pods() -> Result<(Api<Pod>, Node)> {
-    let (client, node) = (super::connect().await?, Node::start(&ControlPlane::shared_local().await?).await?);
+    // The server must reach the node on loopback.
+    let cluster = ControlPlane::shared_local().await?;
+    let client = kube::Client::try_from(super::config_for(&cluster).await?)?;
+    let node = Node::start(&cluster).await?;
     node.pod(client.default_namespace(), "shell").await?;
     Ok((Api::default_namespaced(client), node))
 }

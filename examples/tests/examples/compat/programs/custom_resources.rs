@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{config_map, connect, kube, soon};
+use super::{OWN_OBJECTS, config_map, connect, kube, soon};
 use kube::{
     Api, CustomResource, CustomResourceExt, Resource, ResourceExt,
     api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams},
@@ -134,10 +134,13 @@ async fn reads_config_maps_as_its_own_type() -> Result<()> {
     let climates: Api<Climate> = Api::default_namespaced(client.clone());
     assert_eq!(climates.get("good").await?.data.value, Soil::Gravel);
     let guarded: Api<DeserializeGuard<Climate>> = Api::default_namespaced(client);
-    let read = guarded.list(&ListParams::default()).await?.into_iter().map(|guard| match guard.0 {
-        Ok(climate) => format!("{} is valid", climate.name_any()),
-        Err(invalid) => format!("{} is invalid", invalid.metadata.name.unwrap()),
-    });
+    let read =
+        guarded.list(&ListParams::default().fields(OWN_OBJECTS)).await?.into_iter().map(
+            |guard| match guard.0 {
+                Ok(climate) => format!("{} is valid", climate.name_any()),
+                Err(invalid) => format!("{} is invalid", invalid.metadata.name.unwrap()),
+            },
+        );
     assert_eq!(read.collect::<Vec<_>>(), ["bad is invalid", "good is valid"]);
     Ok(())
 }

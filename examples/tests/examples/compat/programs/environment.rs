@@ -49,7 +49,7 @@ async fn runs_until_sigterm() -> Result<()> {
     if let Ok(server) = env::var(SERVER) {
         return main(&server).await;
     }
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::shared().await?;
     let output = Command::new(env::current_exe()?)
         .arg("programs::environment::runs_until_sigterm")
         .env_clear()

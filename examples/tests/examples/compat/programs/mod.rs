@@ -22,14 +22,28 @@ use serde_json::json;
 
 use super::{k8s_controller, kube};
 
+/// Leaves out the ConfigMap that a controller manager puts in each namespace.
+const OWN_OBJECTS: &str = "metadata.name!=kube-root-ca.crt";
+
+fn own_objects() -> kube::runtime::watcher::Config {
+    kube::runtime::watcher::Config::default().fields(OWN_OBJECTS)
+}
+
 /// A client of the test server, whose default namespace is a fresh one.
 async fn connect() -> Result<kube::Client> {
     Ok(kube::Client::try_from(config().await?)?)
 }
 
+/// The same on a server that has no kubelet and no controller manager, for a program that plays one.
+async fn connect_to_bare_server() -> Result<kube::Client> {
+    Ok(kube::Client::try_from(config_for(ControlPlane::shared_local().await?).await?)?)
+}
+
 async fn config() -> Result<kube::Config> {
-    // The programs play kubelet and controller manager, so they need a server that has neither.
-    let cluster = ControlPlane::shared_local().await?;
+    config_for(ControlPlane::shared().await?).await
+}
+
+async fn config_for(cluster: ControlPlane) -> Result<kube::Config> {
     let kubeconfig = kube::config::Kubeconfig::read_from(cluster.kubeconfig_path())?;
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
     config.default_namespace = cluster.namespace().await?;

@@ -102,7 +102,7 @@ fn describe(error: controller::Error<Error, watcher::Error>) -> String {
 
 #[tokio::test]
 async fn mirrors_repairs_and_cleans_up() -> anyhow::Result<()> {
-    ControlPlane::shared_local().await?.install_crd(&Mirror::crd()).await?;
+    ControlPlane::shared().await?.install_crd(&Mirror::crd()).await?;
     let client = connect().await?;
     let mirrors: Api<Mirror> = Api::default_namespaced(client.clone());
     let maps: Api<ConfigMap> = Api::default_namespaced(client.clone());

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use serde::de::DeserializeOwned;
 use serde_json::{from_value, json};
 
-use super::{config_map, connect, kube, soon};
+use super::{config_map, connect, kube, own_objects, soon};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -26,7 +26,7 @@ where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
     K: Send + 'static,
 {
-    watcher(Api::default_namespaced(client.clone()), watcher::Config::default())
+    watcher(Api::default_namespaced(client.clone()), own_objects())
 }
 
 fn shared<K>(client: &Client) -> (ReflectHandle<K>, Store<K>)
@@ -104,7 +104,7 @@ async fn runs_on_dynamic_kinds() -> Result<()> {
     let maps = ApiResource::erase::<ConfigMap>(&());
     let secrets = ApiResource::erase::<Secret>(&());
     let accounts = ApiResource::erase::<ServiceAccount>(&());
-    let controller = Controller::new_with(api(&maps), Default::default(), maps)
+    let controller = Controller::new_with(api(&maps), own_objects(), maps)
         .owns_with(api(&secrets), secrets, Default::default())
         .watches_with(api(&accounts), accounts, Default::default(), |it| namesake(&it).map(ObjectRef::erase));
     check(&client, controller).await
@@ -136,7 +136,7 @@ async fn runs_on_outside_triggers() -> Result<()> {
     let key = ObjectRef::from_obj(&maps.create(&Default::default(), &config_map("a", "1")).await?);
     let (reload, reloads) = mpsc::unbounded();
     let (poke, pokes) = mpsc::unbounded();
-    let mut results = Controller::new(maps, watcher::Config::default())
+    let mut results = Controller::new(maps, own_objects())
         .reconcile_all_on(reloads)
         .reconcile_on(pokes)
         .run(

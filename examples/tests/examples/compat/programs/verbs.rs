@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{config_map, connect, kube, soon, value};
+use super::{OWN_OBJECTS, config_map, connect, kube, soon, value};
 use kube::{
     Api, Client, Error, Resource, ResourceExt,
     api::{
@@ -93,7 +93,7 @@ async fn writes_reads_and_deletes() -> Result<()> {
         map.meta_mut().labels = None;
     });
     entry.commit(&post).await?;
-    assert_eq!(names(&maps, ListParams::default()).await?, ["a", "b", "c"]);
+    assert_eq!(names(&maps, ListParams::default().fields(OWN_OBJECTS)).await?, ["a", "b", "c"]);
     #[allow(deprecated)]
     let by_name = ListParams::default().fields("metadata.name=b").timeout(20);
     assert_eq!(names(&maps, by_name).await?, ["b"]);
@@ -107,7 +107,8 @@ async fn writes_reads_and_deletes() -> Result<()> {
     }
     assert!(maps.delete("c", &DeleteParams::default()).await?.right().is_some_and(|gone| gone.is_success()));
     let rest = ListParams { label_selector: Some("!tier".into()), ..Default::default() };
-    let deleted = maps.delete_collection(&DeleteParams::foreground(), &rest).await?.unwrap_left();
+    let deleted =
+        maps.delete_collection(&DeleteParams::foreground(), &rest.fields(OWN_OBJECTS)).await?.unwrap_left();
     assert_eq!(deleted.into_iter().map(|map| map.name_any()).collect::<Vec<_>>(), ["b"]);
     Ok(())
 }
@@ -120,7 +121,7 @@ async fn follows_objects_and_their_metadata() -> Result<()> {
     let params = WatchParams::default().labels("app=shop").fields("metadata.name=a").timeout(100);
     let mut whole = maps.watch(&params, &version).await?.boxed();
     let params = WatchParams { bookmarks: false, ..Default::default() };
-    let mut partial = pin!(maps.watch_metadata(&params, &version).await?);
+    let mut partial = pin!(maps.watch_metadata(&params.fields(OWN_OBJECTS), &version).await?);
 
     apply(client.clone(), &config_map("a", "1")).await?;
     let note = ObjectMeta { annotations: Some([("seen".into(), "yes".into())].into()), ..Default::default() };

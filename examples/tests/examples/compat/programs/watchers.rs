@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::task::JoinHandle;
 
-use super::{config_map, connect, kube, soon, value};
+use super::{config_map, connect, kube, own_objects, soon, value};
 use kube::{
     Api, Resource, ResourceExt,
     api::{PartialObjectMeta, Patch},
@@ -36,7 +36,7 @@ where
     K::DynamicType: Default + Clone + Eq + Hash + Send + Sync,
 {
     let (store, writer) = reflector::store();
-    let events = watcher::watcher(api, watcher::Config::default().any_semantic())
+    let events = watcher::watcher(api, own_objects().any_semantic())
         .default_backoff()
         .modify(|object| object.managed_fields_mut().clear())
         .reflect(writer);
@@ -120,12 +120,12 @@ async fn skips_changes_that_do_not_matter() -> Result<()> {
     maps.create(&Default::default(), &config_map("a", "0")).await?;
     let writer = Writer::<ConfigMap>::default();
     let store = writer.as_reader();
-    let events = kube::runtime::reflector(writer, watcher::watcher(maps.clone(), Default::default()));
+    let events = kube::runtime::reflector(writer, watcher::watcher(maps.clone(), own_objects()));
     let metadata = predicates::labels.combine(predicates::annotations).combine(predicates::finalizers);
     let mut relabelled =
         pin!(events.applied_objects().predicate_filter(metadata, PredicateConfig::default()));
     let any = predicates::generation.fallback(predicates::resource_version);
-    let events = watcher::watcher(maps.clone(), Default::default());
+    let events = watcher::watcher(maps.clone(), own_objects());
     let mut changed = events.applied_objects().predicate_filter(any, Default::default()).boxed();
     assert_eq!(take(1, &mut relabelled).await?, take(1, &mut changed).await?);
 

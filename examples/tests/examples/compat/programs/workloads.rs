@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, from_value, json};
 
-use super::{connect, kube, soon};
+use super::{connect_to_bare_server, kube, soon};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams},
@@ -42,7 +42,7 @@ impl Condition<Deployment> for Observed {
 
 #[tokio::test]
 async fn scales_a_deployment() -> Result<()> {
-    let api: Api<Deployment> = Api::default_namespaced(connect().await?);
+    let api: Api<Deployment> = Api::default_namespaced(connect_to_bare_server().await?);
     let (post, patch) = (PostParams::default(), PatchParams::default());
     let spec = json!({ "selector": { "matchLabels": { "app": "web" } }, "template": template("Always") });
     api.create(&post, &from_value(json!({ "metadata": { "name": "web" }, "spec": spec }))?).await?;
@@ -64,7 +64,7 @@ async fn scales_a_deployment() -> Result<()> {
 
 #[tokio::test]
 async fn resizes_and_evicts_a_pod() -> Result<()> {
-    let pods: Api<Pod> = Api::default_namespaced(connect().await?);
+    let pods: Api<Pod> = Api::default_namespaced(connect_to_bare_server().await?);
     let (post, patch) = (PostParams::default(), PatchParams::default());
     let uid = pods.create(&post, &from_value(template("Always"))?).await?.uid().unwrap();
     pods.patch_status("web", &patch, &Patch::Merge(json!({ "status": { "phase": "Running" } }))).await?;
@@ -91,7 +91,7 @@ async fn resizes_and_evicts_a_pod() -> Result<()> {
 
 #[tokio::test]
 async fn waits_for_a_job() -> Result<()> {
-    let jobs: Api<Job> = Api::default_namespaced(connect().await?);
+    let jobs: Api<Job> = Api::default_namespaced(connect_to_bare_server().await?);
     let job = json!({ "metadata": { "name": "once" }, "spec": { "template": template("Never") } });
     let job = jobs.create(&PostParams::default(), &from_value(job)?).await?;
     assert!(!conditions::is_job_completed().matches_object(Some(&job)));
@@ -107,7 +107,7 @@ async fn waits_for_a_job() -> Result<()> {
 
 #[tokio::test]
 async fn cordons_a_node_and_asks_for_a_token() -> Result<()> {
-    let client = connect().await?;
+    let client = connect_to_bare_server().await?;
     let (name, post) = (client.default_namespace(), PostParams::default());
     let named = json!({ "metadata": { "name": name } });
     let nodes: Api<Node> = Api::all(client.clone());
