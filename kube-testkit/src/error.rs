@@ -56,6 +56,9 @@ pub enum Error {
         /// The outcome of the last check.
         last: String,
     },
+    /// An operator failed a [convergence check](crate::convergence).
+    #[error(transparent)]
+    Convergence(Box<crate::convergence::Failure>),
     /// A key or certificate could not be made or loaded.
     #[error("cannot set up TLS: {0}")]
     Tls(#[source] BoxError),

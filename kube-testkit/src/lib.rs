@@ -2,6 +2,7 @@
 //!
 //! [`ControlPlane`] runs etcd and kube-apiserver on loopback and finds their binaries by itself.
 //! [`FaultProxy`] stands between a client and that server, and misbehaves on demand.
+//! A [`convergence`] check tries an operator with a fault at each of its writes and watches.
 //!
 //! ```no_run
 //! use kube_testkit::{ControlPlane, Fault, FaultProxy, Match};
@@ -25,6 +26,7 @@ mod access;
 mod admin;
 pub mod binaries;
 mod control_plane;
+pub mod convergence;
 mod error;
 mod installation;
 #[cfg(feature = "node")]

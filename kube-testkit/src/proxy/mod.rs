@@ -15,6 +15,7 @@ use futures::task::AtomicWaker;
 use kube_client::{Client, Config};
 pub use log::{LoggedRequest, Traffic};
 use parking_lot::Mutex;
+pub(crate) use rule::answer;
 pub use rule::{Fault, Injection, Match};
 use rustls::{ClientConfig, ServerConfig};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch};

@@ -224,7 +224,7 @@ impl Injection {
     }
 }
 
-pub(super) fn answer(code: StatusCode, retry_after: Option<u32>) -> Response<String> {
+pub(crate) fn answer(code: StatusCode, retry_after: Option<u32>) -> Response<String> {
     let reason = match code.as_u16() {
         400 => "BadRequest",
         401 => "Unauthorized",

@@ -1,0 +1,180 @@
+//! What the operator of one run is doing, and what has become of the run's fault.
+//!
+//! Rest is measured on a clock that stands still while a request is under way. So a slow server delays a verdict, and
+//! does not change it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    fault::{Fault, Site, StepTraffic, WatchFault, WriteFault},
+    request::{Call, Resource},
+};
+
+pub(super) type SharedActivity = Arc<Mutex<Activity>>;
+
+pub(super) struct Activity {
+    fault: Option<Fault>,
+    /// The request that met the fault, once one has.
+    pub(super) struck: Option<String>,
+    /// Lets go of the events that the fault holds.
+    pub(super) release: CancellationToken,
+    /// How many watches the fault has ended, and are still to be told that their resourceVersion has expired.
+    expiries_due: usize,
+    step: usize,
+    pub(super) traffic: StepTraffic,
+    /// How often each request that writes was sent in this step.
+    repeats: BTreeMap<String, usize>,
+    pub(super) has_made_a_request: bool,
+    pub(super) writes: usize,
+    /// The resources that the operator has watched.
+    pub(super) watched: BTreeSet<Resource>,
+    under_way: usize,
+    /// When a request last began or ended, or an event came.
+    last_sign: Instant,
+    /// The idle clock's reading at `last_sign`.
+    idle_before: Duration,
+    /// Its reading when the fault last did something.
+    disturbed_at: Duration,
+}
+
+/// Keeps the idle clock stopped.
+pub(super) struct Busy(SharedActivity);
+
+impl Busy {
+    pub(super) fn new(activity: &SharedActivity) -> Self {
+        let mut locked = activity.lock();
+        locked.note_sign();
+        locked.under_way += 1;
+        Self(activity.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut activity = self.0.lock();
+        activity.note_sign();
+        activity.under_way -= 1;
+    }
+}
+
+impl Activity {
+    pub(super) fn new(fault: Option<Fault>) -> Self {
+        Self {
+            fault,
+            struck: None,
+            release: CancellationToken::new(),
+            expiries_due: 0,
+            step: 0,
+            traffic: StepTraffic::default(),
+            repeats: BTreeMap::new(),
+            has_made_a_request: false,
+            writes: 0,
+            watched: BTreeSet::new(),
+            under_way: 0,
+            last_sign: Instant::now(),
+            idle_before: Duration::ZERO,
+            disturbed_at: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn begin_step(&mut self, step: usize) {
+        self.step = step;
+        self.traffic = StepTraffic::default();
+        self.repeats.clear();
+    }
+
+    pub(super) fn note_sign(&mut self) {
+        self.idle_before = self.idle_clock();
+        self.last_sign = Instant::now();
+    }
+
+    /// For how long the operator has sent and received nothing.
+    pub(super) fn silence(&self) -> Duration {
+        if self.under_way > 0 { Duration::ZERO } else { self.last_sign.elapsed() }
+    }
+
+    pub(super) fn idle_clock(&self) -> Duration {
+        self.idle_before + self.silence()
+    }
+
+    /// The idle time since a reading of the idle clock, or since the fault last did something if that is later.
+    pub(super) fn idle_since(&self, reading: Duration) -> Duration {
+        if self.is_holding_events() {
+            return Duration::ZERO;
+        }
+        self.idle_clock().saturating_sub(reading.max(self.disturbed_at))
+    }
+
+    pub(super) fn note_disturbance(&mut self) {
+        self.disturbed_at = self.idle_clock();
+    }
+
+    fn site(&self) -> Option<&Site> {
+        self.fault.as_ref().filter(|fault| fault.step == self.step).map(|fault| &fault.site)
+    }
+
+    /// Counts a write, and gives the fault that it is to meet.
+    pub(super) fn note_write(&mut self, call: &Call) -> Option<WriteFault> {
+        self.writes += 1;
+        *self.repeats.entry(call.to_string()).or_default() += 1;
+        let writes = self.traffic.writes.entry(call.write_kind()).or_default();
+        writes.push(call.is_guarded);
+        let count = writes.len();
+        match self.site() {
+            Some(Site::Write { kind, number, fault }) if *kind == call.write_kind() && *number == count => {
+                Some(*fault)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn note_strike(&mut self, request: String) {
+        self.struck.get_or_insert(request);
+        self.note_disturbance();
+    }
+
+    /// The write that this step has seen most often, and how often.
+    pub(super) fn most_repeated(&self) -> Option<(String, usize)> {
+        self.repeats.iter().max_by_key(|(_, count)| **count).map(|(write, count)| (write.clone(), *count))
+    }
+
+    /// Something has arrived on a watch. Gives the fault that it is to meet, after waiting for [`release`](Self::release).
+    pub(super) fn note_event(&mut self, watched: &Resource) -> Option<WatchFault> {
+        let writes = self.traffic.writes_to(watched);
+        self.traffic.watches.entry(watched.clone()).or_insert(writes);
+        self.note_sign();
+        let Some(&Site::Watch { ref resource, after_writes, fault }) = self.site() else { return None };
+        if resource != watched || writes < after_writes || self.release.is_cancelled() {
+            return None;
+        }
+        self.expiries_due += usize::from(fault == WatchFault::Gap);
+        self.note_strike(watched.to_string());
+        Some(fault)
+    }
+
+    pub(super) fn is_holding_events(&self) -> bool {
+        matches!(self.site(), Some(Site::Watch { .. }))
+            && self.struck.is_some()
+            && !self.release.is_cancelled()
+    }
+
+    /// Whether a watch that resumes must be told that its resourceVersion has expired.
+    pub(super) fn take_expiry(&mut self, watched: &Resource) -> bool {
+        let site = self.fault.as_ref().map(|fault| &fault.site);
+        let is_due = self.expiries_due > 0
+            && self.release.is_cancelled()
+            && matches!(site, Some(Site::Watch { resource, .. }) if resource == watched);
+        if is_due {
+            self.expiries_due -= 1;
+            self.note_disturbance();
+        }
+        is_due
+    }
+}

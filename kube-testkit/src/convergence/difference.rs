@@ -1,0 +1,190 @@
+//! How the objects of a run differ from those of the clean run.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde_json::Value;
+
+use super::objects::{Objects, is_terminating};
+
+/// In an expected object, this matches any string, number or boolean.
+pub(super) const ANY_VALUE: &str = "<any value>";
+const MAX_SHOWN_FIELDS: usize = 10;
+const MAX_SHOWN_CHARACTERS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ObjectName {
+    pub(super) cluster: usize,
+    pub(super) kind: String,
+    pub(super) name: String,
+}
+
+pub(super) enum Difference {
+    Missing {
+        name: ObjectName,
+        wanted: usize,
+        found: usize,
+    },
+    Duplicated {
+        name: ObjectName,
+        wanted: usize,
+        found: usize,
+    },
+    /// It should not exist, and nothing will ever delete it.
+    Orphaned(ObjectName),
+    /// It should not exist, and has an owner.
+    Extra(ObjectName),
+    Stuck {
+        name: ObjectName,
+        finalizers: Value,
+    },
+    Changed(ObjectName, Vec<FieldDifference>),
+}
+
+pub(super) struct FieldDifference {
+    /// A JSON pointer.
+    pub(super) path: String,
+    wanted: Option<Value>,
+    found: Option<Value>,
+}
+
+impl ObjectName {
+    pub(super) fn is_of_same_kind(&self, other: &Self) -> bool {
+        self.cluster == other.cluster && self.kind == other.kind
+    }
+}
+
+impl Difference {
+    /// There are more or fewer objects of a name than `wanted`.
+    pub(super) fn in_number(name: ObjectName, wanted: usize, objects: &[Value]) -> Self {
+        let found = objects.len();
+        if found < wanted {
+            Self::Missing { name, wanted, found }
+        } else if let Some(finalizers) = objects.iter().find_map(holding_finalizers) {
+            Self::Stuck { name, finalizers }
+        } else if wanted > 0 {
+            Self::Duplicated { name, wanted, found }
+        } else if objects.iter().any(|object| object["metadata"]["ownerReferences"].is_null()) {
+            Self::Orphaned(name)
+        } else {
+            Self::Extra(name)
+        }
+    }
+
+    /// The objects whose deletion waits for a finalizer.
+    pub(super) fn stuck_in(objects: &Objects) -> Vec<Self> {
+        let stuck = objects.items.iter().filter_map(|object| {
+            let name = ObjectName {
+                cluster: object.cluster,
+                kind: object.kind().into(),
+                name: object.name().into(),
+            };
+            Some(Self::Stuck { name, finalizers: holding_finalizers(&object.json)? })
+        });
+        stuck.collect()
+    }
+}
+
+fn holding_finalizers(object: &Value) -> Option<Value> {
+    object["metadata"].get("finalizers").filter(|_| is_terminating(object)).cloned()
+}
+
+impl FieldDifference {
+    pub(super) fn is_between_scalars(&self) -> bool {
+        [&self.wanted, &self.found].into_iter().all(|value| value.as_ref().is_some_and(is_scalar))
+    }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    matches!(value, Value::String(_) | Value::Number(_) | Value::Bool(_))
+}
+
+pub(super) fn field_differences(wanted: &Value, found: &Value) -> Vec<FieldDifference> {
+    let mut differences = Vec::new();
+    collect(String::new(), Some(wanted), Some(found), &mut differences);
+    differences
+}
+
+fn collect(
+    path: String,
+    wanted: Option<&Value>,
+    found: Option<&Value>,
+    differences: &mut Vec<FieldDifference>,
+) {
+    match (wanted, found) {
+        _ if wanted == found => {}
+        (Some(any), Some(value)) if any == ANY_VALUE && is_scalar(value) => {}
+        (Some(Value::Object(wanted)), Some(Value::Object(found))) => {
+            for key in wanted.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+                let path = format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+                collect(path, wanted.get(key), found.get(key), differences);
+            }
+        }
+        (Some(Value::Array(wanted)), Some(Value::Array(found))) => {
+            for index in 0..wanted.len().max(found.len()) {
+                collect(format!("{path}/{index}"), wanted.get(index), found.get(index), differences);
+            }
+        }
+        _ => differences.push(FieldDifference { path, wanted: wanted.cloned(), found: found.cloned() }),
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)?;
+        if self.cluster > 0 {
+            write!(f, " in cluster {}", self.cluster)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing { name, wanted: 1, .. } => write!(f, "missing: {name}"),
+            Self::Missing { name, wanted, found } => {
+                write!(f, "missing: {name} exists {found} times, not {wanted}")
+            }
+            Self::Duplicated { name, wanted, found } => {
+                write!(f, "duplicated: {name} exists {found} times, not {wanted}")
+            }
+            Self::Orphaned(name) => write!(f, "orphaned: {name} has no owner, and should not exist"),
+            Self::Extra(name) => write!(f, "extra: {name} should not exist"),
+            Self::Stuck { name, finalizers } => {
+                write!(f, "left with a finalizer: {name} is being deleted, and still has {finalizers}")
+            }
+            Self::Changed(name, fields) => {
+                write!(f, "changed: {name}")?;
+                for FieldDifference { path, wanted, found } in fields.iter().take(MAX_SHOWN_FIELDS) {
+                    // An annotation may hold a copy of the data.
+                    let is_secret = name.kind == "Secret"
+                        && (path.starts_with("/data") || path.starts_with("/metadata/annotations"));
+                    write!(
+                        f,
+                        "\n    {path} is {}, not {}",
+                        shown(found, is_secret),
+                        shown(wanted, is_secret)
+                    )?;
+                }
+                match fields.len().saturating_sub(MAX_SHOWN_FIELDS) {
+                    0 => Ok(()),
+                    more => write!(f, "\n    and {more} more fields"),
+                }
+            }
+        }
+    }
+}
+
+fn shown(value: &Option<Value>, is_secret: bool) -> String {
+    match value {
+        None => "absent".to_owned(),
+        Some(_) if is_secret => "<hidden>".to_owned(),
+        Some(value) => {
+            let text = value.to_string();
+            match text.char_indices().nth(MAX_SHOWN_CHARACTERS) {
+                Some((end, _)) => format!("{}…", &text[..end]),
+                None => text,
+            }
+        }
+    }
+}

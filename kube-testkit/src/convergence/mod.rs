@@ -1,0 +1,202 @@
+//! Checks that an operator reaches the same state whatever goes wrong on its way to the API server.
+//!
+//! A [`Check`] plays a scenario without faults, and notes the operator's writes and watches. Then it plays the scenario
+//! again for each fault that one of those could meet, each time in a fresh namespace, and compares the objects after each
+//! step with those of the clean run.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube_client::{Api, Client};
+//! use kube_testkit::{ControlPlane, convergence::Check};
+//!
+//! # async fn run_operator(_: Client) -> Result<(), Box<dyn std::error::Error + Send + Sync>> { Ok(()) }
+//! # async fn test() -> Result<(), kube_testkit::Error> {
+//! let cluster = ControlPlane::shared().await?;
+//! Check::new(&cluster, run_operator)
+//!     .step("order", |client| async move {
+//!         let mut order = ConfigMap::default();
+//!         order.metadata.name = Some("soup".into());
+//!         Api::default_namespaced(client).create(&Default::default(), &order).await?;
+//!         Ok(())
+//!     })
+//!     .step("cancel", |client| async move {
+//!         Api::<ConfigMap>::default_namespaced(client).delete("soup", &Default::default()).await?;
+//!         Ok(())
+//!     })
+//!     .run()
+//!     .await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod activity;
+mod campaign;
+mod collector;
+mod confinement;
+mod difference;
+mod expected;
+mod fault;
+mod interceptor;
+mod objects;
+mod operator;
+mod outcome;
+mod request;
+mod run;
+mod sandbox;
+mod scenario;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use kube_client::Client;
+
+use self::scenario::{IgnoredField, Invariant, Scenario, Step};
+pub use self::{
+    objects::Objects,
+    outcome::{Failure, Report},
+};
+use crate::{ControlPlane, Result, error::BoxError};
+
+/// A convergence check of one operator under one scenario.
+///
+/// `C` is what the operator and the steps are given: a `Client`, or for [several clusters](Self::across) an array of them.
+#[must_use = "a check does nothing until it is run"]
+pub struct Check<C = Client> {
+    clusters: Vec<ControlPlane>,
+    scenario: Scenario,
+    /// Makes a `C` from one client for each cluster.
+    bundle: fn(Vec<Client>) -> C,
+}
+
+impl Check {
+    /// A check of the operator that `start` runs.
+    ///
+    /// The client's default namespace is the run's own, and a list or watch of all namespaces sees that one alone.
+    /// `start` is called on a thread and a tokio runtime of its own, and again after each crash. It may run for ever, or
+    /// return `Ok` and leave spawned tasks running. An error or a panic counts as an exit, and is followed by a restart.
+    pub fn new<Fut>(cluster: &ControlPlane, start: impl Fn(Client) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + 'static,
+    {
+        Self::on(vec![cluster.clone()], |mut clients| clients.remove(0), start)
+    }
+}
+
+impl<const N: usize> Check<[Client; N]> {
+    /// [`new`](Check::new) for an operator that works in several clusters, which must be different servers. A run has a
+    /// namespace of the same name in each.
+    pub fn across<Fut>(
+        clusters: [&ControlPlane; N],
+        start: impl Fn([Client; N]) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + 'static,
+    {
+        let bundle = |clients: Vec<Client>| std::array::from_fn(|cluster| clients[cluster].clone());
+        Self::on(clusters.map(ControlPlane::clone).into(), bundle, start)
+    }
+}
+
+impl<C: 'static> Check<C> {
+    fn on<Fut>(
+        clusters: Vec<ControlPlane>,
+        bundle: fn(Vec<Client>) -> C,
+        start: impl Fn(C) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + 'static,
+    {
+        let start = Arc::new(move |clients| start(bundle(clients)).boxed_local());
+        Self { clusters, scenario: Scenario::new(start), bundle }
+    }
+
+    /// Adds a step to the scenario. Its client meets no faults, and has the run's namespace as its default.
+    ///
+    /// The next step begins when the operator has come to rest. So a step may also look at what the one before has led
+    /// to, and fail the check with an error.
+    pub fn step<Fut>(
+        mut self,
+        name: impl Into<String>,
+        act: impl Fn(C) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let bundle = self.bundle;
+        let act = Box::new(move |clients| act(bundle(clients)).boxed());
+        self.scenario.steps.push(Step { name: name.into(), act });
+        self
+    }
+
+    /// Adds a condition that must hold after each write of the operator, and not only once it has come to rest.
+    pub fn invariant(
+        mut self,
+        name: impl Into<String>,
+        holds: impl Fn(&Objects) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.scenario.invariants.push(Invariant { name: name.into(), holds: Box::new(holds) });
+        self
+    }
+
+    /// Leaves a field out of the comparison, as in `ignore_field("Backup", "/status/attempts")`. The path is a JSON pointer,
+    /// in which `*` stands for every item or key.
+    pub fn ignore_field(mut self, kind: impl Into<String>, path: impl Into<String>) -> Self {
+        self.scenario.ignored_fields.push(IgnoredField { kind: kind.into(), path: path.into() });
+        self
+    }
+
+    /// Leaves a resource alone, as in `ignore_resource("clusterroles")`: its requests meet no faults, and its objects are
+    /// not compared. Events, Leases, CRDs and access reviews always are.
+    pub fn ignore_resource(mut self, plural: impl Into<String>) -> Self {
+        self.scenario.ignored_resources.push(plural.into());
+        self
+    }
+
+    /// Ends the check after this long. The [`Report`] says how many faults were left untried, and it is an error if
+    /// all were. By default all are tried.
+    pub fn budget(mut self, budget: Duration) -> Self {
+        self.scenario.budget = Some(budget);
+        self
+    }
+
+    /// Sets how many runs go side by side: 16 by default, and at least 1.
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.scenario.concurrency = runs.max(1);
+        self
+    }
+
+    /// Sets how long no object may change before the operator counts as at rest: 2 s by default. It should exceed the
+    /// operator's first retry delay, and any requeue by which it waits for something.
+    pub fn quiet_period(mut self, period: Duration) -> Self {
+        self.scenario.quiet_period = period;
+        self
+    }
+
+    /// Sets how long an idle operator may leave a wrong state as it is: 10 s by default.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.scenario.patience = patience;
+        self
+    }
+
+    /// Tries only the fault of this name, which a [`Failure`] gives. The variable `KUBE_TEST_REPLAY` does the same.
+    pub fn replay(mut self, fault: impl Into<String>) -> Self {
+        self.scenario.replay = Some(fault.into());
+        self
+    }
+
+    /// Runs the check until the first failure, and writes its progress to stderr.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Convergence`](crate::Error::Convergence) if the operator fails it. Any other error is the check's own.
+    pub async fn run(self) -> Result<Report> {
+        campaign::run(&self.clusters, self.scenario).await
+    }
+}
+
+impl<C> fmt::Debug for Check<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps: Vec<_> = self.scenario.steps.iter().map(|step| &step.name).collect();
+        f.debug_struct("Check").field("steps", &steps).finish_non_exhaustive()
+    }
+}
