@@ -42,6 +42,7 @@ mod context;
 mod controller;
 mod error;
 pub mod events;
+mod explain;
 mod listener;
 pub mod manager;
 pub mod manifests;

@@ -116,6 +116,10 @@ impl Fence {
         let _ = self.0.permits.subscribe().wait_for(|permits| *permits == 0).await;
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.gate.lock().open_term().is_some()
+    }
+
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

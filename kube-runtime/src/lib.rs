@@ -98,7 +98,9 @@ pub mod __private {
         controller::{
             access::{Access, Usage},
             error::panic_message,
+            inquiry::{Inquirer, Question, Standing, Wait},
             monitor::Ability,
+            narration::{DropCause, Happening, Listener},
         },
         fence::Fence,
         leader::campaign::Candidacy,

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use kube_client::{Resource, core::ObjectMeta};
 use tokio::time::Instant;
 
-use crate::{object_ref::key_of, watcher};
+use crate::{controller::narration::DropCause, object_ref::key_of, watcher};
 
 pub(crate) fn hash_of(value: &impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -152,7 +152,12 @@ impl<P> PredicateCache<P> {
         let meta = object.meta();
         let hash = hash_of(&(property, key_of(meta), &meta.uid, meta.deletion_timestamp.is_some()));
         let before = self.seen.insert(hash_of(&key_of(meta)), (hash, now));
-        before.is_none_or(|(old, seen)| old != hash || now - seen >= self.ttl)
+        let passes = before.is_none_or(|(old, seen)| old != hash || now - seen >= self.ttl);
+        if !passes {
+            let ((namespace, name), cause) = (key_of(meta), DropCause::Predicate);
+            tracing::debug!(namespace, name, %cause, "dropped a trigger");
+        }
+        passes
     }
 
     /// An object that did not decode was not reconciled, so its next state passes whatever its hash.

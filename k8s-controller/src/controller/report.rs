@@ -50,7 +50,10 @@ impl Report {
             "reconcile",
             controller = &*subject.controller,
             event_type = Empty,
-            metadata = Empty
+            metadata = Empty,
+            outcome = Empty,
+            otel.status_code = Empty,
+            otel.status_description = Empty,
         );
         Self {
             span,
@@ -133,6 +136,11 @@ impl Drop for Report {
                 );
             }
             _ => info!(%outcome, ?duration, "reconciled"),
+        }
+        // After the line, which would otherwise say all this twice.
+        self.span.record("outcome", outcome.as_str());
+        if let Ending::Failed { error, .. } = &self.ending {
+            self.span.record("otel.status_code", "ERROR").record("otel.status_description", error);
         }
         let record = ReconcileRecord {
             controller: &subject.controller,

@@ -126,6 +126,7 @@ pub struct Manager {
     observers: Observers,
     election: Option<LeaderElection>,
     listen: Option<Listen>,
+    explains: bool,
     shutdown: Option<BoxFuture<'static, ()>>,
     draining: CancellationToken,
     #[cfg(feature = "prometheus")]
@@ -147,6 +148,7 @@ impl Manager {
             observers: Observers::default(),
             election: None,
             listen: None,
+            explains: false,
             shutdown: None,
             draining: CancellationToken::new(),
             #[cfg(feature = "prometheus")]
@@ -201,6 +203,16 @@ impl Manager {
     /// [`serve`](Self::serve) on a socket that is already bound.
     pub fn serve_on(mut self, listener: TcpListener) -> Self {
         self.listen = Some(Listen::On(listener));
+        self
+    }
+
+    /// Chooses whether `/debug/objects/CONTROLLER/NAMESPACE/NAME` tells why an object was reconciled or was not, and
+    /// `/debug/objects` which objects fail, wait or run most. Both are off by default, and need [`serve`](Self::serve).
+    ///
+    /// Like the other routes they have no authentication. They show names and outcomes, and neither an object's
+    /// data nor an error's message.
+    pub fn explain(mut self, explains: bool) -> Self {
+        self.explains = explains;
         self
     }
 

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Error, Manager, routes::BUILT_IN};
-use crate::response::text;
+use crate::{explain, response::text};
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
@@ -60,14 +60,18 @@ impl Manager {
     }
 
     pub(super) fn validate_routes(&self) -> Result<(), Error> {
+        const NO_ADDRESS: &str = "the manager has no address; call `serve`";
+        if self.explains && self.listen.is_none() {
+            return Err(Error::Route { path: explain::ROOT.to_owned(), problem: NO_ADDRESS });
+        }
         let mut taken = BUILT_IN.to_vec();
         for Route { path, .. } in &self.routes {
             let problem = if !path.starts_with('/') {
                 "it does not start with /"
-            } else if taken.contains(&path.as_str()) {
+            } else if taken.contains(&path.as_str()) || self.explains && explain::is_its_path(path) {
                 "it is taken"
             } else if self.listen.is_none() {
-                "the manager has no address; call `serve`"
+                NO_ADDRESS
             } else {
                 taken.push(path);
                 continue;

@@ -15,7 +15,10 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::own_routes::{ReadinessCheck, Route};
-use crate::response::text;
+use crate::{
+    explain::{self, Explainer},
+    response::text,
+};
 
 pub(super) const BUILT_IN: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
@@ -60,6 +63,7 @@ pub(super) type WebhookReadiness = Box<dyn Fn() -> Result<(), String> + Send + S
 
 pub(super) struct Routes {
     pub(super) own: Vec<Route>,
+    pub(super) explainer: Option<Explainer>,
     /// The program's runtime, on which its own routes run.
     pub(super) runtime: Handle,
     pub(super) checks: Vec<ReadinessCheck>,
@@ -78,7 +82,9 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Bytes> {
         let (method, path) = (request.method(), request.uri().path());
-        let own = self.own.iter().filter(|route| route.matches(path) && !BUILT_IN.contains(&path));
+        let explainer = self.explainer.as_ref().filter(|_| explain::is_its_path(path));
+        let is_built_in = BUILT_IN.contains(&path) || explainer.is_some();
+        let own = self.own.iter().filter(|route| route.matches(path) && !is_built_in);
         if let Some(route) = own.max_by_key(|route| route.path.len()) {
             return route.answer(request, &self.runtime).await;
         }
@@ -87,7 +93,13 @@ impl Routes {
             refusal.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
             return refusal;
         }
+        if let Some(explainer) = explainer {
+            return explainer.answer(request.uri(), request.headers()).await;
+        }
         match path {
+            _ if explain::is_its_path(path) => {
+                text(StatusCode::NOT_FOUND, "this page needs `Manager::explain`\n")
+            }
             "/healthz" => self.heartbeat.liveness(Instant::now()),
             "/readyz" => self.render_aside(|routes| &routes.readiness_turn, Self::readiness).await,
             #[cfg(feature = "prometheus")]
@@ -96,7 +108,11 @@ impl Routes {
             "/metrics" => text(StatusCode::NOT_FOUND, "metrics need k8s-controller's feature `prometheus`\n"),
             _ => {
                 let own: String = self.own.iter().map(|route| format!("{}, ", route.path)).collect();
-                text(StatusCode::NOT_FOUND, format!("the routes are {own}/healthz, /readyz and /metrics\n"))
+                let explained = if self.explainer.is_some() { "/debug/objects, " } else { "" };
+                text(
+                    StatusCode::NOT_FOUND,
+                    format!("the routes are {own}{explained}/healthz, /readyz and /metrics\n"),
+                )
             }
         }
     }

@@ -33,7 +33,7 @@ use super::{
     routes::{Heartbeat, Routes},
     server,
 };
-use crate::{LeaderElection, permissions, thread};
+use crate::{LeaderElection, explain::Explainer, permissions, thread};
 
 /// How often the controllers are asked whether they can run: while the answer is yes, and while it is no.
 const ABLE_POLL: Duration = Duration::from_secs(1);
@@ -165,7 +165,9 @@ impl Manager {
         &mut self,
         heartbeat: &Heartbeat,
     ) -> Result<Option<(TcpListener, Routes)>, Error> {
+        let monitors = self.controllers.iter().map(|it| (&*it.name, &it.monitor));
         let routes = Routes {
+            explainer: self.explains.then(|| Explainer::attach(monitors, &mut self.observers)),
             own: std::mem::take(&mut self.routes),
             runtime: Handle::current(),
             checks: std::mem::take(&mut self.checks),

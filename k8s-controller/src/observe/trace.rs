@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube_runtime::{Cluster, controller::Action};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::{Span, field::Empty};
 
 use super::{Observers, Outcome, StepRecord};
 use crate::events::{Event, EventRecorder};
@@ -124,9 +125,18 @@ impl TraceMetadata {
         self.outcome = Some(outcome);
     }
 
-    /// Starts a step. Its name becomes a metric's label.
+    /// Starts a step. Its name becomes a metric's label, and the name of its [span](Step::span) in a trace.
     pub fn step(&self, name: &'static str) -> Step {
-        Step { sink: self.sink.clone(), name, started: Instant::now(), outcome: Outcome::Abandoned }
+        let subject = if let Sink::Pass(subject) = &self.sink { Some(subject) } else { None };
+        let span = tracing::info_span!(
+            "step",
+            otel.name = name,
+            k8s.namespace.name = subject.and_then(|subject| subject.object.namespace.as_deref()),
+            k8s.cluster.name = subject.map(|subject| subject.cluster.name()),
+            outcome = Empty,
+            otel.status_code = Empty,
+        );
+        Step { sink: self.sink.clone(), span, name, started: Instant::now(), outcome: Outcome::Abandoned }
     }
 
     /// Publishes an Event about the object, if the controller has a recorder. A failure is only logged.
@@ -160,12 +170,18 @@ impl fmt::Debug for TraceMetadata {
 #[must_use = "a step that is dropped is reported as abandoned"]
 pub struct Step {
     sink: Sink,
+    span: Span,
     name: &'static str,
     started: Instant,
     outcome: Outcome,
 }
 
 impl Step {
+    /// The step's span. Requests are its children in a trace if their future is `instrument`ed with it, and else the pass's.
+    pub fn span(&self) -> Span {
+        self.span.clone()
+    }
+
     /// Ends the step.
     pub fn finish(mut self, outcome: Outcome) {
         self.outcome = outcome;
@@ -179,6 +195,10 @@ impl Step {
 
 impl Drop for Step {
     fn drop(&mut self) {
+        self.span.record("outcome", self.outcome.as_str());
+        if self.outcome == Outcome::Failed {
+            self.span.record("otel.status_code", "ERROR");
+        }
         match &self.sink {
             Sink::Nowhere => {}
             Sink::Recording(kept) => kept.lock().steps.push((self.name, self.outcome)),

@@ -4,15 +4,18 @@
 #[path = "../../../kube-runtime/tests/runtime/admission.rs"]
 mod admission;
 mod events;
+mod explain;
 mod leadership;
 mod manager;
 mod manifests;
 #[cfg(feature = "prometheus")]
 mod metrics;
+mod mistakes;
 mod open_manager;
 mod passes;
 mod scene;
 mod sources;
+mod traces;
 mod undecodable;
 #[cfg(feature = "webhook")]
 mod webhook;

@@ -14,6 +14,7 @@ mod preface;
 mod proxy;
 mod rate_limit;
 mod response;
+mod span;
 pub(crate) mod tls;
 mod warnings;
 
@@ -123,9 +124,10 @@ impl Pipeline {
 
         let mut retry =
             request.extensions_mut().remove::<RetryPolicy>().unwrap_or_else(|| self.retry.clone());
+        let mut attempts = 0;
         loop {
             let copy = try_clone(&request);
-            let outcome = self.send_authenticated(request).await;
+            let outcome = self.send_authenticated(request, &mut attempts).await;
             let Some(copy) = copy else { return outcome };
             let delay = retry.next_delay(copy.method(), outcome.as_ref().map_err(|error| error as _));
             let Some(delay) = delay else { return outcome };
@@ -137,33 +139,36 @@ impl Pipeline {
     }
 
     /// A 401 means that the server did not act, so any request may be repeated once with new credentials.
-    async fn send_authenticated(&self, request: Request<Body>) -> Result<Response<Body>> {
+    async fn send_authenticated(&self, request: Request<Body>, attempts: &mut u32) -> Result<Response<Body>> {
         if let Some(limiter) = &self.limiter
             && !matches!(RequestKind::of(request.uri()), RequestKind::Watch { .. })
         {
             limiter.acquire().await;
         }
-        let Some(authenticator) = &self.authenticator else { return self.attempt(request, None).await };
+        let Some(authenticator) = &self.authenticator else {
+            return self.attempt(request, None, attempts).await;
+        };
         let used = authenticator.current().await.map_err(Error::Auth)?;
         let copy = try_clone(&request);
-        let response = self.attempt(request, Some(&used)).await?;
+        let response = self.attempt(request, Some(&used), attempts).await?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
         match (authenticator.replace(&used).await.map_err(Error::Auth)?, copy) {
             (Some(renewed), Some(copy)) => {
                 drop(response);
-                self.attempt(copy, Some(&renewed)).await
+                self.attempt(copy, Some(&renewed), attempts).await
             }
             _ => Ok(response),
         }
     }
 
-    /// Sends a request once, and logs and counts the outcome.
+    /// Sends a request once, and traces, logs and counts the outcome.
     async fn attempt(
         &self,
         mut request: Request<Body>,
         credential: Option<&Credential>,
+        attempts: &mut u32,
     ) -> Result<Response<Body>> {
         if let Some(credential) = credential {
             credential.authorize(request.headers_mut());
@@ -174,7 +179,11 @@ impl Pipeline {
         let is_upgrade = request.headers().contains_key(UPGRADE);
         let uri: &(dyn fmt::Display + Sync) = if is_upgrade { &uri.path() } else { &uri };
         let generation = credential.map_or(0, |credential| credential.generation);
+        let span = span::start(&request, *attempts);
+        *attempts += 1;
+        // The span has no children, so it need not be entered.
         let outcome = self.exchange(request, generation).await;
+        span::record_outcome(&span, &outcome);
         match &outcome {
             Ok(response) => {
                 tracing::trace!(%method, %uri, status = response.status().as_u16(), "response");

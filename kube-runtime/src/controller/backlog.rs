@@ -12,7 +12,8 @@ use super::{
     ReconcileReason, RunnerError,
     echoes::Echoes,
     error::panic_message,
-    primary_clusters::PrimaryClusters,
+    narration::{DropCause, Happening, Narrator},
+    primary_clusters::{PrimaryClusters, is_namespaced},
     queue::{Key, Lane, Queue},
     start_gate::StartGate,
 };
@@ -38,6 +39,8 @@ pub(super) struct Backlog<K> {
     pub(super) gate: StartGate,
     pub(super) echoes: Echoes,
     pub(super) faults: Vec<InputFault>,
+    pub(super) narrator: Narrator,
+    has_warned_of_namespace: bool,
     /// The clusters that have left, and whose work is still to be dropped. That walks the whole queue, so it is done
     /// once for each batch of input.
     pub(super) departed: BTreeSet<CacheId>,
@@ -48,13 +51,15 @@ pub(super) struct Backlog<K> {
 }
 
 impl<K: Resource + 'static> Backlog<K> {
-    pub(super) fn new(queue: Queue<CacheId>) -> Self {
+    pub(super) fn new(queue: Queue<CacheId>, narrator: Narrator) -> Self {
         Self {
             queue,
             clusters: PrimaryClusters::default(),
             gate: StartGate::default(),
             echoes: Echoes::default(),
             faults: Vec::new(),
+            narrator,
+            has_warned_of_namespace: false,
             departed: BTreeSet::new(),
             now: Instant::now(),
             all_triggered: false,
@@ -70,6 +75,8 @@ impl<K: Resource + 'static> Backlog<K> {
         if std::mem::take(&mut self.all_triggered) {
             for (id, primary) in self.clusters.iter() {
                 for stored in primary.store.stored(|_| true) {
+                    let happening = Happening::Triggered(&ReconcileReason::BulkReconcile);
+                    self.narrator.tell(primary.cluster.name(), stored.key(), happening);
                     let key = Key::new(id, stored.key());
                     self.queue.trigger(key, Lane::Background, ReconcileReason::BulkReconcile, self.now);
                 }
@@ -88,6 +95,9 @@ impl<K: Resource + 'static> Backlog<K> {
 
     pub(super) fn cluster_left(&mut self, id: CacheId) {
         let Some(cluster) = self.clusters.remove(id) else { return };
+        if let Some(listener) = &self.narrator.listener {
+            listener.cluster_left(cluster.name());
+        }
         self.gate.remove(id, &cluster);
         self.departed.insert(id);
     }
@@ -118,12 +128,27 @@ impl<K: Resource + 'static> Backlog<K> {
         let fingerprint = may_be_echo.then(fingerprint).flatten();
         self.clusters.note_change();
         if fingerprint.is_some_and(|fingerprint| self.echoes.take(&key, fingerprint)) {
-            return;
+            return self.drop_change(id, names, DropCause::OwnWrite);
         }
+        self.tell(id, names, Happening::Triggered(&ReconcileReason::ObjectUpdated));
         self.echoes.forget(&key);
         match fingerprint {
             None => self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, self.now),
             Some(fingerprint) => self.queue.trigger_by_change(key, lane, fingerprint, self.now),
+        }
+    }
+
+    /// A change of one of the controller's own objects leads to no run.
+    pub(super) fn drop_change(&self, id: CacheId, names: ObjectKey<'_>, cause: DropCause) {
+        self.tell(id, names, Happening::Dropped(&ReconcileReason::ObjectUpdated, cause));
+    }
+
+    pub(super) fn tell(&self, id: CacheId, names: ObjectKey<'_>, happening: Happening<'_>) {
+        // Every trigger comes by here, and without a listener only a dropped one is worth the lookup.
+        if (self.narrator.listener.is_some() || matches!(happening, Happening::Dropped(..)))
+            && let Some(primary) = self.clusters.get(id)
+        {
+            self.narrator.tell(primary.cluster.name(), names, happening);
         }
     }
 
@@ -132,6 +157,7 @@ impl<K: Resource + 'static> Backlog<K> {
         self.echoes.forget(&key);
         // The name may have been taken again, by an object that has triggers of its own.
         if !self.clusters.holds(&key) {
+            self.tell(id, names, Happening::Deleted);
             self.queue.forget(&key);
         }
         self.clusters.note_change();
@@ -145,10 +171,31 @@ impl<K: Resource + 'static> Backlog<K> {
         origin: Option<&Cluster>,
         lane: Option<Lane>,
     ) {
-        for key in self.clusters.resolve(target, origin) {
+        self.warn_of_missing_namespace(target, reason);
+        let keys = self.clusters.resolve(target, origin);
+        if keys.is_empty() {
+            let cluster = target.extra.cluster.as_deref().or(origin.map(Cluster::name)).unwrap_or_default();
+            let names = (target.namespace.as_deref(), &*target.name);
+            self.narrator.tell(cluster, names, Happening::Dropped(reason, DropCause::NoCluster));
+        }
+        for key in keys {
+            self.tell(key.cluster, key.names(), Happening::Triggered(reason));
             let has_started = self.clusters.get(key.cluster).is_some_and(|primary| primary.started);
             let lane = lane.unwrap_or(if has_started { Lane::Live } else { Lane::Background });
             self.queue.trigger(key, lane, reason.clone(), self.now);
+        }
+    }
+
+    fn warn_of_missing_namespace(&mut self, target: &ObjectRef<K>, trigger: &ReconcileReason) {
+        let lacks_namespace = is_namespaced::<K>() && target.namespace.as_deref().is_none_or(str::is_empty);
+        if lacks_namespace && !std::mem::replace(&mut self.has_warned_of_namespace, true) {
+            tracing::warn!(
+                kind = self.narrator.kind,
+                name = target.name,
+                %trigger,
+                "a mapper or trigger names an object of a namespaced kind without its namespace, so nothing is \
+                 reconciled. Use `ObjectRef::new(name).within(namespace)`. This is logged once for each controller"
+            );
         }
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::health_source::HealthSource;
+use super::{health_source::HealthSource, inquiry::Audience};
 use crate::{Cluster, Clusters, clusters::NotSynced, health::WatchHealth};
 
 /// Hears of each run of a controller. The methods are called from the controller's stream, so they must be quick.
@@ -91,6 +91,7 @@ pub(super) struct ControllerStatus {
     pub(super) run_starts: Slab<Instant>,
     pub(super) any_cluster_started: bool,
     pub(super) stopped: bool,
+    pub(super) audience: Option<Audience>,
 }
 
 /// The controller's own handle. Monitors see it dropped.
@@ -136,6 +137,10 @@ pub struct Monitor(Arc<Mutex<ControllerStatus>>);
 impl Monitor {
     fn sources(&self) -> Vec<Arc<dyn HealthSource>> {
         self.0.lock().sources.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub(super) fn set_audience(&self, audience: Audience) {
+        self.0.lock().audience = Some(audience);
     }
 
     /// The state of each watch. One that several inputs share in a cluster comes once.

@@ -162,8 +162,7 @@ impl<K: Resource + 'static> PrimaryClusters<K> {
 
     /// A namespaced child gives its namespace to a cluster-scoped owner too, which must still have one key only.
     fn key_in(&self, cluster: CacheId, target: &ObjectRef<K>) -> Key<CacheId> {
-        let is_namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        if !is_namespaced {
+        if !is_namespaced::<K>() {
             let without_namespace = Key::new(cluster, (None, &target.name));
             if self.holds(&without_namespace) {
                 return without_namespace;
@@ -171,4 +170,9 @@ impl<K: Resource + 'static> PrimaryClusters<K> {
         }
         Key::new(cluster, (target.namespace.as_deref(), &target.name))
     }
+}
+
+/// It is false for a kind whose scope is known only at run time.
+pub(super) fn is_namespaced<K: Resource + 'static>() -> bool {
+    TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>()
 }

@@ -30,6 +30,9 @@ pub(super) struct Run<K> {
     pub(super) pass: Option<Arc<PassState>>,
     /// Where the controller's status has the run's start.
     pub(super) status_slot: usize,
+    /// How many runs in a row up to this one were triggered by the one before.
+    pub(super) streak: u32,
+    pub(super) span: tracing::Span,
 }
 
 /// A run that is ready to be spawned.
@@ -40,7 +43,6 @@ pub(super) struct Launch<K, Fut> {
     pub(super) limit: Option<(Instant, Duration)>,
     /// Set under an election.
     pub(super) permit: Option<Permit>,
-    pub(super) span: tracing::Span,
 }
 
 pub(super) enum Ending<E> {
@@ -66,11 +68,11 @@ impl<K, E: Send + 'static> Runs<K, E> {
         self.by_task.is_empty()
     }
 
-    pub(super) fn spawn<Fut>(&mut self, Launch { run, work, limit, permit, span }: Launch<K, Fut>)
+    pub(super) fn spawn<Fut>(&mut self, Launch { run, work, limit, permit }: Launch<K, Fut>)
     where
         Fut: Future<Output = Result<Action, E>> + Send + 'static,
     {
-        let work = Arc::clone(&run.journal).scope(work).map(Ending::Returned).instrument(span);
+        let work = Arc::clone(&run.journal).scope(work).map(Ending::Returned).instrument(run.span.clone());
         // These are boxed so that a run without a limit or an election stays small.
         let work = match limit {
             None => Either::Left(work),

@@ -5,10 +5,11 @@ use std::{any::Any, sync::Arc};
 use futures::future::Either;
 use kube_client::{
     Client,
-    client::writes::{self, Outcome, Target, Verb, Write, WriteObserver},
+    client::writes::{self, Outcome, Target, Verb, Write, WriteObserver, Written},
     core::ObjectMeta,
 };
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     cache::{Follower, caches_of},
@@ -50,6 +51,7 @@ pub(crate) struct NotedWrite {
     pub(super) verb: Verb,
     pub(super) target: Target,
     pub(super) outcome: Outcome,
+    pub(crate) began: Instant,
     /// When the outcome was known, or the run ended without it.
     pub(super) ended: Moment,
     /// A deletion can reach a cache before its response reaches us, and leaves no trace there. These hear of it.
@@ -70,12 +72,25 @@ struct Entries {
     takes_writes: bool,
 }
 
-pub(crate) struct Journal(Mutex<Entries>);
+impl NotedWrite {
+    pub(crate) fn stored(&self) -> Option<&Written> {
+        if let Outcome::Stored(written) = &self.outcome { Some(written) } else { None }
+    }
+}
+
+/// Hears of each write as it ends.
+pub(crate) type OnWrite = Box<dyn Fn(Verb, &Target, &Outcome) + Send + Sync>;
+
+pub(crate) struct Journal {
+    entries: Mutex<Entries>,
+    on_write: Option<OnWrite>,
+}
 
 impl Journal {
-    /// Without `takes_writes` it notes only the library's edits.
-    pub(crate) fn new(takes_writes: bool) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Entries { takes_writes, ..Entries::default() })))
+    /// Without `takes_writes` or `on_write` it notes only the library's edits.
+    pub(crate) fn new(takes_writes: bool, on_write: Option<OnWrite>) -> Arc<Self> {
+        let entries = Entries { takes_writes: takes_writes || on_write.is_some(), ..Entries::default() };
+        Arc::new(Self { entries: Mutex::new(entries), on_write })
     }
 
     /// The journal of the run that is being polled.
@@ -101,7 +116,7 @@ impl Journal {
         if before.deletion_timestamp.is_some() != stored.deletion_timestamp.is_some() {
             return;
         }
-        let edits = &mut self.0.lock().edits;
+        let edits = &mut self.entries.lock().edits;
         if edits.len() == MAX_EDITS {
             edits.remove(0);
         }
@@ -110,17 +125,26 @@ impl Journal {
 
     /// `object` as the library's edits since have left it. A further edit that starts from this meets no conflict with them.
     pub(crate) fn after_edits(&self, object: &ObjectMeta) -> Option<ObjectMeta> {
-        edits_from(object, &self.0.lock().edits).last().cloned()
+        edits_from(object, &self.entries.lock().edits).last().cloned()
     }
 
     /// Ends the journal. Returns the writes, and the [`fingerprint`]s of the states that `object` reached by the
     /// library's edits alone. Those hold nothing that the run has not seen.
     pub(crate) fn close(&self, object: &ObjectMeta) -> (Vec<NotedWrite>, Vec<u64>) {
-        let Entries { writes, edits, .. } = std::mem::take(&mut *self.0.lock());
+        let Entries { writes, edits, .. } = std::mem::take(&mut *self.entries.lock());
+        for (cut_short, _) in writes.iter().filter(|(_, has_ended)| !has_ended) {
+            self.announce(cut_short);
+        }
         let writes = writes.into_iter().filter(|(write, _)| write.outcome != Outcome::Refused);
         let end =
             |(write, has_ended)| if has_ended { write } else { NotedWrite { ended: Moment::now(), ..write } };
         (writes.map(end).collect(), edits_from(object, &edits).map(fingerprint).collect())
+    }
+
+    fn announce(&self, write: &NotedWrite) {
+        if let Some(on_write) = &self.on_write {
+            on_write(write.verb, &write.target, &write.outcome);
+        }
     }
 }
 
@@ -151,7 +175,7 @@ impl WriteObserver for Journal {
             }
             _ => Vec::new(),
         };
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         if !entries.takes_writes {
             return None;
         }
@@ -165,15 +189,17 @@ impl WriteObserver for Journal {
             }
         }
         let (client, outcome, ended) = (client.clone(), Outcome::Unknown, Moment::LONG_AGO);
-        entries
-            .writes
-            .push((NotedWrite { client, verb, target, outcome, ended, _followers: followers }, false));
+        entries.writes.push((
+            NotedWrite { client, verb, target, outcome, began: Instant::now(), ended, _followers: followers },
+            false,
+        ));
         (!is_full).then(|| entries.writes.len() - 1)
     }
 
     fn end(&self, number: usize, outcome: Outcome) {
-        if let Some((write, has_ended)) = self.0.lock().writes.get_mut(number) {
+        if let Some((write, has_ended)) = self.entries.lock().writes.get_mut(number) {
             (write.outcome, write.ended, *has_ended) = (outcome, Moment::now(), true);
+            self.announce(write);
         }
     }
 }
@@ -193,7 +219,7 @@ mod tests {
 
     #[test]
     fn only_edits_with_no_other_change_before_them_are_echoes() {
-        let journal = Journal::new(true);
+        let journal = Journal::new(true, None);
         for (guard, stored) in [(1, 2), (2, 2), (2, 3), (4, 5)] {
             journal.note_edit(&at(guard), &at(stored));
         }
@@ -204,7 +230,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_run_with_endless_writes_takes_bounded_memory() {
-        let (journal, client) = (Journal::new(true), Cluster::standalone(None).client());
+        let (journal, client) = (Journal::new(true, None), Cluster::standalone(None).client());
         for number in 0..2 * MAX_WRITES {
             let target = Target::of_path(&format!("/api/v1/nodes/{number}")).unwrap();
             journal.begin(&client, Write { verb: Verb::Update, target });

@@ -17,7 +17,7 @@ pub use self::journal::in_current_reconcile;
 pub(crate) use self::{
     catch_up::{Aftermath, CaughtUp, PrimaryCaches, catch_up},
     expectation::number,
-    journal::{Journal, fingerprint},
+    journal::{Journal, NotedWrite, OnWrite, fingerprint},
     patience::{Distance, WaitCounts, after_a_list},
     takeover::catch_up_with_server,
 };

@@ -11,7 +11,14 @@ use super::Input;
 use crate::{
     Informer,
     cache::{CacheId, Delta, Detail, Interest, Notice, NoticeKind, Subscription},
-    controller::{ReconcileReason, backlog::Backlog, queue::Lane, start_gate::Blocker, trigger::related},
+    controller::{
+        ReconcileReason,
+        backlog::Backlog,
+        narration::{DropCause, Happening},
+        queue::Lane,
+        start_gate::Blocker,
+        trigger::related,
+    },
     informer::Change,
     object_ref::ObjectRef,
     own_writes::fingerprint,
@@ -59,8 +66,9 @@ impl<K: Resource + Send + Sync + 'static> PrimaryInformer<K> {
                     let state = || new.object().filter(|_| is_one_step).map(|new| fingerprint(new.meta()));
                     backlog.object_changed(id, new.key(), Some(lane_of(&delta)), state);
                 }
+                (Some(new), _) => backlog.drop_change(id, new.key(), DropCause::Predicate),
                 (None, Some(old)) => backlog.object_deleted(id, old.key()),
-                _ => {}
+                (None, None) => {}
             },
             NoticeKind::Undecodable(key) => backlog.object_changed(id, key.as_key(), None, || None),
             NoticeKind::Failed(error) => backlog.watch_failed(error),
@@ -134,10 +142,31 @@ where
                 let reason = || reason_for(&change, self.informer.dyntype());
                 backlog.trigger_mapped(|| (self.mapper)(&change), reason, Some(&change.cluster), Some(lane));
             }
+            NoticeKind::Changed(delta) => self.drop_change(&Change { cluster, delta }, backlog),
             // What the skipped states pointed to is unknown.
             NoticeKind::Skipped => backlog.trigger_all(),
             NoticeKind::Failed(error) => backlog.watch_failed(error),
-            NoticeKind::Changed(_) | NoticeKind::Relabelled | NoticeKind::Undecodable(_) => {}
+            NoticeKind::Relabelled | NoticeKind::Undecodable(_) => {}
+        }
+    }
+
+    fn drop_change<K, I>(&mut self, change: &Change<Other>, backlog: &Backlog<K>)
+    where
+        K: Resource + 'static,
+        M: FnMut(&Change<Other>) -> I,
+        I: IntoIterator<Item = ObjectRef<K>>,
+    {
+        let (trigger, cause) = (|| reason_for(change, self.informer.dyntype()), DropCause::Predicate);
+        // A program's own mapper must not see what its predicate has rejected. The one to owners is the library's.
+        if backlog.narrator.listener.is_none() || self.detail != Detail::Owners {
+            tracing::debug!(kind = backlog.narrator.kind, trigger = %trigger(), %cause, "dropped a trigger");
+            return;
+        }
+        let trigger = trigger();
+        for owner in (self.mapper)(change) {
+            for key in backlog.clusters.resolve(&owner, Some(&change.cluster)) {
+                backlog.tell(key.cluster, key.names(), Happening::Dropped(&trigger, cause));
+            }
         }
     }
 }

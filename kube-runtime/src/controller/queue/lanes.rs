@@ -123,6 +123,10 @@ impl<C: Copy + Ord> Lanes<C> {
         self.enter_rotation(cluster);
     }
 
+    pub(super) fn is_open(&self, cluster: C) -> bool {
+        self.clusters.get(&cluster).is_some_and(|lanes| lanes.open)
+    }
+
     /// Lets none of a cluster's objects start until it is opened again.
     pub(super) fn close(&mut self, cluster: C) {
         self.clusters.entry(cluster).or_default().open = false;

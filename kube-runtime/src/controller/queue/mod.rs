@@ -5,6 +5,7 @@
 
 mod key;
 mod lanes;
+mod position;
 mod reasons;
 
 use std::{
@@ -17,7 +18,7 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 use slab::Slab;
 use tokio::time::Instant;
 
-pub(super) use self::{key::Key, lanes::Lane};
+pub(super) use self::{key::Key, lanes::Lane, position::Position};
 use self::{
     lanes::{Lanes, Ticket},
     reasons::Reasons,
@@ -185,15 +186,16 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         }
     }
 
-    /// Takes back the next run of a running entry, if nothing but these states of its object asked for it. Returns the
-    /// states that are not known to have arrived.
-    pub(super) fn withdraw_echoes(&mut self, id: usize, mut echoes: Vec<u64>) -> Vec<u64> {
-        let Some(changes) = self.take_changes_during_run(id) else { return echoes };
-        if changes.iter().all(|change| echoes.contains(change)) {
+    /// Takes back the next run of a running entry, if nothing but these states of its object asked for it. Returns whether
+    /// it did, and leaves in `echoes` the states that are not known to have arrived.
+    pub(super) fn withdraw_echoes(&mut self, id: usize, echoes: &mut Vec<u64>) -> bool {
+        let Some(changes) = self.take_changes_during_run(id) else { return false };
+        let are_all_echoes = changes.iter().all(|change| echoes.contains(change));
+        if are_all_echoes {
             self.cancel(id);
         }
         echoes.retain(|echo| !changes.contains(echo));
-        echoes
+        are_all_echoes
     }
 
     fn take_changes_during_run(&mut self, id: usize) -> Option<Vec<u64>> {

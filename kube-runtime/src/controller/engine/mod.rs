@@ -3,9 +3,10 @@
 //! It is a polled stream and no task, because a reconciler may borrow. Only the futures that the reconciler returns
 //! are spawned. While reports wait to be taken, it does nothing more, so a slow reader cannot make them pile up.
 
+mod one_run;
+
 use std::{
     collections::VecDeque,
-    panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::{Arc, atomic::Ordering},
     task::{Context, Poll, ready},
@@ -19,32 +20,29 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use super::{
     Action, Config, Controller, Error, Primary, QueueObserver, Request, RunnerError,
     backlog::{Backlog, InputFault},
-    error::panic_message,
     health_source::HealthSource,
     holds::Holds,
     input::Inputs,
+    inquiry::{Audience, Inquiries, Wait},
+    loops::LoopDetector,
     monitor::StatusWriter,
-    queue::{Lane, Next, Queue, Turn},
-    runs::{Ending, Launch, Run, Runs},
+    narration::Narrator,
+    queue::{Lane, Queue, Turn},
+    runs::{Ending, Runs},
     shutdown::{Shutdown, Stage},
     start_gate::Blocker,
-    verdict::{Report, judge},
+    verdict::Report,
 };
 use crate::{
-    backoff::deadline,
-    cache::{CacheId, Current, WriterDropped},
-    fence::{Fence, Permit},
+    cache::{CacheId, WriterDropped},
+    fence::Fence,
     moment::Moment,
-    object_ref::ObjectRef,
-    own_writes::{Journal, PrimaryCaches, catch_up},
-    pass::{Declared, Pass, PassState},
+    pass::Declared,
     time_slice::{TimeSlice, yield_to_runtime},
 };
 
 /// Runs that are prepared before any of them is spawned.
 const LAUNCH_BATCH: usize = 64;
-/// How often an object that stays undecodable is reported. Kubernetes drops an Event after an hour.
-const UNDECODABLE_REMINDER: Duration = Duration::from_secs(5 * 60);
 /// A run that has lasted this long may be hung, and no longer keeps an idle cluster of a fleet from starting one.
 const PRESUMED_HUNG: Duration = Duration::from_secs(1);
 
@@ -80,6 +78,8 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     finished: bool,
     status: StatusWriter,
     observers: Vec<Arc<dyn QueueObserver>>,
+    inquiries: Option<Inquiries>,
+    loops: LoopDetector,
     /// Monitors hold it weakly.
     _store_health: Option<Arc<dyn HealthSource>>,
 }
@@ -102,7 +102,12 @@ where
         } = controller;
         let is_fleet =
             matches!(&primary, Primary::Informer { coverage } if !coverage.clusters.is_one_client());
-        let mut backlog = Backlog::new(Queue::new(config.concurrency_limit(), config.debounce, is_fleet));
+        let audience = status.lock().audience.take();
+        let (listener, inquiries) =
+            audience.map(|Audience { listener, inquiries }| (listener, inquiries)).unzip();
+        let narrator = Narrator { kind: K::kind(&dyntype).into_owned(), listener };
+        let queue = Queue::new(config.concurrency_limit(), config.debounce, is_fleet);
+        let mut backlog = Backlog::new(queue, narrator);
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
             Primary::Stream { id, cluster, health } => {
@@ -133,6 +138,8 @@ where
             finished: false,
             status,
             observers,
+            inquiries,
+            loops: LoopDetector::default(),
             _store_health: store_health,
         }
     }
@@ -180,6 +187,8 @@ where
             has_more |= self.start_runs(cx, TimeSlice::start());
         }
 
+        self.answer_inquiries(cx, stage);
+
         let queue = &self.backlog.queue;
         let is_spent = self.inputs.have_ended() && !queue.has_wanted();
         let is_drained = self.runs.is_empty() && (stage > Stage::Running || is_spent);
@@ -196,6 +205,18 @@ where
         status.queue.write_wait_lists = self.holds.counts.relists.load(Ordering::Relaxed);
         status.queue.write_waits_given_up = self.holds.counts.given_up.load(Ordering::Relaxed);
         has_more
+    }
+
+    fn answer_inquiries(&mut self, cx: &mut Context<'_>, stage: Stage) {
+        let Some(inquiries) = &mut self.inquiries else { return };
+        inquiries.answer(cx, &self.backlog, || {
+            if stage > Stage::Running {
+                return Some(Wait::Shutdown);
+            }
+            let is_on_standby =
+                !self.standby.is_empty() || Fence::current().is_some_and(|fence| !fence.is_open());
+            is_on_standby.then_some(Wait::Lease)
+        });
     }
 
     fn poll_standby(&mut self, cx: &mut Context<'_>) {
@@ -350,122 +371,6 @@ where
             timer.as_mut().reset(time);
         }
         timer.poll_unpin(cx)
-    }
-
-    /// Reads the object and calls the reconciler, unless there is nothing to reconcile.
-    fn prepare(&mut self, turn: Turn, permit: Option<Permit>, now: Instant) -> Option<Launch<K, Fut>> {
-        let Turn { id: entry, reasons, waited } = turn;
-        let key = self.backlog.queue.key(entry);
-        let cache = key.cluster;
-        let Some(primary) = self.backlog.clusters.get(cache).filter(|primary| primary.cluster.is_engaged())
-        else {
-            self.backlog.queue.finish(entry, Next::Rest, now);
-            return None;
-        };
-        let cluster = primary.cluster.clone();
-        let (namespace, name) = key.names();
-        let current = primary.store.current((namespace, name), &mut self.next_slot);
-        let object = match &current {
-            Some(Current::Object(stored)) => stored.object(),
-            Some(Current::Undecodable(_)) | None => None,
-        };
-        let Some(object) = object else {
-            let mut object = ObjectRef::<K>::new_with(name, self.dyntype.clone()).in_cluster(cluster.name());
-            object.namespace = namespace.map(str::to_owned);
-            let mut object = Box::new(object.erase());
-            let (next, error) = match current {
-                Some(Current::Undecodable(error)) => {
-                    object.extra.uid.clone_from(&error.metadata().uid);
-                    object.extra.resource_version.clone_from(&error.metadata().resource_version);
-                    let error = RunnerError::Undecodable { object, cluster, source: error };
-                    (Next::Requeue(UNDECODABLE_REMINDER), Error::RunnerError(error))
-                }
-                _ => {
-                    self.declared.readers.forget(cluster.name(), (namespace, name));
-                    (Next::Rest, Error::ObjectNotFound(object))
-                }
-            };
-            self.reports.push_back(Err(error));
-            self.backlog.queue.finish(entry, next, now);
-            return None;
-        };
-
-        let span = tracing::info_span!(
-            "object",
-            kind = &*K::kind(&self.dyntype),
-            namespace,
-            name,
-            cluster = cluster.name(),
-            reason = reasons.first().map(tracing::field::display),
-        );
-        let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
-        let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
-        let journal = Journal::new(self.config.waits_for_own_writes);
-        let pass = self.gives_passes.then(|| {
-            let (declared, object, journal) =
-                (Arc::clone(&self.declared), Arc::clone(&object), Arc::clone(&journal));
-            Arc::new(PassState::new(declared, cluster.clone(), object, journal))
-        });
-        let request = Request {
-            object: Arc::clone(&object),
-            cluster: cluster.clone(),
-            reasons,
-            attempt,
-            deadline: limit.map(|(deadline, _)| deadline),
-            pass: pass.clone().map(Pass::new).unwrap_or_default(),
-        };
-        let status_slot = self.status.lock().run_starts.insert(now);
-        for observer in &self.observers {
-            observer.run_started(waited);
-        }
-        let run = Run { entry, cache, cluster, object, attempt, journal, pass, status_slot };
-        match span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
-            Ok(work) => Some(Launch { run, work, limit, permit, span }),
-            Err(panic) => {
-                self.end(run, Ending::Panicked(panic_message(&*panic)), now);
-                None
-            }
-        }
-    }
-
-    fn end(&mut self, run: Run<K>, ending: Ending<E>, now: Instant) {
-        let started = self.status.lock().run_starts.remove(run.status_slot);
-        for observer in &self.observers {
-            observer.run_finished(now - started);
-        }
-        self.hold_for_writes(&run);
-        if let Some(pass) = run.pass.as_ref().filter(|_| !self.declared.read.is_empty()) {
-            pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
-            self.declared.readers.purge(|cluster, names| self.backlog.clusters.holds_in(cluster, names));
-        }
-        if self.backlog.clusters.get(run.cache).is_none() {
-            self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
-        }
-        let (next, report) = judge(&run, ending, &self.dyntype, &self.config.backoff, &self.on_error);
-        if matches!(next, Next::Retry(_)) {
-            self.status.lock().queue.retries += 1;
-        }
-        self.backlog.queue.finish(run.entry, next, now);
-        self.reports.extend(report);
-    }
-
-    /// Keeps the object of a run that has ended from running again on older caches, or because of its own edits.
-    fn hold_for_writes(&mut self, run: &Run<K>) {
-        let (writes, echoes) = run.journal.close(run.object.meta());
-        if writes.is_empty() && echoes.is_empty() {
-            return;
-        }
-        let key = self.backlog.queue.key(run.entry).clone();
-        let echoes = self.backlog.queue.withdraw_echoes(run.entry, echoes);
-        self.backlog.echoes.expect(&key, echoes);
-        let primary = PrimaryCaches {
-            caches: self.backlog.clusters.get(run.cache).map(|it| it.store.any_caches()).unwrap_or_default(),
-            group: K::group(&self.dyntype).into_owned(),
-            plural: K::plural(&self.dyntype).into_owned(),
-            server: run.cluster.server_id(),
-        };
-        let wait = catch_up(writes, &primary, &self.holds.counts);
-        self.holds.hold(key, run.cluster.name(), wait, &mut self.backlog);
     }
 }
 
