@@ -1,6 +1,7 @@
 //! Counts the keys of each ConfigMap in the current namespace, and prints every pass and step.
 //!
-//! `/metrics`, at the address that it logs, shows the same as metrics. Ctrl-C ends it.
+//! `/metrics`, at the address that it logs, shows the same as metrics. With `--explain`, `/debug/objects` tells the story of
+//! each object. Ctrl-C ends it.
 
 use std::sync::Arc;
 
@@ -54,5 +55,6 @@ async fn main() -> anyhow::Result<()> {
     let namespace = client.default_namespace().to_owned();
     let counter = Controller::namespaced(client, Counter, &namespace, watcher::Config::default());
     let manager = Manager::new("counter").observer(Arc::new(Printer)).serve("127.0.0.1:0".parse()?);
-    Ok(manager.add(counter).run().await?)
+    let explains = std::env::args().any(|argument| argument == "--explain");
+    Ok(manager.explain(explains).add(counter).run().await?)
 }

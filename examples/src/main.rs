@@ -51,5 +51,8 @@ async fn tour(pods: usize) -> Result<()> {
     demo::controller::show(&hub, pods).await?;
 
     demo::heading("A hub and two spokes");
-    demo::fleet::show(&hub).await
+    demo::fleet::show(&hub).await?;
+
+    demo::heading("A convergence check catches a planted fault");
+    demo::convergence::show(&hub).await
 }

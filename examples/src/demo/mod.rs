@@ -1,6 +1,7 @@
 //! The parts of the tour.
 
 pub(crate) mod controller;
+pub(crate) mod convergence;
 pub(crate) mod fleet;
 pub(crate) mod memory;
 mod tally;

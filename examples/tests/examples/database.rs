@@ -169,6 +169,8 @@ async fn a_database_follows_its_spec_and_its_config_and_takes_its_children_with_
     collector.unwrap();
     site.put_database("shop", spec(3, "monday")).await;
     site.reports("shop", "False ConfigMissing").await;
+    let explained = format!("/debug/objects/Database/{}/shop", site.namespace);
+    replica.shows(&explained, &format!("create secrets {}/shop-password", site.namespace)).await;
     let password = site.api::<Secret>().get("shop-password").await.unwrap();
     for text in ["fast", "safe"] {
         site.put_config(text).await;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod compat;
+mod convergence;
 mod database;
 mod database_webhooks;
 mod fleet;

@@ -69,6 +69,9 @@ async fn the_demo_runs_without_the_users_cluster() {
         "spokes/west joined",
         "pass init completed",
         "step remove completed",
+        "duplicated: Secret ticket-*",
+        "KUBE_TEST_REPLAY=",
+        "state: it waits for a trigger, or for its requeue",
     ] {
         assert!(rows.iter().any(|row| row.starts_with(start)), "no line starts with {start:?}:\n{printed}");
     }

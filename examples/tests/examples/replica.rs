@@ -47,7 +47,7 @@ impl Replica {
     ) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut command = Command::new(operator);
-        command.args(["run", "--namespace", namespace, "--listen", "127.0.0.1:0"]).args(options);
+        command.args(["run", "--namespace", namespace, "--listen", "127.0.0.1:0", "--explain"]).args(options);
         command.env("KUBECONFIG", kubeconfig).env("RUST_LOG", "info").env("HOSTNAME", "same");
         let process = command.stderr(log.reopen().unwrap()).kill_on_drop(true).spawn().unwrap();
         let replica = Self { process, log };

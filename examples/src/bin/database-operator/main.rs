@@ -1,6 +1,8 @@
 //! An operator that runs a database for each `Database`.
 
 mod children;
+#[cfg(test)]
+mod convergence;
 mod database;
 mod reconciler;
 mod v1alpha1;
@@ -51,6 +53,9 @@ struct Options {
     /// Where to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: SocketAddr,
+    /// Also serve /debug/objects there, which tells why each Database was reconciled or was not
+    #[arg(long)]
+    explain: bool,
     /// Where to serve the webhooks. Without it, none are served
     #[arg(long, value_name = "ADDR")]
     webhook_listen: Option<SocketAddr>,
@@ -83,6 +88,7 @@ fn manifests(namespace: String, image: &str, webhook_url: Option<String>) -> any
     let options = Options {
         namespace: namespace.clone(),
         listen: listen.parse()?,
+        explain: false,
         webhook_listen: Some(webhook_listen.parse()?),
         webhook_url: webhook_url.clone(),
     };
@@ -96,6 +102,7 @@ fn manager(client: Client, options: &Options) -> anyhow::Result<Manager> {
     let manager = Manager::new(NAME)
         .leader_election(LeaderElection::new(client.clone(), namespace, NAME, &identity))
         .serve(options.listen)
+        .explain(options.explain)
         .crd(Database::crd())
         .add(reconciler::controller(client.clone(), namespace));
 

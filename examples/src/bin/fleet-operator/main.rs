@@ -1,5 +1,7 @@
 //! An operator that copies ConfigMaps from a hub cluster to a fleet of spokes.
 
+#[cfg(test)]
+mod convergence;
 mod copier;
 mod spread;
 
@@ -34,6 +36,9 @@ enum Command {
         /// Where to serve /metrics, /healthz and /readyz
         #[arg(long, default_value = "127.0.0.1:8080")]
         listen: SocketAddr,
+        /// Also serve /debug/objects there, which tells why each Spread was reconciled or was not
+        #[arg(long)]
+        explain: bool,
     },
 }
 
@@ -44,18 +49,22 @@ async fn main() -> anyhow::Result<()> {
     log.with_ansi(std::io::stderr().is_terminal()).init();
     match Command::parse() {
         Command::Crd => print!("{}", serde_saphyr::to_string(&Spread::crd())?),
-        Command::Run { namespace, listen } => run(Client::try_default().await?, &namespace, listen).await?,
+        Command::Run { namespace, listen, explain } => {
+            let client = Client::try_default().await?;
+            let secrets = Api::namespaced(client.clone(), &namespace);
+            let spokes =
+                Clusters::new("spokes", KubeconfigSecrets::new(secrets, "fleet.example.com/cluster=true"));
+            manager(client, &namespace, spokes).await?.serve(listen).explain(explain).run().await?;
+        }
     }
     Ok(())
 }
 
-async fn run(client: Client, namespace: &str, listen: SocketAddr) -> anyhow::Result<()> {
+async fn manager(client: Client, namespace: &str, spokes: Clusters) -> anyhow::Result<Manager> {
     let tuning = Settings::watch(Api::namespaced(client.clone(), namespace), "fleet-settings", Tuning::parse);
     let tuning =
         tuning.or_default().publish_rejections(Recorder::new(client.clone(), NAME.into())).start().await?;
     let hub = Clusters::new("hub", client.clone());
-    let secrets = Api::namespaced(client.clone(), namespace);
-    let spokes = Clusters::new("spokes", KubeconfigSecrets::new(secrets, "fleet.example.com/cluster=true"));
 
     let spreads = hub.informer::<Spread>(watcher::Config::default()).when_changed(predicates::generation);
     let copies = spokes.informer::<PartialObjectMeta<ConfigMap>>(watcher::Config::default().labels(OWNER));
@@ -72,7 +81,5 @@ async fn run(client: Client, namespace: &str, listen: SocketAddr) -> anyhow::Res
     // The suffix tells replicas on one host apart.
     let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(NAME.into()), fastrand::u32(..));
     let election = LeaderElection::new(client, namespace, NAME, &identity);
-    let manager =
-        Manager::new(NAME).leader_election(election).serve(listen).track_settings("tuning", &tuning);
-    Ok(manager.add(copier).run().await?)
+    Ok(Manager::new(NAME).leader_election(election).track_settings("tuning", &tuning).add(copier))
 }

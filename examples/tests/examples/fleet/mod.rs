@@ -40,6 +40,7 @@ async fn two_replicas_go_through_a_hung_spoke_a_settings_change_and_a_failover()
     hub.reports("menu", "Ready=False SpokesFailed: spokes/east: ").await;
     hub.warns("ReconcileFailed", "menu").await;
     first.shows("/metrics", r#"steps_total{controller="copier",outcome="abandoned",step="copy"}"#).await;
+    first.shows("/debug/objects", "/menu in cluster hub: failed passes in a row").await;
     assert!(first.get("/readyz").await.contains("200 OK"));
 
     hub.tag("blue").await;
