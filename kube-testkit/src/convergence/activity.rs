@@ -120,18 +120,27 @@ impl Activity {
         self.fault.as_ref().filter(|fault| fault.step == self.step).map(|fault| &fault.site)
     }
 
-    /// Counts a write, and gives the fault that it is to meet.
-    pub(super) fn note_write(&mut self, call: &Call) -> Option<WriteFault> {
+    /// Counts a write. Gives its number among the step's writes of its kind, and the fault that it is to meet.
+    pub(super) fn note_write(&mut self, call: &Call) -> (usize, Option<WriteFault>) {
         self.writes += 1;
         *self.repeats.entry(call.to_string()).or_default() += 1;
         let writes = self.traffic.writes.entry(call.write_kind()).or_default();
         writes.push(call.is_guarded);
         let count = writes.len();
-        match self.site() {
+        let fault = match self.site() {
             Some(Site::Write { kind, number, fault }) if *kind == call.write_kind() && *number == count => {
                 Some(*fault)
             }
             _ => None,
+        };
+        (count, fault)
+    }
+
+    /// An apply may name a resourceVersion and yet create its object, and nobody can have changed that before.
+    pub(super) fn note_creation(&mut self, call: &Call, number: usize) {
+        let writes = self.traffic.writes.get_mut(&call.write_kind());
+        if let Some(can_conflict) = writes.and_then(|writes| writes.get_mut(number - 1)) {
+            *can_conflict = false;
         }
     }
 

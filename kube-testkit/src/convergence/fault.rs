@@ -39,7 +39,7 @@ pub(super) struct Fault {
 /// What the operator did in one step.
 #[derive(Clone, Default)]
 pub(super) struct StepTraffic {
-    /// For each write in its order, whether it named a resourceVersion.
+    /// For each write in its order, whether it could have met a conflict: it named the resourceVersion of an object that existed.
     pub(super) writes: BTreeMap<WriteKind, Vec<bool>>,
     /// The watches that delivered something, each with the number of writes to its resource before it first did.
     pub(super) watches: BTreeMap<Resource, usize>,
@@ -73,9 +73,9 @@ impl Fault {
         let mut faults = Vec::new();
         for (step, traffic) in steps.iter().enumerate() {
             for (kind, writes) in &traffic.writes {
-                for (index, is_guarded) in writes.iter().enumerate() {
+                for (index, can_conflict) in writes.iter().enumerate() {
                     // A server answers no other write with a conflict, so an operator need not be ready for one.
-                    if fault == WriteFault::Conflict && !is_guarded {
+                    if fault == WriteFault::Conflict && !can_conflict {
                         continue;
                     }
                     faults.push(Self {

@@ -92,7 +92,7 @@ impl Interceptor {
             self.run.report(Problem::WritesOutside(format!("{} {}", call.method, request.uri().path())));
             return pending().await;
         }
-        let fault = self.run.activity.lock().note_write(&call);
+        let (number, fault) = self.run.activity.lock().note_write(&call);
         let strike = || self.run.activity.lock().note_strike(call.to_string());
         match fault {
             Some(WriteFault::CrashBefore) => {
@@ -110,6 +110,9 @@ impl Interceptor {
         }
 
         let response = self.upstream.send(request).await?;
+        if response.status() == StatusCode::CREATED {
+            self.run.activity.lock().note_creation(&call, number);
+        }
         self.run.check_invariants(call.to_string()).await;
         match fault {
             Some(WriteFault::CrashAfter) => {
