@@ -71,7 +71,7 @@ pub(crate) async fn show(cluster: &ControlPlane) -> Result<()> {
         Ok(())
     };
     let check = Check::new(cluster, faulty).step("order", |client| async { Ok(order(client).await?) });
-    match check.patience(Duration::from_secs(4)).run().await {
+    match check.run().await {
         Err(Error::Convergence(failure)) if failure.fault().is_some() => println!("{failure}"),
         Err(other) => return Err(other.into()),
         Ok(report) => bail!("the check has missed the fault: {report}"),

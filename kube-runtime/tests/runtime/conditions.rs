@@ -33,7 +33,7 @@ fn status(generation: Option<i64>, [total, updated, available]: [i32; 3], reason
 
 #[tokio::test]
 async fn a_deployment_is_completed_when_kubectl_rollout_status_says_so() -> Result<()> {
-    let cluster = ControlPlane::shared().await?;
+    let cluster = ControlPlane::shared_local().await?;
     let namespace = cluster.namespace().await?;
     let deployments = Api::<Deployment>::namespaced(cluster.client().await?, &namespace);
     deployments.create(&PostParams::default(), &deployment()?).await?;

@@ -2,7 +2,7 @@ use std::fmt::Debug;
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::{
-    core::v1::{ConfigMap, Namespace},
+    core::v1::{ConfigMap, Namespace, Secret},
     rbac::v1::Role,
 };
 use kube_client::{
@@ -200,28 +200,29 @@ async fn an_apis_field_validation_covers_every_write_unless_a_patch_has_its_own(
 async fn pages_add_up_to_one_snapshot() -> Outcome {
     // A server counts the remaining items only for a list with no selector, so the kind is one that nothing else creates.
     let (client, namespace) = sandbox().await?;
-    let gadgets = Api::<Gadget>::namespaced(client, &namespace);
+    let secrets = Api::<Secret>::namespaced(client, &namespace);
+    let secret = |name: &str| from_json(json!({ "metadata": { "name": name } }));
     for name in ["a", "b", "c", "d", "e"] {
-        gadgets.create(&PostParams::default(), &gadget(name)).await?;
+        secrets.create(&PostParams::default(), &secret(name)).await?;
     }
     let pairs = ListParams::default().limit(2);
-    let first = gadgets.list_metadata(&pairs.clone().match_any()).await?;
+    let first = secrets.list_metadata(&pairs.clone().match_any()).await?;
     assert_eq!((names(&first), first.metadata.remaining_item_count), (vec!["a".into(), "b".into()], Some(3)));
     let token = first.metadata.continue_.ok_or("the first page has a token")?;
     let second: Vec<_> =
-        gadgets.list_page(&pairs.clone().continue_token(&token)).await?.try_collect().await?;
+        secrets.list_page(&pairs.clone().continue_token(&token)).await?.try_collect().await?;
     let [ListEvent::Metadata(page), ListEvent::Object(c), ListEvent::Object(_)] = &second[..] else {
         panic!("{second:?}")
     };
     assert_eq!((&page.resource_version, c.name_any().as_str()), (&first.metadata.resource_version, "c"));
 
-    let mut stream = gadgets.metadata().list_stream(&pairs).map_ok(|gadget| gadget.name_any());
+    let mut stream = secrets.metadata().list_stream(&pairs).map_ok(|found| found.name_any());
     assert_eq!(stream.try_next().await?.as_deref(), Some("a"));
-    gadgets.create(&PostParams::default(), &gadget("late")).await?;
+    secrets.create(&PostParams::default(), &secret("late")).await?;
     assert_eq!(stream.try_collect::<Vec<_>>().await?, ["b", "c", "d", "e"]);
 
     let before = ListParams::default().at(&page.resource_version.clone().unwrap_or_default());
-    assert_eq!(gadgets.list(&before.matching(VersionMatch::Exact)).await?.items.len(), 5);
+    assert_eq!(secrets.list(&before.matching(VersionMatch::Exact)).await?.items.len(), 5);
     Ok(())
 }
 
