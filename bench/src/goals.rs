@@ -14,13 +14,17 @@ pub struct Goal {
 
 pub fn all(results: &Results) -> Vec<Goal> {
     use Figure::{
-        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Read, ServerCpu, Size, Wall, Wire,
-        WriteRequests,
+        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Rate, Read, ServerCpu, Size, Wall,
+        Wire, WriteRequests,
     };
     use Side::{
-        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, Packed, Unchanged,
+        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica, Packed,
+        ThreeReplicas, Unchanged,
     };
-    use Work::{Build, Clusters, Controller, Convergence, Reconciles, Updates, WholeUpdates};
+    use Work::{
+        Build, Clusters, Controller, Convergence, Reconciles, ShardedClusters, ShardedObjects, Updates,
+        WholeUpdates,
+    };
     let [metadata, whole, custom] = [Depth::Metadata, Depth::Whole, Depth::Custom].map(Work::Fill);
 
     let of = |work, side, figure| results.median(work, side, figure);
@@ -82,6 +86,18 @@ pub fn all(results: &Results) -> Vec<Goal> {
             "CPU of a join, at ten times the clusters",
             1.2,
             many_joins.zip(few_joins).map(|(many, few)| many / few),
+        ),
+        (
+            "Three sharded replicas",
+            "time for slow reconciles / one replica",
+            1.0 / 2.7,
+            versus(ShardedObjects, OneReplica, ThreeReplicas, Rate),
+        ),
+        (
+            "",
+            "memory of each, by cluster / one replica",
+            0.45,
+            versus(ShardedClusters, ThreeReplicas, OneReplica, Memory),
         ),
         ("Large cache, per object", "metadata: memory / usual size", 1.0, scaled(Depth::Metadata, Memory)),
         ("", "metadata: CPU / usual size", 1.0, scaled(Depth::Metadata, Cpu)),

@@ -16,6 +16,12 @@ pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
 /// The Secrets and ConfigMaps that share [`OPERATOR_NAMESPACE`] with the Databases, and concern none of them.
 pub const UNRELATED_OBJECTS: usize = 50_000;
+/// The ConfigMaps and the pods on which sharding is measured are here.
+pub const SHARDS_NAMESPACE: &str = "shards";
+pub const SLOW_RECONCILES: usize = 6000;
+pub const RECONCILE_WAIT_MS: u64 = 200;
+pub const SHARDED_CLUSTERS: usize = 300;
+pub const PODS_PER_CLUSTER: usize = 200;
 pub const OPERATOR_NAME: &str = "database-operator";
 pub const OPERATOR_NAMESPACE: &str = "databases";
 
@@ -29,6 +35,8 @@ pub enum Side {
     Packed,
     Decoded,
     DecodedJson,
+    OneReplica,
+    ThreeReplicas,
     KubeDefault,
     KubeTuned,
     /// An operator that reads Secrets and ConfigMaps from reflectors, and not from the server.
@@ -41,6 +49,10 @@ pub enum Side {
 impl Side {
     pub const GO: [Self; 3] = [Self::GoDefault, Self::GoList, Self::GoStreaming];
 
+    pub fn replicas(self) -> usize {
+        if self == Self::ThreeReplicas { 3 } else { 1 }
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Unchanged => "ours, default",
@@ -49,6 +61,8 @@ impl Side {
             Self::Packed => "ours, packed store",
             Self::Decoded => "ours, decoded store",
             Self::DecodedJson => "ours, decoded store, JSON",
+            Self::OneReplica => "ours, one replica",
+            Self::ThreeReplicas => "ours, three replicas",
             Self::KubeDefault => "kube-rs 5.3, default",
             Self::KubeTuned => "kube-rs 5.3, tuned",
             Self::KubeCached => "kube-rs 5.3, with reflectors",
@@ -89,6 +103,10 @@ pub enum Job {
     Joins { side: Side, clusters: usize },
     /// Checkpoint: the delays from writes to their reconciles.
     Latency { side: Side },
+    /// Checkpoints: the replicas have their shares; each object of this one's has had a slow reconcile.
+    ShardObjects { side: Side, run: usize },
+    /// Checkpoint: the replicas have their shares, and this one has reconciled the pods of its clusters.
+    ShardClusters { side: Side, run: usize },
     /// It runs the database operator. A line on stdin asks for each checkpoint, and another passes it.
     Operate { side: Side },
     /// It serves the database operator's webhooks on this port, with checkpoints on demand too.
@@ -105,6 +123,8 @@ impl Job {
         | Self::Clusters { side }
         | Self::Joins { side, .. }
         | Self::Latency { side }
+        | Self::ShardObjects { side, .. }
+        | Self::ShardClusters { side, .. }
         | Self::Operate { side }
         | Self::Admit { side, .. }) = self;
         side
@@ -123,6 +143,8 @@ impl Job {
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),
             Self::Latency { .. } => ("latency", None),
+            Self::ShardObjects { run, .. } => ("shard-objects", Some(run.to_string())),
+            Self::ShardClusters { run, .. } => ("shard-clusters", Some(run.to_string())),
             Self::Operate { .. } => ("operate", None),
             Self::Admit { port, .. } => ("admit", Some(port.to_string())),
         };

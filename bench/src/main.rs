@@ -12,6 +12,7 @@ mod goals;
 mod measure;
 mod process;
 mod server;
+mod shards;
 mod tables;
 #[path = "../../examples/src/bin/database-operator/v1alpha1.rs"]
 mod v1alpha1;
@@ -88,6 +89,7 @@ enum Part {
     WholeUpdates,
     Operator,
     Webhooks,
+    Sharding,
     Builds,
 }
 

@@ -18,6 +18,7 @@ use crate::{
     go,
     process::{Reading, Worker},
     server::Server,
+    shards::Shards,
 };
 
 /// What is measured on.
@@ -37,6 +38,8 @@ pub enum Work {
     /// One more pass over each of them.
     Rest,
     Admissions(Route),
+    ShardedObjects,
+    ShardedClusters,
     Build,
 }
 
@@ -57,7 +60,7 @@ pub enum Figure {
     Size,
     ReadRequests,
     WriteRequests,
-    /// In requests a second.
+    /// In requests or reconciles a second.
     Rate,
 }
 
@@ -121,6 +124,9 @@ impl Results {
         }
         if options.wants(Part::Webhooks) {
             bench.webhooks().await?;
+        }
+        if options.wants(Part::Sharding) {
+            bench.sharding().await?;
         }
         if options.wants(Part::Builds) {
             bench.builds().await?;
@@ -313,6 +319,15 @@ impl Bench {
                 let delays = load.delays.into_iter().map(|delay| (Figure::Delay, delay));
                 self.results.record(Work::Admissions(route), side, delays.chain(figures));
             }
+        }
+        Ok(())
+    }
+
+    async fn sharding(&mut self) -> Result<()> {
+        let shards = Shards::start().await?;
+        for (run, side) in self.turns(&[Side::OneReplica, Side::ThreeReplicas]).into_iter().enumerate() {
+            self.results.record(Work::ShardedObjects, side, shards.throughput(side, run).await?);
+            self.results.record(Work::ShardedClusters, side, shards.fleet_costs(side, run).await?);
         }
         Ok(())
     }

@@ -52,6 +52,7 @@ impl Worker {
             | Side::Packed
             | Side::Decoded
             | Side::DecodedJson => beside("worker-ours")?,
+            Side::OneReplica | Side::ThreeReplicas => beside("worker-shards")?,
             Side::KubeDefault | Side::KubeTuned | Side::KubeCached => beside("worker-kube-rs")?,
             side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {
                 let mut command = Command::new(go.context("client-go was not built")?);

@@ -23,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Workload;
 
-const WRITES_IN_FLIGHT: usize = 4;
+pub const WRITES_IN_FLIGHT: usize = 4;
 
 pub struct Server {
     pub cluster: ControlPlane,

@@ -2,7 +2,8 @@
 
 use clap::ValueEnum;
 use kube_bench::job::{
-    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, RECONCILES, Side, UNRELATED_OBJECTS,
+    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, RECONCILE_WAIT_MS,
+    RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, UNRELATED_OBJECTS,
 };
 
 use crate::{
@@ -48,6 +49,10 @@ const ADMISSION_COLUMNS: [Column; 5] = [
     ("CPU each, µs", Figure::Cpu, 1e-6, 0.5),
     ("Memory, MB", Figure::Memory, MB, 0.5),
 ];
+const SHARE_COLUMNS: [Column; 2] = [
+    ("Memory of the largest, MB", Figure::Memory, MB, 0.5),
+    ("Its connections", Figure::Connections, 1.0, 0.5),
+];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -58,7 +63,7 @@ pub fn render(results: &Results) -> String {
     let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 18] = [
+    let sections: [(String, Work, &[Column]); 20] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -80,6 +85,16 @@ pub fn render(results: &Results) -> String {
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
         (format!("Admissions from {CALLERS} callers"), Work::Admissions(Route::Direct), &ADMISSION_COLUMNS),
         ("Creates through the API server".into(), Work::Admissions(Route::ApiServer), &ADMISSION_COLUMNS),
+        (
+            format!("{} reconciles that wait {RECONCILE_WAIT_MS} ms", grouped(SLOW_RECONCILES)),
+            Work::ShardedObjects,
+            &ADMISSION_COLUMNS[..1],
+        ),
+        (
+            format!("{SHARDED_CLUSTERS} clusters of {PODS_PER_CLUSTER} pods"),
+            Work::ShardedClusters,
+            &SHARE_COLUMNS,
+        ),
         ("A program that lists metadata".into(), Work::Build, &BUILD_COLUMNS),
     ];
     let mut tables: Vec<_> = sections

@@ -33,6 +33,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica leads, so nothing is reconciled.
+      - alert: BucketWithoutOwner
+        # Only a sharded operator has these series. A replica that is down reports no buckets, and one that waits for
+        # elected replicas or another layout has no say in their number.
+        expr: |
+          sum by (cluster, name) (fleet_operator_shard_buckets_owned)
+            < max by (cluster, name) (fleet_operator_shard_buckets unless fleet_operator_shard_blocked == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Some buckets of {{ $labels.name }} have no owner, so their objects are not reconciled.
       - alert: WatchFailing
         expr: |
           min by (cluster, exported_cluster, kind) (fleet_operator_watch_healthy) == 0

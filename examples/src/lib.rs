@@ -23,6 +23,7 @@ pages! {
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",
     metadata_and_memory: "docs/metadata-and-memory.md",
+    scaling: "docs/scaling.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
     webhooks: "docs/webhooks.md",

@@ -55,7 +55,7 @@ mod thread;
 #[cfg(feature = "webhook")]
 pub mod webhook;
 
-pub use kube_runtime::{LeaderElection, controller::Failure};
+pub use kube_runtime::{LeaderElection, Sharding, controller::Failure, sharding::ShardBy};
 
 #[cfg(feature = "prometheus")]
 pub use self::metrics::PrometheusMetrics;

@@ -144,6 +144,11 @@ impl Cluster {
         &self.engagement.name[..self.engagement.provider_len]
     }
 
+    /// The provider's own name for it, which is empty for the one cluster of a `Client`, an `Api` or a stream.
+    pub(crate) fn unqualified_name(&self) -> &str {
+        self.engagement.name.get(self.engagement.provider_len + 1..).unwrap_or_default()
+    }
+
     /// The labels as they were when this handle was taken from its set.
     pub fn labels(&self) -> &BTreeMap<String, String> {
         &self.labels

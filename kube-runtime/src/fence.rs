@@ -4,6 +4,8 @@
 //! the clock each time before it is polled. So it stops at its next `await` once the deadline has passed, even if the
 //! election's task and the controller's are both stuck. Nothing can stop it between two `await`s.
 //!
+//! Under sharding each bucket has a fence of its own, which can also stop admitting while its reconciles finish.
+//!
 //! The fence also counts the reconciles that still exist, so that the Lease is not given up while one may act.
 
 use std::{
@@ -46,6 +48,8 @@ struct Term {
     deadline: Instant,
     /// The runtime whose clock `deadline` is on. A program's tests may have paused that of its own.
     clock: Handle,
+    /// Whether only the reconciles under way may go on.
+    is_draining: bool,
     ended: CancellationToken,
 }
 
@@ -55,6 +59,30 @@ impl Gate {
             let _clock = term.clock.enter();
             Instant::now() < term.deadline
         })
+    }
+
+    fn admitting_term(&self) -> Option<&Term> {
+        self.open_term().filter(|term| !term.is_draining)
+    }
+
+    /// Returns when the term began.
+    fn open_until(&mut self, deadline: Instant) -> Moment {
+        let term = self.term.get_or_insert_with(|| Term {
+            began: Moment::now(),
+            deadline,
+            clock: Handle::current(),
+            is_draining: false,
+            ended: CancellationToken::new(),
+        });
+        term.deadline = deadline;
+        self.waiting.drain(..).for_each(Waker::wake);
+        term.began
+    }
+
+    fn end_term(&mut self) {
+        if let Some(term) = self.term.take() {
+            term.ended.cancel();
+        }
     }
 }
 
@@ -71,37 +99,57 @@ impl Fence {
 
     /// Opens the fence, or keeps it open, until a time on the current runtime's clock.
     pub(crate) fn open_until(&self, deadline: Instant) {
+        self.0.gate.lock().open_until(deadline);
+    }
+
+    /// Like [`open_until`](Self::open_until), but never prolongs a term that has run out. So a reconcile that was turned
+    /// away can be made up for when the next term begins. Returns when the present one began.
+    pub(crate) fn open_unbroken_until(&self, deadline: Instant) -> Moment {
         let mut gate = self.0.gate.lock();
-        let begin = || Term {
-            began: Moment::now(),
-            deadline,
-            clock: Handle::current(),
-            ended: CancellationToken::new(),
-        };
-        gate.term.get_or_insert_with(begin).deadline = deadline;
-        gate.waiting.drain(..).for_each(Waker::wake);
+        if gate.admitting_term().is_none() {
+            gate.end_term();
+        }
+        gate.open_until(deadline)
+    }
+
+    /// Lets no more reconciles start in this term, and those under way go on until `deadline`.
+    pub(crate) fn drain_until(&self, deadline: Instant) {
+        let mut gate = self.0.gate.lock();
+        if gate.open_term().is_none() {
+            gate.end_term();
+        }
+        if let Some(term) = &mut gate.term {
+            term.deadline = deadline;
+            term.is_draining = true;
+        }
     }
 
     /// Cancels the reconciles under way, and lets none start.
     pub(crate) fn close(&self) {
-        let term = self.0.gate.lock().term.take();
-        if let Some(term) = term {
-            term.ended.cancel();
-        }
+        self.0.gate.lock().end_term();
     }
 
     /// Admits one reconcile, as soon as the fence is open.
     pub(crate) fn poll_permit(&self, cx: &Context<'_>) -> Poll<Permit> {
         let mut gate = self.0.gate.lock();
-        let Some(term) = gate.open_term() else {
+        let Some(term) = gate.admitting_term() else {
             if !gate.waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
                 gate.waiting.push(cx.waker().clone());
             }
             return Poll::Pending;
         };
-        // Counted under the lock, so that no permit appears after `close` has returned.
+        Poll::Ready(self.permit_in(term))
+    }
+
+    /// Admits one reconcile, if the fence is open now.
+    pub(crate) fn try_permit(&self) -> Option<Permit> {
+        self.0.gate.lock().admitting_term().map(|term| self.permit_in(term))
+    }
+
+    /// `term` is borrowed from under the gate's lock, so no permit appears after `close` or `drain_until` has returned.
+    fn permit_in(&self, term: &Term) -> Permit {
         self.0.permits.send_modify(|permits| *permits += 1);
-        Poll::Ready(Permit { fence: self.clone(), term_began: term.began, term_ended: term.ended.clone() })
+        Permit { fence: self.clone(), term_began: term.began, term_ended: term.ended.clone() }
     }
 
     /// Waits for the fence to open. The future that this gives runs `work` like a reconcile: for as long as the term
@@ -116,8 +164,13 @@ impl Fence {
         let _ = self.0.permits.subscribe().wait_for(|permits| *permits == 0).await;
     }
 
+    pub(crate) fn is_drained(&self) -> bool {
+        *self.0.permits.borrow() == 0
+    }
+
+    /// Whether a reconcile could start.
     pub(crate) fn is_open(&self) -> bool {
-        self.0.gate.lock().open_term().is_some()
+        self.0.gate.lock().admitting_term().is_some()
     }
 
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {

@@ -43,6 +43,7 @@
 //! | manage their children, read what they depend on, write their status | [`pass`] |
 //! | work in several clusters | [`Clusters`] |
 //! | work in one replica at a time | [`LeaderElection`] |
+//! | share the work among replicas | [`Sharding`] |
 //! | take settings from a ConfigMap | [`Settings`] |
 //! | clean up, report or wait | [`finalizer()`], [`events`], [`wait`] |
 //! | own objects in another cluster or namespace | [`owner`] |
@@ -72,6 +73,7 @@ pub mod predicates;
 pub mod reflector;
 mod scope;
 pub mod settings;
+pub mod sharding;
 mod shared_watch;
 mod signals;
 mod slot_index;
@@ -118,6 +120,7 @@ pub use self::{
     predicates::{Predicate, PredicateConfig},
     reflector::reflector,
     settings::Settings,
+    sharding::Sharding,
     stream::WatchStreamExt,
     wait::conditions,
     watcher::{metadata_watcher, watcher},

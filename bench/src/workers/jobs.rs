@@ -87,7 +87,11 @@ pub async fn run() -> Result<()> {
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
-        Job::Joins { .. } | Job::Operate { .. } | Job::Admit { .. } => {
+        Job::Joins { .. }
+        | Job::ShardObjects { .. }
+        | Job::ShardClusters { .. }
+        | Job::Operate { .. }
+        | Job::Admit { .. } => {
             bail!("{job:?} is the job of another worker")
         }
     }

@@ -14,7 +14,7 @@ use kube_client::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
 };
 use kube_testkit::{
-    ControlPlane, Fault, FaultProxy, LoggedRequest, Match, allow, eventually, eventually_within,
+    ControlPlane, Fault, FaultProxy, LoggedRequest, Match, User, allow, eventually, eventually_within,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -22,19 +22,24 @@ use tempfile::NamedTempFile;
 
 use crate::replica::{Replica, expire_lease, install_crd};
 
-const OPERATOR: &str = env!("CARGO_BIN_EXE_database-operator");
+pub(crate) const OPERATOR: &str = env!("CARGO_BIN_EXE_database-operator");
 
 /// A namespace, and a proxy through which the operator reaches it.
-struct Site {
+pub(crate) struct Site {
     client: Client,
-    namespace: String,
+    pub(crate) namespace: String,
+    pub(crate) user: User,
     proxy: FaultProxy,
     kubeconfig: NamedTempFile,
-    databases: Api<DynamicObject>,
+    pub(crate) databases: Api<DynamicObject>,
 }
 
 impl Site {
     async fn on(server: &ControlPlane) -> Self {
+        Self::with_rights_on_leases(server, &["get", "create", "update"]).await
+    }
+
+    pub(crate) async fn with_rights_on_leases(server: &ControlPlane, verbs: &[&str]) -> Self {
         install_crd(OPERATOR, server).await;
         let (client, namespace) = (server.client().await.unwrap(), server.namespace().await.unwrap());
         let manage = ["get", "list", "watch", "create", "patch", "delete"];
@@ -44,7 +49,7 @@ impl Site {
             allow("", &["services", "secrets", "configmaps"], &manage),
             allow("apps", &["statefulsets"], &manage),
             allow("batch", &["jobs"], &manage),
-            allow("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
+            allow("coordination.k8s.io", &["leases"], verbs),
             allow("events.k8s.io", &["events"], &["create", "patch"]),
         ];
         let user = server.user_in(&namespace, rules).await.unwrap();
@@ -52,28 +57,30 @@ impl Site {
         fs::write(&kubeconfig, proxy.kubeconfig_for(&user)).unwrap();
         let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("db.example.com", "v1", "Database"));
         let databases = Api::namespaced_with(client.clone(), &namespace, &kind);
-        Self { client, namespace, proxy, kubeconfig, databases }
+        Self { client, namespace, user, proxy, kubeconfig, databases }
     }
 
     async fn replica(&self) -> Replica {
         Replica::start(OPERATOR, &self.namespace, self.kubeconfig.path()).await
     }
 
-    fn api<K: Resource<DynamicType = ()> + 'static>(&self) -> Api<K> {
+    pub(crate) fn api<K: Resource<DynamicType = ()> + 'static>(&self) -> Api<K> {
         Api::in_scope(self.client.clone(), Some(&self.namespace), &())
     }
 
     /// What the operator has made of a kind.
-    async fn children<K: Resource<DynamicType = ()> + DeserializeOwned + 'static>(&self) -> Vec<K> {
+    pub(crate) async fn children<K: Resource<DynamicType = ()> + DeserializeOwned + 'static>(
+        &self,
+    ) -> Vec<K> {
         self.api().list(&ListParams::default().labels("kube-runtime/managed-by")).await.unwrap().items
     }
 
-    async fn put_database(&self, name: &str, spec: Value) {
+    pub(crate) async fn put_database(&self, name: &str, spec: Value) {
         let database = json!({ "apiVersion": "db.example.com/v1", "kind": "Database", "metadata": { "name": name }, "spec": spec });
         self.databases.apply("test", &serde_json::from_value(database).unwrap()).await.unwrap();
     }
 
-    async fn put_config(&self, text: &str) {
+    pub(crate) async fn put_config(&self, text: &str) {
         let config = json!({ "metadata": { "name": "tuning" }, "data": { "text": text } });
         self.api::<ConfigMap>().apply("test", &serde_json::from_value(config).unwrap()).await.unwrap();
     }
@@ -116,7 +123,7 @@ impl Site {
 }
 
 /// The condition `Ready` as `status reason: message`, if it speaks of the current generation.
-fn readiness(database: &DynamicObject) -> Option<String> {
+pub(crate) fn readiness(database: &DynamicObject) -> Option<String> {
     let (status, generation) = (&database.data["status"], json!(database.metadata.generation));
     let ready = &status["conditions"][0];
     let [holds, reason, message] =
@@ -125,7 +132,7 @@ fn readiness(database: &DynamicObject) -> Option<String> {
     (ready["type"] == "Ready" && is_current).then(|| format!("{holds} {reason}: {message}"))
 }
 
-fn spec(replicas: u32, backup: &str) -> Value {
+pub(crate) fn spec(replicas: u32, backup: &str) -> Value {
     json!({ "image": "postgres:17", "replicas": replicas, "config": "tuning", "backup": backup })
 }
 

@@ -4,6 +4,7 @@
 mod compat;
 mod convergence;
 mod database;
+mod database_sharded;
 mod database_webhooks;
 mod fleet;
 mod kubectl;

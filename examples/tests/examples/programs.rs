@@ -130,3 +130,16 @@ async fn the_observed_example_prints_passes_and_steps() {
     program.expect("counted: apply completed").await;
     program.stop_with("INT").await;
 }
+
+#[tokio::test]
+async fn the_sharded_fleet_passes_its_clusters_on_when_a_replica_stops() {
+    let (cluster, folder) = (ControlPlane::shared().await.unwrap(), tempfile::tempdir().unwrap());
+    let mut first = Program::example("sharded_fleet", &cluster, &[folder.path()]);
+    first.expect("buckets=64").await;
+    std::fs::write(folder.path().join("one.yaml"), cluster.kubeconfig()).unwrap();
+    first.expect("files/one.yaml/").await;
+    let mut second = Program::example("sharded_fleet", &cluster, &[folder.path()]);
+    first.expect("buckets=32").await;
+    first.stop_with("INT").await;
+    second.expect("reconciled").await;
+}

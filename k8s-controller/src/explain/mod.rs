@@ -107,7 +107,8 @@ impl Explainer {
         ObjectPage::new(controller, (namespace, name), standings, records).ok_or_else(|| {
             format!(
                 "{controller} has no object {}/{name} in its cache or its history. Check that the object exists, \
-                 that the controller's namespaces and selectors cover it, and that /readyz is ok",
+                 that the controller's namespaces and selectors cover it, and that /readyz is ok. If the work is \
+                 sharded by cluster, ask the other replicas too",
                 namespace.unwrap_or(NO_NAMESPACE)
             )
         })

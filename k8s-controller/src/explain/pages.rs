@@ -97,13 +97,23 @@ impl ObjectPage {
 
 /// A stable word for what an object waits for, the same as a sentence, and the time to its next run if that is known.
 fn describe(standing: &Standing) -> (&'static str, String, Option<Duration>) {
+    let in_bucket;
     let (word, sentence, next_run) = match standing.wait {
         Wait::Trigger => ("trigger", "at rest: it waits for a trigger", None),
         Wait::Run => ("run", "it is being reconciled", None),
         Wait::Shutdown => ("shutdown", "the controller is shutting down", None),
         Wait::Lease => ("lease", "it waits for the lease: this replica is on standby", None),
+        Wait::Bucket { number, ref holder } => {
+            in_bucket = match holder {
+                Some(holder) => {
+                    format!("it is in bucket {number}, which does not run here: {holder:?} holds it")
+                }
+                None => format!("it is in bucket {number}, which no replica holds: /readyz may say why"),
+            };
+            ("bucket", &*in_bucket, None)
+        }
         Wait::Sync => ("sync", "it waits for the caches to sync: /readyz says which", None),
-        Wait::Takeover => ("takeover", "it waits for the caches to catch up with the former leader", None),
+        Wait::Takeover => ("takeover", "it waits for the caches to catch up with the former owner", None),
         Wait::OwnWrites => ("writes", "it waits for the caches to show its last pass's writes", None),
         Wait::Slot => ("slot", "it waits for a slot: the controller is at its concurrency limit", None),
         Wait::Debounce(left) => ("debounce", "it waits for its triggers to pause", Some(left)),

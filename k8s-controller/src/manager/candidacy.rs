@@ -14,23 +14,41 @@ const LEADERS_PATIENCE: Duration = Duration::from_secs(30);
 pub(super) struct CandidacyRule {
     /// The latest ability, and since when it holds.
     current: Option<(Ability, Instant)>,
+    stands: bool,
 }
 
 impl CandidacyRule {
     pub(super) fn new() -> Self {
-        Self { current: None }
+        Self { current: None, stands: false }
     }
 
     /// `ability` is the best of any controller.
     pub(super) fn decide(&mut self, ability: Ability, is_leader: bool, now: Instant) -> Candidacy {
         self.current.take_if(|(former, _)| *former != ability);
         let (_, since) = *self.current.get_or_insert((ability, now));
-        let stands = match ability {
+        self.stands = match ability {
             Ability::Able => true,
             Ability::Starting => is_leader || now - since >= STANDBYS_FIRST,
             Ability::Unable => is_leader && now - since < LEADERS_PATIENCE,
         };
-        if stands { Candidacy::Able } else { Candidacy::Unable }
+        if self.stands { Candidacy::Able } else { Candidacy::Unable }
+    }
+
+    /// A sharded replica takes work from members that are doing it. So it joins them only when it `is_warm`, which is
+    /// when all its sharded controllers can run. Once it has joined, it is treated like a leader.
+    pub(super) fn decide_share(
+        &mut self,
+        ability: Ability,
+        is_warm: bool,
+        members: usize,
+        now: Instant,
+    ) -> Candidacy {
+        let ability = match (self.stands || is_warm, members) {
+            (true, _) => ability,
+            (false, 0) => ability.min(Ability::Starting),
+            (false, _) => Ability::Unable,
+        };
+        self.decide(ability, self.stands, now)
     }
 }
 
@@ -59,5 +77,16 @@ mod tests {
         use Ability::*;
         let abilities = [(0, Unable), (29, Unable), (30, Starting), (31, Unable), (60, Unable), (61, Unable)];
         assert_eq!(stands(true, &abilities), [true, true, true, true, true, false]);
+    }
+
+    #[test]
+    fn a_sharded_replica_with_a_controller_that_cannot_run_joins_only_where_nobody_works() {
+        let (mut rule, start) = (CandidacyRule::new(), Instant::now());
+        let decide = |(second, members)| {
+            rule.decide_share(Ability::Able, false, members, start + Duration::from_secs(second))
+                == Candidacy::Able
+        };
+        let members = [(0, 2), (999, 1), (1000, 0), (1010, 0), (1011, 1), (2000, 2)];
+        assert_eq!(members.map(decide), [false, false, false, true, true, true]);
     }
 }

@@ -6,14 +6,12 @@ use k8s_openapi::{
 };
 use kube_client::Client;
 
-use super::Manager;
+use super::{Manager, coordination::Coordination};
 use crate::{
     listener::Listen,
     manifests::{Error, Manifests, Workload, erase},
     permissions::Need,
 };
-
-const LEASES: (&str, &str) = ("coordination.k8s.io", "leases");
 
 /// # Manifests and permissions
 ///
@@ -63,7 +61,7 @@ impl Manager {
             name: &self.name,
             image,
             args: args.into_iter().map(Into::into).collect(),
-            is_replicated: self.election.is_some() || !has_exclusive_work,
+            is_replicated: self.coordination.is_some() || !has_exclusive_work,
             probes: self.listen.as_ref().and_then(Listen::address),
             webhooks: self.webhooks.port(),
         };
@@ -81,12 +79,7 @@ impl Manager {
     }
 
     pub(super) fn needs(&self) -> Vec<Need> {
-        let mut needs = Vec::new();
-        if let Some(election) = &self.election {
-            let (leases, name) = election.lease();
-            let need = |verbs| Need::new(Some(leases.client()), leases.namespace(), LEASES, verbs);
-            needs.extend([need(&["create"]), need(&["get", "update"]).named(name)]);
-        }
+        let mut needs = self.coordination.as_ref().map(Coordination::needs).unwrap_or_default();
         needs.extend(self.webhooks.needs());
         let crds = self.all_crds();
         needs.extend(self.controllers.iter().flat_map(|controller| controller.usage.needs(&crds)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube_runtime::Settings;
 use prometheus::Registry;
 
-use super::Manager;
+use super::{Manager, coordination::Coordination};
 use crate::PrometheusMetrics;
 
 type Track = Box<dyn FnOnce(&PrometheusMetrics) + Send>;
@@ -45,7 +45,11 @@ impl Manager {
         };
         registry.register(Box::new(PrometheusMetrics::clone(&metrics)))?;
         tracked.into_iter().for_each(|track| track(&metrics));
-        self.election.iter().for_each(|election| metrics.track_leader(election));
+        match &self.coordination {
+            Some(Coordination::Election(election, _)) => metrics.track_leader(election),
+            Some(Coordination::Sharding(sharding)) => metrics.track_sharding(sharding),
+            None => {}
+        }
         #[cfg(feature = "webhook")]
         if let Some(server) = self.webhooks.0.take() {
             self.webhooks.0 = Some(server.with_metrics(&metrics));

@@ -1,6 +1,7 @@
 //! Several controllers in one process, under one lease, with probes, metrics and webhooks.
 
 mod candidacy;
+mod coordination;
 mod install;
 #[cfg(feature = "prometheus")]
 mod metrics;
@@ -21,12 +22,13 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube_client::Resource;
-use kube_runtime::{controller::Monitor, leader};
+use kube_runtime::{__private::Fence, Sharding, controller::Monitor, leader, sharding};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    coordination::Coordination,
     own_routes::{ReadinessCheck, Route},
     tasks::Task,
 };
@@ -59,6 +61,9 @@ pub enum Error {
     /// The election's settings are invalid, or the lease was lost and the passes under way were cancelled.
     #[error(transparent)]
     Election(#[from] leader::Error),
+    /// The settings of the sharding are invalid.
+    #[error(transparent)]
+    Sharding(#[from] sharding::Error),
     /// This controller ended by itself. The others were drained.
     #[error("the controller {0} ended")]
     ControllerEnded(String),
@@ -86,13 +91,14 @@ pub enum Error {
     Webhooks(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// Runs a controller with the manager's observers, which are not all known when it is added.
-type Start = Box<dyn FnOnce(&Observers) -> BoxFuture<'static, ()> + Send>;
+/// Runs a controller with the manager's observers and sharding, which may not be known when it is added.
+type Start = Box<dyn FnOnce(&Observers, Option<&Sharding>) -> BoxFuture<'static, ()> + Send>;
 
 struct ManagedController {
     name: String,
     monitor: Monitor,
     usage: ControllerUsage,
+    needs_leader: bool,
     start: Start,
 }
 
@@ -124,7 +130,7 @@ pub struct Manager {
     /// Each with its namespace, or `None` for the whole cluster.
     extra_rules: Vec<(Option<String>, PolicyRule)>,
     observers: Observers,
-    election: Option<LeaderElection>,
+    coordination: Option<Coordination>,
     listen: Option<Listen>,
     explains: bool,
     shutdown: Option<BoxFuture<'static, ()>>,
@@ -146,7 +152,7 @@ impl Manager {
             crds: Vec::new(),
             extra_rules: Vec::new(),
             observers: Observers::default(),
-            election: None,
+            coordination: None,
             listen: None,
             explains: false,
             shutdown: None,
@@ -156,7 +162,7 @@ impl Manager {
         }
     }
 
-    /// Adds a controller.
+    /// Adds a controller. Under [`sharding`](Self::sharding), each replica reconciles its share of the objects.
     #[expect(clippy::should_implement_trait, reason = "this is a builder's method, not a sum")]
     pub fn add<C, K>(mut self, controller: Controller<C>) -> Self
     where
@@ -172,11 +178,32 @@ impl Manager {
             name: controller.name().to_owned(),
             monitor: controller.monitor(),
             usage: controller.usage(),
-            start: Box::new(|all| {
-                all.iter().cloned().fold(controller, Controller::with_observer).run().boxed()
+            needs_leader: false,
+            start: Box::new(|observers, sharding| {
+                let controller = match sharding {
+                    Some(sharding) => controller.with_controller(|runtime| runtime.with_sharding(sharding)),
+                    None => controller,
+                };
+                observers.iter().cloned().fold(controller, Controller::with_observer).run().boxed()
             }),
         });
         self
+    }
+
+    /// Adds a controller that reconciles all its objects on one replica, even under [`sharding`](Self::sharding).
+    ///
+    /// It needs all its clusters on each replica, and not a [share](Sharding::share_of) of them.
+    pub fn add_unsharded<C, K>(self, controller: Controller<C>) -> Self
+    where
+        C: Context<Resource = K, Error: Send + Sync + 'static> + Send + Sync + 'static,
+        K: Resource<DynamicType: Clone + Default + Send> + Clone + fmt::Debug + DeserializeOwned,
+        K: Send + Sync + 'static,
+    {
+        let mut manager = self.add(controller);
+        if let Some(added) = manager.controllers.last_mut() {
+            added.needs_leader = true;
+        }
+        manager
     }
 
     /// Reconciles only while this replica holds the election's lease.
@@ -184,7 +211,16 @@ impl Manager {
     /// The lease is renewed on a thread and over a connection of its own. The replica leaves it to others while none
     /// of its controllers can run.
     pub fn leader_election(mut self, election: LeaderElection) -> Self {
-        self.election = Some(election);
+        self.coordination = Some(Coordination::Election(election, Fence::default()));
+        self
+    }
+
+    /// Shares the work among the replicas, in place of a [`leader_election`](Self::leader_election).
+    ///
+    /// One of them also leads, and runs the [unsharded controllers](Self::add_unsharded) and the
+    /// [leader's tasks](Self::leader_task). A replica that loses its buckets does not end, but joins again.
+    pub fn sharding(mut self, sharding: Sharding) -> Self {
+        self.coordination = Some(Coordination::Sharding(sharding));
         self
     }
 
@@ -231,7 +267,7 @@ impl fmt::Debug for Manager {
                 "controllers",
                 &self.controllers.iter().map(|controller| &controller.name).collect::<Vec<_>>(),
             )
-            .field("election", &self.election)
+            .field("coordination", &self.coordination)
             .finish_non_exhaustive()
     }
 }

@@ -9,12 +9,15 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
-use kube_runtime::{controller::Monitor, leader::LeaderStatus};
+use kube_runtime::controller::Monitor;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::own_routes::{ReadinessCheck, Route};
+use super::{
+    coordination::Coordination,
+    own_routes::{ReadinessCheck, Route},
+};
 use crate::{
     explain::{self, Explainer},
     response::text,
@@ -69,7 +72,7 @@ pub(super) struct Routes {
     pub(super) checks: Vec<ReadinessCheck>,
     pub(super) webhooks: Option<WebhookReadiness>,
     pub(super) controllers: Vec<(String, Monitor)>,
-    pub(super) leader: Option<LeaderStatus>,
+    pub(super) coordination: Option<Coordination>,
     pub(super) draining: CancellationToken,
     pub(super) heartbeat: Heartbeat,
     pub(super) readiness_turn: Turn,
@@ -146,6 +149,7 @@ impl Routes {
             }
         }
         obstacles.extend(self.checks.iter().filter_map(ReadinessCheck::obstacle));
+        remarks.extend(self.coordination.as_ref().and_then(Coordination::remark));
         let (status, verdict) = if obstacles.is_empty() {
             (StatusCode::OK, vec!["ok".to_owned()])
         } else {
@@ -158,10 +162,7 @@ impl Routes {
         let controllers = self.controllers.iter().filter_map(|(name, monitor)| {
             monitor.check_ready().err().map(|cause| format!("controller {name}: {cause}"))
         });
-        let lease = self.leader.iter().filter_map(|leader| {
-            leader.last_error().map(|cause| format!("lease {}: {cause}", leader.lease_name()))
-        });
-        controllers.chain(lease).collect()
+        controllers.chain(self.coordination.as_ref().and_then(Coordination::obstacle)).collect()
     }
 
     #[cfg(feature = "prometheus")]

@@ -12,28 +12,20 @@ use futures::{
     stream::FuturesUnordered,
 };
 use kube_client::core::error_chain::ErrorChain;
-use kube_runtime::{
-    __private::{Ability, Candidacy, Fence},
-    controller::Monitor,
-    leader::LeaderStatus,
-};
-use tokio::{
-    net::TcpListener,
-    runtime::Handle,
-    sync::watch,
-    time::{Instant, sleep},
-};
+use kube_runtime::{__private::Candidacy, controller::Monitor};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 
 use super::{
     Error, ManagedController, Manager,
     candidacy::CandidacyRule,
+    coordination::Coordination,
     requests,
     routes::{Heartbeat, Routes},
     server,
 };
-use crate::{LeaderElection, explain::Explainer, permissions, thread};
+use crate::{explain::Explainer, permissions, thread};
 
 /// How often the controllers are asked whether they can run: while the answer is yes, and while it is no.
 const ABLE_POLL: Duration = Duration::from_secs(1);
@@ -107,17 +99,18 @@ impl Manager {
     }
 
     async fn run_under_lease(self, heartbeat: &Heartbeat, hurrying: &CancellationToken) -> Result<(), Error> {
-        let Self { controllers, tasks, observers, election, draining, .. } = self;
-        let monitors: Vec<Monitor> =
-            controllers.iter().map(|controller| controller.monitor.clone()).collect();
-        let fence = Fence::default();
-        let controllers = controllers.into_iter().map(|ManagedController { name, start, .. }| {
-            let draining = draining.clone();
-            let ended =
-                move |()| if draining.is_cancelled() { Ok(()) } else { Err(Error::ControllerEnded(name)) };
-            start(&observers).map(ended).boxed()
-        });
-        let lease_fence = election.as_ref().map(|_| &fence);
+        let Self { controllers, tasks, observers, coordination, draining, .. } = self;
+        let monitors = Vec::from_iter(controllers.iter().map(|it| (it.monitor.clone(), it.needs_leader)));
+        let sharding = coordination.as_ref().and_then(Coordination::sharding);
+        let controllers =
+            controllers.into_iter().map(|ManagedController { name, needs_leader, start, .. }| {
+                let draining = draining.clone();
+                let ended = move |()| {
+                    if draining.is_cancelled() { Ok(()) } else { Err(Error::ControllerEnded(name)) }
+                };
+                start(&observers, sharding.filter(|_| !needs_leader)).map(ended).boxed()
+            });
+        let lease_fence = coordination.as_ref().map(Coordination::leader_fence);
         let tasks = tasks.into_iter().map(|task| task.run(lease_fence.cloned(), draining.clone()).boxed());
         let work = supervise(controllers.chain(tasks).collect(), &draining, hurrying);
         let work = async {
@@ -127,16 +120,16 @@ impl Manager {
                 result = work => result,
             }
         };
-        let Some(election) = election else { return work.await };
+        let Some(coordination) = &coordination else { return work.await };
 
-        let (candidacy, campaign) = start_campaign(&election, &fence)?;
+        let (candidacy, campaign) = start_campaign(coordination)?;
         let mut campaign = pin!(campaign);
         let result = tokio::select! {
             biased;
             // Nothing but a loss ends the campaign of a replica that has not retired.
             lost = &mut campaign => return lost,
-            never = follow_ability(&monitors, election.status(), &candidacy) => match never {},
-            result = fence.scope(work) => result,
+            never = follow_ability(&monitors, coordination, &candidacy, &draining) => match never {},
+            result = coordination.leader_fence().scope(work) => result,
         };
 
         candidacy.send_replace(Candidacy::Retired);
@@ -157,7 +150,7 @@ impl Manager {
             return Err(Error::DuplicateName(repeat.name.clone()));
         }
         self.validate_routes()?;
-        Ok(self.election.iter().try_for_each(LeaderElection::validate)?)
+        self.coordination.iter().try_for_each(Coordination::validate)
     }
 
     /// Registers the metrics, and binds the address if there is one.
@@ -173,7 +166,7 @@ impl Manager {
             checks: std::mem::take(&mut self.checks),
             webhooks: self.webhooks.readiness(),
             controllers: self.controllers.iter().map(|it| (it.name.clone(), it.monitor.clone())).collect(),
-            leader: self.election.as_ref().map(LeaderElection::status),
+            coordination: self.coordination.clone(),
             draining: self.draining.clone(),
             heartbeat: heartbeat.clone(),
             readiness_turn: Default::default(),
@@ -190,29 +183,37 @@ impl Manager {
 
 /// The replica stands for the lease once it is told that it is able.
 fn start_campaign(
-    election: &LeaderElection,
-    fence: &Fence,
+    coordination: &Coordination,
 ) -> Result<(watch::Sender<Candidacy>, impl Future<Output = Result<(), Error>> + use<>), Error> {
     let (candidacy, changes) = watch::channel(Candidacy::Unable);
-    let (election, fence) = (election.clone(), fence.clone());
-    let campaign = async move { election.campaign(&fence, changes).await };
+    let campaign = coordination.clone().campaign(changes);
     let outcome = thread::spawn("leader-election", campaign).map_err(Error::Thread)?;
-    Ok((candidacy, async { Ok(outcome.await.map_err(Error::Thread)??) }))
+    Ok((candidacy, async { outcome.await.map_err(Error::Thread)? }))
 }
 
 /// Tells the election whether any controller can run. That reads locks which the program's code can hold, so it is not
 /// done on the election's thread.
 async fn follow_ability(
-    monitors: &[Monitor],
-    status: LeaderStatus,
+    monitors: &[(Monitor, bool)],
+    coordination: &Coordination,
     candidacy: &watch::Sender<Candidacy>,
+    draining: &CancellationToken,
 ) -> Infallible {
-    let mut rule = CandidacyRule::new();
-    loop {
-        let ability = monitors.iter().map(Monitor::ability).max().unwrap_or(Ability::Able);
-        let decided = rule.decide(ability, status.is_leader(), Instant::now());
-        candidacy.send_if_modified(|candidacy| std::mem::replace(candidacy, decided) != decided);
-        sleep(if decided == Candidacy::Able { ABLE_POLL } else { UNABLE_POLL }).await;
+    let follow = async {
+        let mut rule = CandidacyRule::new();
+        loop {
+            let decided = coordination.candidacy(&mut rule, monitors);
+            candidacy.send_if_modified(|candidacy| std::mem::replace(candidacy, decided) != decided);
+            sleep(if decided == Candidacy::Able { ABLE_POLL } else { UNABLE_POLL }).await;
+        }
+    };
+    tokio::select! {
+        // One slow pass must not keep all the other buckets from their next owners.
+        () = draining.cancelled(), if coordination.sharding().is_some() => {
+            candidacy.send_replace(Candidacy::Retiring);
+            std::future::pending().await
+        }
+        never = follow => never,
     }
 }
 

@@ -45,7 +45,7 @@ impl Manager {
         self
     }
 
-    /// Runs a task while this replica holds the lease, or at once if there is no election.
+    /// Runs a task while this replica leads, or at once if there is no election.
     ///
     /// Like a pass, it is dropped when the replica loses the lease or gives it up, and its token is cancelled. If it had not ended, `start` is called
     /// again for the next term. At shutdown the lease is kept until the task has ended.

@@ -7,7 +7,7 @@ mod webhooks;
 use std::{fmt, sync::Arc, time::Duration};
 
 use kube_runtime::{
-    Clusters, LeaderElection, Settings,
+    Clusters, LeaderElection, Settings, Sharding,
     controller::{Monitor, NotReady, QueueObserver},
 };
 use parking_lot::Mutex;
@@ -101,6 +101,11 @@ impl PrometheusMetrics {
     /// Exports whether this replica leads.
     pub fn track_leader(&self, election: &LeaderElection) {
         self.tracked.lock().leaders.push(election.status());
+    }
+
+    /// Exports this replica's share of the buckets, and whether it leads.
+    pub fn track_sharding(&self, sharding: &Sharding) {
+        self.tracked.lock().shardings.push(sharding.clone());
     }
 
     /// Exports the rejected edits of `settings`, labelled `name`. This keeps their watch running.

@@ -3,13 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube_client::Client;
-use kube_runtime::{Clusters, WatchHealth, controller::Monitor, leader::LeaderStatus, settings};
+use kube_runtime::{
+    Clusters, Sharding, WatchHealth, controller::Monitor, leader::LeaderStatus, settings, sharding,
+};
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
 #[derive(Clone, Default)]
 pub(super) struct Tracked {
     pub(super) controllers: Vec<(String, Monitor)>,
     pub(super) leaders: Vec<LeaderStatus>,
+    pub(super) shardings: Vec<Sharding>,
     pub(super) clusters: Vec<Clusters>,
     pub(super) settings: BTreeMap<String, Arc<dyn Fn() -> settings::Status + Send + Sync>>,
 }
@@ -27,14 +30,11 @@ impl Tracked {
         }
         read_clusters(&mut own, &sets);
         for leader in &self.leaders {
-            let (labels, leads) = ([("name", leader.lease_name())], leader.is_leader().into());
-            common.merge(
-                "leader_election_master_status",
-                "1 if this replica leads.",
-                &labels,
-                leads,
-                f64::max,
-            );
+            read_leadership(&mut common, leader.lease_name(), leader.is_leader());
+        }
+        for status in self.shardings.iter().map(Sharding::status) {
+            read_leadership(&mut common, &status.lease_name, status.is_leader);
+            read_sharding(&mut own, &status);
         }
         for (name, status) in &self.settings {
             let (labels, status) = ([("settings", &**name)], status());
@@ -48,6 +48,28 @@ impl Tracked {
         }
         let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}_") };
         common.into_families(String::new()).chain(own.into_families(prefix))
+    }
+}
+
+fn read_leadership(samples: &mut Samples, lease: &str, leads: bool) {
+    let help = "1 if this replica leads.";
+    samples.merge("leader_election_master_status", help, &[("name", lease)], leads.into(), f64::max);
+}
+
+fn read_sharding(samples: &mut Samples, status: &sharding::Status) {
+    let is_blocked = status.blocked_by.is_some();
+    for (name, help, value) in [
+        ("shard_buckets", "The number of buckets.", status.buckets.into()),
+        ("shard_buckets_owned", "Buckets that this replica may reconcile.", status.owned.into()),
+        (
+            "shard_acquisitions_total",
+            "Buckets that this replica has begun to own.",
+            status.acquisitions as f64,
+        ),
+        ("shard_members", "Replicas that have a Lease.", status.members as f64),
+        ("shard_blocked", "1 while elected replicas or another layout hold the lease.", is_blocked.into()),
+    ] {
+        samples.add(name, help, &[("name", &status.lease_name)], value);
     }
 }
 

@@ -14,6 +14,7 @@ mod mistakes;
 mod open_manager;
 mod passes;
 mod scene;
+mod sharding;
 mod sources;
 mod traces;
 mod undecodable;

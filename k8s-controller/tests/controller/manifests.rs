@@ -1,7 +1,7 @@
 //! What a manager asks for, and what it says when it lacks that.
 
 use k8s_controller::{
-    Controller, LeaderElection, Manager,
+    Controller, LeaderElection, Manager, ShardBy, Sharding,
     manifests::{Manifests, offline_client},
 };
 use k8s_openapi::api::{
@@ -68,6 +68,17 @@ async fn the_rules_follow_from_what_is_reconciled_managed_read_and_permitted() {
         "shop: events.k8s.io/events[] create,patch",
     ];
     assert_eq!(rules(&manifests_of(manager.permit(metrics))), expected);
+}
+
+#[tokio::test]
+async fn sharding_needs_all_leases_of_its_namespace_and_allows_two_replicas() {
+    let sharding =
+        Sharding::new(LeaderElection::new(offline_client(), "home", "lead", "me"), ShardBy::Object);
+    let manifests =
+        manifests_of(bakery(offline_client(), "shop", Script::new(&Default::default())).sharding(sharding));
+    let leases: Vec<_> = rules(&manifests).into_iter().filter(|rule| rule.contains("leases")).collect();
+    assert_eq!(leases, ["home: coordination.k8s.io/leases[] create,delete,get,list,update,watch"]);
+    assert_eq!(manifests.deployment.spec.unwrap().replicas, Some(2));
 }
 
 #[tokio::test]

@@ -12,10 +12,11 @@ use kube_client::{
     api::{Patch, PatchParams},
 };
 use kube_runtime::{
-    Controller, Informer, WatchStreamExt,
+    Clusters, Controller, Informer, LeaderElection, Sharding, WatchStreamExt,
     controller::{Action, Request},
     predicates,
     reflector::ObjectRef,
+    sharding::ShardBy,
     watcher,
 };
 use kube_testkit::eventually;
@@ -182,4 +183,27 @@ async fn a_change_that_a_predicate_rejects_is_logged_for_informers_and_for_strea
     scene.put("cake", "edited", "").await;
     let dropped = log.await_lines(2, "a predicate filtered it out").await;
     assert!(dropped.iter().all(|line| line.contains(r#"name="cake""#)), "{dropped:?}");
+}
+
+#[tokio::test]
+async fn what_sharding_keeps_from_a_controller_is_told() {
+    let (log, scene) = (Log::start(), Scene::new().await);
+    let election = LeaderElection::new(scene.client.clone(), &scene.namespace, "lead", "me");
+    // It is not run, so this replica has no bucket.
+    let sharding = Sharding::new(election, ShardBy::Cluster);
+    let reconcile = async |_: Request<ConfigMap>, _| Ok::<_, kube_client::Error>(Action::await_change());
+
+    let share = Clusters::new("fleet", sharding.share_of(scene.client.clone()));
+    let unsharded = Controller::for_informer(&share.informer(own_maps()));
+    let _unsharded = spawn(unsharded.run_requests(reconcile, Arc::new(())).count());
+    log.await_lines(1, "not sharded has only this replica's share of the clusters").await;
+
+    let (trigger, triggers) = futures::channel::mpsc::unbounded();
+    let sharded =
+        Controller::new(scene.maps.clone(), own_maps()).reconcile_on(triggers).with_sharding(&sharding);
+    let monitor = sharded.monitor();
+    let _sharded = spawn(sharded.run_requests(reconcile, Arc::new(())).count());
+    eventually("its cache", || async { monitor.check_ready() }).await;
+    trigger.unbounded_send(ObjectRef::new("a").within(&scene.namespace)).unwrap();
+    log.await_lines(1, "this replica does not have the object's bucket").await;
 }

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::{AnyCache, Current, Index, Stored, WatchCache, index::IndexSource};
 use crate::{
     cluster::Cluster,
-    object_ref::{ObjectKey, ObjectRef},
+    object_ref::{ObjectKey, ObjectRef, OwnedKey},
 };
 
 /// The store's writer was dropped before the first list was complete.
@@ -206,6 +206,15 @@ impl<K> Store<K> {
         let mut found = Vec::new();
         for cache in &self.coverage.borrow().caches {
             cache.read(|table| found.extend(table.iter().filter(|stored| filter(stored)).cloned()));
+        }
+        found
+    }
+
+    /// The objects whose present state does not decode.
+    pub(crate) fn undecodable_keys(&self) -> Vec<OwnedKey> {
+        let mut found = Vec::new();
+        for cache in &self.coverage.borrow().caches {
+            cache.read(|table| found.extend(table.undecodable_keys().cloned()));
         }
         found
     }

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture, stream};
 
-use super::{Cause, Cluster, ClusterStatus, Clusters, NotSynced};
+use super::{Cause, Cluster, ClusterStatus, Clusters, NotSynced, inventory::Inventory};
 
 impl Clusters {
     /// Runs `work` on every cluster of the set. Awaiting it gives each cluster's result by name.
@@ -105,7 +105,7 @@ impl<'a, T: Send + 'a, E: Send + 'a> IntoFuture for FanOut<'a, T, E> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let status = self.clusters.status();
+            let status = self.clusters.status_of(Inventory::all_clusters);
             status.check_synced()?;
             let visits = stream::iter(status.clusters).map(|status| self.visit(status));
             Ok(visits.buffer_unordered(self.concurrency).collect().await)

@@ -79,13 +79,15 @@ impl Entry {
 pub(super) struct Inventory {
     provider: String,
     entries: BTreeMap<String, Entry>,
+    /// The clusters of other replicas. They are no members, and count as unreachable wherever they must not seem gone.
+    elsewhere: BTreeMap<String, Entry>,
     synced: bool,
     failure: Option<Cause>,
 }
 
 impl Inventory {
     pub(super) fn new(provider: String) -> Self {
-        Self { provider, entries: BTreeMap::new(), synced: false, failure: None }
+        Self { provider, entries: BTreeMap::new(), elsewhere: BTreeMap::new(), synced: false, failure: None }
     }
 
     /// The complete inventory of one cluster, whose key is empty.
@@ -99,8 +101,12 @@ impl Inventory {
     pub(super) fn handle_announcement(&mut self, announcement: Announcement) -> Effects {
         let mut effects = Effects::default();
         match announcement {
-            Announcement::Cluster(member) => self.admit(member, &mut effects),
+            Announcement::Cluster(member) => {
+                self.elsewhere.remove(&member.name);
+                self.admit(member, &mut effects);
+            }
             Announcement::Invalid { name, labels, cause } => {
+                self.elsewhere.remove(&name);
                 let entry = self.entries.entry(name).or_insert_with_key(|name| {
                     effects.members_changed = true;
                     Entry::new(Cluster::unconnected(&self.provider, name))
@@ -115,10 +121,14 @@ impl Inventory {
                 }
             }
             Announcement::Removed(name) => {
-                if let Some(entry) = self.entries.remove(&name) {
-                    effects.commands.extend(entry.retire());
-                    effects.members_changed = true;
-                }
+                self.remove(&name, &mut effects);
+                self.elsewhere.remove(&name);
+            }
+            Announcement::Elsewhere { name, labels } => {
+                self.remove(&name, &mut effects);
+                let cluster = Cluster::unconnected(&self.provider, &name).with_labels(Arc::new(labels));
+                let cause = Cause::new("the clusters are sharded, and it is not in this replica's share");
+                self.elsewhere.insert(name, Entry { unreachable: Some(cause), ..Entry::new(cluster) });
             }
             Announcement::Synced => {
                 effects.synced = !self.synced;
@@ -128,6 +138,13 @@ impl Inventory {
             Announcement::Failing(cause) => self.failure = Some(cause),
         }
         effects
+    }
+
+    fn remove(&mut self, name: &str, effects: &mut Effects) {
+        if let Some(entry) = self.entries.remove(name) {
+            effects.commands.extend(entry.retire());
+            effects.members_changed = true;
+        }
     }
 
     fn admit(&mut self, member: Member, effects: &mut Effects) {
@@ -186,9 +203,15 @@ impl Inventory {
     pub(super) fn get(&self, name: &str) -> Option<ClusterStatus> {
         let rest = name.strip_prefix(&self.provider)?;
         let key = rest.strip_prefix('/').unwrap_or(rest);
-        let exact = self.entries.get(key).filter(|entry| entry.cluster.name() == name);
+        let exact =
+            self.entries.get(key).or(self.elsewhere.get(key)).filter(|entry| entry.cluster.name() == name);
         let mut prefixes = key.match_indices('/').filter_map(|(slash, _)| self.entries.get(&key[..=slash]));
         exact.or_else(|| prefixes.find(|entry| entry.cluster.is_stand_in())).map(Entry::status)
+    }
+
+    /// Those of other replicas too.
+    pub(super) fn all_clusters(&self) -> Vec<ClusterStatus> {
+        self.entries.values().chain(self.elsewhere.values()).map(Entry::status).collect()
     }
 
     pub(super) fn clusters(&self) -> Vec<ClusterStatus> {

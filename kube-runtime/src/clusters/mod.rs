@@ -36,6 +36,7 @@ pub use changes::Change;
 pub use fan_out::{FanOut, FanOutError};
 pub(crate) use listener::{Listening, SetChange};
 pub use probe::Probing;
+pub(crate) use provider::Shortcut;
 pub use provider::{Announcement, Member, Provider};
 pub use providers::{KubeconfigFiles, KubeconfigSecrets, ManualProvider, Namespaces};
 pub use set::{Clusters, NameCollision};

@@ -31,6 +31,12 @@ pub trait Provider {
     fn shortcut(&self) -> Option<Shortcut> {
         None
     }
+
+    /// Whether it leaves some clusters to other replicas.
+    #[doc(hidden)]
+    fn is_share(&self) -> bool {
+        false
+    }
 }
 
 /// The built-in providers that take effect synchronously, with no stream in between.
@@ -76,6 +82,9 @@ pub enum Announcement {
     },
     /// The cluster of this name no longer exists.
     Removed(String),
+    /// The cluster of this name exists, but another replica has it. Only `Sharding::share_of` says this.
+    #[doc(hidden)]
+    Elsewhere { name: String, labels: BTreeMap<String, String> },
     /// Every existing cluster has been announced. This also ends a [`Failing`](Self::Failing) spell.
     Synced,
     /// The inventory cannot be read just now. Known clusters stay engaged.
@@ -85,8 +94,8 @@ pub enum Announcement {
 /// A cluster as its provider describes it.
 #[derive(Clone, Debug)]
 pub struct Member {
-    pub(super) name: String,
-    pub(super) labels: BTreeMap<String, String>,
+    pub(crate) name: String,
+    pub(crate) labels: BTreeMap<String, String>,
     pub(super) client: Client,
     pub(super) namespace: Option<String>,
 }

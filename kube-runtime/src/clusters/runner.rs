@@ -26,6 +26,7 @@ use super::{
 /// One running provider. Its tasks hold it weakly, and dropping it disengages its clusters.
 pub(super) struct ProviderRunner {
     pub(super) name: String,
+    pub(super) is_share: bool,
     state: Mutex<State>,
     /// `None` for a fixed cluster, which needs no task.
     prober: Option<(Handle, Probing)>,
@@ -41,9 +42,10 @@ struct State {
 }
 
 impl ProviderRunner {
-    fn new(inventory: Inventory, prober: Option<(Handle, Probing)>) -> Arc<Self> {
+    fn new(inventory: Inventory, prober: Option<(Handle, Probing)>, is_share: bool) -> Arc<Self> {
         Arc::new(Self {
             name: inventory.status().name,
+            is_share,
             state: Mutex::new(State { inventory, probes: BTreeMap::new(), listeners: Vec::new() }),
             prober,
             feed: OnceLock::new(),
@@ -52,7 +54,7 @@ impl ProviderRunner {
     }
 
     pub(super) fn fixed(cluster: Cluster) -> Arc<Self> {
-        Self::new(Inventory::fixed(cluster), None)
+        Self::new(Inventory::fixed(cluster), None, false)
     }
 
     pub(super) fn start(name: String, provider: impl Provider, probing: Probing) -> Arc<Self> {
@@ -61,7 +63,7 @@ impl ProviderRunner {
             Some(Shortcut::Manual(manual)) => Some(manual),
             None => None,
         };
-        let runner = Self::new(Inventory::new(name), Some((Handle::current(), probing)));
+        let runner = Self::new(Inventory::new(name), Some((Handle::current(), probing)), provider.is_share());
         let weak = Arc::downgrade(&runner);
         if let Some(manual) = manual {
             manual.listen(move |announcement| {
@@ -112,13 +114,17 @@ impl ProviderRunner {
                 warn!(provider, cluster = name, %cause, "cluster's connection is invalid");
             }
             Announcement::Removed(name) => info!(provider, cluster = name, "cluster removed"),
+            Announcement::Elsewhere { name, .. } => {
+                debug!(provider, cluster = name, "cluster is another replica's")
+            }
             Announcement::Synced => debug!(provider, "inventory complete"),
             Announcement::Failing(cause) => warn!(provider, %cause, "inventory cannot be read"),
         }
         let name = match &announcement {
             Announcement::Cluster(Member { name, .. })
             | Announcement::Invalid { name, .. }
-            | Announcement::Removed(name) => name.clone(),
+            | Announcement::Removed(name)
+            | Announcement::Elsewhere { name, .. } => name.clone(),
             Announcement::Synced | Announcement::Failing(_) => String::new(),
         };
         self.update(&name, |inventory| inventory.handle_announcement(announcement));

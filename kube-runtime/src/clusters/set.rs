@@ -9,7 +9,8 @@ use kube_client::core::Selector;
 use tokio::sync::watch;
 
 use super::{
-    Cluster, LookupError, Probing, Provider, SetChange, Status, inventory::Inventory, runner::ProviderRunner,
+    Cluster, ClusterStatus, LookupError, Probing, Provider, SetChange, Status, inventory::Inventory,
+    runner::ProviderRunner,
 };
 
 type Filter = Arc<dyn Fn(&Cluster) -> bool + Send + Sync>;
@@ -170,10 +171,14 @@ impl Clusters {
 
     /// The health of every provider and cluster.
     pub fn status(&self) -> Status {
+        self.status_of(Inventory::clusters)
+    }
+
+    pub(super) fn status_of(&self, clusters: fn(&Inventory) -> Vec<ClusterStatus>) -> Status {
         let mut status = Status { providers: Vec::new(), clusters: Vec::new() };
         for view in self.views.iter() {
             let (provider, clusters) =
-                view.provider.read(|inventory| (inventory.status(), inventory.clusters()));
+                view.provider.read(|inventory| (inventory.status(), clusters(inventory)));
             status.providers.push(provider);
             status.clusters.extend(clusters.into_iter().filter(|it| (view.filter)(&it.cluster)));
         }
@@ -197,6 +202,11 @@ impl Clusters {
         // The wait fails only without a sender. In a set of no providers, that has said `true` before it went.
         let _ = synced.wait_for(|synced| *synced).await;
         self.await_deliveries();
+    }
+
+    /// Whether other replicas have some of its providers' clusters.
+    pub(crate) fn is_share(&self) -> bool {
+        self.views.iter().any(|view| view.provider.is_share)
     }
 
     /// Whether the set can never hold a second cluster.

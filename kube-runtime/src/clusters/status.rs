@@ -77,7 +77,7 @@ pub enum LookupError {
     /// It is too early to tell whether the cluster exists.
     #[error(transparent)]
     NotSynced(#[from] NotSynced),
-    /// The cluster exists, but its last probe failed or it has no valid connection.
+    /// The cluster exists, but its last probe failed, it has no valid connection, or it is another replica's.
     #[error("cluster {name} is unreachable: {cause}")]
     Unreachable {
         /// The cluster's name.

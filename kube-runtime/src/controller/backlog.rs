@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
+    task::Context,
 };
 
 use kube_client::Resource;
@@ -15,11 +16,13 @@ use super::{
     narration::{DropCause, Happening, Narrator},
     primary_clusters::{PrimaryClusters, is_namespaced},
     queue::{Key, Lane, Queue},
+    shard::Shard,
     start_gate::StartGate,
 };
 use crate::{
     cache::{CacheId, Store},
     cluster::Cluster,
+    moment::Moment,
     object_ref::{ObjectKey, ObjectRef},
     watcher,
 };
@@ -37,6 +40,7 @@ pub(super) struct Backlog<K> {
     pub(super) queue: Queue<CacheId>,
     pub(super) clusters: PrimaryClusters<K>,
     pub(super) gate: StartGate,
+    pub(super) shard: Option<Shard>,
     pub(super) echoes: Echoes,
     pub(super) faults: Vec<InputFault>,
     pub(super) narrator: Narrator,
@@ -51,11 +55,12 @@ pub(super) struct Backlog<K> {
 }
 
 impl<K: Resource + 'static> Backlog<K> {
-    pub(super) fn new(queue: Queue<CacheId>, narrator: Narrator) -> Self {
+    pub(super) fn new(queue: Queue<CacheId>, narrator: Narrator, shard: Option<Shard>) -> Self {
         Self {
             queue,
             clusters: PrimaryClusters::default(),
             gate: StartGate::default(),
+            shard,
             echoes: Echoes::default(),
             faults: Vec::new(),
             narrator,
@@ -73,16 +78,47 @@ impl<K: Resource + 'static> Backlog<K> {
 
     pub(super) fn end_batch(&mut self) {
         if std::mem::take(&mut self.all_triggered) {
-            for (id, primary) in self.clusters.iter() {
-                for stored in primary.store.stored(|_| true) {
-                    let happening = Happening::Triggered(&ReconcileReason::BulkReconcile);
-                    self.narrator.tell(primary.cluster.name(), stored.key(), happening);
-                    let key = Key::new(id, stored.key());
-                    self.queue.trigger(key, Lane::Background, ReconcileReason::BulkReconcile, self.now);
-                }
-            }
+            let all = self
+                .clusters
+                .iter()
+                .flat_map(|(id, primary)| primary.keys(id, |names| self.may_run(id, names)));
+            self.trigger_in_background(all.collect(), &ReconcileReason::BulkReconcile);
         }
         self.prune();
+    }
+
+    fn trigger_in_background(&mut self, keys: Vec<Key<CacheId>>, reason: &ReconcileReason) {
+        for key in keys {
+            self.tell(key.cluster, key.names(), Happening::Triggered(reason));
+            self.queue.trigger(key, Lane::Background, reason.clone(), self.now);
+        }
+    }
+
+    /// False for an object that sharding gives to another replica, or has not yet given to this one.
+    fn may_run(&self, id: CacheId, names: ObjectKey<'_>) -> bool {
+        self.shard.as_ref().is_none_or(|shard| shard.may_run(&self.clusters, id, names))
+    }
+
+    /// Drops what is planned in the buckets whose term has ended, and has the clusters catch up with new terms.
+    pub(super) fn poll_buckets(&mut self, cx: &mut Context<'_>) {
+        if let Some(shard) = &mut self.shard
+            && shard.poll_terms(cx)
+        {
+            shard.review(self.clusters.iter().map(|(id, _)| id));
+            self.queue.retain(|key| shard.may_run(&self.clusters, key.cluster, key.names()));
+        }
+    }
+
+    /// The caches of a sharded cluster show what other replicas wrote until `since`.
+    pub(super) fn shard_caught_up(&mut self, id: CacheId, since: Moment) {
+        let (Some(shard), Some(primary)) = (&mut self.shard, self.clusters.get(id)) else { return };
+        let is_acquired = shard.end_catch_up(id, &primary.cluster, since);
+        let mut keys = primary.keys(id, &is_acquired);
+        // They are reported by the replica that has them, and the former one has stopped.
+        let undecodable =
+            primary.store.undecodable_keys().into_iter().filter(move |key| is_acquired(key.as_key()));
+        keys.extend(undecodable.map(|key| Key::new(id, key.as_key())));
+        self.trigger_in_background(keys, &ReconcileReason::BucketAcquired);
     }
 
     pub(super) fn cluster_joined(&mut self, id: CacheId, cluster: Cluster, store: Store<K>) {
@@ -99,6 +135,7 @@ impl<K: Resource + 'static> Backlog<K> {
             listener.cluster_left(cluster.name());
         }
         self.gate.remove(id, &cluster);
+        self.shard.iter_mut().for_each(|shard| shard.cluster_left(id));
         self.departed.insert(id);
     }
 
@@ -106,6 +143,7 @@ impl<K: Resource + 'static> Backlog<K> {
     pub(super) fn start_clusters(&mut self) -> Vec<CacheId> {
         let started = self.gate.take_startable(|id| self.clusters.get(id).map(|primary| &primary.cluster));
         started.iter().for_each(|id| self.clusters.mark_started(*id));
+        self.shard.iter_mut().for_each(|shard| shard.review(started.iter().copied()));
         started
     }
 
@@ -130,8 +168,11 @@ impl<K: Resource + 'static> Backlog<K> {
         if fingerprint.is_some_and(|fingerprint| self.echoes.take(&key, fingerprint)) {
             return self.drop_change(id, names, DropCause::OwnWrite);
         }
-        self.tell(id, names, Happening::Triggered(&ReconcileReason::ObjectUpdated));
         self.echoes.forget(&key);
+        if !self.may_run(id, names) {
+            return;
+        }
+        self.tell(id, names, Happening::Triggered(&ReconcileReason::ObjectUpdated));
         match fingerprint {
             None => self.queue.trigger(key, lane, ReconcileReason::ObjectUpdated, self.now),
             Some(fingerprint) => self.queue.trigger_by_change(key, lane, fingerprint, self.now),
@@ -179,6 +220,14 @@ impl<K: Resource + 'static> Backlog<K> {
             self.narrator.tell(cluster, names, Happening::Dropped(reason, DropCause::NoCluster));
         }
         for key in keys {
+            if !self.may_run(key.cluster, key.names()) {
+                // The owner has the same watches, but it may never hear of a trigger of the program's own.
+                let is_local = matches!(reason, ReconcileReason::Unknown | ReconcileReason::Custom { .. });
+                if is_local {
+                    self.tell(key.cluster, key.names(), Happening::Dropped(reason, DropCause::NotOwned));
+                }
+                continue;
+            }
             self.tell(key.cluster, key.names(), Happening::Triggered(reason));
             let has_started = self.clusters.get(key.cluster).is_some_and(|primary| primary.started);
             let lane = lane.unwrap_or(if has_started { Lane::Live } else { Lane::Background });

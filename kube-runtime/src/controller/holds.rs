@@ -34,6 +34,7 @@ enum Ended {
     Wait(Key<CacheId>, CaughtUp),
     Aftermath(Key<CacheId>, Aftermath),
     Takeover(CacheId, Moment),
+    BucketTakeover(CacheId, Moment),
 }
 
 #[derive(Default)]
@@ -103,6 +104,40 @@ impl Holds {
         let Some(since) = self.takeover.filter(|_| !ids.is_empty()) else {
             return ids.into_iter().for_each(|id| backlog.queue.open(id));
         };
+        let clusters = ids.into_iter().map(|id| (id, since)).collect();
+        self.catch_up(clusters, inputs, backlog, Ended::Takeover);
+    }
+
+    /// Has those of a sharded controller's clusters catch up in which the replica has gained a bucket.
+    pub(super) fn take_over_buckets<K: Resource + Send + Sync + 'static>(
+        &mut self,
+        inputs: impl FnOnce() -> Vec<Cluster>,
+        backlog: &mut Backlog<K>,
+        waits: bool,
+    ) {
+        let Some(shard) = &mut backlog.shard else { return };
+        // Another cluster's objects may run before this one has caught up. What they read here must know that it is behind.
+        let clusters = shard.begin_catch_ups(&backlog.clusters, |primary, since| {
+            if waits {
+                let controls = caches_beside(primary).filter_map(|(cache, _)| cache.progress().control);
+                controls.for_each(|control| control.want_list_after(since));
+            }
+        });
+        if !waits {
+            clusters.into_iter().for_each(|(id, since)| backlog.shard_caught_up(id, since));
+        } else if !clusters.is_empty() {
+            self.catch_up(clusters, inputs, backlog, Ended::BucketTakeover);
+        }
+    }
+
+    /// Waits for each cluster until the caches that its reconciles may read show all writes up to its moment.
+    fn catch_up<K: Resource + Send + Sync + 'static>(
+        &mut self,
+        clusters: Vec<(CacheId, Moment)>,
+        inputs: impl FnOnce() -> Vec<Cluster>,
+        backlog: &Backlog<K>,
+        ended: fn(CacheId, Moment) -> Ended,
+    ) {
         // Every primary cluster may have written to these. Another primary cluster holds up only itself.
         let mut known: HashSet<_> =
             backlog.clusters.iter().filter_map(|(_, it)| it.cluster.server_id()).collect();
@@ -112,13 +147,13 @@ impl Holds {
             .flat_map(|server| caches_on(server, None))
             .collect();
 
-        for id in ids {
+        for (id, since) in clusters {
             let Some(primary) = backlog.clusters.get(id) else { continue };
             let far =
                 elsewhere.iter().map(|it| (it.cache.clone(), it.scope.to_string(), Distance::OtherCluster));
             let near = caches_beside(primary).map(|(cache, watch)| (cache, watch, Distance::SameCluster));
             let wait = catch_up_with_server(near.chain(far).collect(), since, Arc::clone(&self.counts));
-            self.pending.push(wait.map(move |()| Ended::Takeover(id, since)).boxed());
+            self.pending.push(wait.map(move |()| ended(id, since)).boxed());
         }
     }
 
@@ -148,6 +183,7 @@ impl Holds {
                     backlog.queue.open(id);
                 }
             }
+            Ended::BucketTakeover(id, since) => backlog.shard_caught_up(id, since),
         }
         Poll::Ready(())
     }

@@ -20,6 +20,7 @@ use super::{
     backlog::Backlog,
     narration::Listener,
     queue::{Key, Position},
+    shard::Refusal,
 };
 use crate::cache::CacheId;
 
@@ -27,7 +28,7 @@ use crate::cache::CacheId;
 const PENDING_INQUIRIES: usize = 8;
 
 /// What keeps an object from its next run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Wait {
     /// Nothing is planned.
     Trigger,
@@ -37,6 +38,13 @@ pub enum Wait {
     Shutdown,
     /// This replica is on standby.
     Lease,
+    /// Its bucket is not this replica's to run.
+    Bucket {
+        /// The bucket.
+        number: u16,
+        /// Who holds the bucket's Lease.
+        holder: Option<String>,
+    },
     /// The caches of its cluster have not synced.
     Sync,
     /// They are being listed again, after this replica has taken over from another.
@@ -136,7 +144,14 @@ impl Inquiries {
 fn standing<K>(backlog: &Backlog<K>, key: &Key<CacheId>, halt: Option<Wait>) -> Option<Standing> {
     let (primary, now) = (backlog.clusters.get(key.cluster)?, Instant::now());
     let (position, wanted_since) = backlog.queue.position(key);
-    let wait = match (position, halt) {
+    let refusal = backlog.shard.as_ref().and_then(|shard| {
+        Some(match shard.check(key.cluster, &primary.cluster, key.names()).err()? {
+            Refusal::NotOwned(number) => Wait::Bucket { number, holder: shard.buckets.holder(number) },
+            Refusal::CatchingUp if primary.started => Wait::Takeover,
+            Refusal::CatchingUp => Wait::Sync,
+        })
+    });
+    let wait = match (position, halt.or(refusal)) {
         (Position::Running, _) => Wait::Run,
         (_, Some(halt)) => halt,
         _ if !primary.started => Wait::Sync,

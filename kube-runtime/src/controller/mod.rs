@@ -22,6 +22,7 @@ mod queue;
 mod request;
 mod runs;
 mod secondary;
+mod shard;
 mod shutdown;
 mod start_gate;
 mod trigger;
@@ -62,10 +63,11 @@ use self::{
 };
 pub use crate::own_writes::in_current_reconcile;
 use crate::{
-    Cluster, Informer,
+    Cluster, Informer, Sharding,
     cache::{CacheId, Store},
     informer::Coverage,
     object_ref::ObjectRef,
+    sharding::Buckets,
     watcher,
 };
 
@@ -122,6 +124,7 @@ pub struct Controller<K: Resource> {
     own_caches: OwnCaches,
     declarations: Declarations<K>,
     standby: Vec<BoxFuture<'static, ()>>,
+    buckets: Option<Arc<Buckets>>,
     shutdown: Shutdown,
     status: StatusWriter,
     observers: Vec<Arc<dyn QueueObserver>>,
@@ -248,6 +251,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             own_caches: OwnCaches::default(),
             declarations: Declarations::default(),
             standby: Vec::new(),
+            buckets: None,
             shutdown: Shutdown::default(),
             status,
             observers: Vec::new(),
@@ -312,6 +316,16 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     #[must_use]
     pub fn start_after(mut self, go: impl Future<Output = ()> + Send + 'static) -> Self {
         self.standby.push(go.boxed());
+        self
+    }
+
+    /// Reconciles only the objects in this replica's buckets, and only while the sharding is [run](Sharding::run).
+    ///
+    /// When the replica gains a bucket, every cached object in it is reconciled, whatever the predicates or a stream's
+    /// filters. A trigger counts only on the replica that has the object, so each replica must get all triggers.
+    #[must_use]
+    pub fn with_sharding(mut self, sharding: &Sharding) -> Self {
+        self.buckets = Some(Arc::clone(sharding.buckets()));
         self
     }
 

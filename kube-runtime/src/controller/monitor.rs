@@ -178,7 +178,8 @@ impl Monitor {
         let Some(primary) = sources.first() else { return Ability::Unable };
         let primary_watches = primary.watches();
         let inventory = primary.clusters().map(|clusters| clusters.status().check_synced());
-        if primary_watches.is_empty() {
+        // A few clusters that are down say nothing about a replica whose whole share they are.
+        if primary_watches.is_empty() || primary.clusters().is_some_and(|clusters| clusters.is_share()) {
             return match inventory {
                 Some(Err(NotSynced { cause: Some(_), .. })) => Ability::Unable,
                 Some(Err(_)) => Ability::Starting,

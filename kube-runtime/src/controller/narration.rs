@@ -42,6 +42,8 @@ pub enum DropCause {
     NoCluster,
     /// The trigger lacks the namespace of a namespaced kind.
     NoNamespace,
+    /// The object's bucket is not this replica's.
+    NotOwned,
 }
 
 impl fmt::Display for DropCause {
@@ -51,6 +53,7 @@ impl fmt::Display for DropCause {
             Self::OwnWrite => "it was the controller's own write of the status or a finalizer",
             Self::NoObject => "the controller's cache holds no such object",
             Self::NoCluster => "no cluster of the controller holds such an object",
+            Self::NotOwned => "this replica does not have the object's bucket",
             Self::NoNamespace => "it names no namespace, and the kind is namespaced",
         })
     }

@@ -27,6 +27,17 @@ pub(super) struct PrimaryCluster<K> {
     pub(super) started: bool,
 }
 
+impl<K> PrimaryCluster<K> {
+    /// The keys of those of its objects that pass `filter`. `id` is its own.
+    pub(super) fn keys(&self, id: CacheId, filter: impl Fn(ObjectKey<'_>) -> bool) -> Vec<Key<CacheId>>
+    where
+        K: Resource + 'static,
+    {
+        let all = self.store.stored(|_| true);
+        all.iter().filter(|stored| filter(stored.key())).map(|stored| Key::new(id, stored.key())).collect()
+    }
+}
+
 pub(super) struct PrimaryClusters<K> {
     by_id: BTreeMap<CacheId, PrimaryCluster<K>>,
     by_name: HashMap<String, CacheId>,

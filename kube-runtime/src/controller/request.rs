@@ -57,6 +57,8 @@ pub enum ReconcileReason {
     ErrorPolicyRequestedRetry,
     /// All objects are reconciled.
     BulkReconcile,
+    /// This replica has gained the object's [bucket](crate::sharding).
+    BucketAcquired,
     /// A reason of the program's own.
     Custom {
         /// Text for logs.
@@ -73,6 +75,7 @@ impl fmt::Display for ReconcileReason {
             Self::ReconcilerRequestedRetry => f.write_str("requeue"),
             Self::ErrorPolicyRequestedRetry => f.write_str("retry"),
             Self::BulkReconcile => f.write_str("all objects"),
+            Self::BucketAcquired => f.write_str("bucket acquired"),
             Self::Custom { reason } => f.write_str(reason),
         }
     }

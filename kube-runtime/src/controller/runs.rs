@@ -41,7 +41,7 @@ pub(super) struct Launch<K, Fut> {
     pub(super) work: Fut,
     /// When it is cancelled, and how long that gives it.
     pub(super) limit: Option<(Instant, Duration)>,
-    /// Set under an election.
+    /// Set under an election or sharding.
     pub(super) permit: Option<Permit>,
 }
 

@@ -13,7 +13,10 @@ pub enum Candidacy {
     Able,
     /// It cannot for now, so it leaves the Lease to others.
     Unable,
-    /// It is shutting down.
+    /// It is shutting down, and its last reconciles are under way. Only a sharded replica is told this, so that it
+    /// can hand over the buckets that have none.
+    Retiring,
+    /// It has shut down.
     Retired,
 }
 

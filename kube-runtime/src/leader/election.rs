@@ -57,9 +57,9 @@ pub enum Error {
 pub struct LeaderElection {
     leases: Api<Lease>,
     name: String,
-    pub(super) qualified_name: String,
-    identity: String,
-    timings: Timings,
+    pub(crate) qualified_name: String,
+    pub(crate) identity: String,
+    pub(crate) timings: Timings,
     status: LeaderStatus,
 }
 
@@ -174,7 +174,7 @@ impl LeaderElection {
     }
 
     /// This election over connections of its own, which the runtime that next uses it drives.
-    pub(super) fn with_own_connections(&self) -> Self {
+    pub(crate) fn with_own_connections(&self) -> Self {
         let namespace = self.leases.namespace().unwrap_or_default();
         Self {
             leases: Api::namespaced(self.leases.client().with_own_connections(), namespace),
@@ -343,7 +343,7 @@ impl LeaderElection {
         let error = match timeout(limit, self.contend(candidate, cached, may_claim)).await {
             Ok(Ok(attempt)) => return attempt,
             Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("the API server did not answer within {limit:?}"),
+            Err(_) => no_answer(limit),
         };
         if self.status.failed(&error) {
             warn!(lease = self.qualified_name, error, "cannot read or write the lease");
@@ -406,10 +406,14 @@ impl fmt::Debug for LeaderElection {
     }
 }
 
-fn is_race(error: &kube_client::Error) -> bool {
+pub(crate) fn no_answer(limit: Duration) -> String {
+    format!("the API server did not answer within {limit:?}")
+}
+
+pub(crate) fn is_race(error: &kube_client::Error) -> bool {
     matches!(error, kube_client::Error::Api(status) if status.code == 409)
 }
 
-fn is_not_found(error: &kube_client::Error) -> bool {
+pub(crate) fn is_not_found(error: &kube_client::Error) -> bool {
     matches!(error, kube_client::Error::Api(status) if status.code == 404)
 }

@@ -13,10 +13,11 @@
 
 pub(crate) mod campaign;
 mod election;
-mod record;
+pub(crate) mod record;
 mod status;
-mod timings;
+pub(crate) mod timings;
 
 pub use election::{Error, LeaderElection};
+pub(crate) use election::{is_not_found, is_race, no_answer};
 pub use status::LeaderStatus;
 pub use timings::InvalidTimings;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::timings::Timings;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     /// The Lease is ours, free or expired.
     Claim,
     /// Another replica holds it, until then unless it renews.
@@ -18,7 +18,7 @@ pub(super) enum Verdict {
 }
 
 /// One replica's view of the Lease's record.
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     identity: String,
     timings: Timings,
     /// The last record seen, and when it was first seen. The times inside it come from another clock,
@@ -28,12 +28,12 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    pub(super) fn new(identity: String, timings: Timings) -> Self {
+    pub(crate) fn new(identity: String, timings: Timings) -> Self {
         Self { identity, timings, seen: None, missing: false }
     }
 
     /// Judges a record that was read no later than `now`, or the absence of the Lease.
-    pub(super) fn handle_record(&mut self, record: Option<&LeaseSpec>, now: Instant) -> Verdict {
+    pub(crate) fn handle_record(&mut self, record: Option<&LeaseSpec>, now: Instant) -> Verdict {
         let was_missing = std::mem::replace(&mut self.missing, record.is_none());
         match (record, &mut self.seen) {
             (Some(record), Some((seen, _))) if seen == record && !was_missing => {}
@@ -46,13 +46,12 @@ impl Candidate {
         let Some(holder) = holder(record).filter(|holder| *holder != self.identity) else {
             return Verdict::Claim;
         };
-        let stated = record.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-        let until = *since + stated.map_or(self.timings.lease_duration, Duration::from_secs);
+        let until = *since + stated_duration(record).unwrap_or(self.timings.lease_duration);
         if now < until { Verdict::Wait { holder: holder.to_owned(), until } } else { Verdict::Claim }
     }
 
     /// The record that takes or renews the Lease.
-    pub(super) fn claim(&self, current: Option<LeaseSpec>, wall_clock: Timestamp) -> LeaseSpec {
+    pub(crate) fn claim(&self, current: Option<LeaseSpec>, wall_clock: Timestamp) -> LeaseSpec {
         let transitions =
             current.as_ref().map_or(0, |it| it.lease_transitions.unwrap_or(0).saturating_add(1));
         let mut record = current.unwrap_or_default();
@@ -67,12 +66,16 @@ impl Candidate {
     }
 }
 
-pub(super) fn holder(record: &LeaseSpec) -> Option<&str> {
+pub(crate) fn holder(record: &LeaseSpec) -> Option<&str> {
     record.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+pub(crate) fn stated_duration(record: &LeaseSpec) -> Option<Duration> {
+    u64::try_from(record.lease_duration_seconds?).ok().map(Duration::from_secs)
+}
+
 /// The record that frees the Lease. The server refuses a duration of 0.
-pub(super) fn released(record: LeaseSpec, wall_clock: Timestamp) -> LeaseSpec {
+pub(crate) fn released(record: LeaseSpec, wall_clock: Timestamp) -> LeaseSpec {
     LeaseSpec {
         holder_identity: Some(String::new()),
         lease_duration_seconds: Some(1),

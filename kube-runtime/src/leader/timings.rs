@@ -12,10 +12,10 @@ pub struct InvalidTimings {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Timings {
-    pub(super) lease_duration: Duration,
-    pub(super) renew_deadline: Duration,
-    pub(super) retry_period: Duration,
+pub(crate) struct Timings {
+    pub(crate) lease_duration: Duration,
+    pub(crate) renew_deadline: Duration,
+    pub(crate) retry_period: Duration,
 }
 
 impl Default for Timings {
@@ -29,7 +29,7 @@ impl Default for Timings {
 }
 
 impl Timings {
-    pub(super) fn validate(self) -> Result<(), InvalidTimings> {
+    pub(crate) fn validate(self) -> Result<(), InvalidTimings> {
         let rule = if self.retry_period.is_zero() {
             "the retry period must not be zero"
         } else if self.renew_deadline <= self.retry_period.saturating_add(self.retry_period / 5) {
@@ -45,12 +45,18 @@ impl Timings {
     }
 
     /// Rounded up, since stating less than the renew deadline would let another replica start early.
-    pub(super) fn lease_seconds(self) -> i32 {
+    pub(crate) fn lease_seconds(self) -> i32 {
         self.lease_duration.as_secs_f64().ceil() as i32
     }
 
+    /// The time between the renewals of a sharded replica. What proves its right to work can be two periods old, and
+    /// as much time again is left for a renewal that fails.
+    pub(crate) fn shard_period(self) -> Duration {
+        self.retry_period.min(self.renew_deadline / 4)
+    }
+
     /// Two renewals fit between the time that the first is due and the deadline.
-    pub(super) fn renewal_timeout(self) -> Duration {
+    pub(crate) fn renewal_timeout(self) -> Duration {
         self.renew_deadline.saturating_sub(self.retry_period) / 2
     }
 }

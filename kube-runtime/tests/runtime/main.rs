@@ -19,6 +19,7 @@ mod refusals;
 mod restore;
 mod scene;
 mod settings;
+mod sharding;
 mod sharing;
 mod slow_reader;
 mod status;

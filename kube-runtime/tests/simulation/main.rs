@@ -12,6 +12,8 @@ mod inputs;
 mod model;
 mod own_writes;
 mod promise;
+mod seeds;
+mod sharding;
 mod subscribers;
 mod threads;
 mod watches;

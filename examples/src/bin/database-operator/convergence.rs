@@ -20,6 +20,7 @@ async fn operator(client: Client) -> Outcome {
         namespace: client.default_namespace().to_owned(),
         listen: "127.0.0.1:0".parse()?,
         explain: false,
+        sharded: false,
         webhook_listen: None,
         webhook_url: None,
     };

@@ -12,7 +12,7 @@ use std::{io::IsTerminal, net::SocketAddr};
 
 use clap::{Args, Parser};
 use k8s_controller::{
-    LeaderElection, Manager,
+    LeaderElection, Manager, ShardBy, Sharding,
     manifests::offline_client,
     webhook::{Certificates, Server},
 };
@@ -40,6 +40,9 @@ enum Command {
         /// Where the API server calls the webhooks in place of the Service, as https://HOST:PORT
         #[arg(long, value_name = "URL")]
         webhook_url: Option<String>,
+        /// Let the replicas share the Databases, in place of electing one to reconcile all
+        #[arg(long)]
+        sharded: bool,
     },
     /// Run against the cluster of the usual kubeconfig
     Run(Options),
@@ -56,6 +59,9 @@ struct Options {
     /// Also serve /debug/objects there, which tells why each Database was reconciled or was not
     #[arg(long)]
     explain: bool,
+    /// Share the Databases with the other replicas, in place of electing one to reconcile all
+    #[arg(long)]
+    sharded: bool,
     /// Where to serve the webhooks. Without it, none are served
     #[arg(long, value_name = "ADDR")]
     webhook_listen: Option<SocketAddr>,
@@ -71,8 +77,8 @@ async fn main() -> anyhow::Result<()> {
     log.with_ansi(std::io::stderr().is_terminal()).init();
     match Command::parse() {
         Command::Crd => print!("{}", serde_saphyr::to_string(&Database::crd())?),
-        Command::Manifests { namespace, image, webhook_url } => {
-            print!("{}", manifests(namespace, &image, webhook_url)?)
+        Command::Manifests { namespace, image, webhook_url, sharded } => {
+            print!("{}", manifests(namespace, &image, webhook_url, sharded)?)
         }
         Command::Run(options) => manager(Client::try_default().await?, &options)?.run().await?,
     }
@@ -80,15 +86,22 @@ async fn main() -> anyhow::Result<()> {
 }
 
 /// The pods get the very options that the manifests were made from.
-fn manifests(namespace: String, image: &str, webhook_url: Option<String>) -> anyhow::Result<String> {
+fn manifests(
+    namespace: String,
+    image: &str,
+    webhook_url: Option<String>,
+    sharded: bool,
+) -> anyhow::Result<String> {
     let (listen, webhook_listen) = ("0.0.0.0:8080", "0.0.0.0:9443");
     let mut args =
         vec!["run", "--namespace", &namespace, "--listen", listen, "--webhook-listen", webhook_listen];
     args.extend(webhook_url.iter().flat_map(|url| ["--webhook-url", url]));
+    args.extend(sharded.then_some("--sharded"));
     let options = Options {
         namespace: namespace.clone(),
         listen: listen.parse()?,
         explain: false,
+        sharded,
         webhook_listen: Some(webhook_listen.parse()?),
         webhook_url: webhook_url.clone(),
     };
@@ -99,8 +112,13 @@ fn manager(client: Client, options: &Options) -> anyhow::Result<Manager> {
     let namespace = &options.namespace;
     // The suffix tells replicas on one host apart.
     let identity = format!("{}_{:08x}", std::env::var("HOSTNAME").unwrap_or(NAME.into()), fastrand::u32(..));
-    let manager = Manager::new(NAME)
-        .leader_election(LeaderElection::new(client.clone(), namespace, NAME, &identity))
+    let election = LeaderElection::new(client.clone(), namespace, NAME, &identity);
+    let manager = if options.sharded {
+        Manager::new(NAME).sharding(Sharding::new(election, ShardBy::Object))
+    } else {
+        Manager::new(NAME).leader_election(election)
+    };
+    let manager = manager
         .serve(options.listen)
         .explain(options.explain)
         .crd(Database::crd())

@@ -97,3 +97,24 @@ tests:
             exp_annotations: {summary: 'Objects of kind Spread in hub do not decode, and are not reconciled.'}
       - alertname: ObjectsUndecodable
         eval_time: 12m
+
+  - name: a bucket without an owner fires, and neither a handover nor replicas that wait do
+    interval: 1m
+    input_series:
+      - {series: 'fleet_operator_shard_buckets{name="short",pod="a"}', values: 64x10}
+      - {series: 'fleet_operator_shard_buckets_owned{name="short",pod="a"}', values: 63x10}
+      - {series: 'fleet_operator_shard_buckets{name="whole",pod="a"}', values: 64x10}
+      - {series: 'fleet_operator_shard_buckets_owned{name="whole",pod="a"}', values: 32x8 20 32}
+      - {series: 'fleet_operator_shard_buckets{name="whole",pod="b"}', values: 64x10}
+      - {series: 'fleet_operator_shard_buckets_owned{name="whole",pod="b"}', values: 32x10}
+      - {series: 'fleet_operator_shard_buckets{name="whole",pod="c"}', values: 128x10}
+      - {series: 'fleet_operator_shard_buckets_owned{name="whole",pod="c"}', values: 0x10}
+      - {series: 'fleet_operator_shard_blocked{name="whole",pod="c"}', values: 1x10}
+      - {series: 'fleet_operator_shard_buckets{name="elected",pod="a"}', values: 64x10}
+      - {series: 'fleet_operator_shard_buckets_owned{name="elected",pod="a"}', values: 0x10}
+      - {series: 'fleet_operator_shard_blocked{name="elected",pod="a"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (name) (ALERTS{alertname="BucketWithoutOwner",alertstate="firing"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{name="short"}', value: 1}

@@ -51,7 +51,9 @@ impl ManualProvider {
     pub fn announce(&self, announcement: Announcement) {
         let mut state = self.0.lock();
         match &announcement {
-            Announcement::Cluster(Member { name, .. }) | Announcement::Invalid { name, .. } => {
+            Announcement::Cluster(Member { name, .. })
+            | Announcement::Invalid { name, .. }
+            | Announcement::Elsewhere { name, .. } => {
                 state.clusters.insert(name.clone(), announcement.clone());
             }
             Announcement::Removed(name) => drop(state.clusters.remove(name)),

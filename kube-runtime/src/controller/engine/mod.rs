@@ -29,6 +29,7 @@ use super::{
     narration::Narrator,
     queue::{Lane, Queue, Turn},
     runs::{Ending, Runs},
+    shard::Shard,
     shutdown::{Shutdown, Stage},
     start_gate::Blocker,
     verdict::Report,
@@ -98,7 +99,17 @@ where
     pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P) -> Self {
         let (controller, declared) = controller.declared();
         let Controller {
-            primary, store, dyntype, config, inputs, standby, shutdown, status, observers, ..
+            primary,
+            store,
+            dyntype,
+            config,
+            inputs,
+            standby,
+            buckets,
+            shutdown,
+            status,
+            observers,
+            ..
         } = controller;
         let is_fleet =
             matches!(&primary, Primary::Informer { coverage } if !coverage.clusters.is_one_client());
@@ -106,8 +117,19 @@ where
         let (listener, inquiries) =
             audience.map(|Audience { listener, inquiries }| (listener, inquiries)).unzip();
         let narrator = Narrator { kind: K::kind(&dyntype).into_owned(), listener };
+        let is_of_a_share =
+            matches!(&primary, Primary::Informer { coverage } if coverage.clusters.is_share());
+        match &buckets {
+            Some(buckets) => buckets.allow_drain(config.shutdown_timeout),
+            None if is_of_a_share => tracing::warn!(
+                kind = narrator.kind,
+                "a controller that is not sharded has only this replica's share of the clusters, so the others \
+                 are never reconciled. Shard it, or give it the clusters of a provider without `share_of`"
+            ),
+            None => {}
+        }
         let queue = Queue::new(config.concurrency_limit(), config.debounce, is_fleet);
-        let mut backlog = Backlog::new(queue, narrator);
+        let mut backlog = Backlog::new(queue, narrator, buckets.map(Shard::new));
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
             Primary::Stream { id, cluster, health } => {
@@ -176,12 +198,15 @@ where
             self.runs.cancel_all();
         }
         self.poll_standby(cx);
+        self.backlog.poll_buckets(cx);
         let mut has_more = self.take_inputs(cx, slice);
         self.poll_store_sync(cx);
 
         // Each of these gets a slice of its own, or inputs that never pause would leave none for runs.
         has_more |= self.end_runs(cx, TimeSlice::start());
         self.start_clusters();
+        let waits = self.config.waits_for_own_writes;
+        self.holds.take_over_buckets(|| self.status.input_clusters(), &mut self.backlog, waits);
         has_more |= self.end_holds(cx, TimeSlice::start());
         if stage == Stage::Running && self.standby.is_empty() {
             has_more |= self.start_runs(cx, TimeSlice::start());
@@ -213,8 +238,8 @@ where
             if stage > Stage::Running {
                 return Some(Wait::Shutdown);
             }
-            let is_on_standby =
-                !self.standby.is_empty() || Fence::current().is_some_and(|fence| !fence.is_open());
+            let is_on_standby = !self.standby.is_empty()
+                || leaders_fence(&self.backlog).is_some_and(|fence| !fence.is_open());
             is_on_standby.then_some(Wait::Lease)
         });
     }
@@ -244,7 +269,7 @@ where
                 return true;
             }
         }
-        self.backlog.gate.has_candidates()
+        self.backlog.gate.has_candidates() || self.backlog.shard.as_ref().is_some_and(Shard::has_reviews)
     }
 
     fn take_inputs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
@@ -311,7 +336,7 @@ where
 
     /// Starts what may start, and returns whether the engine must look again.
     fn start_runs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
-        let fence = Fence::current();
+        let fence = leaders_fence(&self.backlog);
         let now = Instant::now();
         self.backlog.queue.advance(now);
 
@@ -372,6 +397,11 @@ where
         }
         timer.poll_unpin(cx)
     }
+}
+
+/// The fence that a controller waits at as a whole. A sharded one runs on every replica, behind its buckets' fences.
+fn leaders_fence<K>(backlog: &Backlog<K>) -> Option<Fence> {
+    Fence::current().filter(|_| backlog.shard.is_none())
 }
 
 impl<K, R, P, E, Fut> Stream for Engine<K, R, P, E>

@@ -46,7 +46,7 @@ where
     pub(super) fn prepare(
         &mut self,
         turn: Turn,
-        permit: Option<Permit>,
+        mut permit: Option<Permit>,
         now: Instant,
     ) -> Option<Launch<K, Fut>> {
         let Turn { id: entry, reasons, waited } = turn;
@@ -59,6 +59,20 @@ where
         };
         let cluster = primary.cluster.clone();
         let (namespace, name) = key.names();
+        if let Some(shard) = &self.backlog.shard {
+            permit = shard.permit(cache, &cluster, (namespace, name));
+            if permit.is_none() {
+                for reason in &reasons {
+                    self.backlog.tell(
+                        cache,
+                        (namespace, name),
+                        Happening::Dropped(reason, DropCause::NotOwned),
+                    );
+                }
+                self.backlog.queue.finish(entry, Next::Rest, now);
+                return None;
+            }
+        }
         let current = primary.store.current((namespace, name), &mut self.next_slot);
         let object = match &current {
             Some(Current::Object(stored)) => stored.object(),

@@ -1,5 +1,6 @@
 //! A model of an API server that holds ConfigMaps, Secrets and Leases, and fails on demand.
 
+mod link;
 mod reads;
 mod state;
 mod writes;
@@ -23,7 +24,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tower::{BoxError, Service, retry::Retry};
 
-pub(crate) use self::state::{Backup, State};
+pub(crate) use self::{
+    link::Link,
+    state::{Backup, State},
+};
 
 pub(crate) const CONFIG_MAPS: &str = "configmaps";
 pub(crate) const SECRETS: &str = "secrets";

@@ -22,6 +22,7 @@ impl State {
             };
         };
         let is_current = body["metadata"]["resourceVersion"] == object["metadata"]["resourceVersion"];
+        let precondition = &body["preconditions"]["resourceVersion"];
         match *method {
             Method::GET => (200, object),
             Method::PUT if is_current => (200, self.store(kind, &name, body)),
@@ -36,7 +37,9 @@ impl State {
                 self.remove(kind, &name);
                 (200, object)
             }
-            Method::DELETE => {
+            Method::DELETE
+                if precondition.is_null() || *precondition == object["metadata"]["resourceVersion"] =>
+            {
                 self.remove(kind, &name);
                 let details = json!({ "name": name, "uid": object["metadata"]["uid"] });
                 (

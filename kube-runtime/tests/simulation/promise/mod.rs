@@ -13,11 +13,12 @@ mod own_writes;
 mod replica;
 mod world;
 
-use std::{panic::catch_unwind, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
 use self::world::{Plan, Shape, World};
+use crate::seeds;
 
 /// Returns the checks that failed.
 async fn simulate(plan: Plan) -> Vec<String> {
@@ -37,26 +38,11 @@ async fn simulate(plan: Plan) -> Vec<String> {
 }
 
 fn run_seed(shape: Shape, seed: u64, adjust: fn(Plan) -> Plan) -> Vec<String> {
-    let run = || {
-        fastrand::seed(seed * 8 + shape as u64);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.unwrap().block_on(simulate(adjust(Plan::draw(shape))))
-    };
-    catch_unwind(run).unwrap_or_else(|_| vec!["it panicked".to_owned()])
+    seeds::run(seed * 8 + shape as u64, || simulate(adjust(Plan::draw(shape))))
 }
 
 fn run_seeds(shape: Shape) {
-    let seeds = std::env::var("KUBE_SIMULATION_SEEDS").unwrap_or_else(|_| "0..200".into());
-    let (from, to) = seeds.split_once("..").expect("KUBE_SIMULATION_SEEDS must be from..to");
-    let mut failed_seeds = 0;
-    for seed in from.parse().unwrap()..to.parse::<u64>().unwrap() {
-        let failures = run_seed(shape, seed, |plan| plan);
-        for failure in &failures {
-            println!("{shape:?}, KUBE_SIMULATION_SEEDS={seed}..{}: {failure}", seed + 1);
-        }
-        failed_seeds += usize::from(!failures.is_empty());
-    }
-    assert_eq!(failed_seeds, 0, "seeds failed");
+    seeds::check_all(&format!("{shape:?}"), 0..200, |seed| run_seed(shape, seed, |plan| plan));
 }
 
 #[test]

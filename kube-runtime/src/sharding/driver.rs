@@ -1,0 +1,127 @@
+//! Feeds a [`Replica`] with the Leases and the time, enforces its orders and sends its writes.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use kube_client::{
+    Api,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tracing::warn;
+
+use super::{
+    buckets::Operation,
+    lease_watch::{self, Sight},
+    news::News,
+    replica::{Replica, Write},
+};
+use crate::{
+    LeaderElection,
+    leader::{campaign::Candidacy, is_not_found, is_race, no_answer},
+};
+
+/// Regular steps in each period of renewal. They notice what is due by the clock, and no deadline relies on them.
+const STEPS_PER_PERIOD: u32 = 8;
+
+/// Returns once the replica has retired, its reconciles have ended and its Leases are released. If the sender of
+/// `candidacy` is just dropped, it returns at once and leaves them to expire.
+pub(super) async fn take_part(
+    election: &LeaderElection,
+    mut operation: Operation,
+    mut candidacy: watch::Receiver<Candidacy>,
+) {
+    let ((leases, group), timings) = (election.lease(), election.timings);
+    let buckets = Arc::clone(&operation.buckets);
+    let mut replica = Replica::new(buckets.layout, election.identity.clone(), timings, fastrand::Rng::new());
+    let mut sights = pin!(lease_watch::watch(leases.clone(), group, timings.renew_deadline / 2));
+    let mut requests = FuturesUnordered::new();
+    let mut news = News::new(&election.qualified_name, timings.renew_deadline);
+    let mut retired_since = None;
+    loop {
+        let (now, present) = (Instant::now(), *candidacy.borrow_and_update());
+        let is_idle = |bucket| buckets.fence(bucket).is_drained();
+        let (orders, writes) =
+            replica.step(present, (now, Timestamp::now()), is_idle, buckets.longest_drain());
+        news.tell(&replica, &orders, now);
+        operation.enforce(orders);
+        operation.report(replica.roster(), replica.blocked_by(), news.error.as_deref(), now);
+        requests.extend(writes.into_iter().map(|(id, write)| async move {
+            let limit = timings.renewal_timeout();
+            let result = timeout(limit, send(leases, id.name(group), write)).await;
+            (id, result.unwrap_or_else(|_| Err(no_answer(limit))))
+        }));
+
+        // A reconcile that blocks its thread cannot be cancelled, and the Leases must outlast it.
+        if present == Candidacy::Retired && buckets.layout.all_buckets().all(is_idle) {
+            if replica.has_left() {
+                return;
+            }
+            if now >= *retired_since.get_or_insert(now) + timings.renewal_timeout() {
+                warn!(lease = election.qualified_name, "releasing the leases timed out; they will expire");
+                return;
+            }
+        }
+
+        let mut next_step = pin!(sleep(timings.shard_period() / STEPS_PER_PERIOD));
+        let mut drains: FuturesUnordered<_> =
+            replica.draining().map(|it| buckets.fence(it).drained()).collect();
+        loop {
+            tokio::select! {
+                biased;
+                changed = candidacy.changed() => if changed.is_ok() { break } else { return },
+                () = &mut next_step => break,
+                Some(()) = drains.next() => break,
+                Some((id, result)) = requests.next() => news.note(Some(id), result),
+                Some(sight) = sights.next() => if observe(&mut replica, sight, &mut news) { break },
+            }
+        }
+    }
+}
+
+/// Returns whether a step should follow at once.
+fn observe(replica: &mut Replica, sight: Sight, news: &mut News) -> bool {
+    let now = Instant::now();
+    news.note(None, if let Sight::Failed(error) = &sight { Err(error.clone()) } else { Ok(()) });
+    match sight {
+        Sight::Listed(leases) => replica.handle_list(leases, now),
+        Sight::Changed(id, lease) => {
+            news.note(Some(id.clone()), Ok(()));
+            return replica.handle_change(id, *lease, now);
+        }
+        Sight::Deleted(id) => {
+            news.note(Some(id.clone()), Ok(()));
+            replica.handle_deletion(&id, now);
+        }
+        Sight::Failed(_) => {}
+    }
+    true
+}
+
+/// A write that another replica has overtaken is no failure: the watch will show what came of it.
+async fn send(leases: &Api<Lease>, name: String, write: Write) -> Result<(), String> {
+    let result = match write {
+        Write::Put(mut lease) if lease.metadata.resource_version.is_none() => {
+            lease.metadata.name = Some(name);
+            // Here "not found" means the namespace, which is a failure.
+            let created = leases.create(&PostParams::default(), &lease).await;
+            return created
+                .err()
+                .filter(|error| !is_race(error))
+                .map_or(Ok(()), |error| Err(error.to_string()));
+        }
+        Write::Put(lease) => leases.replace(&name, &PostParams::default(), &lease).await.map(drop),
+        Write::Delete(Lease { metadata, .. }) => {
+            let unchanged = Preconditions { resource_version: metadata.resource_version, uid: metadata.uid };
+            leases.delete(&name, &DeleteParams::default().preconditions(unchanged)).await.map(drop)
+        }
+    };
+    match result {
+        Err(error) if !is_race(&error) && !is_not_found(&error) => Err(error.to_string()),
+        _ => Ok(()),
+    }
+}
