@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, process::Stdio, sync::Arc};
 
-use k8s_controller::{Controller, LeaderElection, Manager, PrometheusMetrics};
+use k8s_controller::{Controller, LeaderElection, Manager, PrometheusMetrics, ShardBy, Sharding};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::api::{Patch, PatchParams};
 use kube_runtime::{
@@ -67,8 +67,13 @@ async fn export_every_series() -> String {
     };
     let registry = Registry::new();
     registry.register(Box::new(IntCounter::new("loaves_total", "The program's own.").unwrap())).unwrap();
+    // A manager is elected or sharded, so the series of sharding come from one that is not run.
+    let election = |name| LeaderElection::new(scene.client.clone(), &scene.namespace, name, "me");
+    let metrics = PrometheusMetrics::new("my_bakery").unwrap();
+    metrics.track_sharding(&Sharding::new(election("shards"), ShardBy::Object));
     let manager = Manager::new("my-bakery")
-        .leader_election(LeaderElection::new(scene.client.clone(), &scene.namespace, "lead", "me"))
+        .metrics(Arc::new(metrics))
+        .leader_election(election("lead"))
         .track_settings("size", &size)
         .registry(registry);
     let running = Running::start(manager.add(controller("a")).add(controller("b"))).await;
