@@ -9,7 +9,7 @@ use crate::{
     client::{self, Body, DynBody, Transport},
 };
 
-/// A [`client::ClientBuilder`] whose transport is a `BoxService`, for a layer that names that type.
+/// A builder of a client, whose transport is a `BoxService`, for a layer that names that type.
 #[derive(Debug)]
 #[must_use]
 pub struct ClientBuilder<S>(client::ClientBuilder<S>);

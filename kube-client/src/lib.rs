@@ -27,6 +27,14 @@
 //!
 //! Requests need a tokio runtime. TLS is built in, with no provider to install. A program must also depend on
 //! `k8s-openapi` itself, with one of its version features, such as `v1_34`.
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `ws` | `Api::exec`, `exec_output`, `attach`, `portforward` and `portforward_listener`, and `Client::connect` |
+//! | `oidc` | The refresh of tokens from a kubeconfig's `auth-provider: oidc` |
+//! | `aws-lc-rs` | That cryptography in place of *ring*'s, with P-521 and ECDSA with SHA-512 |
 
 // The modules form layers. Each imports only from the lines before its own, and from `error`:
 //
@@ -42,6 +50,7 @@ pub mod api;
 mod auth;
 mod body;
 pub mod client;
+#[doc(hidden)]
 pub mod compat;
 pub mod config;
 #[doc(hidden)]

@@ -211,7 +211,9 @@ impl AdmissionResponse {
     }
 
     /// The body to send.
-    pub fn into_review(self) -> AdmissionReview<DynamicObject> {
+    pub fn into_review(mut self) -> AdmissionReview<DynamicObject> {
+        // The server needs both or neither, and a program can set only the patch.
+        self.patch_type = self.patch.is_some().then_some(PatchType::JsonPatch);
         // A request that was taken out of its review by hand has no type.
         let types = if self.types == TypeMeta::default() {
             TypeMeta { api_version: META_API_VERSION_V1.to_owned(), kind: META_KIND.to_owned() }

@@ -27,7 +27,7 @@ const FRACTION_DIGITS: usize = 18;
 /// assert_eq!(timeout.to_string(), "1h30m0s");
 /// # Ok::<(), kube_core::duration::ParseError>(())
 /// ```
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Duration {
     length: time::Duration,
     /// Never set for zero.
@@ -180,7 +180,10 @@ impl PartialOrd<time::Duration> for Duration {
 
 impl Serialize for Duration {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        // What is too long for Go would be stored, and then fail every read of its object.
+        let text = self.to_string();
+        text.parse::<Self>().map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&text)
     }
 }
 

@@ -25,7 +25,9 @@ mod traits {
 /// `kube_client::client`, with a builder whose service has kube-rs's type.
 #[cfg(feature = "kube-client")]
 pub mod client {
-    pub use kube_client::{client::*, compat::ClientBuilder};
+    pub use kube_client::client::*;
+    #[doc(inline)]
+    pub use kube_client::compat::ClientBuilder;
 }
 
 /// `kube_runtime`, with a `Lookup` that has kube-rs's items.
@@ -35,7 +37,9 @@ pub mod runtime {
 
     /// `kube_runtime::reflector`, with that `Lookup`.
     pub mod reflector {
-        pub use kube_runtime::{compat::Lookup, reflector::*};
+        #[doc(inline)]
+        pub use kube_runtime::compat::Lookup;
+        pub use kube_runtime::reflector::*;
     }
 }
 

@@ -25,7 +25,7 @@ impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
     /// # }
     /// ```
     pub async fn apply(&self, manager: &str, object: &K) -> Result<K> {
-        let mut body = to_value(object)?;
+        let mut body = self.to_applied(object)?;
         // The server refuses an apply that has them.
         if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
             metadata.remove("managedFields");
@@ -33,9 +33,11 @@ impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
         self.patch(name_of(object)?, &PatchParams::apply(manager).force(), &Patch::Apply(body)).await
     }
 
-    /// Like [`apply`](Self::apply), for the status of `object` alone. Here too, a resource version must be the latest.
+    /// Like [`apply`](Self::apply), for the status of `object` alone. Here too, a resourceVersion must be the latest.
+    ///
+    /// If `object` has no status, all fields of the status that `manager` owns are removed.
     pub async fn apply_status(&self, manager: &str, object: &K) -> Result<K> {
-        let (name, whole) = (name_of(object)?, to_value(object)?);
+        let (name, whole) = (name_of(object)?, self.to_applied(object)?);
         let mut body = json!({
             "apiVersion": whole["apiVersion"],
             "kind": whole["kind"],
@@ -49,10 +51,18 @@ impl<K: Resource + Serialize + DeserializeOwned> Api<K> {
         }
         self.patch_status(name, &PatchParams::apply(manager).force(), &Patch::Apply(body)).await
     }
-}
 
-fn to_value(object: &impl Serialize) -> Result<Value> {
-    serde_json::to_value(object).map_err(Error::SerdeError)
+    /// An apply must name the kind. A `DynamicObject` may lack it, and metadata from the server names its own.
+    fn to_applied(&self, object: &K) -> Result<Value> {
+        let mut value = serde_json::to_value(object).map_err(Error::SerdeError)?;
+        if let Value::Object(fields) = &mut value
+            && fields.get("kind").is_none_or(|kind| kind == "PartialObjectMetadata")
+        {
+            fields.insert("apiVersion".to_owned(), json!(*self.api_version));
+            fields.insert("kind".to_owned(), json!(*self.kind));
+        }
+        Ok(value)
+    }
 }
 
 fn name_of(object: &impl Resource) -> Result<&str> {

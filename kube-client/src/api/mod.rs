@@ -50,7 +50,7 @@ type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 
 /// The objects of kind `K`, in one namespace or in the whole cluster.
 ///
-/// k8s-openapi's types are read as protobuf, and all others as JSON. An `Api<PartialObjectMeta<K>>` asks for metadata
+/// Most of k8s-openapi's types are read as protobuf, and all others as JSON. An `Api<PartialObjectMeta<K>>` asks for metadata
 /// alone, as protobuf for any kind. If the server answers with JSON or with whole objects, the values are the same.
 ///
 /// ```no_run
@@ -68,7 +68,7 @@ type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 pub struct Api<K> {
     client: Client,
     request: Request,
-    /// For messages.
+    api_version: Arc<str>,
     kind: Arc<str>,
     namespace: Option<String>,
     /// Set where discovery has said that the kind has no namespaces.
@@ -175,6 +175,7 @@ impl<K: Resource> Api<K> {
         Self {
             client,
             request: Request::new(K::url_path(dyntype, namespace)),
+            api_version: K::api_version(dyntype).into(),
             kind: K::kind(dyntype).into(),
             namespace: namespace.map(str::to_owned),
             ignores_namespace: false,
@@ -193,8 +194,17 @@ impl<K: Resource> Api<K> {
 impl<K> Api<K> {
     /// The same objects, as metadata alone.
     pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
-        let Self { client, request, kind, namespace, ignores_namespace, field_validation, codec, .. } =
-            self.clone();
+        let Self {
+            client,
+            request,
+            api_version,
+            kind,
+            namespace,
+            ignores_namespace,
+            field_validation,
+            codec,
+            ..
+        } = self.clone();
         let codec = Codec {
             from_metadata: Some(ObjectMeta::into_response_partial),
             managed_fields: codec.managed_fields,
@@ -203,6 +213,7 @@ impl<K> Api<K> {
         Api {
             client,
             request,
+            api_version,
             kind,
             namespace,
             ignores_namespace,
@@ -331,6 +342,7 @@ impl<K> Clone for Api<K> {
         Self {
             client: self.client.clone(),
             request: self.request.clone(),
+            api_version: Arc::clone(&self.api_version),
             kind: Arc::clone(&self.kind),
             namespace: self.namespace.clone(),
             field_validation: self.field_validation.clone(),

@@ -110,9 +110,23 @@ impl sealed::KindSource for ApiResource {
     }
 }
 
+/// What `K` needs to address the target of a reference. An object of another kind could have the same name.
+fn target_type<K>(api_version: Option<&str>, kind: Option<&str>) -> Result<K::DynamicType>
+where
+    K: Resource<DynamicType: sealed::KindSource>,
+{
+    let dyntype = sealed::KindSource::from_reference(api_version, kind)?;
+    match kind.filter(|kind| !kind.is_empty() && *kind != K::kind(&dyntype)) {
+        Some(other) => {
+            Err(invalid(&format!("the reference names a {other}, and not a {}", K::kind(&dyntype))))
+        }
+        None => Ok(dyntype),
+    }
+}
+
 impl<K: Resource<DynamicType: sealed::KindSource> + 'static> Reference<K> for ObjectReference {
     fn locate(&self, client: Client) -> Result<(Api<K>, &str)> {
-        let kind = sealed::KindSource::from_reference(self.api_version.as_deref(), self.kind.as_deref())?;
+        let kind = target_type::<K>(self.api_version.as_deref(), self.kind.as_deref())?;
         let name = self.name.as_deref().ok_or_else(|| invalid("the reference has no name"))?;
         Ok((Api::in_scope(client, self.namespace.as_deref().filter(|it| !it.is_empty()), &kind), name))
     }
@@ -120,7 +134,7 @@ impl<K: Resource<DynamicType: sealed::KindSource> + 'static> Reference<K> for Ob
 
 impl<K: Resource<DynamicType: sealed::KindSource, Scope: ClusterScope>> Reference<K> for OwnerReference {
     fn locate(&self, client: Client) -> Result<(Api<K>, &str)> {
-        let kind = sealed::KindSource::from_reference(Some(&self.api_version), Some(&self.kind))?;
+        let kind = target_type::<K>(Some(&self.api_version), Some(&self.kind))?;
         Ok((Api::all_with(client, &kind), &self.name))
     }
 }
@@ -177,6 +191,24 @@ impl Client {
     }
 
     /// Reads the object that an `ObjectReference` or an `OwnerReference` names, or what [`NamespacedRef::within`] gives.
+    ///
+    /// The reference's kind must be that of `K`, and its UID is not compared. For a `DynamicObject`, the plural is guessed
+    /// from the kind.
+    ///
+    /// ```no_run
+    /// use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+    /// use kube_client::{
+    ///     Client, ResourceExt,
+    ///     client::scope::{Namespace, NamespacedRef},
+    /// };
+    ///
+    /// # async fn example(client: Client) -> kube_client::Result<()> {
+    /// let pod: Pod = client.get("cart-1", &Namespace::from("shop")).await?;
+    /// for owner in pod.owner_references() {
+    ///     let set: ReplicaSet = client.fetch(&owner.within(pod.namespace())).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn fetch<K: DeserializeOwned>(&self, reference: &impl Reference<K>) -> Result<K> {
         let (api, name) = reference.locate(self.clone())?;
         api.get(name).await

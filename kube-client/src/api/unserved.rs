@@ -13,9 +13,14 @@ impl<K> Api<K> {
             && status.code == 404
             && BARE_MESSAGES.contains(&status.message.as_str())
         {
+            // The server answers the same to a path with the wrong scope.
+            let other_scope = match self.namespace {
+                Some(_) => "cluster-scoped, and needs `Api::all`",
+                None => "namespaced, and needs `Api::namespaced`",
+            };
             status.message = format!(
                 "the server does not serve the kind {} at {}{or_else}: is its CustomResourceDefinition or API \
-                 installed, with this version?",
+                 installed, with this version? Or else the kind is {other_scope}",
                 self.kind,
                 self.resource_url(),
             );

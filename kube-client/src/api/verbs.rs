@@ -83,6 +83,8 @@ impl<K: DeserializeOwned> Api<K> {
     }
 
     /// Like [`delete`](Self::delete), and gives `None` if there is no such object.
+    ///
+    /// Any 404 counts as that, also for a kind that is not served, or is addressed without its namespace.
     pub async fn delete_opt(&self, name: &str, params: &DeleteParams) -> Result<Option<Either<K, Status>>> {
         found(self.delete(name, params).await)
     }

@@ -46,6 +46,7 @@ pub enum SessionError {
     Malformed(&'static str),
     /// An output exceeded its buffer, and the rest of it was discarded.
     #[error("{stream} exceeded its buffer of {limit} bytes, and the rest was discarded")]
+    #[non_exhaustive]
     Overflow {
         /// `stdout` or `stderr`.
         stream: &'static str,
@@ -54,6 +55,7 @@ pub enum SessionError {
     },
     /// The node could not forward a port, as when nothing listens on it.
     #[error("port {port}: {message}")]
+    #[non_exhaustive]
     Port {
         /// The pod's port.
         port: u16,

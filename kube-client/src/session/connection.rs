@@ -50,7 +50,7 @@ impl Connection {
         self.is_v5
     }
 
-    /// The WebSocket itself. It sends no pings.
+    /// The WebSocket itself, of tokio-tungstenite 0.30. It sends no pings.
     pub fn into_stream(self) -> WebSocketStream<impl AsyncRead + AsyncWrite + Send + Unpin> {
         self.stream
     }
@@ -65,7 +65,7 @@ impl fmt::Debug for Connection {
 }
 
 impl Client {
-    /// Sends a request as the opening of a WebSocket, on a connection of its own.
+    /// Sends a request as the opening of a WebSocket, on a connection of its own. Needs the feature `ws`.
     ///
     /// It offers Kubernetes' channel protocols v5 and v4, unless the request has a `Sec-WebSocket-Protocol`.
     ///

@@ -6,6 +6,7 @@
 mod channels;
 mod collect;
 mod connection;
+mod forwarded;
 mod listener;
 mod output;
 mod portforward;

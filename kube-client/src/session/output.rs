@@ -116,14 +116,22 @@ impl AsyncRead for AttachedOutput {
         cx: &mut Context<'_>,
         target: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let room = target.remaining();
-        ready!(Pin::new(&mut self.buffer).poll_read(cx, target))?;
-        let has_ended = room > 0 && target.remaining() == room;
+        let has_ended = ready!(poll_read_or_end(&mut self.buffer, cx, target))?;
         Poll::Ready(match self.shared.fault.get() {
             Some(fault) if has_ended => Err(io::Error::other(copy(fault))),
             _ => Ok(()),
         })
     }
+}
+
+/// Reads as `poll_read` does, and tells whether the stream has ended.
+pub(super) fn poll_read_or_end(
+    stream: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    target: &mut ReadBuf<'_>,
+) -> Poll<io::Result<bool>> {
+    let room = target.remaining();
+    Pin::new(stream).poll_read(cx, target).map_ok(|()| room > 0 && target.remaining() == room)
 }
 
 impl fmt::Debug for AttachedOutput {

@@ -20,6 +20,7 @@ use tokio::{
 use super::{
     Connection, Portforward,
     channels::{Incoming, messages_from},
+    forwarded::{Breakage, ForwardedStream},
 };
 use crate::{Api, Error, Result, error::SessionError};
 
@@ -41,12 +42,13 @@ pub struct Portforwarder(Vec<Forward>);
 struct Forward {
     port: u16,
     stream: Option<DuplexStream>,
+    breakage: Breakage,
     error: Option<oneshot::Receiver<Option<String>>>,
     task: JoinHandle<Result<()>>,
 }
 
 impl<K: Portforward> Api<K> {
-    /// Opens one connection to each of these ports of a pod.
+    /// Opens one connection to each of these ports of a pod. Needs the feature `ws`.
     ///
     /// For many connections, use [`portforward_listener`](Self::portforward_listener).
     pub async fn portforward(&self, name: &str, ports: &[u16]) -> Result<Portforwarder> {
@@ -71,20 +73,22 @@ impl Forward {
     fn start(port: u16, connection: Connection) -> Self {
         let ((stream, mut local), (error_sender, error)) =
             (tokio::io::duplex(BUFFER_BYTES), oneshot::channel());
+        let breakage = Breakage::default();
+        let noted = breakage.clone();
         let task = tokio::spawn(async move {
             let result = relay(connection, port, &mut local, &|| Duration::MAX).await;
             let message = result.as_ref().err().map(|error| match error {
                 Error::Session(SessionError::Port { message, .. }) => message.clone(),
-                error => error.to_string(),
+                error => noted.get_or_init(|| error.to_string()).clone(),
             });
-            // A stream's reader sees only its end, and the program need not ask for the cause.
+            // After the node's own error a stream's reader sees only its end, and the program need not ask for the cause.
             if let Some(error) = &message {
                 tracing::warn!(port, error, "a forwarded connection failed");
             }
             let _ = error_sender.send(message);
             result
         });
-        Self { port, stream: Some(stream), error: Some(error), task }
+        Self { port, stream: Some(stream), breakage, error: Some(error), task }
     }
 }
 
@@ -93,9 +97,16 @@ impl Portforwarder {
         self.0.iter_mut().find(|forward| forward.port == port)
     }
 
-    /// Takes the connection to a port. It also ends when it fails, which [`take_error`](Self::take_error) tells.
-    pub fn take_stream(&mut self, port: u16) -> Option<DuplexStream> {
-        self.forward(port)?.stream.take()
+    /// Takes the connection to a port.
+    ///
+    /// If the session is cut or aborted, a read fails once the buffered bytes have been read. If the node reports an error,
+    /// as when nothing listens on the port, the stream just ends, and [`take_error`](Self::take_error) tells why.
+    pub fn take_stream(
+        &mut self,
+        port: u16,
+    ) -> Option<impl AsyncRead + AsyncWrite + fmt::Debug + Send + Sync + Unpin + use<>> {
+        let forward = self.forward(port)?;
+        Some(ForwardedStream { stream: forward.stream.take()?, breakage: forward.breakage.clone() })
     }
 
     /// Takes a future of why the connection to a port failed. It gives `None` when that ends in good order.
@@ -109,7 +120,10 @@ impl Portforwarder {
 
     /// Ends all connections at once.
     pub fn abort(&self) {
-        self.0.iter().for_each(|forward| forward.task.abort());
+        for forward in self.0.iter().filter(|forward| !forward.task.is_finished()) {
+            forward.breakage.get_or_init(|| SessionError::Aborted.to_string());
+            forward.task.abort();
+        }
     }
 
     /// Waits until all connections have ended. Those that were not taken are closed first.

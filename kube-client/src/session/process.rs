@@ -68,7 +68,7 @@ pub struct AttachedInput {
 }
 
 impl<K: Execute> Api<K> {
-    /// Starts a program in a pod. No shell reads `command`: each item is one argument.
+    /// Starts a program in a pod. No shell reads `command`: each item is one argument. Needs the feature `ws`.
     ///
     /// To wait for all of its output, [`exec_output`](Self::exec_output) is simpler.
     pub async fn exec<I, T>(&self, name: &str, command: I, params: &AttachParams) -> Result<AttachedProcess>
@@ -82,7 +82,7 @@ impl<K: Execute> Api<K> {
 }
 
 impl<K: Attach> Api<K> {
-    /// Connects to the process that a container runs.
+    /// Connects to the process that a container runs. Needs the feature `ws`.
     pub async fn attach(&self, name: &str, params: &AttachParams) -> Result<AttachedProcess> {
         let request = self.request().attach(name, params)?;
         AttachedProcess::open(self.client(), request, params).await
@@ -146,7 +146,7 @@ impl AttachedProcess {
         self.stderr.take()
     }
 
-    /// Takes the sender through which to resize the terminal, if there is one.
+    /// Takes the sender through which to resize the terminal, if there is one. It is from the crate `futures`.
     pub fn terminal_size(&mut self) -> Option<mpsc::Sender<TerminalSize>> {
         self.sizes.take()
     }

@@ -55,7 +55,19 @@ pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
 /// | `immutable` | A field | No update may change it, set it or unset it |
 /// | `crates(kube_core = "path")` | A type | As for [`CustomResource`] |
 ///
-/// The names of `kube_core::cel` need no import in these expressions.
+/// The names of `kube_core::cel` need no import in these expressions. The server cannot compare free-form JSON, so
+/// `crd()` panics if such a field is `immutable`.
+///
+/// ```text
+/// #[derive(KubeSchema, Deserialize, Serialize)]
+/// #[x_kube(validation = ("self.min <= self.max", "min exceeds max"))]
+/// struct PoolSpec {
+///     min: u32,
+///     max: u32,
+///     #[x_kube(immutable)]
+///     zone: Option<String>,
+/// }
+/// ```
 #[proc_macro_derive(KubeSchema, attributes(x_kube, schemars, serde, validate, garde))]
 pub fn derive_kube_schema(input: TokenStream) -> TokenStream {
     run(expand::kube_schema, input, parse_quote!(::kube_core))

@@ -8,14 +8,27 @@ use serde_json::{Value, json};
 
 use super::{read, write};
 
-/// Makes a schema structural, as the derive does for a CRD. Generate it with `inline_subschemas`.
+/// Makes a schema structural, as a CRD's must be. Generate it with `inline_subschemas`.
+///
+/// Unlike the derive, it neither keys `conditions` by their type nor bounds times and `IntOrString`.
+///
+/// # Panics
+///
+/// As `crd()` does, if free-form JSON is marked `#[x_kube(immutable)]`.
 #[derive(Clone, Debug)]
 pub struct StructuralSchemaRewriter;
 
 impl Transform for StructuralSchemaRewriter {
     fn transform(&mut self, schema: &mut Schema) {
         OptionalEnum.transform(schema);
-        if let Ok(structural) = write::write(&read::read(schema.as_value())).try_into() {
+        let root = read::read(schema.as_value());
+        #[cfg(feature = "derive")]
+        let root = {
+            let mut root = root;
+            super::immutable::add_rules(&mut root).unwrap_or_else(|error| panic!("{error}"));
+            root
+        };
+        if let Ok(structural) = write::write(&root).try_into() {
             *schema = structural;
         }
     }

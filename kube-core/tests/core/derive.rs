@@ -136,3 +136,18 @@ fn a_view_may_be_generic_and_name_its_kind_in_quotes() {
     assert_eq!(view.meta().name.as_deref(), Some("a"));
     assert_eq!(View::<u8>::url_path(&(), Some("n")), "/api/v1/namespaces/n/secrets");
 }
+
+#[test]
+fn an_immutable_field_stays_so_in_a_schema_that_the_program_generates() {
+    #[derive(kube_core::KubeSchema, serde::Serialize)]
+    struct Spec {
+        #[x_kube(immutable)]
+        zone: Option<String>,
+    }
+
+    let settings = schemars::generate::SchemaSettings::openapi3().with(|it| it.inline_subschemas = true);
+    let generator = settings.with_transform(kube_core::schema::StructuralSchemaRewriter).into_generator();
+    let schema = generator.into_root_schema_for::<Spec>().to_value();
+    let rule = schema["x-kubernetes-validations"][0]["rule"].as_str().unwrap();
+    assert!(rule.contains("oldSelf.zone"), "{schema}");
+}

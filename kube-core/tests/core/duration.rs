@@ -40,3 +40,9 @@ fn what_go_refuses_is_refused_with_the_reason() {
         assert!(matches!(text.parse::<Duration>(), Err(ParseError::NotANumber(_))), "{text}");
     }
 }
+
+#[test]
+fn what_could_not_be_read_back_is_not_written() {
+    let error = serde_json::to_string(&Duration::from(std::time::Duration::MAX)).unwrap_err();
+    assert_eq!(error.to_string(), ParseError::Overflow.to_string());
+}

@@ -126,3 +126,10 @@ fn no_kind_of_mismatch_quotes_the_value() {
         assert_eq!(from_value::<DeserializeGuard<Fields>>(object).unwrap().0.unwrap_err().error, error);
     }
 }
+
+#[test]
+fn an_admission_patch_that_is_set_by_hand_gets_its_type() {
+    let mut response = kube_core::admission::AdmissionResponse::invalid("any");
+    response.patch = Some(b"[]".to_vec());
+    assert_eq!(serde_json::json!(response.into_review())["response"]["patchType"], "JSONPatch");
+}

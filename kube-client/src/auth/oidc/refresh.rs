@@ -86,7 +86,9 @@ impl Oidc {
                 code.len() < 32 && code.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
             };
             let code = answer.error.filter(is_code).map(|code| format!(" ({code})")).unwrap_or_default();
-            return Err(format!("the issuer answered {status}{code}; log in again"));
+            let is_refused = status.is_client_error() && !matches!(status.as_u16(), 408 | 429);
+            let advice = if is_refused { "; log in again" } else { "" };
+            return Err(format!("the issuer answered {status}{code}{advice}"));
         }
         if let Some(next) = answer.refresh_token.filter(|next| !next.is_empty()) {
             *refresh_token = Some(next);

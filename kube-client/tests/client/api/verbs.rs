@@ -367,3 +367,26 @@ async fn an_apply_creates_takes_fields_over_and_keeps_the_status_apart() -> Outc
     assert!(unnamed.to_string().contains("metadata.name"), "{unnamed}");
     Ok(())
 }
+
+#[tokio::test]
+async fn metadata_that_was_read_can_be_applied() -> Outcome {
+    let (client, namespace) = sandbox().await?;
+    let gadgets = Api::<Gadget>::namespaced(client.clone(), &namespace);
+    gadgets.apply("first", &gadget("a")).await?;
+    let mut metadata = gadgets.get_metadata("a").await?;
+    metadata.labels_mut().insert("seen".into(), "yes".into());
+    Api::namespaced(client, &namespace).apply("second", &metadata).await?;
+    assert_eq!(gadgets.get("a").await?.labels()["seen"], "yes");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_reference_to_another_kind_or_a_wrong_scope_is_named() -> Outcome {
+    let (client, namespace) = sandbox().await?;
+    let gadget = Api::<Gadget>::namespaced(client.clone(), &namespace).apply("test", &gadget("a")).await?;
+    let error = client.fetch::<ConfigMap>(&gadget.object_ref(&())).await.unwrap_err().to_string();
+    assert!(error.contains("names a Gadget, and not a ConfigMap"), "{error}");
+    let error = Api::<ConfigMap>::all(client).get("a").await.unwrap_err().to_string();
+    assert!(error.contains("needs `Api::namespaced`"), "{error}");
+    Ok(())
+}

@@ -38,7 +38,10 @@ async fn one_call_gives_the_output_and_the_exit_code_and_arguments_stay_data() -
 
     let overflow =
         pods.exec_output(POD, ["noisy", "101"], &AttachParams::default().max_stderr_buf_size(100)).await;
-    assert!(matches!(overflow, Err(Error::Session(SessionError::Overflow { stream: "stderr", limit: 100 }))));
+    assert!(matches!(
+        overflow,
+        Err(Error::Session(SessionError::Overflow { stream: "stderr", limit: 100, .. }))
+    ));
     Ok(())
 }
 

@@ -138,6 +138,19 @@ async fn an_abort_does_not_look_like_a_clean_end() -> Outcome {
     let (process, _stdin, mut stdout) = running_cat(&site.pods).await?;
     process.abort();
     assert_mentions(soon(stdout.read_to_end(&mut Vec::new())).await.unwrap_err(), &["aborted"]);
+
+    let wire = Wire::to(&site, PATIENT).await?;
+    for (pods, is_cut) in [(&site.pods, false), (&wire.pods, true)] {
+        let mut forwarder = pods.portforward(POD, &[7]).await?;
+        let mut echo = forwarder.take_stream(7).unwrap();
+        if is_cut {
+            wire.task.abort()
+        } else {
+            forwarder.abort()
+        }
+        let error = soon(echo.read_to_end(&mut Vec::new())).await.unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionAborted);
+    }
     assert!(matches!(process.join().await, Err(Error::Session(SessionError::Aborted))));
 
     let mut forwarder = site.pods.portforward(POD, &[7]).await?;
