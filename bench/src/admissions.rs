@@ -64,7 +64,7 @@ impl Admissions {
             OPERATOR_NAMESPACE,
             OPERATOR_NAME,
             webhooks()?,
-            Certificates::managed(offline_client()),
+            Certificates::managed(offline_client(OPERATOR_NAMESPACE)),
         );
         let manifests =
             Manager::new(OPERATOR_NAME).webhooks(server).manifests(OPERATOR_NAMESPACE, "unused", ["run"])?;

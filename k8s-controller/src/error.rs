@@ -12,7 +12,8 @@ pub enum Error<E: StdError + 'static> {
     /// `apply` failed, in a [`Context`](crate::Context) without a finalizer.
     #[error(transparent)]
     ControllerError(E),
-    /// `apply`, `cleanup` or a write of the finalizer failed, in a [`Context`](crate::Context) with one.
+    /// `apply`, `cleanup` or a write of the finalizer failed, in a [`Context`](crate::Context) with one. Also, in any
+    /// `Context`, the removal of children at their owner's deletion.
     #[error(transparent)]
     FinalizerError(finalizer::Error<E>),
 }
@@ -26,7 +27,8 @@ impl<E: StdError + 'static> Error<E> {
     /// Whether one of the causes is a write that lost a race, which a retry with a newer object may win.
     ///
     /// A name that is already taken is no such conflict. Nor is a server-side apply to a field that another manager
-    /// owns, which fails until someone steps in.
+    /// owns, which fails until someone steps in. Nor is the error of a child or of `set_status`, which has been retried
+    /// five times already.
     pub fn is_conflict(&self) -> bool {
         error_chain::links(self.inner()).filter_map(status_of).any(is_lost_race)
     }

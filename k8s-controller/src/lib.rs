@@ -35,7 +35,7 @@
 //! ```
 //!
 //! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`. The feature `webhook` adds the
-//! module of that name.
+//! module of that name. It also turns on serde_json's `float_roundtrip`, so that a conversion changes no number.
 
 pub mod conditions;
 mod context;
@@ -55,7 +55,7 @@ mod thread;
 #[cfg(feature = "webhook")]
 pub mod webhook;
 
-pub use kube_runtime::{LeaderElection, Sharding, controller::Failure, sharding::ShardBy};
+pub use kube_runtime::{LeaderElection, Sharding, controller::Failure, pass, sharding::ShardBy};
 
 #[cfg(feature = "prometheus")]
 pub use self::metrics::PrometheusMetrics;

@@ -55,6 +55,7 @@ pub mod backoff;
 mod cache;
 mod cluster;
 pub mod clusters;
+#[doc(hidden)]
 pub mod compat;
 pub mod controller;
 pub mod events;

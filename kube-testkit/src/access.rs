@@ -19,6 +19,15 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn kubeconfig(&self, token: &str) -> String {
+        self.kubeconfig_with(token, "")
+    }
+
+    /// The same with a default namespace, whose name the server has accepted.
+    pub(crate) fn kubeconfig_in(&self, token: &str, namespace: &str) -> String {
+        self.kubeconfig_with(token, &format!("    namespace: \"{namespace}\"\n"))
+    }
+
+    fn kubeconfig_with(&self, token: &str, context_lines: &str) -> String {
         let server = &self.url;
         let ca = BASE64_STANDARD.encode(&self.ca_pem);
         format!(
@@ -35,7 +44,7 @@ contexts:
   context:
     cluster: test
     user: test
-users:
+{context_lines}users:
 - name: test
   user:
     token: \"{token}\"

@@ -54,7 +54,7 @@ fn controller(client: Client, issuer: Issuer) -> Controller<Issuer> {
     let namespace = client.default_namespace().to_owned();
     Controller::namespaced(client, issuer, &namespace, Default::default())
         .with_name("issuer")
-        .with_controller(|runtime| runtime.with_field_manager("issuer"))
+        .with_field_manager("issuer")
         .manages::<Secret>()
 }
 

@@ -134,6 +134,12 @@ where
         self.with_controller(Runtime::<C>::manages::<Child>)
     }
 
+    /// Sets the [name under which children are applied](kube_runtime::Controller::with_field_manager). A controller of
+    /// one of Kubernetes' own kinds needs one to manage children.
+    pub fn with_field_manager(self, name: impl Into<String>) -> Self {
+        self.with_controller(|runtime| runtime.with_field_manager(name))
+    }
+
     /// Declares a kind that passes may [read](kube_runtime::pass::Pass::read), in the clusters and namespaces that the
     /// controller watches. For other places, use [`reads_informer`](kube_runtime::Controller::reads_informer) in
     /// [`with_controller`](Self::with_controller).

@@ -26,8 +26,12 @@ impl Listener for ControllerListener {
             }
             Happening::Deleted => (EntryKind::Deleted, "the object is gone".to_owned()),
         };
-        // A stream does not tell of a deletion. That shows only when the next run is due.
-        let is_gone = matches!(happening, Happening::Deleted | Happening::Dropped(_, DropCause::NoObject));
+        // A stream does not tell of a deletion. That shows only when the next run is due. After a handover,
+        // no pass here will ever end the failures.
+        let is_gone = matches!(
+            happening,
+            Happening::Deleted | Happening::Dropped(_, DropCause::NoObject | DropCause::NotOwned)
+        );
         self.history.add_and_count(ObjectId::new(&self.controller, cluster, names), kind, text, |counts| {
             if is_gone {
                 *counts = Counts::default();

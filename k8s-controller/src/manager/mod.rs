@@ -25,7 +25,9 @@ use kube_client::Resource;
 use kube_runtime::{__private::Fence, Sharding, controller::Monitor, leader, sharding};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+/// What a [task](Manager::task) is given.
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
 
 use self::{
     coordination::Coordination,
@@ -72,6 +74,7 @@ pub enum Error {
     Metrics(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A route of the program cannot be served.
     #[error("cannot serve the route {path:?}: {problem}")]
+    #[non_exhaustive]
     Route {
         /// Its path.
         path: String,
@@ -80,6 +83,7 @@ pub enum Error {
     },
     /// A task of the program failed or panicked. Everything else was drained.
     #[error("the task {name} failed")]
+    #[non_exhaustive]
     Task {
         /// Its name.
         name: String,

@@ -64,6 +64,9 @@ impl Manager {
         if self.explains && self.listen.is_none() {
             return Err(Error::Route { path: explain::ROOT.to_owned(), problem: NO_ADDRESS });
         }
+        if !self.checks.is_empty() && self.listen.is_none() {
+            return Err(Error::Route { path: "/readyz".to_owned(), problem: NO_ADDRESS });
+        }
         let mut taken = BUILT_IN.to_vec();
         for Route { path, .. } in &self.routes {
             let problem = if !path.starts_with('/') {

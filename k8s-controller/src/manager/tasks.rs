@@ -28,7 +28,7 @@ pub(super) struct Task {
 /// # Tasks
 ///
 /// A task gets a token that is cancelled at shutdown. The manager then waits 25 s for it, and drops it. A task may end
-/// early with `Ok`. An error or a panic shuts the manager down, and is the result of [`run`](Self::run).
+/// early with `Ok`, which cancels its token too. An error or a panic shuts the manager down, and is the result of [`run`](Self::run).
 impl Manager {
     /// Runs a task on every replica, standbys included.
     pub fn task<Fut, E>(
@@ -47,8 +47,8 @@ impl Manager {
 
     /// Runs a task while this replica leads, or at once if there is no election.
     ///
-    /// Like a pass, it is dropped when the replica loses the lease or gives it up, and its token is cancelled. If it had not ended, `start` is called
-    /// again for the next term. At shutdown the lease is kept until the task has ended.
+    /// Like a pass, it is dropped when the replica loses the lease or gives it up, and its token is cancelled.
+    /// If it had not ended, `start` is called again for the next term. At shutdown the lease is kept until the task has ended.
     pub fn leader_task<Fut, E>(
         mut self,
         name: impl Into<String>,
@@ -98,9 +98,11 @@ impl Task {
 impl Start {
     async fn run(self, fence: Option<Fence>, draining: CancellationToken) -> Result<(), BoxError> {
         // A child token, so that a task cannot shut the manager down by cancelling its own.
+        let task_ended = draining.child_token();
+        let _cancel_at_the_end = task_ended.clone().drop_guard();
         match (self, fence) {
-            (Self::Everywhere(start), _) => start(draining.child_token()).await,
-            (Self::OnLeader(mut start), None) => start(draining.child_token()).await,
+            (Self::Everywhere(start), _) => start(task_ended).await,
+            (Self::OnLeader(mut start), None) => start(task_ended).await,
             (Self::OnLeader(mut start), Some(fence)) => loop {
                 // Whatever the task has spawned learns of the term's end through the token.
                 let term_ended = draining.child_token();

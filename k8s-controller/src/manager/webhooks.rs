@@ -19,7 +19,8 @@ impl Manager {
     /// Serves webhooks on every replica, from the start until the controllers have drained.
     ///
     /// `/readyz` then waits for the server's certificate, and no longer for caches or the lease. A Service sends requests
-    /// only to ready pods, and the caches may need those requests to be answered.
+    /// only to ready pods, and the caches may need those requests to be answered. Call [`serve`](Self::serve) too, or the
+    /// manifests have no readiness probe, and a pod gets requests before it has a certificate.
     pub fn webhooks(mut self, server: Server) -> Self {
         self.webhooks = Setup(Some(server));
         self

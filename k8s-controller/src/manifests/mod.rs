@@ -4,7 +4,7 @@
 //! use k8s_controller::{LeaderElection, Manager, manifests::offline_client};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let election = LeaderElection::new(offline_client(), "backups-system", "backups", "unused");
+//! let election = LeaderElection::new(offline_client("backups-system"), "backups-system", "backups", "unused");
 //! let manager = Manager::new("backups").leader_election(election).serve("0.0.0.0:8080".parse()?);
 //! // `add` each controller, then:
 //! let manifests = manager.manifests("backups-system", "example.com/backups:1.0", ["run"])?;
@@ -36,6 +36,7 @@ use crate::permissions::Need;
 pub enum Error {
     /// A name cannot be that of a Kubernetes object.
     #[error("the {what} {name:?} must be up to 63 lower-case letters, digits and inner hyphens")]
+    #[non_exhaustive]
     InvalidName {
         /// What it is the name of.
         what: &'static str,
@@ -50,6 +51,7 @@ pub enum Error {
     Unreachable(SocketAddr),
     /// The webhooks' Service is in another namespace than the pods.
     #[error("the webhook server was given the namespace {webhooks}, but the Deployment {deployment}")]
+    #[non_exhaustive]
     NamespaceMismatch {
         /// That of the webhook server.
         webhooks: String,
@@ -106,12 +108,14 @@ impl Manifests {
 }
 
 /// A client that reaches nothing, with which to build a manager only for its manifests. Every request fails.
-pub fn offline_client() -> Client {
+///
+/// `namespace` is its default namespace. Give it the one of the manifests, which is the default in the pod too.
+pub fn offline_client(namespace: &str) -> Client {
     let refuse = |_: http::Request<Body>| {
         let error = io::Error::new(io::ErrorKind::NotConnected, "this client is only for making manifests");
         std::future::ready(Err::<http::Response<Body>, _>(error))
     };
-    Client::new(tower::service_fn(refuse), "default")
+    Client::new(tower::service_fn(refuse), namespace)
 }
 
 /// The name of an object outside the operator's namespace. Installations in two namespaces do not share it.

@@ -43,7 +43,17 @@ enum Sink {
     Recording(Arc<Mutex<Recorded>>),
 }
 
-/// One pass over one object. It is the same type as [`TraceMetadata`].
+/// One pass over one object. It is the same type as [`TraceMetadata`], whose page has all methods.
+///
+/// | To | Call |
+/// | --- | --- |
+/// | Write and prune children | [`children`](crate::pass::Pass::children) |
+/// | Read other objects, and be reconciled when they change | [`read`](crate::pass::Pass::read), [`read_all`](crate::pass::Pass::read_all) |
+/// | Write the status | [`set_status`](crate::pass::Pass::set_status) |
+/// | Time a part of the work | [`step`](TraceMetadata::step) |
+///
+/// The first three rows come through `Deref` from [`pass::Pass`](crate::pass::Pass). That is also the type that `clone`,
+/// `in_cluster` and `in_namespace` give, so a helper that needs no steps should take a `&pass::Pass`.
 pub type Pass = TraceMetadata;
 
 /// One pass over one object: what the reconciler says about it, and through `Deref` its

@@ -8,6 +8,7 @@ use kube_client::core::crd::MergeError;
 pub enum Error {
     /// A name, the URL or a time is not one that Kubernetes accepts.
     #[error("{what} is {value}, but must be {expected}")]
+    #[non_exhaustive]
     Invalid {
         /// The setting.
         what: &'static str,
@@ -24,6 +25,7 @@ pub enum Error {
     Versions(#[source] MergeError),
     /// The address cannot be bound.
     #[error("cannot listen on {address}")]
+    #[non_exhaustive]
     Listen {
         /// The address.
         address: SocketAddr,

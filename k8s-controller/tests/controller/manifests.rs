@@ -37,7 +37,7 @@ fn manifests_of(manager: Manager) -> Manifests {
 
 fn bakery(client: Client, namespace: &str, script: Script<true>) -> Manager {
     let controller = Controller::namespaced(client.clone(), script, namespace, Default::default())
-        .with_controller(|runtime| runtime.with_field_manager("bakery"))
+        .with_field_manager("bakery")
         .manages::<Service>()
         .reads::<Secret>()
         .reads::<Node>();
@@ -55,7 +55,7 @@ async fn the_rules_follow_from_what_is_reconciled_managed_read_and_permitted() {
         verbs: vec!["get".into()],
         ..Default::default()
     };
-    let manager = bakery(offline_client(), "shop", Script::new(&Default::default()));
+    let manager = bakery(offline_client("home"), "shop", Script::new(&Default::default()));
     let expected = [
         "*: /nodes[] get,list,watch",
         "*: //metrics[] get",
@@ -73,9 +73,10 @@ async fn the_rules_follow_from_what_is_reconciled_managed_read_and_permitted() {
 #[tokio::test]
 async fn sharding_needs_all_leases_of_its_namespace_and_allows_two_replicas() {
     let sharding =
-        Sharding::new(LeaderElection::new(offline_client(), "home", "lead", "me"), ShardBy::Object);
-    let manifests =
-        manifests_of(bakery(offline_client(), "shop", Script::new(&Default::default())).sharding(sharding));
+        Sharding::new(LeaderElection::new(offline_client("home"), "home", "lead", "me"), ShardBy::Object);
+    let manifests = manifests_of(
+        bakery(offline_client("home"), "shop", Script::new(&Default::default())).sharding(sharding),
+    );
     let leases: Vec<_> = rules(&manifests).into_iter().filter(|rule| rule.contains("leases")).collect();
     assert_eq!(leases, ["home: coordination.k8s.io/leases[] create,delete,get,list,update,watch"]);
     assert_eq!(manifests.deployment.spec.unwrap().replicas, Some(2));
@@ -83,7 +84,7 @@ async fn sharding_needs_all_leases_of_its_namespace_and_allows_two_replicas() {
 
 #[tokio::test]
 async fn a_fleet_needs_no_rule_at_home_and_a_stream_is_taken_to_cover_the_cluster() {
-    let (client, log) = (offline_client(), Default::default());
+    let (client, log) = (offline_client("home"), Default::default());
     let spokes = Informer::<Pod>::builder(&Clusters::new("spokes", ManualProvider::new())).start();
     let owned = Api::<Deployment>::namespaced(client.clone(), "shop");
     let namespaces =
@@ -196,7 +197,8 @@ async fn missing_permissions_are_reported_together_as_rules_that_mend_them() {
 async fn an_operator_works_under_its_own_manifests() {
     let scene = Scene::local().await;
     let manager = |client| bakery(client, &scene.namespace, Script::new(&scene.log));
-    let manifests = manager(offline_client()).manifests(&scene.namespace, "bakery:1", ["run"]).unwrap();
+    let manifests =
+        manager(offline_client(&scene.namespace)).manifests(&scene.namespace, "bakery:1", ["run"]).unwrap();
     let installation = scene.cluster.install(&manifests.to_yaml().unwrap()).await.unwrap();
     let running = Running::start(manager(installation.client().await.unwrap())).await;
     scene.put("cake", "announce", "").await;

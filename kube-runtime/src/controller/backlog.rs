@@ -105,7 +105,14 @@ impl<K: Resource + 'static> Backlog<K> {
             && shard.poll_terms(cx)
         {
             shard.review(self.clusters.iter().map(|(id, _)| id));
-            self.queue.retain(|key| shard.may_run(&self.clusters, key.cluster, key.names()));
+            self.queue.retain(|key| {
+                let may_run = shard.may_run(&self.clusters, key.cluster, key.names());
+                if let Some(primary) = self.clusters.get(key.cluster).filter(|_| !may_run) {
+                    let dropped = Happening::Dropped(&ReconcileReason::Unknown, DropCause::NotOwned);
+                    self.narrator.tell(primary.cluster.name(), key.names(), dropped);
+                }
+                may_run
+            });
         }
     }
 

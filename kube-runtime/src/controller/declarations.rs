@@ -56,9 +56,13 @@ impl<K: Resource> Default for Declarations<K> {
 ///
 /// These declare the kinds that a [`Pass`](crate::pass::Pass) may use. Only metadata is watched, which needs the rights
 /// to `list` and `watch`. A controller that runs from a stream needs [`with_client`](Self::with_client).
+///
+/// Only [`run_requests`](Self::run_requests) hands the reconciler a `Pass`. Under `run`, use `owns` and `watches`.
 impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Declares a kind of [children](crate::pass::Children), in the clusters and namespaces that the controller
     /// watches. The watch selects only this controller's children, by a label.
+    ///
+    /// If the controller's own kind is one of Kubernetes', it also needs [`with_field_manager`](Self::with_field_manager).
     #[must_use]
     pub fn manages<Child>(mut self) -> Self
     where
@@ -125,8 +129,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// Sets the name under which children are applied and labelled. It must be a valid label value.
     ///
     /// By default it is the controller's kind and group in lower case, such as `database.db.example.com`. A controller of
-    /// one of Kubernetes' own kinds has to choose one, and so does a second controller of the same kind. To the
-    /// controller, children that were made under another name are foreign, and so is the finalizer for them.
+    /// one of Kubernetes' own kinds has to choose one. So does a second controller of the same kind, and one whose
+    /// default exceeds 63 characters. To the controller, children that were made under another name are foreign, and so is the finalizer for them.
     #[must_use]
     pub fn with_field_manager(mut self, name: impl Into<String>) -> Self {
         self.declarations.chosen_manager = Some(name.into());

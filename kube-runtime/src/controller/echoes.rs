@@ -1,9 +1,10 @@
 //! The events that the library's own finalizer and status writes are yet to cause. They trigger no run.
 
 use hashbrown::HashMap;
+use kube_client::core::ObjectMeta;
 
 use super::queue::Key;
-use crate::{cache::CacheId, predicates::hash_of};
+use crate::{cache::CacheId, own_writes::fingerprint, predicates::hash_of};
 
 /// A stream's predicate may drop an event, which is then expected for ever. So at least this many objects are
 /// remembered, and at most twice as many. To forget one costs a run.
@@ -35,6 +36,15 @@ impl Echoes {
     pub(super) fn forget(&mut self, key: &Key<CacheId>) {
         for map in [&mut self.recent, &mut self.older].into_iter().filter(|map| !map.is_empty()) {
             map.remove(&hash_of(key));
+        }
+    }
+
+    /// A run starts on this state. If that is older than the expected ones, the run cannot know of them, so they are news.
+    pub(super) fn note_run(&mut self, key: &Key<CacheId>, meta: &ObjectMeta) {
+        let maps = [&self.recent, &self.older].into_iter().filter(|map| !map.is_empty());
+        let latest = maps.filter_map(|map| map.get(&hash_of(key))?.last()).next();
+        if latest.is_some_and(|latest| *latest != fingerprint(meta)) {
+            self.forget(key);
         }
     }
 

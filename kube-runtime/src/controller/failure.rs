@@ -14,7 +14,8 @@ type BoxError = Box<dyn StdError + Send + Sync>;
 /// [`Pass`](crate::pass::Pass), of clusters, informers, JSON and I/O, and plain text. For others, use [`new`](Self::new).
 ///
 /// A reconciler can also return one inside any other error, such as an `anyhow::Error`: the controller looks for it
-/// along the chain of sources. Other errors are retried with backoff.
+/// along the chain of sources. Other errors are retried with backoff. Under `run` your error policy decides, and can
+/// ask [`action_in`](Self::action_in).
 ///
 /// ```
 /// use kube_runtime::controller::{Action, Failure};

@@ -35,6 +35,13 @@ pub(super) struct Run<K> {
     pub(super) span: tracing::Span,
 }
 
+/// A task that the reconcile has spawned may still hold the pass, also after the controller was dropped.
+impl<K> Drop for Run<K> {
+    fn drop(&mut self) {
+        self.pass.iter().for_each(|pass| pass.end());
+    }
+}
+
 /// A run that is ready to be spawned.
 pub(super) struct Launch<K, Fut> {
     pub(super) run: Run<K>,

@@ -25,7 +25,8 @@ const MAX_EDITS: usize = 64;
 /// Makes the writes of `work` count as those of the reconcile that calls this, wherever `work` is polled.
 ///
 /// A task that a reconcile spawns needs it, or the object's next reconcile may not see what the task wrote. Await the
-/// task before the reconcile returns: later writes do not count. Outside a reconcile this changes nothing.
+/// task before the reconcile returns: later writes do not count, and cancelling the reconcile does not cancel the task.
+/// Outside a reconcile this changes nothing.
 ///
 /// ```no_run
 /// # use k8s_openapi::api::batch::v1::Job;

@@ -12,7 +12,7 @@ pub enum Error {
     #[error("cannot {verb} {object}: {}", ErrorChain(&**error))]
     #[non_exhaustive]
     Request {
-        /// What was tried, such as `apply`.
+        /// What was tried, such as `apply`. It is for people, and its wording may change.
         verb: &'static str,
         /// The object concerned.
         object: Box<ObjectRef<DynamicObject>>,
@@ -39,21 +39,33 @@ pub enum Error {
         status: Box<Status>,
     },
     /// The child is being deleted. When it has gone, its owner is reconciled and can make it again.
-    #[error("{0} is being deleted, and cannot be made again until it has gone")]
-    Terminating(Box<ObjectRef<DynamicObject>>),
+    #[error("{child} is being deleted, and cannot be made again until it has gone")]
+    #[non_exhaustive]
+    Terminating {
+        /// The child.
+        child: Box<ObjectRef<DynamicObject>>,
+    },
     /// The reconciled object is being deleted or has gone, so it cannot take on a child that it would have to remove or
     /// has let go of.
-    #[error("{0} is being deleted, and cannot take on this child")]
-    OwnerDeleted(Box<ObjectRef<DynamicObject>>),
+    #[error("{owner} is being deleted, and cannot take on this child")]
+    #[non_exhaustive]
+    OwnerDeleted {
+        /// The reconciled object.
+        owner: Box<ObjectRef<DynamicObject>>,
+    },
     /// The metadata of a declared kind has not been listed, or is older than earlier writes.
     #[error("the cache is not up to date: {0}")]
     NotSynced(Box<WatchHealth>),
     /// A cluster that may hold children cannot be reached.
     #[error(transparent)]
     Cluster(LookupError),
-    /// Children could not be removed in these clusters, which are given by name. All others were pruned.
-    #[error("{}", ByCluster(.0))]
-    Prune(Vec<(String, Error)>),
+    /// Children could not be removed in some clusters. All others were pruned.
+    #[error("{}", ByCluster(failures))]
+    #[non_exhaustive]
+    Prune {
+        /// The name of each such cluster, with its error.
+        failures: Vec<(String, Error)>,
+    },
     /// An object does not fit its Rust type, keeps changing, or was not stored as it was sent.
     #[error("{object}: {problem}")]
     #[non_exhaustive]
@@ -88,7 +100,7 @@ impl Error {
     }
 
     /// The server's answer, if it refused a request.
-    pub(super) fn status(&self) -> Option<&Status> {
+    pub fn status(&self) -> Option<&Status> {
         let Self::Request { error, .. } = self else { return None };
         match &**error {
             kube_client::Error::Api(status) => Some(status),

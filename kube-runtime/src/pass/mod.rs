@@ -65,7 +65,8 @@ use crate::Cluster;
 /// [another cluster](Self::in_cluster) or [namespace](Self::in_namespace). Clones and views belong to the same pass, and
 /// may be used at the same time, also in tasks that the reconcile awaits.
 ///
-/// The default value belongs to no controller, and all its operations fail.
+/// Once the reconcile has ended or been cancelled, each new read or write fails. So do those of the default value, which
+/// belongs to no controller.
 #[derive(Clone, Default)]
 pub struct Pass {
     state: Option<Arc<PassState>>,
@@ -97,7 +98,14 @@ impl Pass {
     }
 
     fn state(&self) -> Result<&PassState, Error> {
-        self.state.as_deref().ok_or_else(|| Error::Usage("this pass was not made by a controller".into()))
+        match self.state.as_deref() {
+            None => Err(Error::Usage("this pass was not made by a controller".into())),
+            // It does not know of later passes, so its `prune` would delete their children.
+            Some(state) if state.has_ended() => {
+                Err(Error::Usage("this pass has ended; await its tasks before the reconcile returns".into()))
+            }
+            Some(state) => Ok(state),
+        }
     }
 
     fn cluster<'a>(&'a self, state: &'a PassState) -> &'a Cluster {

@@ -1,6 +1,9 @@
 //! What the passes of a controller share, and what the views of one pass share.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
 
 use hashbrown::HashSet;
 use kube_client::{
@@ -50,6 +53,7 @@ pub(crate) struct PassState {
     object: Arc<dyn AnyObject>,
     /// Most passes note nothing, and so allocate nothing for it.
     notes: OnceLock<Box<Notes>>,
+    has_ended: AtomicBool,
 }
 
 #[derive(Default)]
@@ -66,7 +70,15 @@ impl PassState {
         object: Arc<K>,
         journal: Arc<Journal>,
     ) -> Self {
-        Self { declared, cluster, journal, object, notes: OnceLock::new() }
+        Self { declared, cluster, journal, object, notes: OnceLock::new(), has_ended: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
     }
 
     fn notes(&self) -> &Notes {

@@ -19,6 +19,8 @@ const TRANSITION_TIME: &str = "lastTransitionTime";
 impl Pass {
     /// Lets `edit` change the status of the reconciled object, and writes the fields that then differ, if any.
     ///
+    /// It is for custom resources. For a built-in kind, or for metadata alone, use `Api::patch_status`.
+    ///
     /// - `observedGeneration` becomes the generation of `object`, if the status has such a field. So does that of each
     ///   entry of `conditions` that `edit` adds, replaces or changes.
     /// - A condition's `lastTransitionTime` moves only when its `status` does.

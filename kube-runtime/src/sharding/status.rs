@@ -6,7 +6,7 @@ pub struct Status {
     pub lease_name: String,
     /// The number of buckets.
     pub buckets: u16,
-    /// Those that this replica may reconcile now.
+    /// How many of them this replica may reconcile now.
     pub owned: u16,
     /// How often it has begun to own a bucket, so far.
     pub acquisitions: u64,

@@ -134,3 +134,20 @@ async fn a_definition_without_the_status_subresource_is_named() {
     let error = turn.pass.set_status(&*turn.object, |_| {}).await.unwrap_err();
     assert_eq!(error.to_string(), "the definition of Stove has no status subresource");
 }
+
+#[tokio::test]
+async fn a_status_that_a_pass_on_a_stale_cache_did_not_see_causes_another_pass() {
+    let scene = Scene::new().await;
+    scene.plane.install_crd(&Oven::crd()).await.unwrap();
+    scene.put::<Oven>("oven", json!({ "spec": { "degrees": 180 } })).await;
+    let hasty = kube_runtime::Config::default().wait_for_own_writes(false);
+    let mut stepper = Stepper::of(Controller::new(scene.api::<Oven>(), scene.config()).with_config(hasty));
+    let turn = stepper.next().await;
+    let held = scene.hold_events("ovens").await;
+    report(&scene, &turn, "False", 1).await;
+    let stale = stepper.again(turn).await;
+    assert!(stale.object.status.is_none());
+    drop(stale);
+    held.remove();
+    assert!(stepper.next().await.object.status.is_some());
+}

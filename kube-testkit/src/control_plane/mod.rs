@@ -290,6 +290,7 @@ impl ControlPlane {
     /// garbage is collected. A [`restore`](Self::restore) ends them.
     ///
     /// Install your CRDs first. The collector looks for new kinds only every 30 s, or when this is called again.
+    /// If there is no kube-controller-manager beside kube-apiserver, it is fetched from conda-forge.
     pub async fn start_garbage_collector(&self) -> Result<()> {
         let admin = Admin(self.client().await?);
         self.private()?.start_garbage_collector(admin.await_garbage_collection()).await

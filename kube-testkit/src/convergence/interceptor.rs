@@ -19,19 +19,21 @@ use super::{
 };
 use crate::{error::BoxError, proxy::answer};
 
-/// A client for the steps. Its writes only tell the check which kinds to compare.
+/// A client for the steps. It lists only its own run's objects, and its writes only tell the check which kinds to compare.
 pub(super) fn for_scenario(run: &Arc<Shared>, cluster: usize) -> Client {
     let (run, namespace) = (run.clone(), run.sandbox.namespace.clone());
     let service = tower::service_fn(move |request: Request<Body>| {
         let run = run.clone();
         async move {
             let (call, request) = Call::of(cluster, request).await;
-            if let Some(call) =
-                call.filter(|it| it.is_write() && !it.is_ignored(&run.scenario.ignored_resources))
-            {
+            let upstream = run.sandbox.client(cluster);
+            let Some(call) = call.filter(|it| !it.is_ignored(&run.scenario.ignored_resources)) else {
+                return Ok(upstream.send(request).await?);
+            };
+            if call.is_write() {
                 run.sandbox.note_write(&call);
             }
-            run.sandbox.client(cluster).send(request).await
+            confinement::send(&run.sandbox, &upstream, &call, request).await
         }
     });
     Client::new(service, namespace)

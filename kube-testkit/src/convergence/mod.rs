@@ -110,7 +110,8 @@ impl<C: 'static> Check<C> {
         Self { clusters, scenario: Scenario::new(start), bundle }
     }
 
-    /// Adds a step to the scenario. Its client meets no faults, and has the run's namespace as its default.
+    /// Adds a step to the scenario. Its client meets no faults, and has the run's namespace as its default. What it writes
+    /// in another namespace is shared by all runs, and is not compared.
     ///
     /// The next step begins when the operator has come to rest. So a step may also look at what the one before has led
     /// to, and fail the check with an error.
@@ -145,8 +146,8 @@ impl<C: 'static> Check<C> {
         self
     }
 
-    /// Leaves a resource alone, as in `ignore_resource("clusterroles")`: its requests meet no faults, and its objects are
-    /// not compared. Events, Leases, CRDs and access reviews always are.
+    /// Leaves a resource alone, as in `ignore_resource("clusterroles")` or `"jobs.batch"`: its requests meet no faults,
+    /// and its objects are not compared. Events, Leases, CRDs and access reviews always are.
     pub fn ignore_resource(mut self, plural: impl Into<String>) -> Self {
         self.scenario.ignored_resources.push(plural.into());
         self

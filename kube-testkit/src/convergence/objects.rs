@@ -11,6 +11,8 @@ use serde_json::Value;
 #[derive(Clone)]
 pub struct Objects {
     pub(super) items: Vec<Object>,
+    /// How many clusters the check has.
+    pub(super) clusters: usize,
     /// The cluster, group and kind of each collection that was listed.
     pub(super) kinds: BTreeSet<(usize, String, String)>,
 }
@@ -27,15 +29,24 @@ pub(super) struct Object {
 }
 
 impl Objects {
-    pub(super) fn new() -> Self {
-        Self { items: Vec::new(), kinds: BTreeSet::new() }
+    pub(super) fn new(clusters: usize) -> Self {
+        Self { items: Vec::new(), clusters, kinds: BTreeSet::new() }
     }
 
     /// Those of one cluster, by its index in [`Check::across`](super::Check::across).
+    ///
+    /// # Panics
+    ///
+    /// If the check has no cluster of that index.
     #[must_use]
     pub fn in_cluster(&self, index: usize) -> Self {
+        assert!(
+            index < self.clusters,
+            "the check has {} clusters, so none has the index {index}",
+            self.clusters
+        );
         let items = self.items.iter().filter(|object| object.cluster == index).cloned().collect();
-        Self { items, kinds: self.kinds.clone() }
+        Self { items, clusters: self.clusters, kinds: self.kinds.clone() }
     }
 
     /// The objects of one kind, from all the check's clusters.

@@ -91,7 +91,7 @@ impl Call {
         let Resource { group, plural, .. } = &self.resource;
         IGNORED_GROUPS.contains(&group.as_str())
             || group.is_empty() && plural == "events"
-            || ignored_resources.contains(plural)
+            || ignored_resources.iter().any(|it| it == plural || *it == format!("{plural}.{group}"))
     }
 
     pub(super) fn is_write(&self) -> bool {

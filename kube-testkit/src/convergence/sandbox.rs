@@ -134,7 +134,7 @@ impl Sandbox {
     }
 
     pub(super) async fn objects(&self) -> Result<Objects> {
-        let mut objects = Objects::new();
+        let mut objects = Objects::new(self.servers.len());
         for cluster in 0..self.servers.len() {
             // Any list gives the present version. A collection is noted before its first write, so those that are
             // known after this list are all that have objects at that version.

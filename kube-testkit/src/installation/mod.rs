@@ -47,11 +47,12 @@ impl Installation {
     }
 
     /// The text of a kubeconfig for the manifests' first ServiceAccount, which has only the rights that they grant.
+    /// As in a pod, the account's namespace is the default.
     pub async fn kubeconfig(&self) -> Result<String> {
         let (namespace, name) =
             self.account.as_ref().ok_or(Error::Unsupported("the manifests hold no ServiceAccount"))?;
         let token = Admin(self.cluster.client().await?).issue_token(namespace, name).await?;
-        Ok(self.cluster.endpoint().kubeconfig(&token))
+        Ok(self.cluster.endpoint().kubeconfig_in(&token, namespace))
     }
 
     /// A new client that acts as that ServiceAccount.

@@ -32,8 +32,8 @@ use crate::{
 /// | Any other command | Exits with 127 |
 /// | Port 7; port 80; any other | Echoes; answers one HTTP request with `ok`; refuses |
 ///
-/// It serves on the runtime that started it, until it is dropped. If `KUBE_TEST_NODE` names a program, that is run in its
-/// place. It must listen on loopback and print its port.
+/// It serves on the runtime that started it, until it is dropped.
+// For `.ci/check-node`, a program that `KUBE_TEST_NODE` names is run in its place. That listens on loopback and prints its port.
 pub struct Node {
     cluster: ControlPlane,
     name: String,

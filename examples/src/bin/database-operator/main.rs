@@ -105,7 +105,7 @@ fn manifests(
         webhook_listen: Some(webhook_listen.parse()?),
         webhook_url: webhook_url.clone(),
     };
-    Ok(manager(offline_client(), &options)?.manifests(&namespace, image, args)?.to_yaml()?)
+    Ok(manager(offline_client(&namespace), &options)?.manifests(&namespace, image, args)?.to_yaml()?)
 }
 
 fn manager(client: Client, options: &Options) -> anyhow::Result<Manager> {

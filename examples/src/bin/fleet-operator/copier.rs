@@ -31,7 +31,7 @@ impl Context for Copier {
         self.spokes.wait_until_synced().await;
         let wanted = self.spokes.filter_labels(Selector::from_iter(&spread.spec.cluster_selector));
         pass.annotate("spokes", wanted.iter().len());
-        pass.children().look_in(spread.reported_clusters());
+        pass.children().assume_in_clusters(spread.reported_clusters());
         // A copy stays while its source is missing or its spoke cannot be reached.
         for spoke in wanted.iter() {
             let name = spread.spec.source.clone();
@@ -53,7 +53,7 @@ impl Context for Copier {
             Some(_) => (true, "Copied", format!("copies: {}", copies.len())),
         };
         let ready = DesiredCondition::new("Ready", ready.into(), reason, &message);
-        let clusters = pass.children().clusters().await;
+        let clusters = pass.children().cluster_names().await;
         pass.set_status(spread, |status| {
             status.clusters.clone_from(&clusters);
             conditions::set(&mut status.conditions, ready.clone());
@@ -64,7 +64,7 @@ impl Context for Copier {
 
     /// The library removes the copies when this returns.
     async fn cleanup(&self, _: Client, spread: &Spread, pass: &mut Pass) -> Result<Option<Action>, Failure> {
-        pass.children().look_in(spread.reported_clusters());
+        pass.children().assume_in_clusters(spread.reported_clusters());
         Ok(None)
     }
 }

@@ -84,10 +84,11 @@ impl Hook {
         }
     }
 
-    /// Limits the hook to the namespaces whose labels match.
+    /// Sets the `namespaceSelector`, so that the hook covers the namespaces whose labels match.
     ///
-    /// By default that is all of them. A hook for one of Kubernetes' own kinds leaves out `kube-system` and the
-    /// operator's namespace, or it could block the very pods that serve it.
+    /// By default it covers all, but a hook for one of Kubernetes' own kinds leaves out `kube-system` and the operator's
+    /// namespace. **A selector replaces that default.** Exclude those two yourself, or the hook could block the very
+    /// pods that serve it.
     pub fn namespaces(mut self, selector: Selector) -> Self {
         self.namespaces = Some(selector);
         self

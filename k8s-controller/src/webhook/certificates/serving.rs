@@ -28,7 +28,7 @@ pub enum NotReady {
 }
 
 /// A cloneable view of whether a [`Server`](crate::webhook::Server) can answer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Readiness(Arc<Serving>);
 
 #[derive(Debug, Default)]
@@ -46,6 +46,10 @@ struct State {
 }
 
 impl Readiness {
+    pub(in crate::webhook) fn new() -> Self {
+        Self(Arc::default())
+    }
+
     /// Whether the server has a certificate that is published and has not expired.
     ///
     /// # Errors

@@ -13,6 +13,7 @@ use super::{Conversion, Failure, to_json};
 pub enum RoundTripError {
     /// A conversion failed.
     #[error("cannot convert to {via} and back: {cause}")]
+    #[non_exhaustive]
     Failed {
         /// The `apiVersion` of the other version.
         via: String,
@@ -21,6 +22,7 @@ pub enum RoundTripError {
     },
     /// A field came back different.
     #[error("converting to {via} and back changes {field} from {before} to {after}")]
+    #[non_exhaustive]
     Changed {
         /// The `apiVersion` of the other version.
         via: String,

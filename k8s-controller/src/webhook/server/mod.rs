@@ -46,7 +46,7 @@ impl Server {
             address: Address::new(namespace, name),
             webhooks,
             certificates,
-            readiness: Readiness::default(),
+            readiness: Readiness::new(),
             listen: Listen::At((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             drain_delay: DEFAULT_DRAIN_DELAY,
         }

@@ -16,9 +16,8 @@ use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
-use http_body_util::Full;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_client::ResourceExt;
+use kube_client::{ResourceExt, client};
 use tracing::Instrument;
 
 pub(super) use self::{
@@ -142,7 +141,7 @@ impl<B> tower::Service<Request<B>> for Webhooks
 where
     B: Body<Data = Bytes, Error: fmt::Display> + Send + 'static,
 {
-    type Response = Response<Full<Bytes>>;
+    type Response = Response<client::Body>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
@@ -152,7 +151,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let webhooks = self.clone();
-        async move { Ok(webhooks.respond(request).await.map(Full::new)) }.boxed()
+        async move { Ok(webhooks.respond(request).await.map(client::Body::from)) }.boxed()
     }
 }
 

@@ -43,8 +43,12 @@ impl Site {
     }
 
     async fn install(scene: Scene, webhooks: Webhooks) -> Self {
-        let server =
-            Server::new(&scene.namespace, NAME, webhooks.clone(), Certificates::managed(offline_client()));
+        let server = Server::new(
+            &scene.namespace,
+            NAME,
+            webhooks.clone(),
+            Certificates::managed(offline_client(&scene.namespace)),
+        );
         let manifests =
             Manager::new(NAME).webhooks(server).manifests(&scene.namespace, "bakery:1", ["run"]).unwrap();
         let installation = scene.cluster.install(&manifests.to_yaml().unwrap()).await.unwrap();

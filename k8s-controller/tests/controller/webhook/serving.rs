@@ -260,7 +260,8 @@ async fn a_bad_url_name_or_lifetime_is_refused() {
         assert!(error.contains("must be https://HOST or") && !error.contains("hunter2"), "{error}");
     }
     assert!(server("My Bakery").run(async {}).await.unwrap_err().to_string().contains("\"My Bakery\""));
-    let fleeting = Certificates::managed_for(k8s_controller::manifests::offline_client(), Duration::ZERO);
+    let fleeting =
+        Certificates::managed_for(k8s_controller::manifests::offline_client("default"), Duration::ZERO);
     let error = Server::new("shop", NAME, Webhooks::new(), fleeting).run(async {}).await.unwrap_err();
     assert_eq!(error.to_string(), "the certificates' lifetime is 0ns, but must be 5 s to 10 years");
 }

@@ -113,6 +113,7 @@ where
             reason = reasons.first().map(tracing::field::display),
             otel.status_code = tracing::field::Empty,
         );
+        self.backlog.echoes.note_run(key, object.meta());
         let streak = self.loops.streak(key, object.meta(), &reasons);
         let on_write = self.narration_of_writes(&cluster, (namespace, name));
         let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());

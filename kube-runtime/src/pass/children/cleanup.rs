@@ -14,11 +14,12 @@ use crate::{
 const FINALIZER_RECHECK: Duration = Duration::from_secs(30);
 
 impl Pass {
-    /// Removes the children that garbage collection cannot reach, and then the record of them.
+    /// If the object is being deleted, removes the children that garbage collection cannot reach, and then the record of them.
     #[doc(hidden)]
     pub async fn remove_children(&self) -> Result<(), Error> {
         let state = self.state()?;
-        if state.declared.managed.is_empty() || state.declared.manager.is_err() {
+        let is_live = state.owner_meta().deletion_timestamp.is_none();
+        if is_live || state.declared.managed.is_empty() || state.declared.manager.is_err() {
             return Ok(());
         }
         state.journal.clone().scope(Box::pin(state.clean_up())).await

@@ -63,7 +63,8 @@ impl Children {
     ///
     /// Fields that an earlier apply set and this one does not are removed. Those that only others set stay, and the
     /// status is left out. Nothing is written if this process last applied the same, and only the status has changed
-    /// since. No request at all is made if the child has not changed.
+    /// since. No request at all is made if the child has not changed, and is among the 32 to 64 MiB of objects that the
+    /// controller remembers.
     ///
     /// It needs the rights to `get`, `create` and `patch` the kind.
     pub async fn apply<K>(&self, child: K) -> Result<K, Error>
@@ -81,7 +82,9 @@ impl Children {
     /// this kind and `key` in the namespace. So it is called again if the child is deleted.
     ///
     /// A child without a name gets one that is derived from the owner's UID and the key, after its `generateName` or the
-    /// owner's name. A repeated create therefore meets the first, however stale the caches are.
+    /// owner's name. A repeated create therefore meets the first, however stale the caches are. If you do give a name, give
+    /// each key its own, or a new key gets the child of the old one. For a child in another namespace, use
+    /// [`in_namespace`](Pass::in_namespace), or `make` is called in every pass.
     ///
     /// It needs the rights to `get`, `create` and `patch` the kind.
     pub async fn create_once<K>(&self, key: &str, make: impl FnOnce() -> K) -> Result<K, Error>
@@ -101,13 +104,21 @@ impl Children {
     /// differs. Returns it as it is on the server.
     ///
     /// Unlike [`apply`](Self::apply), this can remove what others have added, such as a key of a ConfigMap. It also drops
-    /// the fields that `K` does not know. `edit` is called again after a conflict.
+    /// the fields that `K` does not know. `K` cannot be a `PartialObjectMeta`.
+    ///
+    /// `edit` must have no side effects. It is first called on a default, to learn the child's namespace and labels, and
+    /// is called again after a conflict.
     ///
     /// It needs the rights to `get`, `create` and `update` the kind.
     pub async fn create_or_update<K>(&self, name: &str, edit: impl Fn(&mut K) + Sync) -> Result<K, Error>
     where
         K: Resource<DynamicType: Default> + Default + Serialize + DeserializeOwned + 'static,
     {
+        if K::from_metadata().is_some() {
+            return Err(Error::Usage(
+                "`create_or_update` replaces the whole object, so metadata alone would empty it".into(),
+            ));
+        }
         let kind = Kind::of::<K>();
         let edit_erased = |present: Option<DynamicObject>, location: &Location| {
             let mut child: K =
@@ -120,14 +131,19 @@ impl Children {
         location.parse(stored)
     }
 
-    /// Spares those children of a kind in this cluster from [`prune`](Self::prune) whose metadata passes `spares`, and
-    /// leaves them as they are.
+    /// Spares children of a kind from [`prune`](Self::prune) if their metadata passes `spares`, and leaves them as they are.
+    ///
+    /// It covers all namespaces of this view's cluster, and no other cluster.
     pub fn keep<K>(&self, spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static)
     where
         K: Resource<DynamicType: Default> + 'static,
     {
+        self.keep_erased(&Kind::of::<K>(), spares);
+    }
+
+    fn keep_erased(&self, kind: &Kind, spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static) {
         if let Ok(state) = self.pass.state() {
-            let (cluster, resource) = (self.pass.cluster(state).clone(), Kind::of::<K>().resource);
+            let (cluster, resource) = (self.pass.cluster(state).clone(), kind.resource.clone());
             state.named().kept.push(Kept { cluster, resource, spares: Arc::new(spares) });
         }
     }
@@ -148,16 +164,18 @@ impl Children {
     /// Says that the clusters of these names may hold children, although the library has no record of that. It is for
     /// stamped children that the program made by other means.
     ///
-    /// In this pass, [`prune`](Self::prune) and the cleanup fail while one of them is in the set but cannot be reached.
-    pub fn look_in(&self, clusters: impl IntoIterator<Item: Into<String>>) {
+    /// It holds for this pass alone, whose [`prune`](Self::prune) then fails while one of them is in the set but cannot be
+    /// reached. It adds no finalizer. To have a deletion wait for them too, call it in a cleanup under a finalizer of your own.
+    pub fn assume_in_clusters(&self, clusters: impl IntoIterator<Item: Into<String>>) {
         if let Ok(state) = self.pass.state() {
             let names: Vec<String> = clusters.into_iter().map(Into::into).collect();
-            state.named().also_look_in.extend(names);
+            state.named().assumed_clusters.extend(names);
         }
     }
 
-    /// The names of the clusters that may hold children with an owner stamp, in order.
-    pub async fn clusters(&self) -> Vec<String> {
+    /// The sorted names of the clusters that may hold children with an owner stamp, the
+    /// [assumed](Self::assume_in_clusters) ones included. Children with an owner reference do not count.
+    pub async fn cluster_names(&self) -> Vec<String> {
         match self.pass.state() {
             Ok(state) => state.recorded_clusters().await.into_iter().collect(),
             Err(_) => Vec::new(),

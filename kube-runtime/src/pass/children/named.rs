@@ -55,7 +55,7 @@ pub(in crate::pass) struct Named {
     /// What `prune` has deleted, and the caches may still show.
     pub(super) removed: Vec<Location>,
     /// The clusters that the program says may hold stamped children.
-    pub(super) also_look_in: BTreeSet<String>,
+    pub(super) assumed_clusters: BTreeSet<String>,
     /// The clusters that are to be recorded on the owner.
     pub(super) to_record: BTreeSet<String>,
 }

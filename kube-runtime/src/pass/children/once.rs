@@ -24,17 +24,31 @@ impl Children {
         kind: &Kind,
         key: &str,
     ) -> Result<Option<(Location, DynamicObject)>, Error> {
-        let (state, key) = (self.pass.state()?, key_label(key));
+        let key = key_label(key);
+        let found = self.find_by_label(kind, &key).await;
+        if found.is_err() {
+            // Its name is unknown, and yet it counts as named.
+            self.keep_erased(kind, move |child| label(child, KEY) == Some(&key));
+        }
+        found
+    }
+
+    async fn find_by_label(
+        &self,
+        kind: &Kind,
+        key: &str,
+    ) -> Result<Option<(Location, DynamicObject)>, Error> {
+        let state = self.pass.state()?;
         let namespace = self.pass.namespace(state).filter(|_| kind.is_namespaced);
         let watches = state.declared.managed.watches_of(&kind.resource, self.pass.cluster(state));
         for watch in
             watches.iter().filter(|watch| namespace.is_none() || watch.scope.covers_namespace(namespace))
         {
-            let Some(found) = with_key(state, watch, namespace, &key).await? else { continue };
+            let Some(found) = with_key(state, watch, namespace, key).await? else { continue };
             let ObjectMeta { name, namespace, labels, .. } = found;
             let mut wanted = ObjectMeta { name, namespace, labels, ..ObjectMeta::default() };
             let mut target = self.target(kind, &mut wanted)?;
-            if let Some(child) = target.existing(&wanted, &key).await? {
+            if let Some(child) = target.existing(&wanted, key).await? {
                 return Ok(Some((target.location, child)));
             }
         }

@@ -46,7 +46,7 @@ pub(super) struct Removal {
 
 impl Removal {
     pub(super) fn into_result(self) -> Result<(), Error> {
-        if self.failures.is_empty() { Ok(()) } else { Err(Error::Prune(self.failures)) }
+        if self.failures.is_empty() { Ok(()) } else { Err(Error::Prune { failures: self.failures }) }
     }
 }
 

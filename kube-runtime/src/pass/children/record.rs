@@ -26,7 +26,7 @@ impl PassState {
     pub(super) async fn recorded_clusters(&self) -> BTreeSet<String> {
         let owner = self.latest_owner_meta().await;
         let mut clusters = self.record_name().map(|name| clusters_in(&owner, &name)).unwrap_or_default();
-        clusters.extend(self.named().also_look_in.iter().cloned());
+        clusters.extend(self.named().assumed_clusters.iter().cloned());
         clusters
     }
 
@@ -44,7 +44,7 @@ impl PassState {
         // Lets the other branches of a fan-out add their clusters, so that one write records all.
         tokio::task::yield_now().await;
 
-        let deleted = || Error::OwnerDeleted(self.owner_location().to_ref());
+        let deleted = || Error::OwnerDeleted { owner: self.owner_location().to_ref() };
         let plan = |Basis { meta: owner, .. }: Basis<'_>| {
             if is_recorded(owner) {
                 return Ok(None);
@@ -69,7 +69,7 @@ impl PassState {
     /// Drops clusters that hold no stamped child any more. With the last, the record and its finalizer go.
     pub(super) async fn forget_clusters(&self, is_empty: impl Fn(&str) -> bool) -> Result<(), Error> {
         let name = self.record_name()?;
-        self.named().also_look_in.retain(|cluster| !is_empty(cluster));
+        self.named().assumed_clusters.retain(|cluster| !is_empty(cluster));
         let patch_for = |owner: &ObjectMeta| {
             let recorded = clusters_in(owner, &name);
             let left: BTreeSet<_> = recorded.iter().filter(|cluster| !is_empty(cluster)).cloned().collect();

@@ -60,6 +60,7 @@ impl Children {
         // A child that its watch does not show would be neither repaired nor pruned.
         let shows = |watch: &&Watch| watch.scope.selects(key, wanted.labels.as_ref()) != Some(false);
         let Some(watch) = watches.iter().find(shows).cloned() else {
+            state.named().entry(&Location::new(&first.cluster, &kind.resource, key), marks.is_stamp());
             let selectors = first.scope.selectors();
             return Err(Error::Usage(format!(
                 "the child {kind_name} {name} does not match the selectors of its informer: {selectors}"
@@ -109,7 +110,7 @@ impl Target<'_> {
             return Err(Error::Foreign { child: self.location.to_ref(), owner_kind });
         }
         if present.deletion_timestamp.is_some() {
-            return Err(Error::Terminating(self.location.to_ref()));
+            return Err(Error::Terminating { child: self.location.to_ref() });
         }
         // Garbage collection removes the reference when the owner is deleted with the policy Orphan, which the cache may
         // not show yet. To put it back would get the child deleted.
@@ -119,7 +120,7 @@ impl Target<'_> {
                 live.uid.as_deref() == Some(self.marks.owner_uid) && live.deletion_timestamp.is_none()
             };
             if !owner.get_metadata().await?.is_some_and(is_live) {
-                return Err(Error::OwnerDeleted(owner.to_ref()));
+                return Err(Error::OwnerDeleted { owner: owner.to_ref() });
             }
         }
         Ok(())

@@ -127,7 +127,7 @@ async fn an_owner_that_is_being_deleted_gets_no_child_that_nothing_would_remove(
     let turn = stepper.next().await;
     family.home.delete::<ConfigMap>("owner").await;
     let error = family.children(&turn).apply(secret("a", "")).await.unwrap_err();
-    assert!(matches!(error, Error::OwnerDeleted(_)), "{error}");
+    assert!(matches!(error, Error::OwnerDeleted { .. }), "{error}");
     assert!(family.names().await.is_empty());
 }
 
@@ -137,7 +137,7 @@ async fn an_unreachable_cluster_holds_an_owner_with_children_there_until_it_leav
     let mut stepper = family.start();
     let turn = family.first_turn(&mut stepper).await;
     family.children(&turn).apply(secret("a", "")).await.unwrap();
-    assert_eq!(turn.pass.children().clusters().await, ["spokes/east"]);
+    assert_eq!(turn.pass.children().cluster_names().await, ["spokes/east"]);
     family.stop(stepper, turn).await;
 
     // The new controller has no cache of the cluster, and must not take that for an empty one.

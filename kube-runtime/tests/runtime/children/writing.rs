@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::{
     Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{PartialObjectMeta, Patch, PatchParams, PostParams},
 };
 use kube_runtime::{Config, Controller, owner::OwnerStamp, pass::Error};
 use kube_testkit::{Fault, Match, eventually};
@@ -336,7 +336,7 @@ async fn a_child_that_its_deleted_owner_has_orphaned_is_not_adopted_again() {
     damage(&family, "a", json!({ "metadata": { "ownerReferences": null } })).await;
     family.home.delete::<ConfigMap>("owner").await;
     let error = family.children(&turn).apply(secret("a", "new")).await.unwrap_err();
-    assert!(matches!(error, Error::OwnerDeleted(_)), "{error}");
+    assert!(matches!(error, Error::OwnerDeleted { .. }), "{error}");
     assert!(family.secrets().get("a").await.unwrap().owner_references().is_empty());
 }
 
@@ -383,4 +383,39 @@ async fn an_update_that_is_too_large_is_no_reason_to_recreate() {
     let made = append("first").await.unwrap();
     assert!(matches!(append("second").await, Err(Error::Request { .. })));
     assert_eq!(family.secrets().get("a").await.unwrap().resource_version(), made.resource_version());
+}
+
+#[tokio::test]
+async fn a_child_that_could_not_be_looked_up_by_its_key_is_not_pruned() {
+    let family = Family::new(Place::OtherCluster).await;
+    let mut stepper = family.start();
+    let turn = family.first_turn(&mut stepper).await;
+    family.children(&turn).create_once("password", || secret("a", "soup")).await.unwrap();
+    family.stop(stepper, turn).await;
+
+    let outage = family.far.proxy.inject(Match::any().path_contains("/secrets"), Fault::status(500));
+    let mut stepper = family.start();
+    let turn = stepper.next().await;
+    let error = family.children(&turn).create_once("password", || secret("a", "stew")).await.unwrap_err();
+    assert_eq!(error.status().map(|status| status.code), Some(500), "{error}");
+    outage.remove();
+    eventually("a prune to succeed", || async { family.children(&turn).prune().await }).await;
+    assert_eq!(family.names().await, ["a"]);
+}
+
+#[tokio::test]
+async fn neither_a_pass_that_has_ended_nor_metadata_alone_can_destroy_a_child() {
+    let family = Family::new(Place::OwnNamespace).await;
+    let mut stepper = family.start();
+    let turn = family.first_turn(&mut stepper).await;
+    let outlived = family.children(&turn);
+    let turn = stepper.again(turn).await;
+    let children = family.children(&turn);
+    children.apply(secret("a", "soup")).await.unwrap();
+
+    let error = outlived.prune().await.unwrap_err();
+    assert!(error.to_string().contains("has ended"), "{error}");
+    let error = children.create_or_update("a", |_: &mut PartialObjectMeta<Secret>| {}).await.unwrap_err();
+    assert!(error.to_string().contains("metadata alone"), "{error}");
+    assert_eq!(text(&family.secrets().get("a").await.unwrap()), "soup");
 }

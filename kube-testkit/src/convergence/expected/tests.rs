@@ -7,7 +7,7 @@ fn objects(all: impl IntoIterator<Item = Value>) -> Objects {
         .into_iter()
         .map(|json| Object { cluster: 0, collection: String::new(), json, has_foreign_status: false })
         .collect();
-    Objects { items, ..Objects::new() }
+    Objects { items, ..Objects::new(1) }
 }
 
 /// An owner, its Secret and two Jobs. All that may vary between runs is made from `run`.
