@@ -12,3 +12,4 @@ mod programs;
 mod released_data;
 mod released_traits;
 mod replica;
+mod tutorial;
