@@ -18,7 +18,6 @@ pub use crate::session::{
     TerminalSize,
 };
 use http::{HeaderValue, Method, header::ACCEPT};
-pub use kube_core::util::Restart;
 pub use kube_core::{
     ApiResource, DeserializeGuard, DynamicObject, GroupVersionKind, GroupVersionResource, ListMeta, NotUsed,
     Object, ObjectList, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Request, Resource, ResourceExt,
@@ -35,6 +34,7 @@ use kube_core::{
 
 pub use self::{
     list::ListEvent,
+    operations::Restart,
     subresource::{Ephemeral, Evict, Log, Resize},
 };
 #[doc(hidden)]

@@ -57,13 +57,13 @@ pub enum ReconcileReason {
     ErrorPolicyRequestedRetry,
     /// All objects are reconciled.
     BulkReconcile,
-    /// This replica has gained the object's [bucket](crate::sharding).
-    BucketAcquired,
     /// A reason of the program's own.
     Custom {
         /// Text for logs.
         reason: String,
     },
+    /// This replica has gained the object's [bucket](crate::sharding).
+    BucketAcquired,
 }
 
 impl fmt::Display for ReconcileReason {
