@@ -25,7 +25,8 @@ impl Shards {
         let maps = Api::<ConfigMap>::namespaced(client, SHARDS_NAMESPACE);
         let create = async |number| {
             let map = serde_json::from_value(json!({ "metadata": { "name": format!("team-{number:04}") } }))?;
-            anyhow::Ok(drop(maps.create(&Default::default(), &map).await?))
+            maps.create(&Default::default(), &map).await?;
+            anyhow::Ok(())
         };
         stream::iter(0..SLOW_RECONCILES)
             .map(&create)
