@@ -14,7 +14,7 @@ use kube_client::{
 use kube_runtime::{
     Clusters, Controller, Informer, LeaderElection, Sharding, WatchStreamExt,
     controller::{Action, Request},
-    predicates,
+    predicates, reflector,
     reflector::ObjectRef,
     sharding::ShardBy,
     watcher,
@@ -206,4 +206,30 @@ async fn what_sharding_keeps_from_a_controller_is_told() {
     eventually("its cache", || async { monitor.check_ready() }).await;
     trigger.unbounded_send(ObjectRef::new("a").within(&scene.namespace)).unwrap();
     log.await_lines(1, "this replica does not have the object's bucket").await;
+}
+
+#[tokio::test]
+async fn a_sharded_controller_warns_if_its_inputs_end_and_not_if_it_is_shut_down() {
+    let (log, scene) = (Log::start(), Scene::new().await);
+    scene.put("cake", "", "").await;
+    let election = LeaderElection::new(scene.client.clone(), &scene.namespace, "lead", "me");
+    let sharding = Sharding::new(election, ShardBy::Object);
+
+    let endless = Controller::new(scene.maps.clone(), own_maps()).with_sharding(&sharding);
+    let (task, _) = run(endless.graceful_shutdown_on(async {}), |_, _| async { Ok(()) });
+    task.await.unwrap();
+    assert_eq!(log.lines_with("WARN"), [""; 0]);
+
+    let (store, writer) = reflector::store();
+    // The start of the list, its one object, and its end.
+    let one_list = reflector(writer, watcher(scene.maps.clone(), own_maps()).take(3)).applied_objects();
+    let (task, runs) =
+        run(Controller::for_stream(one_list, store).with_sharding(&sharding), |_, _| async { Ok(()) });
+    task.await.unwrap();
+    assert_eq!(runs.load(SeqCst), 0);
+    let warnings = log.lines_with("WARN");
+    assert!(
+        matches!(&warnings[..], [only] if only.contains("inputs of a sharded controller")),
+        "{warnings:?}"
+    );
 }

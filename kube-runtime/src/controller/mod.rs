@@ -323,6 +323,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     ///
     /// When the replica gains a bucket, every cached object in it is reconciled, whatever the predicates or a stream's
     /// filters. A trigger counts only on the replica that has the object, so each replica must get all triggers.
+    ///
+    /// Its inputs should not end. If all do, the controller stops with a warning, and does not wait for buckets.
     #[must_use]
     pub fn with_sharding(mut self, sharding: &Sharding) -> Self {
         self.buckets = Some(Arc::clone(sharding.buckets()));

@@ -217,6 +217,14 @@ where
         let queue = &self.backlog.queue;
         let is_spent = self.inputs.have_ended() && !queue.has_wanted();
         let is_drained = self.runs.is_empty() && (stage > Stage::Running || is_spent);
+        if is_drained && stage == Stage::Running && self.backlog.shard.is_some() {
+            // The objects that wait for a bucket are in no queue, so an empty one does not mean that all have run.
+            tracing::warn!(
+                kind = self.backlog.narrator.kind,
+                "the inputs of a sharded controller have ended, so it stops, and objects that wait for their bucket \
+                 are not reconciled. Give it streams that do not end, and stop it with `graceful_shutdown_on`"
+            );
+        }
         self.finished |= stage == Stage::Over || is_drained;
 
         let mut status = self.status.lock();
