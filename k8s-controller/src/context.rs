@@ -4,6 +4,7 @@ use kube_client::{Client, Resource};
 use kube_runtime::{
     backoff::ExponentialBackoff,
     controller::{Action, Failure},
+    pass::Warning,
 };
 
 use crate::{
@@ -86,6 +87,12 @@ pub trait Context {
 }
 
 impl Event {
+    /// The Warning for something that the library has found about the children.
+    pub(crate) fn warning(Warning { reason, note }: Warning) -> Self {
+        let (reason, action) = (format!("{reason:?}"), "Reconcile".into());
+        Self { type_: EventType::Warning, reason, action, note: Some(note), related: None }
+    }
+
     /// The Warning for a failed pass.
     pub(crate) fn failure(phase: Phase, note: String) -> Self {
         let action = match phase {

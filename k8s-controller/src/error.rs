@@ -30,10 +30,10 @@ impl<E: StdError + 'static> Error<E> {
     /// owns, which fails until someone steps in. Nor is the error of a child or of `set_status`, which has been retried
     /// five times already.
     pub fn is_conflict(&self) -> bool {
-        error_chain::links(self.inner()).filter_map(status_of).any(is_lost_race)
+        error_chain::statuses(self.inner()).any(is_lost_race)
     }
 
-    fn inner(&self) -> &(dyn StdError + 'static) {
+    pub(crate) fn inner(&self) -> &(dyn StdError + 'static) {
         match self {
             Self::ControllerError(error) => error,
             Self::FinalizerError(error) => error,
@@ -41,17 +41,8 @@ impl<E: StdError + 'static> Error<E> {
     }
 }
 
-/// A transparent wrapper hides the client's error from the chain, but not the status behind it.
-fn status_of<'a>(cause: &'a (dyn StdError + 'static)) -> Option<&'a Status> {
-    if let Some(kube_client::Error::Api(status)) = cause.downcast_ref() {
-        return Some(status);
-    }
-    cause.downcast_ref::<Box<Status>>().map(AsRef::as_ref).or(cause.downcast_ref())
-}
-
 fn is_lost_race(status: &Status) -> bool {
-    let mut causes = status.details.iter().flat_map(|details| &details.causes);
-    status.is_conflict() && !causes.any(|cause| cause.reason == "FieldManagerConflict")
+    status.is_conflict() && !status.causes().iter().any(|cause| cause.reason == "FieldManagerConflict")
 }
 
 #[cfg(test)]

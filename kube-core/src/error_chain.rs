@@ -2,12 +2,21 @@
 
 use std::{error::Error, fmt};
 
+use crate::Status;
+
 /// A chain is cut here, in case it is a cycle.
 const MAX_LINKS: usize = 64;
 
 /// `error`, and then each of its sources.
 pub fn links<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&link| link.source()).take(MAX_LINKS)
+}
+
+/// The server's answers among `error` and its sources. A transparent wrapper hides the client's error from the chain,
+/// but not the status behind it.
+pub fn statuses<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a Status> {
+    links(error)
+        .filter_map(|link| link.downcast_ref::<Box<Status>>().map(AsRef::as_ref).or(link.downcast_ref()))
 }
 
 /// Displays an error and its sources on one line.

@@ -44,7 +44,7 @@ impl Site {
         let (client, namespace) = (server.client().await.unwrap(), server.namespace().await.unwrap());
         let manage = ["get", "list", "watch", "create", "patch", "delete"];
         let rules = [
-            allow("db.example.com", &["databases"], &["get", "list", "watch"]),
+            allow("db.example.com", &["databases"], &["get", "list", "watch", "patch"]),
             allow("db.example.com", &["databases/status"], &["patch"]),
             allow("", &["services", "secrets", "configmaps"], &manage),
             allow("apps", &["statefulsets"], &manage),
@@ -164,6 +164,8 @@ async fn a_database_costs_one_write_for_each_object_and_none_at_rest() {
         "PATCH /statefulsets/shop",
         "POST /jobs",
         "PATCH /databases/shop/status",
+        // The record of the two keys.
+        "PATCH /databases/shop",
     ];
     assert_eq!(site.requests().iter().map(describe).collect::<Vec<_>>(), expected);
 }

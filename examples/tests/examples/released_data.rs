@@ -171,10 +171,7 @@ async fn a_child_is_found_by_its_key_and_goes_with_its_owner() -> Result<()> {
         }
     };
     tokio::spawn(controller.run_requests(reconcile, Arc::new(())).count());
-    assert_eq!(
-        timeout(DEADLINE, finds.recv()).await?.unwrap().metadata.resource_version,
-        child.metadata.resource_version
-    );
+    assert_eq!(timeout(DEADLINE, finds.recv()).await?.unwrap().uid(), child.uid());
 
     owners.delete("owner", &Default::default()).await?;
     eventually("the owner to go", || async { matches!(owners.get_opt("owner").await, Ok(None)) }).await;

@@ -203,7 +203,11 @@ where
     }
 
     pub(crate) fn usage(&self) -> ControllerUsage {
-        ControllerUsage { accesses: self.runtime.accesses(), has_finalizer: C::FINALIZER_NAME.is_some() }
+        ControllerUsage {
+            accesses: self.runtime.accesses(),
+            has_finalizer: C::FINALIZER_NAME.is_some(),
+            field_manager: self.runtime.field_manager_name(),
+        }
     }
 
     pub(crate) fn or_events_from(mut self, reporter: Reporter) -> Self {

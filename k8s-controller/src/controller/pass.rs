@@ -16,6 +16,7 @@ use kube_runtime::{
     Cluster,
     controller::{Action, Failure, ReconcileReason, Request},
     finalizer::{self, Error as FinalizerError},
+    pass::Pass,
 };
 use serde::de::DeserializeOwned;
 use tracing::Instrument;
@@ -97,8 +98,13 @@ where
         let mut report = Report::start(subject.clone(), request.pass.clone(), phase, reasons, deadline);
         let span = report.span.clone();
 
-        let work = self.work(client, object.clone(), &mut report).instrument(span.clone());
+        let work = self
+            .work_with_children(client, object.clone(), &request.pass, &mut report)
+            .instrument(span.clone());
         let ending = AssertUnwindSafe(work).catch_unwind().await;
+        for warning in request.pass.take_warnings() {
+            subject.publish(Event::warning(warning)).instrument(span.clone()).await;
+        }
         let phase = report.phase;
         match ending {
             Ok(Ok(done)) => {
@@ -153,19 +159,44 @@ where
         count.max(attempt) >= conflicts::REPORTED_FROM
     }
 
+    /// `pass` is the one in `report`, whose trace the context may replace.
+    async fn work_with_children(
+        &self,
+        client: Client,
+        object: Arc<K>,
+        pass: &Pass,
+        report: &mut Report,
+    ) -> Result<Done<K>, Error<C::Error>> {
+        let result = self.work(client, object, pass, report).await;
+        if matches!(result, Ok(Done::Initialized(_))) {
+            return result;
+        }
+        let finished = pass.finish().await;
+        let done = match result {
+            Err(error) if report.phase == Phase::Apply && pass.is_overtaken_by_deletion(error.inner()) => {
+                Done::Finished(Action::await_change(), Outcome::Skipped)
+            }
+            result => result?,
+        };
+        finished.map_err(|error| Error::FinalizerError(FinalizerError::RecordChildren(error)))?;
+        Ok(done)
+    }
+
     async fn work(
         &self,
         client: Client,
         object: Arc<K>,
+        pass: &Pass,
         report: &mut Report,
     ) -> Result<Done<K>, Error<C::Error>> {
         match C::FINALIZER_NAME {
             _ if report.phase == Phase::Delete => {
                 finish_deletion(report).await.map_err(Error::FinalizerError)
             }
-            Some(name) => {
-                self.work_with_finalizer(name, client, object, report).await.map_err(Error::FinalizerError)
-            }
+            Some(name) => self
+                .work_with_finalizer(name, client, object, pass, report)
+                .await
+                .map_err(Error::FinalizerError),
             None => self.apply(client, &object, report).await.map_err(Error::ControllerError),
         }
     }
@@ -183,6 +214,7 @@ where
         name: &str,
         client: Client,
         object: Arc<K>,
+        pass: &Pass,
         report: &mut Report,
     ) -> Result<Done<K>, FinalizerError<C::Error>> {
         let api = Api::in_scope(client.clone(), object.meta().namespace.as_deref(), &Default::default());
@@ -204,14 +236,15 @@ where
         }
 
         report.enter(Phase::Cleanup);
-        // The context may replace the trace that it is lent.
-        let pass = kube_runtime::pass::Pass::clone(&report.trace);
+        pass.begin_cleanup();
         let result = self.context.cleanup(client, &object, &mut report.trace).await;
         let again = result.map_err(FinalizerError::CleanupFailed)?;
         if let Some(again) = again.filter(|again| again.requeue_after().is_some()) {
             return Ok(Done::Finished(again, Outcome::Waiting));
         }
-        pass.remove_children().await.map_err(FinalizerError::RemoveChildren)?;
+        if let Some(again) = pass.remove_children().await.map_err(FinalizerError::RemoveChildren)? {
+            return Ok(Done::Finished(again, Outcome::Waiting));
+        }
         finalizer::remove_quietly(&api, name, object).await.map_err(FinalizerError::RemoveFinalizer)?;
         Ok(done)
     }

@@ -46,6 +46,20 @@ pub enum Error {
     /// Two controllers have this name, so their metrics could not be told apart.
     #[error("two controllers are named {0}: rename one with `with_name`")]
     DuplicateName(String),
+    /// Two controllers of the same objects have one field manager, so each would prune the other's children.
+    #[error(
+        "the controllers {first} and {second} would prune each other's children, as both have the field manager \
+         {field_manager}: give the newer one its own with `with_field_manager`"
+    )]
+    #[non_exhaustive]
+    SharedFieldManager {
+        /// The name of one controller.
+        first: String,
+        /// The name of the other.
+        second: String,
+        /// The field manager of both.
+        field_manager: String,
+    },
     /// The address cannot be bound.
     #[error("cannot listen on {address}")]
     Listen {

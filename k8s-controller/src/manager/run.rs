@@ -145,6 +145,18 @@ impl Manager {
     }
 
     fn validate(&self) -> Result<(), Error> {
+        for (position, second) in self.controllers.iter().enumerate() {
+            for first in &self.controllers[..position] {
+                if let Some(field_manager) = first.usage.shared_field_manager(&second.usage) {
+                    let (first, second) = (first.name.clone(), second.name.clone());
+                    return Err(Error::SharedFieldManager {
+                        first,
+                        second,
+                        field_manager: field_manager.to_owned(),
+                    });
+                }
+            }
+        }
         let mut names = BTreeSet::new();
         if let Some(repeat) = self.controllers.iter().find(|controller| !names.insert(&controller.name)) {
             return Err(Error::DuplicateName(repeat.name.clone()));

@@ -42,7 +42,7 @@ pub enum Outcome {
     Completed,
     /// It asked to run again.
     Waiting,
-    /// The reconciler said that there was nothing to do. This is never inferred.
+    /// The reconciler said that there was nothing to do, or the object turned out to be on its way out.
     Skipped,
     /// It returned an error. A pass also fails by a panic or a timeout.
     Failed,

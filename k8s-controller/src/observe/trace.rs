@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tracing::{Span, field::Empty};
 
 use super::{Observers, Outcome, StepRecord};
-use crate::events::{Event, EventRecorder};
+use crate::events::{Event, EventRecorder, PublishError};
 
 /// The object of a pass, and who hears of it.
 pub(crate) struct Subject {
@@ -29,8 +29,12 @@ impl Subject {
 
     pub(crate) async fn publish(&self, event: Event) {
         let Some(recorder) = &self.recorder else { return };
-        if let Err(error) = recorder.publish_about(&self.object, event).await {
-            tracing::warn!(%error, "an Event is lost");
+        match recorder.publish_about(&self.object, event).await {
+            Ok(()) => {}
+            // The namespace's Events are being deleted anyway.
+            Err(PublishError::Kube(kube_client::Error::Api(status))) if status.is_namespace_terminating() => {
+            }
+            Err(error) => tracing::warn!(%error, "an Event is lost"),
         }
     }
 }

@@ -12,6 +12,7 @@ pub(crate) struct ControllerUsage {
     /// That of the controller's own kind is first.
     pub(crate) accesses: Vec<Access>,
     pub(crate) has_finalizer: bool,
+    pub(crate) field_manager: Option<String>,
 }
 
 /// Whether the controller is sure to use a permission.
@@ -44,10 +45,14 @@ impl ControllerUsage {
                 Usage::Reconciled => {
                     // To recover from a conflict. It shows nothing that `list` does not.
                     add(Possible, kind, &["get"]);
-                    if self.has_finalizer {
+                    // An owner holds the record of its children.
+                    if self.has_finalizer || self.manages_children() {
                         add(Sure, kind, &["patch"]);
-                    } else if self.accesses.iter().any(|child| may_be_stamped(child, access)) {
-                        add(Possible, kind, &["patch"]);
+                    }
+                    // Only some clusters ask for it before an owner reference may have `blockOwnerDeletion`.
+                    let finalizers = format!("{}/finalizers", kind.1);
+                    if self.manages_children() {
+                        add(Possible, (kind.0, &finalizers), &["update"]);
                     }
                     let status = format!("{}/status", kind.1);
                     if crds.iter().any(|crd| has_status(crd, kind)) {
@@ -62,6 +67,18 @@ impl ControllerUsage {
             }
         }
         needs
+    }
+
+    fn manages_children(&self) -> bool {
+        self.accesses.iter().any(|access| access.usage == Usage::Managed)
+    }
+
+    /// The field manager under which both would take each other's children, and records, for their own.
+    pub(crate) fn shared_field_manager(&self, other: &Self) -> Option<&str> {
+        let have_same_owners = self.accesses.first()?.may_overlap(other.accesses.first()?);
+        let is_shared =
+            self.field_manager == other.field_manager && self.manages_children() && other.manages_children();
+        self.field_manager.as_deref().filter(|_| have_same_owners && is_shared)
     }
 }
 
@@ -80,18 +97,6 @@ fn wherever_used(access: &Access, certainty: Certainty, resource: (&str, &str), 
         needs.extend(namespaces.iter().map(|&namespace| Need::new(client, namespace, resource, verbs)));
     }
     needs
-}
-
-/// Whether a child can be where no owner reference reaches. The owner then gets a record and a finalizer.
-fn may_be_stamped(child: &Access, owner: &Access) -> bool {
-    let is_same_server = match (&child.clients()[..], &owner.clients()[..]) {
-        ([child], [owner]) => child.server_id() == owner.server_id(),
-        _ => false,
-    };
-    let is_same_cluster = is_same_server && !child.spans_clusters() && !owner.spans_clusters();
-    let is_same_namespace =
-        owner.namespaces().is_some_and(|only| only.len() == 1 && child.namespaces() == Some(only));
-    child.usage == Usage::Managed && !(is_same_cluster && (owner.is_cluster_scoped || is_same_namespace))
 }
 
 fn has_status(crd: &CustomResourceDefinition, (group, plural): (&str, &str)) -> bool {

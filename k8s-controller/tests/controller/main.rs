@@ -12,6 +12,7 @@ mod manifests;
 mod metrics;
 mod mistakes;
 mod open_manager;
+mod other_actors;
 mod passes;
 mod scene;
 mod sharding;

@@ -63,6 +63,7 @@ async fn the_rules_follow_from_what_is_reconciled_managed_read_and_permitted() {
         "shop: /pods/log[] get",
         "shop: /configmaps[] get,list,patch,watch",
         "shop: /secrets[] get,list,watch",
+        "shop: /configmaps/finalizers[] update",
         "shop: coordination.k8s.io/leases[] create",
         "shop: coordination.k8s.io/leases[lead] get,update",
         "shop: events.k8s.io/events[] create,patch",
@@ -93,6 +94,7 @@ async fn a_fleet_needs_no_rule_at_home_and_a_stream_is_taken_to_cover_the_cluste
     let expected = [
         // `patch` is for the record of the children in the fleet.
         "*: /namespaces[] get,list,patch,watch",
+        "*: /namespaces/finalizers[] update",
         "default: events.k8s.io/events[] create,patch",
         "shop: apps/deployments[] list,watch",
     ];

@@ -148,6 +148,16 @@ impl Status {
         self.reason == reason::FORBIDDEN || self.code == 403
     }
 
+    /// Whether a create was refused because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        self.causes().iter().any(|cause| cause.reason == "NamespaceTerminating")
+    }
+
+    /// The separate problems, such as each invalid field.
+    pub fn causes(&self) -> &[StatusCause] {
+        self.details.as_ref().map_or(&[], |details| &details.causes)
+    }
+
     /// Whether the object failed validation.
     pub fn is_invalid(&self) -> bool {
         self.reason == reason::INVALID || self.code == 422

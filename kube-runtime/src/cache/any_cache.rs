@@ -1,6 +1,6 @@
 //! A watch cache of any type, for code that needs only metadata and progress.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use kube_client::{
     Resource,
@@ -8,7 +8,10 @@ use kube_client::{
 };
 use tokio::time::Instant;
 
-use super::{Current, Follower, Stored, WatchCache, index::IndexSource, watch_cache::Contents};
+use super::{
+    Current, Follower, MetadataIndex, Stored, WatchCache, index::IndexSource, label_index,
+    watch_cache::Contents,
+};
 use crate::{health::WatchHealth, list_watch::ListControl, moment::Moment, object_ref::ObjectKey};
 
 /// How far a cache has got.
@@ -31,6 +34,11 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn was_listed_after(&self, moment: Moment) -> bool {
         self.listed > Some(moment)
+    }
+
+    /// When the watch last broke off or listed. The server may have had another definition of the kind before.
+    pub(crate) fn restarted(&self) -> Moment {
+        self.control.as_ref().and_then(|control| control.restarted()).unwrap_or(Moment::LONG_AGO)
     }
 
     /// Whether a list has been asked for and has not ended. No watch is open meanwhile.
@@ -65,8 +73,16 @@ pub(crate) trait AnyCache: Send + Sync {
 
     fn metadata(&self, key: ObjectKey<'_>) -> Option<ObjectMeta>;
 
-    /// The objects that name this UID in an owner reference or a stamp.
-    fn owned_by(&self, uid: &str) -> Vec<ObjectMeta>;
+    /// The objects that an index files under `value`. Only those whose key `is_wanted` are decoded.
+    fn indexed(
+        &self,
+        index: &'static MetadataIndex,
+        value: &str,
+        is_wanted: &dyn Fn(ObjectKey<'_>) -> bool,
+    ) -> Vec<ObjectMeta>;
+
+    /// Calls `listener` with the last known state of each object that [departs](super::departures).
+    fn on_departure(&self, listener: Box<dyn Fn(ObjectMeta) -> ControlFlow<()> + Send + Sync>);
 
     /// The objects whose labels match, in one namespace or in all.
     fn select(&self, namespace: Option<&str>, selector: &Selector) -> Vec<ObjectMeta>;
@@ -105,17 +121,33 @@ impl<K: Resource + Send + Sync> AnyCache for WatchCache<K> {
         metadata_of(self.get(key)?)
     }
 
-    fn owned_by(&self, uid: &str) -> Vec<ObjectMeta> {
-        self.lookup(&IndexSource::OwnerUids, uid).into_iter().filter_map(metadata_of).collect()
+    fn indexed(
+        &self,
+        index: &'static MetadataIndex,
+        value: &str,
+        is_wanted: &dyn Fn(ObjectKey<'_>) -> bool,
+    ) -> Vec<ObjectMeta> {
+        let filed = self.lookup(&IndexSource::Metadata(index), value);
+        filed.into_iter().filter(|stored| is_wanted(stored.key())).filter_map(metadata_of).collect()
+    }
+
+    fn on_departure(&self, listener: Box<dyn Fn(ObjectMeta) -> ControlFlow<()> + Send + Sync>) {
+        self.add_departure_listener(Box::new(move |departure| {
+            let last_known = departure.last_cached.or(departure.final_state);
+            match last_known.cloned().and_then(metadata_of) {
+                Some(meta) => listener(meta),
+                None => ControlFlow::Continue(()),
+            }
+        }));
     }
 
     fn select(&self, namespace: Option<&str>, selector: &Selector) -> Vec<ObjectMeta> {
-        let is_selected = |stored: &&Stored<K>| {
+        let is_selected = |stored: &Stored<K>| {
             (namespace.is_none() || stored.key().0 == namespace)
                 && selector.matches_with(|key| stored.label(key))
         };
-        let selected: Vec<_> = self.read(|table| table.iter().filter(is_selected).cloned().collect());
-        selected.into_iter().filter_map(metadata_of).collect()
+        let candidates = label_index::candidates(self, namespace, selector);
+        candidates.into_iter().filter(is_selected).filter_map(metadata_of).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use kube_client::Resource;
+use kube_client::{Resource, core::ObjectMeta};
 
 use super::Stored;
 
@@ -62,9 +62,15 @@ impl<K> fmt::Debug for Index<K> {
     }
 }
 
+/// An index of the library's own, for caches of any type. It is identified by its address.
+pub(crate) struct MetadataIndex {
+    pub(crate) values: fn(&ObjectMeta) -> Vec<String>,
+}
+
 /// Where an index takes its values from.
 pub(super) enum IndexSource<K> {
     OwnerUids,
+    Metadata(&'static MetadataIndex),
     Function(Weak<Extract<K>>),
 }
 
@@ -72,6 +78,7 @@ impl<K> Clone for IndexSource<K> {
     fn clone(&self) -> Self {
         match self {
             Self::OwnerUids => Self::OwnerUids,
+            Self::Metadata(index) => Self::Metadata(index),
             Self::Function(function) => Self::Function(Weak::clone(function)),
         }
     }
@@ -92,6 +99,7 @@ impl<K: Resource> Postings<K> {
     pub(super) fn is_for(&self, source: &IndexSource<K>) -> bool {
         match (&self.source, source) {
             (IndexSource::OwnerUids, IndexSource::OwnerUids) => true,
+            (IndexSource::Metadata(ours), IndexSource::Metadata(theirs)) => std::ptr::eq(*ours, *theirs),
             (IndexSource::Function(ours), IndexSource::Function(theirs)) => Weak::ptr_eq(ours, theirs),
             _ => false,
         }
@@ -105,11 +113,19 @@ impl<K: Resource> Postings<K> {
         self.slots.get(value).into_iter().flatten().copied()
     }
 
+    pub(super) fn count(&self, value: &str) -> usize {
+        self.slots.get(value).map_or(0, BTreeSet::len)
+    }
+
     /// Files the object in `slot` anew. `decoded` spares decoding it.
     pub(super) fn insert(&mut self, slot: usize, stored: &Stored<K>, decoded: Option<&K>) {
         self.remove(slot);
         let values = match &self.source {
             IndexSource::OwnerUids => stored.owners().uids(),
+            IndexSource::Metadata(index) => match decoded {
+                Some(object) => (index.values)(object.meta()),
+                None => stored.object().map(|object| (index.values)(object.meta())).unwrap_or_default(),
+            },
             IndexSource::Function(function) => {
                 let Some(function) = function.upgrade() else { return };
                 let extract = || match decoded {

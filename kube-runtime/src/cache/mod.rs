@@ -17,9 +17,11 @@
 mod any_cache;
 mod change_queue;
 mod cluster_queue;
+mod departures;
 mod fleet;
 mod followers;
 mod index;
+mod label_index;
 mod notice;
 mod observe;
 mod packed;
@@ -35,8 +37,10 @@ mod writer;
 pub(crate) use self::{
     any_cache::{AnyCache, Progress, Sighting},
     change_queue::Detail,
+    departures::Departure,
     fleet::{CachedWatch, FleetCache, Form},
     followers::Follower,
+    index::MetadataIndex,
     notice::{CacheId, Delta, Notice, NoticeKind},
     observe::{Observation, Observer, observe},
     packed::Packer,

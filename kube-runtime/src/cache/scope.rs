@@ -2,9 +2,15 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use kube_client::{api::ListParams, core::Selector};
+use kube_client::{
+    api::ListParams,
+    core::{ObjectMeta, Selector},
+};
 
-use crate::{list_watch::Config, object_ref::ObjectKey};
+use crate::{
+    list_watch::Config,
+    object_ref::{ObjectKey, key_of},
+};
 
 #[derive(Debug)]
 pub(crate) struct WatchScope {
@@ -42,6 +48,16 @@ impl WatchScope {
             field_selector: self.field_selector.clone(),
             ..ListParams::default()
         }
+    }
+
+    pub(crate) fn has_label_selector(&self) -> bool {
+        self.label_selector.is_some()
+    }
+
+    /// False only if the selectors are sure to hide the object.
+    pub(crate) fn shows(&self, object: &ObjectMeta) -> bool {
+        let no_labels = BTreeMap::new();
+        self.selects(key_of(object), Some(object.labels.as_ref().unwrap_or(&no_labels))) != Some(false)
     }
 
     pub(crate) fn covers_namespace(&self, namespace: Option<&str>) -> bool {

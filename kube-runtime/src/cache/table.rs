@@ -239,6 +239,11 @@ impl<K: Resource> Table<K> {
         Some(index.slots(value).map(|id| self.slots[id].stored.clone()).collect())
     }
 
+    /// How many objects [`lookup`](Self::lookup) would give.
+    pub(super) fn count(&self, source: &IndexSource<K>, value: &str) -> Option<usize> {
+        Some(self.indexes.iter().find(|index| index.is_for(source))?.count(value))
+    }
+
     /// Brings an index up to date, and keeps it so from now on.
     pub(super) fn install_index(&mut self, build: IndexBuild<K>) {
         self.indexes.retain(Postings::is_wanted);

@@ -15,6 +15,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     CacheId, Delta, Stored,
     cluster_queue::ClusterQueue,
+    departures::{Departure, DepartureListener},
     followers::Followers,
     index::{IndexBuild, IndexSource},
     subscription::Inbox,
@@ -63,6 +64,7 @@ pub(super) struct Contents<K> {
     pub(super) followers: Followers,
     readiness: Readiness,
     subscribers: Vec<(Weak<Inbox<K>>, CacheId)>,
+    departure_listeners: Vec<DepartureListener<K>>,
 }
 
 impl<K> Contents<K> {
@@ -89,6 +91,10 @@ impl<K> Contents<K> {
                 inbox.update(id, &mut push);
             }
         });
+    }
+
+    pub(super) fn announce_departure(&mut self, departure: &Departure<'_, K>) {
+        self.departure_listeners.retain(|listener| listener(departure).is_continue());
     }
 
     pub(super) fn announce_undecodable(&mut self, key: &OwnedKey) {
@@ -138,6 +144,7 @@ impl<K> WatchCache<K> {
             followers: Followers::default(),
             readiness: Readiness::default(),
             subscribers: Vec::new(),
+            departure_listeners: Vec::new(),
         };
         Arc::new(Self {
             contents: RwLock::new(contents),
@@ -158,6 +165,10 @@ impl<K> WatchCache<K> {
     /// Names the watcher that feeds the cache.
     pub(crate) fn set_list_control(&self, control: Arc<ListControl>) {
         self.contents.write().control = Some(control);
+    }
+
+    pub(crate) fn add_departure_listener(&self, listener: DepartureListener<K>) {
+        self.contents.write().departure_listeners.push(listener);
     }
 
     pub(super) fn keeps_decoded(&self) -> bool {
@@ -296,9 +307,18 @@ impl<K: Resource> WatchCache<K> {
     }
 
     pub(super) fn lookup(&self, source: &IndexSource<K>, value: &str) -> Vec<Stored<K>> {
-        self.read(|table| table.lookup(source, value)).unwrap_or_else(|| {
+        self.read_indexed(source, |table| table.lookup(source, value))
+    }
+
+    /// `read` gives `None` while the index has not been built.
+    pub(super) fn read_indexed<T: Default>(
+        &self,
+        source: &IndexSource<K>,
+        read: impl Fn(&Table<K>) -> Option<T>,
+    ) -> T {
+        self.read(&read).unwrap_or_else(|| {
             self.build_index(source);
-            self.read(|table| table.lookup(source, value)).unwrap_or_default()
+            self.read(&read).unwrap_or_default()
         })
     }
 

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{
-    Delta, Packer, Stored, WatchCache,
+    Delta, Departure, Packer, Stored, WatchCache,
     table::{Checksum, Table},
     watch_cache::Contents,
 };
@@ -298,7 +298,10 @@ impl<K: Resource> CacheWriter<K> {
         contents.health.record_change();
         let final_state = Stored::Decoded(Arc::new(final_state));
         unmark_undecodable(&mut contents, &final_state);
-        let Some(cached) = contents.table.remove(final_state.key()) else {
+        let cached = contents.table.remove(final_state.key());
+        contents
+            .announce_departure(&Departure { last_cached: cached.as_ref(), final_state: Some(&final_state) });
+        let Some(cached) = cached else {
             return contents.announce(&Delta { unannounced: true, ..Delta::deleted(final_state) });
         };
         if cached.uid() != final_state.uid() {
@@ -334,6 +337,7 @@ impl<K: Resource> CacheWriter<K> {
         }
         let swept = contents.table.sweep();
         for gone in &swept {
+            contents.announce_departure(&Departure { last_cached: Some(gone), final_state: None });
             contents.announce(&Delta::deleted(gone.clone()));
         }
         after_removals(&mut contents, self.packer.as_mut(), swept.len());

@@ -1,8 +1,14 @@
 //! The kinds that a controller uses, and where. `k8s-controller` derives RBAC from them.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use kube_client::{Client, Resource, core::ApiResource};
+use kube_client::{
+    Client, Resource,
+    core::{ApiResource, Expression, Selector},
+};
 
 use crate::{informer::Coverage, scope::is_cluster_scoped};
 
@@ -58,10 +64,48 @@ impl Access {
         clusters.filter(|cluster| cluster.is_fixed()).filter_map(|cluster| cluster.connection()).collect()
     }
 
+    /// False if both are sure to have no object in common.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        if (&self.kind.group, &self.kind.plural) != (&other.kind.group, &other.kind.plural) {
+            return false;
+        }
+        let (Some(ours), Some(theirs)) = (&self.coverage, &other.coverage) else { return true };
+        let in_other_namespaces =
+            self.namespaces().zip(other.namespaces()).is_some_and(|(ours, theirs)| ours.is_disjoint(theirs));
+        let on_other_servers = match (&self.clients()[..], &other.clients()[..]) {
+            ([ours], [theirs]) => ours.server_id() != theirs.server_id(),
+            _ => false,
+        };
+        let mut selectors = ours.selectors.iter().zip(&*theirs.selectors);
+        !(in_other_namespaces
+            || on_other_servers && !self.spans_clusters() && !other.spans_clusters()
+            || selectors.any(|(ours, theirs)| exclude_each_other(ours.as_deref(), theirs.as_deref())))
+    }
+
     /// Whether it may reach into more than one cluster.
     pub fn spans_clusters(&self) -> bool {
         self.coverage.as_ref().is_some_and(|coverage| !coverage.clusters.is_one_client())
     }
+}
+
+/// Whether some key has no value, and cannot be absent, under both selectors.
+fn exclude_each_other(left: Option<&str>, right: Option<&str>) -> bool {
+    let both = [left, right].into_iter().flatten().filter_map(|text| text.parse::<Selector>().ok());
+    let mut by_key: BTreeMap<String, (Selector, BTreeSet<String>)> = BTreeMap::new();
+    for expression in both.flatten() {
+        let (key, values) = match expression.clone() {
+            Expression::In(key, values) | Expression::NotIn(key, values) => (key, values),
+            Expression::Equal(key, value) | Expression::NotEqual(key, value) => (key, [value].into()),
+            Expression::Exists(key) | Expression::DoesNotExist(key) => (key, BTreeSet::new()),
+        };
+        let (conditions, mentioned) = by_key.entry(key).or_default();
+        conditions.extend([expression]);
+        mentioned.extend(values);
+    }
+    by_key.values().any(|(conditions, mentioned)| {
+        let mut values = mentioned.iter().map(|value| Some(value.as_str())).chain([Some("any other"), None]);
+        !values.any(|value| conditions.matches_with(|_| value))
+    })
 }
 
 impl std::fmt::Debug for Access {

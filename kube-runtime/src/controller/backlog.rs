@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
     task::Context,
 };
 
@@ -18,6 +19,7 @@ use super::{
     queue::{Key, Lane, Queue},
     shard::Shard,
     start_gate::StartGate,
+    tombstones::Tombstones,
 };
 use crate::{
     cache::{CacheId, Store},
@@ -42,6 +44,8 @@ pub(super) struct Backlog<K> {
     pub(super) gate: StartGate,
     pub(super) shard: Option<Shard>,
     pub(super) echoes: Echoes,
+    /// `None` for a controller without children.
+    pub(super) tombstones: Option<Tombstones<K>>,
     pub(super) faults: Vec<InputFault>,
     pub(super) narrator: Narrator,
     has_warned_of_namespace: bool,
@@ -55,13 +59,19 @@ pub(super) struct Backlog<K> {
 }
 
 impl<K: Resource + 'static> Backlog<K> {
-    pub(super) fn new(queue: Queue<CacheId>, narrator: Narrator, shard: Option<Shard>) -> Self {
+    pub(super) fn new(
+        queue: Queue<CacheId>,
+        narrator: Narrator,
+        shard: Option<Shard>,
+        tombstones: Option<Tombstones<K>>,
+    ) -> Self {
         Self {
             queue,
             clusters: PrimaryClusters::default(),
             gate: StartGate::default(),
             shard,
             echoes: Echoes::default(),
+            tombstones,
             faults: Vec::new(),
             narrator,
             has_warned_of_namespace: false,
@@ -129,7 +139,26 @@ impl<K: Resource + 'static> Backlog<K> {
     }
 
     pub(super) fn cluster_joined(&mut self, id: CacheId, cluster: Cluster, store: Store<K>) {
+        if let Some(tombstones) = &self.tombstones {
+            tombstones.cluster_joined(id, &store);
+        }
         self.clusters.insert(id, cluster, store);
+    }
+
+    /// Queues a run for each owner that was deleted past its finalizer.
+    pub(super) fn take_tombstones(&mut self, cx: &mut Context<'_>) {
+        let Some(mut tombstones) = self.tombstones.take() else { return };
+        let may_run = |backlog: &Self, key: &Key<CacheId>| {
+            backlog.clusters.get(key.cluster).is_some() && backlog.may_run(key.cluster, key.names())
+        };
+        while let Some(key) = tombstones.poll_next(cx, |key| may_run(self, key)) {
+            self.queue.trigger(key, Lane::Live, ReconcileReason::ObjectUpdated, self.now);
+        }
+        self.tombstones = Some(tombstones);
+    }
+
+    pub(super) fn tombstone(&self, key: &Key<CacheId>) -> Option<Arc<K>> {
+        self.tombstones.as_ref()?.get(key)
     }
 
     pub(super) fn cluster_synced(&mut self, id: CacheId) {
@@ -143,6 +172,7 @@ impl<K: Resource + 'static> Backlog<K> {
         }
         self.gate.remove(id, &cluster);
         self.shard.iter_mut().for_each(|shard| shard.cluster_left(id));
+        self.tombstones.iter_mut().for_each(|tombstones| tombstones.cluster_left(id));
         self.departed.insert(id);
     }
 
@@ -206,7 +236,9 @@ impl<K: Resource + 'static> Backlog<K> {
         // The name may have been taken again, by an object that has triggers of its own.
         if !self.clusters.holds(&key) {
             self.tell(id, names, Happening::Deleted);
-            self.queue.forget(&key);
+            if self.tombstone(&key).is_none() {
+                self.queue.forget(&key);
+            }
         }
         self.clusters.note_change();
     }
@@ -299,7 +331,9 @@ impl<K: Resource + 'static> Backlog<K> {
         }
         self.prune_at = 2 * self.clusters.count_objects() + SPARE_ENTRIES;
         if self.queue.len() > self.prune_at {
-            self.queue.retain(|key| self.clusters.holds(key));
+            let has_tombstone =
+                |key: &Key<CacheId>| self.tombstones.as_ref().is_some_and(|all| all.get(key).is_some());
+            self.queue.retain(|key| self.clusters.holds(key) || has_tombstone(key));
             // Undecodable objects stay too, and are not among those counted.
             self.prune_at = self.prune_at.max(2 * self.queue.len());
         }

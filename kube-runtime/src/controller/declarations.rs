@@ -16,7 +16,7 @@ use crate::{
     cache::{Detail, Stored},
     informer::{Change, Coverage},
     own_writes::number,
-    pass::{Declared, FieldManager, Kinds, MANAGED_BY, Readers, Remembered},
+    pass::{Declared, FieldManager, Kinds, MANAGED_BY, Mark, Readers, Remembered},
     watcher,
 };
 
@@ -87,10 +87,16 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     {
         self.declarations.managed.add(children);
         let forget_outdated = self.forgetting_outdated(children);
-        let owners = self.owners_of_change();
+        let (owners, dyntype) = (self.owners_of_change(), self.dyntype.clone());
         self.with_secondary(children, Usage::Managed, Detail::Owners, move |change| {
             forget_outdated(change);
-            owners(change)
+            let mut owners = owners(change);
+            // A restored or orphaned child has only its mark.
+            if owners.is_empty() {
+                let marks = change.states().filter_map(|child| Mark::of(child.meta()));
+                owners.extend(marks.filter_map(|mark| mark.owner.into_ref(dyntype.clone())));
+            }
+            owners
         })
     }
 
@@ -175,10 +181,17 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             read,
             readers,
             remembered,
+            children: Default::default(),
             has_own_finalizer,
             sees_own_writes: self.config.waits_for_own_writes,
         };
         (self, declared)
+    }
+
+    /// The name under which the controller writes children, if it has a valid one.
+    #[doc(hidden)]
+    pub fn field_manager_name(&self) -> Option<String> {
+        Some(self.field_manager().ok()?.as_str().to_owned())
     }
 
     fn field_manager(&self) -> Result<FieldManager, String> {
@@ -195,9 +208,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     fn primary_coverage(&self) -> Coverage {
         match &self.primary {
             Primary::Informer { coverage } => coverage.clone(),
-            Primary::Stream { cluster, .. } => {
-                Coverage { clusters: Clusters::standalone(cluster.clone()), namespaces: None }
-            }
+            Primary::Stream { cluster, .. } => Coverage {
+                clusters: Clusters::standalone(cluster.clone()),
+                namespaces: None,
+                selectors: Default::default(),
+            },
         }
     }
 

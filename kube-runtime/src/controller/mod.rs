@@ -13,6 +13,7 @@ mod health_source;
 mod holds;
 mod input;
 pub(crate) mod inquiry;
+mod life_cycle;
 mod loops;
 pub(crate) mod monitor;
 pub(crate) mod narration;
@@ -25,6 +26,7 @@ mod secondary;
 mod shard;
 mod shutdown;
 mod start_gate;
+mod tombstones;
 mod trigger;
 mod verdict;
 
@@ -37,11 +39,22 @@ use std::{
 
 use futures::{
     FutureExt, Stream, TryFuture, TryFutureExt,
-    future::{BoxFuture, Either, OptionFuture},
+    future::{BoxFuture, Either},
 };
 use kube_client::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
+use self::{
+    access::Usage,
+    backlog::Backlog,
+    declarations::Declarations,
+    engine::{Engine, Passes},
+    health_source::{HealthSource, StoreHealth},
+    input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item, with_undecodable},
+    monitor::StatusWriter,
+    own_caches::{OwnCaches, Role},
+    shutdown::Shutdown,
+};
 pub use self::{
     action::Action,
     config::Config,
@@ -50,16 +63,6 @@ pub use self::{
     monitor::{Monitor, NotReady, QueueObserver, QueueStatus},
     request::{ReconcileReason, ReconcileRequest, Request},
     trigger::{trigger_others, trigger_owners, trigger_self},
-};
-use self::{
-    backlog::Backlog,
-    declarations::Declarations,
-    engine::Engine,
-    health_source::{HealthSource, StoreHealth},
-    input::{Inputs, PrimaryInformer, StreamInput, handle_primary_item, with_undecodable},
-    monitor::StatusWriter,
-    own_caches::{OwnCaches, Role},
-    shutdown::Shutdown,
 };
 pub use crate::own_writes::in_current_reconcile;
 use crate::{
@@ -365,6 +368,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
                 TryFutureExt::into_future(reconciler(request.object, Arc::clone(&context)))
             },
             move |object, error: &Fut::Error| Some(error_policy(object, error, Arc::clone(&policy_context))),
+            Passes::Spared,
         )
     }
 
@@ -381,20 +385,22 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         E: Into<Box<dyn StdError + Send + Sync>> + 'static,
     {
         let cleans_up = !self.declarations.reconciler_cleans_up;
+        let has_children = self.accesses().iter().any(|access| access.usage == Usage::Managed);
         let mut start = move |request| reconciler(request, Arc::clone(&context)).map_err(Failure::new);
         let reconcile = move |request: Request<K>| {
-            if !(cleans_up && request.pass.holds_deletion()) {
+            let pass = &request.pass;
+            let holds_deletion = cleans_up && pass.holds_deletion();
+            if !(holds_deletion || cleans_up && has_children || pass.is_of_deleted_object()) {
                 return Either::Left(start(request));
             }
-            let pass = request.pass.clone();
             // While other finalizers are left, one of them may be the reconciler's.
-            let work = (!pass.has_only_children_left()).then(|| start(request));
-            Either::Right(Box::pin(async move {
-                let action = OptionFuture::from(work).await.transpose()?.unwrap_or_else(Action::await_change);
-                Ok(pass.finish_deletion(action).await?)
-            }))
+            let is_only_cleanup =
+                pass.is_of_deleted_object() || holds_deletion && pass.has_only_children_left();
+            let pass = pass.clone();
+            let work = if is_only_cleanup { None } else { Some(start(request)) };
+            Either::Right(Box::pin(life_cycle::conclude(pass, work)))
         };
-        Engine::new(self, reconcile, |_, failure: &Failure| Failure::action_in(failure)).with_passes()
+        Engine::new(self, reconcile, |_, failure: &Failure| Failure::action_in(failure), Passes::Given)
     }
 }
 

@@ -22,6 +22,9 @@ pub enum Error<ReconcileErr> {
     /// The [children](crate::pass::Children) that garbage collection cannot reach could not be removed, so the finalizer
     /// stays. Only `k8s-controller` reports this.
     RemoveChildren(crate::pass::Error),
+    /// The marks of the children, or the object's record of them, could not be written after the reconciler had
+    /// succeeded. Only `k8s-controller` reports this.
+    RecordChildren(crate::pass::Error),
     /// The object has no name.
     UnnamedObject,
     /// The finalizer's name is empty or holds white space.
@@ -36,6 +39,7 @@ impl<ReconcileErr: fmt::Display> fmt::Display for Error<ReconcileErr> {
             Self::AddFinalizer(error) => write!(f, "cannot add the finalizer: {}", describe(error)),
             Self::RemoveFinalizer(error) => write!(f, "cannot remove the finalizer: {}", describe(error)),
             Self::RemoveChildren(error) => write!(f, "cannot remove the children: {error}"),
+            Self::RecordChildren(error) => write!(f, "cannot keep track of the children: {error}"),
             Self::UnnamedObject => f.write_str("the object has no name"),
             Self::InvalidFinalizer => f.write_str("the finalizer's name is empty or holds white space"),
         }
@@ -47,7 +51,10 @@ impl<ReconcileErr: StdError + 'static> StdError for Error<ReconcileErr> {
         let inner: &(dyn StdError + 'static) = match self {
             Self::ApplyFailed(error) | Self::CleanupFailed(error) => error,
             Self::AddFinalizer(error) | Self::RemoveFinalizer(error) => error,
-            Self::RemoveChildren(_) | Self::UnnamedObject | Self::InvalidFinalizer => return None,
+            Self::RemoveChildren(_)
+            | Self::RecordChildren(_)
+            | Self::UnnamedObject
+            | Self::InvalidFinalizer => return None,
         };
         let Some(client_error) = inner.downcast_ref::<kube_client::Error>() else {
             return Some(inner);

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 use self::edit::{Echo, Edit};
 pub use self::error::Error;
-use crate::controller::Action;
+use crate::{controller::Action, own_writes::Journal};
 
 /// What [`finalizer()`] asks its reconciler to do. Both must be safe to repeat.
 #[derive(Debug)]
@@ -89,6 +89,9 @@ where
     };
     if obj.meta().deletion_timestamp.is_none() {
         return TryFutureExt::into_future(reconcile(Event::Apply(obj))).await.map_err(Error::ApplyFailed);
+    }
+    if let Some(journal) = Journal::current() {
+        journal.begin_cleanup();
     }
     let cleanup = TryFutureExt::into_future(reconcile(Event::Cleanup(obj.clone())));
     let action = cleanup.await.map_err(Error::CleanupFailed)?;

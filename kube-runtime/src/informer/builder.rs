@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use kube_client::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::{ClusterFollower, Coverage, Informer};
+use super::{ClusterFollower, Coverage, Informer, Selectors};
 use crate::{
     Cluster, Clusters,
     cache::{CachedWatch, FleetCache, Form, Index},
@@ -74,8 +74,11 @@ where
 
     fn unstarted(self) -> Informer<K> {
         let Self { clusters, dyntype, mut config, namespaces, form, indexes } = self;
-        let coverage =
-            Coverage { clusters, namespaces: namespaces.clone().filter(|_| !is_cluster_scoped::<K>()) };
+        let coverage = Coverage {
+            clusters,
+            namespaces: namespaces.clone().filter(|_| !is_cluster_scoped::<K>()),
+            selectors: selectors_of(&config),
+        };
         config.managed_fields.get_or_insert(false);
         let kind = dyntype.clone();
         let open = move |cluster: &Cluster| {
@@ -94,6 +97,10 @@ where
         };
         Informer::unstarted(coverage, dyntype, open)
     }
+}
+
+fn selectors_of(config: &watcher::Config) -> Selectors {
+    Arc::new([config.label_selector.clone(), config.field_selector.clone()])
 }
 
 /// The namespaces to watch in a cluster that may itself be one namespace. `None` stands for all.
@@ -155,13 +162,15 @@ where
     ) -> Self {
         let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
         let namespaces = api.namespace().map(|namespace| Arc::new(BTreeSet::from([namespace.to_owned()])));
-        Self::unstarted(Coverage { clusters, namespaces }, dyntype, move |_| {
-            vec![CachedWatch::join(api.clone(), &config, form())]
-        })
+        Self::unstarted(
+            Coverage { clusters, namespaces, selectors: selectors_of(&config) },
+            dyntype,
+            move |_| vec![CachedWatch::join(api.clone(), &config, form())],
+        )
     }
 
     /// A packed informer of the places that another covers, which starts when it is first subscribed to.
-    pub(crate) fn covering(Coverage { clusters, namespaces }: Coverage, config: watcher::Config) -> Self
+    pub(crate) fn covering(Coverage { clusters, namespaces, .. }: Coverage, config: watcher::Config) -> Self
     where
         K::DynamicType: Default,
     {
@@ -169,13 +178,13 @@ where
     }
 
     fn unstarted(
-        Coverage { clusters, namespaces }: Coverage,
+        Coverage { clusters, namespaces, selectors }: Coverage,
         dyntype: K::DynamicType,
         open_watches: impl Fn(&Cluster) -> Vec<CachedWatch<K>> + Send + Sync + 'static,
     ) -> Self {
         let cache = FleetCache::new(Box::new(open_watches));
         let follower = ClusterFollower::new(clusters, K::kind(&dyntype).into_owned(), cache);
-        Self { follower: Arc::new(follower), dyntype: Arc::new(dyntype), namespaces, filter: None }
+        Self { follower: Arc::new(follower), dyntype: Arc::new(dyntype), namespaces, selectors, filter: None }
     }
 
     fn started(self) -> Self {

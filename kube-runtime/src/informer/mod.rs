@@ -33,7 +33,11 @@ pub(crate) struct Coverage {
     pub(crate) clusters: Clusters,
     /// `None` stands for all.
     pub(crate) namespaces: Option<Arc<BTreeSet<String>>>,
+    pub(crate) selectors: Selectors,
 }
+
+/// The label selector and the field selector of a watch.
+pub(crate) type Selectors = Arc<[Option<String>; 2]>;
 
 /// Why an informer cannot be read. An unsynced cache never reads as empty.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -83,6 +87,7 @@ pub struct Informer<K: Resource> {
     dyntype: Arc<K::DynamicType>,
     /// `None` stands for all.
     namespaces: Option<Arc<BTreeSet<String>>>,
+    selectors: Selectors,
     filter: Option<Filter<K>>,
 }
 
@@ -217,7 +222,11 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     pub(crate) fn coverage(&self) -> Coverage {
-        Coverage { clusters: self.clusters().clone(), namespaces: self.namespaces.clone() }
+        Coverage {
+            clusters: self.clusters().clone(),
+            namespaces: self.namespaces.clone(),
+            selectors: self.selectors.clone(),
+        }
     }
 
     /// The cache of each watch, in one cluster or in all.
@@ -246,6 +255,7 @@ impl<K: Resource> Clone for Informer<K> {
             follower: Arc::clone(&self.follower),
             dyntype: Arc::clone(&self.dyntype),
             namespaces: self.namespaces.clone(),
+            selectors: self.selectors.clone(),
             filter: self.filter.clone(),
         }
     }

@@ -37,6 +37,8 @@ struct Moments {
     asked: Option<Moment>,
     /// Someone needs a list that was asked for after this.
     wanted: Option<Moment>,
+    /// When a watch last ended before its time.
+    interrupted: Option<Moment>,
 }
 
 impl ListControl {
@@ -46,6 +48,16 @@ impl ListControl {
 
     pub(crate) fn wanted(&self) -> Option<Moment> {
         self.moments.lock().wanted
+    }
+
+    /// When the watcher last asked for a list, or had a watch end before its time.
+    pub(crate) fn restarted(&self) -> Option<Moment> {
+        let moments = self.moments.lock();
+        moments.asked.max(moments.interrupted)
+    }
+
+    pub(super) fn note_interruption(&self) {
+        self.moments.lock().interrupted = Some(Moment::now());
     }
 
     /// Has the watcher list again, unless its latest list was asked for after `since`.

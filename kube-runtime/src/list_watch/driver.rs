@@ -213,8 +213,12 @@ impl<K: 'static> Driver<K> {
 
     fn on_end(&mut self) -> Option<WatchStep<K>> {
         self.exchange = Exchange::Due;
-        match self.machine.handle_end(Instant::now()) {
-            End::Routine => None,
+        let end = self.machine.handle_end(Instant::now());
+        if matches!(end, End::Interrupted | End::ClosedEarly) {
+            self.control.note_interruption();
+        }
+        match end {
+            End::Routine | End::Interrupted => None,
             End::Listed => Some(WatchStep::ListFinished { version: self.version() }),
             End::RepeatedToken => {
                 let error = ResponseError::Malformed("a page names itself as the next one");
@@ -235,6 +239,7 @@ impl<K: 'static> Driver<K> {
 
     fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {
         self.exchange = Exchange::Due;
+        self.control.note_interruption();
         if self.machine.resume_suspended_watch(fault) {
             let url = self.api.resource_url();
             tracing::warn!(url, %error, "cannot list to confirm an interrupted watch; watching on until the next try");

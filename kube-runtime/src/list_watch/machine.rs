@@ -46,6 +46,8 @@ pub(super) enum Request {
 #[derive(Debug, PartialEq)]
 pub(super) enum End {
     Routine,
+    /// The server ended a watch before its time, as it does when a CRD changes.
+    Interrupted,
     Listed,
     /// A page named itself as the next one, which would be a list without end.
     RepeatedToken,
@@ -347,7 +349,13 @@ impl Machine {
             }
             Some(_) => {}
         }
-        if closed_early { End::ClosedEarly } else { End::Routine }
+        if closed_early {
+            End::ClosedEarly
+        } else if timed_out {
+            End::Routine
+        } else {
+            End::Interrupted
+        }
     }
 
     /// If the failed request was a list that a working watch gave way to, goes back to that watch and returns true.

@@ -71,6 +71,7 @@ struct Entries {
     writes: Vec<(NotedWrite, bool)>,
     edits: Vec<Edit>,
     takes_writes: bool,
+    is_cleanup: bool,
 }
 
 impl NotedWrite {
@@ -103,6 +104,15 @@ impl Journal {
     /// Notes the writes of `work`.
     pub(crate) fn scope<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
         writes::observed(self, work)
+    }
+
+    /// The run has begun the cleanup of its object, for which it may need new children.
+    pub(crate) fn begin_cleanup(&self) {
+        self.entries.lock().is_cleanup = true;
+    }
+
+    pub(crate) fn is_cleanup(&self) -> bool {
+        self.entries.lock().is_cleanup
     }
 
     /// Notes a write of the library's own that named the version of `before`, and was answered with `stored`.

@@ -9,7 +9,7 @@ use crate::{Cluster, WatchHealth, clusters::LookupError, object_ref::ObjectRef};
 #[non_exhaustive]
 pub enum Error {
     /// A request failed.
-    #[error("cannot {verb} {object}: {}", ErrorChain(&**error))]
+    #[error("cannot {verb} {object}: {}{}", advice(error), ErrorChain(&**error))]
     #[non_exhaustive]
     Request {
         /// What was tried, such as `apply`. It is for people, and its wording may change.
@@ -20,15 +20,17 @@ pub enum Error {
         error: Box<kube_client::Error>,
     },
     /// The name of a child is taken by an object that is not the owner's. That object was left alone.
-    #[error("{child} exists and does not belong to this {owner_kind}")]
+    #[error("{child} exists and does not belong to this {owner_kind}{reason}")]
     #[non_exhaustive]
     Foreign {
         /// The object that has the name.
         child: Box<ObjectRef<DynamicObject>>,
         /// The kind of the reconciled object.
         owner_kind: String,
+        /// More on that for people, if there is more to say.
+        reason: &'static str,
     },
-    /// The server would accept the child as a new object, but not as an update.
+    /// The program asks for something else than before, which the server would accept as a new object, but in no update.
     /// [`recreating`](super::Children::recreating) replaces such a child.
     #[error("an immutable field of {child} would change, so it has to be recreated: {status}")]
     #[non_exhaustive]
@@ -38,6 +40,71 @@ pub enum Error {
         /// The server's refusal, which names the field.
         status: Box<Status>,
     },
+    /// A child was deleted to be recreated, the server refused the new one, and the former one was put back.
+    #[error("{child} cannot be recreated, so it was put back as it was: {status}")]
+    #[non_exhaustive]
+    NotReplaced {
+        /// The child.
+        child: Box<ObjectRef<DynamicObject>>,
+        /// The server's refusal of the new one.
+        status: Box<Status>,
+    },
+    /// Someone has deleted a child of [`create_once`](super::Children::create_once). Another would have other data.
+    #[error(
+        "{child} was made once and has been deleted. Restore it, or to have a new one made, remove the key {key_id} \
+         from the owner's annotation {record}"
+    )]
+    #[non_exhaustive]
+    Lost {
+        /// The child.
+        child: Box<ObjectRef<DynamicObject>>,
+        /// What stands for its key in the owner's record.
+        key_id: String,
+        /// The annotation that holds that record.
+        record: String,
+    },
+    /// A Job of [`create_once`](super::Children::create_once) has gone, and was never seen to end. It does not run
+    /// again. To [`run_job`](super::Children::run_job), that is a state and no error.
+    #[error("{child} was started once and has gone, and how it ended is unknown")]
+    #[non_exhaustive]
+    JobUnseen {
+        /// The Job.
+        child: Box<ObjectRef<DynamicObject>>,
+    },
+    /// The name that `create_once` was given is that of another key's child, which was left alone.
+    #[error(
+        "{child} was made for another key: give each key a name of its own, or none, or delete that child first"
+    )]
+    #[non_exhaustive]
+    NameOfOtherKey {
+        /// The other key's child.
+        child: Box<ObjectRef<DynamicObject>>,
+    },
+    /// Objects of other names have the key of a child that does not exist. They have no mark, so each may be that child
+    /// or a copy of it.
+    #[error(
+        "{child} is not made, because {} may be that child under another name. Rename it, or remove its label \
+         kube-runtime/key",
+        candidates.join(" or ")
+    )]
+    #[non_exhaustive]
+    Ambiguous {
+        /// The child that was asked for.
+        child: Box<ObjectRef<DynamicObject>>,
+        /// The names of those objects.
+        candidates: Vec<String>,
+    },
+    /// The owner has no room to remember another key of `create_once`, so the child was not made.
+    #[error(
+        "{owner} remembers {limit} keys of `create_once`, and has no room for another: `forget` the old ones"
+    )]
+    #[non_exhaustive]
+    RecordFull {
+        /// The reconciled object.
+        owner: Box<ObjectRef<DynamicObject>>,
+        /// How many keys it has room for.
+        limit: usize,
+    },
     /// The child is being deleted. When it has gone, its owner is reconciled and can make it again.
     #[error("{child} is being deleted, and cannot be made again until it has gone")]
     #[non_exhaustive]
@@ -45,8 +112,8 @@ pub enum Error {
         /// The child.
         child: Box<ObjectRef<DynamicObject>>,
     },
-    /// The reconciled object is being deleted or has gone, so it cannot take on a child that it would have to remove or
-    /// has let go of.
+    /// The reconciled object or its namespace is being deleted or has gone, so no child is made or adopted. A pass that
+    /// fails with this is not reported as a failure, and is not retried.
     #[error("{owner} is being deleted, and cannot take on this child")]
     #[non_exhaustive]
     OwnerDeleted {
@@ -108,9 +175,28 @@ impl Error {
         }
     }
 
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.status().is_some_and(Status::is_forbidden)
+    }
+
     /// Whether the object was made, changed or deleted since the write was planned.
     pub(super) fn is_lost_race(&self) -> bool {
         self.status().is_some_and(|status| status.code == 409 || status.is_not_found())
+    }
+}
+
+/// What to do about a refusal whose own words do not say that.
+fn advice(error: &kube_client::Error) -> &'static str {
+    let kube_client::Error::Api(status) = error else { return "" };
+    let is_binding = status.details.as_ref().is_some_and(|details| details.kind.ends_with("bindings"));
+    if status.message.contains("duplicate entries for key") {
+        "a list in it has the same item twice: "
+    } else if !status.is_forbidden() || !status.message.contains("attempting to grant RBAC permissions") {
+        ""
+    } else if is_binding {
+        "the controller needs the verb `bind` on the role, or else all the permissions that the role grants: "
+    } else {
+        "the controller needs the verb `escalate` on such roles, or else all the permissions that this one grants: "
     }
 }
 

@@ -1,13 +1,18 @@
 //! The kinds that a controller manages or reads, and the watches of their metadata.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube_client::{Resource, core::ApiResource};
+use kube_client::{
+    Resource,
+    core::{ApiResource, ObjectMeta},
+};
 
-use super::Error;
+use super::{Error, remembered::Wanted};
 use crate::{
     Cluster, Clusters, Informer, WatchHealth,
     cache::{AnyCache, Progress, ScopedCache, WatchScope},
+    clusters::LookupError,
+    moment::Moment,
     own_writes::after_a_list,
     scope::is_cluster_scoped,
 };
@@ -81,6 +86,36 @@ impl Kinds {
         self.0.iter().flat_map(|declaration| declaration.watches(only)).collect()
     }
 
+    /// The watches of all kinds in the clusters of these names, and in those that the program gave as one client.
+    pub(super) fn watches_among(&self, names: &BTreeSet<&str>) -> Vec<Watch> {
+        let mut watches = Vec::new();
+        for declaration in &self.0 {
+            if declaration.informer.cluster_set().is_one_client() {
+                watches.extend(declaration.watches(None));
+            } else {
+                watches.extend(names.iter().flat_map(|name| declaration.watches(Some(name))));
+            }
+        }
+        watches
+    }
+
+    pub(super) fn has_kind(&self, kind: &ApiResource) -> bool {
+        self.0.iter().any(|declaration| is_same_kind(&declaration.resource, kind))
+    }
+
+    /// The cluster of a name, or `None` if it has left all sets.
+    pub(super) fn cluster(&self, name: &str) -> Result<Option<Cluster>, LookupError> {
+        let mut found = None;
+        for clusters in self.cluster_sets() {
+            match clusters.get(name) {
+                Ok(cluster) => found = Some(cluster),
+                Err(LookupError::Gone { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(found)
+    }
+
     /// The watches of one kind in a cluster, which an informer may know by another name.
     pub(super) fn watches_of(&self, kind: &ApiResource, cluster: &Cluster) -> Vec<Watch> {
         let find = |only| {
@@ -124,6 +159,19 @@ pub(super) struct Watch {
 }
 
 impl Watch {
+    /// Is the same for the watches of one cache, and for no other while that cache or a `Weak` of it lives.
+    pub(super) fn id(&self) -> usize {
+        Arc::as_ptr(&self.cache).addr()
+    }
+
+    /// The state of an object of this watch that `metadata` is of.
+    pub(super) fn wanting<'a>(&self, metadata: &'a ObjectMeta) -> Wanted<'a> {
+        // When a CRD gains a default, its objects change and keep their versions. The server then ends the watches.
+        let may_be_custom = self.resource.group.contains('.');
+        let asked_after = if may_be_custom { self.cache.progress().restarted() } else { Moment::LONG_AGO };
+        Wanted { metadata, asked_after }
+    }
+
     pub(super) fn is_caught_up(&self) -> bool {
         self.cache.progress().is_caught_up()
     }

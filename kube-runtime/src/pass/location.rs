@@ -6,9 +6,14 @@ use kube_client::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Error, Remembered, kinds::Watch, remembered::Slot};
+use super::{
+    Error, Remembered,
+    kinds::Watch,
+    remembered::{Slot, Wanted},
+};
 use crate::{
     Cluster,
+    moment::Moment,
     object_ref::{ObjectKey, ObjectRef},
 };
 
@@ -45,8 +50,11 @@ impl Location {
 
     /// A declared kind is read and written through the client that watches it.
     pub(super) fn api(&self) -> Api<DynamicObject> {
+        self.api_with_managed_fields().without_managed_fields()
+    }
+
+    pub(super) fn api_with_managed_fields(&self) -> Api<DynamicObject> {
         Api::in_scope(self.cluster.client(), self.namespace.as_deref(), &self.resource)
-            .without_managed_fields()
     }
 
     pub(super) fn to_ref(&self) -> Box<ObjectRef<DynamicObject>> {
@@ -75,17 +83,35 @@ impl Location {
         Ok(object.map(|object| object.metadata))
     }
 
-    /// The object in the state `known` if that is remembered, and else in its present state on the server.
+    /// Asks the server for the object's metadata, with its `managedFields`.
+    pub(super) async fn get_managed_fields(&self) -> Result<Option<ObjectMeta>, Error> {
+        let object = self.api_with_managed_fields().get_metadata_opt(&self.name).await;
+        Ok(object.map_err(self.cannot("get"))?.map(|object| object.metadata))
+    }
+
+    /// The object in the wanted state if that is remembered, and else in its present state on the server. Passes that
+    /// want it at the same time share a request.
     pub(super) async fn load(
         &self,
-        known: &ObjectMeta,
+        wanted: Wanted<'_>,
         remembered: &Remembered,
     ) -> Result<Option<DynamicObject>, Error> {
-        if let Some(object) = remembered.recall(self.slot(), &self.resource, known) {
+        let (slot, began) = (self.slot(), Moment::now());
+        if let Some(object) = remembered.recall(slot, &self.resource, wanted) {
             return Ok(Some(object));
         }
+        let _turn = remembered.turn_to_fetch(slot).await;
+        let fetched_meanwhile = remembered
+            .recall(slot, &self.resource, wanted)
+            .or_else(|| remembered.asked_after(slot, &self.resource, began));
+        if fetched_meanwhile.is_some() {
+            return Ok(fetched_meanwhile);
+        }
+        let asked = Moment::now();
         let object = self.get().await?;
-        object.iter().for_each(|object| remembered.put(self.slot(), object, None));
+        if let Some(object) = &object {
+            remembered.put(slot, object, asked);
+        }
         Ok(object)
     }
 

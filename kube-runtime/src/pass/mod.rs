@@ -36,22 +36,29 @@
 //! # }
 //! ```
 
+mod bounded;
 mod children;
 mod error;
 mod kinds;
 mod location;
+mod merge_patch;
 mod owner;
 mod readers;
 mod reads;
 mod remembered;
 mod state;
 mod status;
+mod warning;
 
 use std::{fmt, sync::Arc};
 
-pub use self::{children::Children, error::Error};
+pub use self::{
+    children::{Children, JobRun, JobState},
+    error::Error,
+    warning::{Warning, WarningReason},
+};
 pub(crate) use self::{
-    children::{FieldManager, MANAGED_BY},
+    children::{FieldManager, MANAGED_BY, Mark, OwnerGuard},
     kinds::Kinds,
     readers::Readers,
     remembered::Remembered,

@@ -19,12 +19,26 @@ pub(super) const MAX_RACES: usize = 5;
 pub(super) struct OwnerState {
     /// What the server last said of the object in this pass.
     latest: Option<Box<DynamicObject>>,
+    /// Whether it has said that the object is not being deleted.
+    was_seen_live: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Part {
     Metadata,
+    /// The metadata with its `managedFields`, which no cache holds, so the object is read first.
+    ManagedFields,
     Status,
+}
+
+/// How sure a pass must be that its object is not being deleted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Liveness {
+    Now,
+    /// The server has said so at some time in this pass.
+    InThisPass,
+    /// The same, unless the controller may not `get` the object.
+    IfPermitted,
 }
 
 /// The object, as a write to it is planned.
@@ -50,6 +64,22 @@ impl PassState {
         self.journal.after_edits(known).unwrap_or_else(|| known.clone())
     }
 
+    /// Asks the server whether the object still exists, and is not being deleted.
+    pub(super) async fn check_owner(&self, liveness: Liveness) -> Result<(), Error> {
+        if liveness != Liveness::Now && self.owner().lock().await.was_seen_live {
+            return Ok(());
+        }
+        let latest = match self.owner_location().get_metadata().await {
+            Err(error) if liveness == Liveness::IfPermitted && error.is_forbidden() => return Ok(()),
+            latest => latest?,
+        };
+        if !latest.is_some_and(|it| it.uid == self.owner_meta().uid && it.deletion_timestamp.is_none()) {
+            return Err(self.owner_deleted());
+        }
+        self.owner().lock().await.was_seen_live = true;
+        Ok(())
+    }
+
     /// Sends the patch that `plan` gives, if any, and plans again after a conflict.
     ///
     /// Returns the object's metadata afterwards, or `None` if it has gone or been recreated.
@@ -60,6 +90,10 @@ impl PassState {
         mut plan: impl FnMut(Basis<'_>) -> Result<Option<Value>, Error>,
     ) -> Result<Option<ObjectMeta>, Error> {
         let mut owner = self.owner().lock().await;
+        let location = self.owner_location();
+        if part == Part::ManagedFields && !owner.read(&location, handed_in, part).await? {
+            return Ok(None);
+        }
         let mut races = 0;
         loop {
             let meta = self.meta_after_edits(&owner, handed_in);
@@ -67,7 +101,6 @@ impl PassState {
             let Some(mut patch) = plan(Basis { meta: &meta, status })? else { return Ok(Some(meta)) };
             patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
 
-            let location = self.owner_location();
             let error = match self.journal.clone().scope(send(&location, part, patch)).await {
                 Ok(stored) => {
                     self.journal.note_edit(&meta, &stored.metadata);
@@ -77,9 +110,8 @@ impl PassState {
                 Err(error) => return Err(error),
             };
             races += 1;
-            match location.get().await? {
-                Some(latest) if latest.metadata.uid == meta.uid => owner.latest = Some(Box::new(latest)),
-                _ => return Ok(None),
+            if !owner.read(&location, &meta, part).await? {
+                return Ok(None);
             }
             if part == Part::Status && error.status().is_some_and(|status| status.is_not_found()) {
                 let kind = &location.resource.kind;
@@ -89,10 +121,24 @@ impl PassState {
     }
 }
 
+impl OwnerState {
+    /// Returns whether the server still has the object that `known` is of.
+    async fn read(&mut self, location: &Location, known: &ObjectMeta, part: Part) -> Result<bool, Error> {
+        let api =
+            if part == Part::ManagedFields { location.api_with_managed_fields() } else { location.api() };
+        let latest = api.get_opt(&location.name).await.map_err(location.cannot("get"))?;
+        let Some(latest) = latest.filter(|latest| latest.metadata.uid == known.uid) else { return Ok(false) };
+        self.latest = Some(Box::new(latest));
+        Ok(true)
+    }
+}
+
 async fn send(location: &Location, part: Part, patch: Value) -> Result<DynamicObject, Error> {
     let (api, params, patch) = (location.api(), PatchParams::default(), Patch::Merge(patch));
     match part {
-        Part::Metadata => api.patch(&location.name, &params, &patch).await.map_err(location.cannot("patch")),
+        Part::Metadata | Part::ManagedFields => {
+            api.patch(&location.name, &params, &patch).await.map_err(location.cannot("patch"))
+        }
         Part::Status => {
             let stored = api.patch_status(&location.name, &params, &patch).await;
             stored.map_err(location.cannot("write the status of"))

@@ -1,7 +1,7 @@
 //! Reads that reconcile the reader when their answer changes.
 
 use futures::TryStreamExt;
-use hashbrown::HashMap;
+use hashbrown::HashSet;
 use kube_client::{
     Resource,
     core::{DynamicObject, ObjectMeta, Selector},
@@ -14,7 +14,10 @@ use super::{
     location::Location,
     readers::Read,
 };
-use crate::object_ref::{OwnedKey, key_of};
+use crate::{
+    moment::Moment,
+    object_ref::{OwnedKey, key_of},
+};
 
 /// If more objects than this have to be fetched, one list takes the place of a request for each.
 const MOST_GETS: usize = 4;
@@ -49,7 +52,7 @@ impl Pass {
                 return Ok(Some(from_metadata(cached)));
             }
             let location = Location::new(&watch.cluster, &kind.resource, (namespace, name));
-            let object = location.load(&cached, &state.declared.remembered).await?;
+            let object = location.load(watch.wanting(&cached), &state.declared.remembered).await?;
             return object.map(|object| location.parse(object)).transpose();
         }
         Ok(None)
@@ -101,7 +104,7 @@ impl Pass {
 }
 
 /// The whole objects of which `cached` is the metadata, as far as they still exist and match.
-async fn load_all(
+pub(super) async fn load_all(
     state: &PassState,
     watch: &Watch,
     kind: &Kind,
@@ -110,29 +113,39 @@ async fn load_all(
     cached: Vec<ObjectMeta>,
 ) -> Result<Vec<DynamicObject>, Error> {
     let remembered = &state.declared.remembered;
+    let location_of = |meta: &ObjectMeta| Location::new(&watch.cluster, &kind.resource, key_of(meta));
     let mut objects = Vec::new();
-    let mut missing = HashMap::new();
-    for meta in cached {
-        let location = Location::new(&watch.cluster, &kind.resource, key_of(&meta));
-        match remembered.recall(location.slot(), &kind.resource, &meta) {
-            Some(object) => objects.push(object),
-            None => drop(missing.insert(OwnedKey::new(key_of(&meta)), (location, meta))),
-        }
-    }
+    let mut missing = cached;
+    let mut take_remembered = |missing: &mut Vec<ObjectMeta>| {
+        missing.retain(|meta| {
+            let object = remembered.recall(location_of(meta).slot(), &kind.resource, watch.wanting(meta));
+            let is_missing = object.is_none();
+            objects.extend(object);
+            is_missing
+        });
+    };
+    take_remembered(&mut missing);
 
+    let namespace = namespace.or(watch.scope.namespace.as_deref());
+    let collection = Location::new(&watch.cluster, &kind.resource, (namespace, &format!("*{selector}")));
+    let mut turn = None;
+    if missing.len() > MOST_GETS {
+        turn = Some(remembered.turn_to_fetch(collection.slot()).await);
+        take_remembered(&mut missing);
+    }
     if missing.len() <= MOST_GETS {
-        for (location, meta) in missing.values() {
-            objects.extend(location.load(meta, remembered).await?);
+        drop(turn);
+        for meta in &missing {
+            objects.extend(location_of(meta).load(watch.wanting(meta), remembered).await?);
         }
     } else {
-        let namespace = namespace.or(watch.scope.namespace.as_deref());
-        let collection = Location::new(&watch.cluster, &kind.resource, (namespace, "*"));
-        let params = watch.scope.list_params().labels_from(selector);
+        let missing: HashSet<_> = missing.iter().map(|meta| OwnedKey::new(key_of(meta))).collect();
+        let (params, asked) = (watch.scope.list_params().labels_from(selector), Moment::now());
         let mut listed = collection.api().list_stream(&params);
         while let Some(object) = listed.try_next().await.map_err(collection.cannot("list"))? {
             // What the cache does not hold yet is left out. It may go again in a gap of the watch, and trigger nobody.
-            if let Some((location, _)) = missing.get(&OwnedKey::new(key_of(&object.metadata))) {
-                remembered.put(location.slot(), &object, None);
+            if missing.contains(&OwnedKey::new(key_of(&object.metadata))) {
+                remembered.put(location_of(&object.metadata).slot(), &object, asked);
                 objects.push(object);
             }
         }

@@ -1,20 +1,22 @@
-//! The whole objects that a controller has lately fetched or written, compressed.
+//! The whole objects that a controller has lately fetched or written, compressed, and what it last wrote to each child.
 //!
-//! An entry is used only for the exact UID and resourceVersion that a metadata cache shows, so it is never stale. To
-//! forget one costs a request, and nothing else.
+//! An object is used only for the exact UID and resourceVersion that a metadata cache shows. To forget one costs a read.
+//! The last writes are small and are kept apart, so that large objects cannot crowd them out, which would cost writes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
 use kube_client::core::{ApiResource, DynamicObject, ObjectMeta};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
-use crate::{Cluster, object_ref::ObjectKey, predicates::hash_of};
+use super::{bounded::BoundedMap, merge_patch::merge_patch};
+use crate::{Cluster, moment::Moment, object_ref::ObjectKey, predicates::hash_of};
 
-/// What has been used since this many bytes were added stays. At most twice as many are held.
-const GENERATION_BYTES: usize = 32 << 20;
+/// The budget of the objects, and that of the last writes.
+const BUDGET_BYTES: usize = 32 << 20;
 /// What an entry costs besides its object.
-const ENTRY_BYTES: usize = 192;
+const ENTRY_BYTES: usize = 128;
 
 /// The hash of an object's server, kind and name. If two objects share one, they only push each other out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,99 +28,161 @@ impl Slot {
     }
 }
 
-/// The last apply of a child.
+/// The last write of a child.
 #[derive(Clone, Copy)]
-pub(super) struct Applied {
-    /// The hash of what was sent.
-    pub(super) wanted: u64,
+pub(super) struct LastWrite {
+    /// The hash of what the program wished for.
+    pub(super) wish: u64,
     /// The hash of the answer, without its status and resourceVersion.
-    pub(super) stored: u64,
+    pub(super) content: u64,
+    /// The [`state_of`] the child in which it was last seen to have that content.
+    pub(super) state: u64,
     pub(super) has_status: bool,
 }
 
+/// Tells one state of an object from the others.
+pub(super) fn state_of(object: &ObjectMeta) -> u64 {
+    hash_of(&(&object.uid, &object.resource_version))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Whole,
+    /// What the server added to an applied child. Each pass brings the rest, however large it is.
+    Difference,
+}
+
 struct Entry {
-    uid: Option<String>,
-    version: Option<String>,
-    applied: Option<Applied>,
+    state: u64,
+    /// When the request was sent.
+    asked: Moment,
     compressed_json: Arc<[u8]>,
 }
 
-impl Entry {
-    fn bytes(&self) -> usize {
-        ENTRY_BYTES + self.compressed_json.len()
-    }
+/// The state of an object that a pass is after.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub(super) metadata: &'a ObjectMeta,
+    /// An answer to an earlier request may lack defaults that the kind's definition has gained.
+    pub(super) asked_after: Moment,
 }
 
-#[derive(Default)]
-struct Generations {
-    recent: HashMap<Slot, Entry>,
-    recent_bytes: usize,
-    older: HashMap<Slot, Entry>,
+type Turn = tokio::sync::Mutex<()>;
+
+pub(crate) struct Remembered {
+    objects: Mutex<BoundedMap<(Slot, Form), Entry>>,
+    /// Each with the hash of the child's UID.
+    last_writes: Mutex<BoundedMap<Slot, (u64, LastWrite)>>,
+    fetches: Mutex<HashMap<Slot, Weak<Turn>>>,
 }
 
-impl Generations {
-    fn remove(&mut self, slot: Slot) -> Option<Entry> {
-        let recent = self.recent.remove(&slot).inspect(|entry| self.recent_bytes -= entry.bytes());
-        recent.or_else(|| self.older.remove(&slot))
-    }
-
-    fn insert(&mut self, slot: Slot, entry: Entry) {
-        if self.recent_bytes + entry.bytes() > GENERATION_BYTES {
-            self.older = std::mem::take(&mut self.recent);
-            self.recent_bytes = 0;
+impl Default for Remembered {
+    fn default() -> Self {
+        Self {
+            objects: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            last_writes: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            fetches: Mutex::default(),
         }
-        self.recent_bytes += entry.bytes();
-        self.recent.insert(slot, entry);
-    }
-
-    /// Finds the entry of a UID, and counts that as a use.
-    fn get(&mut self, slot: Slot, uid: Option<&str>) -> Option<&Entry> {
-        if let Some(entry) = self.older.remove(&slot) {
-            self.insert(slot, entry);
-        }
-        self.recent.get(&slot).filter(|entry| entry.uid.as_deref() == uid)
     }
 }
-
-#[derive(Default)]
-pub(crate) struct Remembered(Mutex<Generations>);
 
 impl Remembered {
-    /// Without `applied`, what is known of the object's last apply stays.
-    pub(super) fn put(&self, slot: Slot, object: &DynamicObject, applied: Option<Applied>) {
-        let Ok(json) = serde_json::to_vec(object) else { return };
-        let compressed_json = lz4_flex::compress_prepend_size(&json).into();
-        let ObjectMeta { uid, resource_version, .. } = &object.metadata;
-        let mut generations = self.0.lock();
-        let former = generations.remove(slot).filter(|former| former.uid == *uid);
-        let applied = applied.or(former.and_then(|former| former.applied));
-        let entry = Entry { uid: uid.clone(), version: resource_version.clone(), applied, compressed_json };
-        generations.insert(slot, entry);
+    pub(super) fn put(&self, slot: Slot, object: &DynamicObject, asked: Moment) {
+        if let Ok(json) = serde_json::to_vec(object) {
+            self.put_json((slot, Form::Whole), &object.metadata, &json, asked);
+        }
     }
 
-    /// The object in the state that `known` names, and in the version of the API that `resource` names.
+    /// Remembers the child that the apply of `sent` has led to, in place of the whole object.
+    pub(super) fn put_applied(
+        &self,
+        slot: Slot,
+        sent: &DynamicObject,
+        stored: &DynamicObject,
+        asked: Moment,
+    ) {
+        let difference = merge_patch(&json!(sent), &json!(stored)).unwrap_or_else(|| json!({}));
+        self.put_json((slot, Form::Difference), &stored.metadata, difference.to_string().as_bytes(), asked);
+    }
+
+    fn put_json(&self, key: (Slot, Form), metadata: &ObjectMeta, json: &[u8], asked: Moment) {
+        let compressed_json: Arc<[u8]> = lz4_flex::compress_prepend_size(json).into();
+        let bytes = ENTRY_BYTES + compressed_json.len();
+        self.objects.lock().insert(key, Entry { state: state_of(metadata), asked, compressed_json }, bytes);
+    }
+
+    /// The object in the wanted state, and in the version of the API that `resource` names.
     pub(super) fn recall(
         &self,
         slot: Slot,
         resource: &ApiResource,
-        known: &ObjectMeta,
+        wanted: Wanted<'_>,
     ) -> Option<DynamicObject> {
-        let compressed_json = {
-            let mut generations = self.0.lock();
-            let entry = generations.get(slot, known.uid.as_deref())?;
-            let is_current = entry.version.is_some() && entry.version == known.resource_version;
-            is_current.then(|| Arc::clone(&entry.compressed_json))?
-        };
-        let json = lz4_flex::decompress_size_prepended(&compressed_json).ok()?;
-        let object: DynamicObject = serde_json::from_slice(&json).ok()?;
+        self.whole(slot, resource, |entry| entry.serves(wanted))
+    }
+
+    /// The object in whatever state the server gave to a request that was sent after `moment`.
+    pub(super) fn asked_after(
+        &self,
+        slot: Slot,
+        resource: &ApiResource,
+        moment: Moment,
+    ) -> Option<DynamicObject> {
+        self.whole(slot, resource, |entry| entry.asked > moment)
+    }
+
+    fn whole(
+        &self,
+        slot: Slot,
+        resource: &ApiResource,
+        serves: impl Fn(&Entry) -> bool,
+    ) -> Option<DynamicObject> {
+        let object: DynamicObject = serde_json::from_slice(&self.json((slot, Form::Whole), serves)?).ok()?;
         (object.types.as_ref()?.api_version == resource.api_version).then_some(object)
     }
 
-    pub(super) fn last_apply(&self, slot: Slot, known: &ObjectMeta) -> Option<Applied> {
-        self.0.lock().get(slot, known.uid.as_deref())?.applied
+    /// An applied child in the wanted state. `sent` must be what its [`LastWrite`] was of.
+    pub(super) fn recall_applied(
+        &self,
+        slot: Slot,
+        sent: &DynamicObject,
+        wanted: Wanted<'_>,
+    ) -> Option<DynamicObject> {
+        let difference = self.json((slot, Form::Difference), |entry| entry.serves(wanted))?;
+        let difference: Value = serde_json::from_slice(&difference).ok()?;
+        let mut child = json!(sent);
+        json_patch::merge(&mut child, &difference);
+        serde_json::from_value(child).ok()
     }
 
-    /// Drops the object of this UID.
+    fn json(&self, key: (Slot, Form), serves: impl Fn(&Entry) -> bool) -> Option<Vec<u8>> {
+        let compressed_json =
+            Arc::clone(&self.objects.lock().get(&key).filter(|entry| serves(entry))?.compressed_json);
+        lz4_flex::decompress_size_prepended(&compressed_json).ok()
+    }
+
+    pub(super) fn note_write(&self, slot: Slot, child: &ObjectMeta, write: LastWrite) {
+        self.last_writes.lock().insert(slot, (hash_of(&child.uid.as_deref()), write), ENTRY_BYTES);
+    }
+
+    pub(super) fn last_write(&self, slot: Slot, child: &ObjectMeta) -> Option<LastWrite> {
+        let (uid, write) = *self.last_writes.lock().get(&slot)?;
+        (uid == hash_of(&child.uid.as_deref())).then_some(write)
+    }
+
+    /// Waits until no other pass fetches the same. That one may have fetched what this one is after.
+    pub(super) async fn turn_to_fetch(&self, slot: Slot) -> tokio::sync::OwnedMutexGuard<()> {
+        let turn = {
+            let mut fetches = self.fetches.lock();
+            fetches.retain(|_, turn| turn.strong_count() > 0);
+            let turn = fetches.get(&slot).and_then(Weak::upgrade).unwrap_or_default();
+            fetches.insert(slot, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
+    /// Drops all that is known of the object of this UID.
     pub(crate) fn forget(
         &self,
         cluster: &Cluster,
@@ -127,17 +191,29 @@ impl Remembered {
         uid: Option<&str>,
     ) {
         let slot = Slot::of(cluster, resource, key);
-        let mut generations = self.0.lock();
-        if generations.get(slot, uid).is_some() {
-            generations.remove(slot);
+        let mut last_writes = self.last_writes.lock();
+        // The name may be a newer child's by now.
+        if last_writes.get(&slot).is_some_and(|(written, _)| *written != hash_of(&uid)) {
+            return;
         }
+        last_writes.remove(&slot);
+        let mut objects = self.objects.lock();
+        objects.remove(&(slot, Form::Whole));
+        objects.remove(&(slot, Form::Difference));
+    }
+}
+
+impl Entry {
+    fn serves(&self, wanted: Wanted<'_>) -> bool {
+        wanted.metadata.resource_version.is_some()
+            && self.state == state_of(wanted.metadata)
+            && self.asked > wanted.asked_after
     }
 }
 
 #[cfg(test)]
 mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
-    use serde_json::json;
 
     use super::*;
 
@@ -148,31 +224,22 @@ mod tests {
         object.data(json!({ "data": { "text": text } }))
     }
 
+    fn wanted(object: &DynamicObject) -> Wanted<'_> {
+        Wanted { metadata: &object.metadata, asked_after: Moment::LONG_AGO }
+    }
+
     #[test]
     fn only_the_exact_state_is_recalled() {
         let (remembered, kind) = (Remembered::default(), ApiResource::erase::<ConfigMap>(&()));
         let object = config_map("u", "1", "soup");
-        remembered.put(Slot(0), &object, None);
-        assert_eq!(remembered.recall(Slot(0), &kind, &object.metadata).as_ref(), Some(&object));
+        remembered.put(Slot(0), &object, Moment::now());
+        assert_eq!(remembered.recall(Slot(0), &kind, wanted(&object)).as_ref(), Some(&object));
         for other in [config_map("u", "2", ""), config_map("v", "1", "")] {
-            assert_eq!(remembered.recall(Slot(0), &kind, &other.metadata), None);
+            assert_eq!(remembered.recall(Slot(0), &kind, wanted(&other)), None);
         }
+        let after_a_restart = Wanted { asked_after: Moment::now(), ..wanted(&object) };
+        assert_eq!(remembered.recall(Slot(0), &kind, after_a_restart), None);
         let other_version = ApiResource { api_version: "v2".into(), ..kind };
-        assert_eq!(remembered.recall(Slot(0), &other_version, &object.metadata), None);
-    }
-
-    #[test]
-    fn memory_is_bounded_and_what_is_in_use_stays() {
-        let mut generations = Generations::default();
-        let megabyte: Arc<[u8]> = vec![0; 1 << 20].into();
-        for number in 0..200 {
-            let entry = Entry { uid: None, version: None, applied: None, compressed_json: megabyte.clone() };
-            generations.insert(Slot(number), entry);
-            assert!(generations.get(Slot(0), None).is_some());
-            let held: usize =
-                generations.recent.values().chain(generations.older.values()).map(Entry::bytes).sum();
-            assert!(held <= 2 * GENERATION_BYTES);
-        }
-        assert!(generations.get(Slot(1), None).is_none());
+        assert_eq!(remembered.recall(Slot(0), &other_version, wanted(&object)), None);
     }
 }

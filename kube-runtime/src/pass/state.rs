@@ -13,8 +13,8 @@ use kube_client::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    FieldManager, Kinds, Readers, Remembered,
-    children::Named,
+    Error, FieldManager, Kinds, Readers, Remembered, Warning,
+    children::{Draft, Named, SharedChildren},
     owner::OwnerState,
     readers::{Read, Reader},
 };
@@ -29,6 +29,7 @@ pub(crate) struct Declared {
     pub(crate) read: Kinds,
     pub(crate) readers: Arc<Readers>,
     pub(crate) remembered: Arc<Remembered>,
+    pub(crate) children: SharedChildren,
     /// Whether the program has a finalizer on the object, under which it removes the children.
     pub(crate) has_own_finalizer: bool,
     /// Whether the caches show an object's earlier writes when its pass starts.
@@ -51,6 +52,8 @@ pub(crate) struct PassState {
     pub(super) cluster: Cluster,
     pub(super) journal: Arc<Journal>,
     object: Arc<dyn AnyObject>,
+    /// Whether `object` is the final state of one that no longer exists.
+    pub(crate) is_of_deleted_object: bool,
     /// Most passes note nothing, and so allocate nothing for it.
     notes: OnceLock<Box<Notes>>,
     has_ended: AtomicBool,
@@ -61,6 +64,10 @@ struct Notes {
     owner: tokio::sync::Mutex<OwnerState>,
     named: Mutex<Named>,
     reads: Mutex<HashSet<Read>>,
+    record: Mutex<Option<Draft>>,
+    record_turn: tokio::sync::Mutex<()>,
+    warnings: Mutex<Vec<Warning>>,
+    has_met_deletion: AtomicBool,
 }
 
 impl PassState {
@@ -70,11 +77,23 @@ impl PassState {
         object: Arc<K>,
         journal: Arc<Journal>,
     ) -> Self {
-        Self { declared, cluster, journal, object, notes: OnceLock::new(), has_ended: AtomicBool::new(false) }
+        Self {
+            declared,
+            cluster,
+            journal,
+            object,
+            is_of_deleted_object: false,
+            notes: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
+        let draft = self.notes.get().and_then(|notes| notes.record.lock().take());
+        if let Some(draft) = draft {
+            self.hand_on_unsaved(draft);
+        }
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -83,6 +102,35 @@ impl PassState {
 
     fn notes(&self) -> &Notes {
         self.notes.get_or_init(Box::default)
+    }
+
+    pub(super) fn has_notes(&self) -> bool {
+        self.notes.get().is_some()
+    }
+
+    /// `None` until the pass first looks at the record. Never take [`named`](Self::named) and this together.
+    pub(super) fn record_draft(&self) -> &Mutex<Option<Draft>> {
+        &self.notes().record
+    }
+
+    /// Held for the whole of a write of the record.
+    pub(super) fn record_turn(&self) -> &tokio::sync::Mutex<()> {
+        &self.notes().record_turn
+    }
+
+    pub(super) fn warnings(&self) -> &Mutex<Vec<Warning>> {
+        &self.notes().warnings
+    }
+
+    /// The error for what cannot be done because the object is being deleted.
+    pub(super) fn owner_deleted(&self) -> Error {
+        self.notes().has_met_deletion.store(true, Ordering::Relaxed);
+        Error::OwnerDeleted { owner: self.owner_location().to_ref() }
+    }
+
+    /// Whether [`owner_deleted`](Self::owner_deleted) has been called. A program may turn that error into text.
+    pub(super) fn has_met_deletion(&self) -> bool {
+        self.notes.get().is_some_and(|notes| notes.has_met_deletion.load(Ordering::Relaxed))
     }
 
     /// Held for the whole of a write to the reconciled object, so that two of them never conflict with each other.

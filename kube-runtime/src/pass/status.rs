@@ -6,10 +6,11 @@ use kube_client::{
     core::{object::HasStatus, redact},
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     Error, Pass,
+    merge_patch::merge_patch,
     owner::{Basis, Part},
 };
 
@@ -124,18 +125,6 @@ fn without(object: &Value, field: &str) -> Value {
     object
 }
 
-/// The JSON merge patch (RFC 7386) from one value to another, or `None` if they mean the same. A null is an absence.
-fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
-    let (Value::Object(before_fields), Value::Object(after_fields)) = (before, after) else {
-        return (before != after).then(|| after.clone());
-    };
-    let keys =
-        before_fields.keys().chain(after_fields.keys().filter(|key| !before_fields.contains_key(*key)));
-    let changed: Map<_, _> =
-        keys.filter_map(|key| Some((key.clone(), merge_patch(&before[key], &after[key])?))).collect();
-    (!changed.is_empty()).then_some(Value::Object(changed))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -144,16 +133,6 @@ mod tests {
 
     fn condition(kind: &str, status: &str, generation: Option<i64>, time: Option<&str>) -> Value {
         json!({ "type": kind, "status": status, GENERATION: generation, TRANSITION_TIME: time })
-    }
-
-    #[test]
-    fn a_patch_holds_only_what_differs() {
-        let before = json!({ "same": 1, "gone": 2, "absent": null, "map": { "a": 1, "b": 2 }, "list": [1] });
-        let after = json!({ "same": 1, "new": 3, "map": { "a": 1 }, "list": [1, 2] });
-        let patch = json!({ "gone": null, "new": 3, "map": { "b": null }, "list": [1, 2] });
-        assert_eq!(merge_patch(&before, &after), Some(patch));
-        assert_eq!(merge_patch(&before, &without(&before, "absent")), None);
-        assert_eq!(merge_patch(&Value::Null, &after).as_ref(), Some(&after));
     }
 
     #[test]

@@ -71,9 +71,9 @@ async fn converge(database: &Database, pass: &Pass) -> Result<DesiredCondition, 
     children.apply(service(database)).await?;
     let set = children.apply(stateful_set(database)).await?;
     if let Some(token) = &spec.backup {
-        children.create_once(token, || backup(database, token)).await?;
+        children.run_job(token, || backup(database, token)).await?;
     }
-    // The Job of an earlier token stays, so that the token is not backed up twice if it returns.
+    // The Jobs of earlier tokens stay, for their logs.
     children.keep::<Job>(|_| true);
     children.prune().await?;
 

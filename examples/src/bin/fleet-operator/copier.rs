@@ -31,7 +31,7 @@ impl Context for Copier {
         self.spokes.wait_until_synced().await;
         let wanted = self.spokes.filter_labels(Selector::from_iter(&spread.spec.cluster_selector));
         pass.annotate("spokes", wanted.iter().len());
-        pass.children().assume_in_clusters(spread.reported_clusters());
+        pass.children().assume_named::<ConfigMap>(&spread.spec.source, spread.reported_clusters());
         // A copy stays while its source is missing or its spoke cannot be reached.
         for spoke in wanted.iter() {
             let name = spread.spec.source.clone();
@@ -64,7 +64,7 @@ impl Context for Copier {
 
     /// The library removes the copies when this returns.
     async fn cleanup(&self, _: Client, spread: &Spread, pass: &mut Pass) -> Result<Option<Action>, Failure> {
-        pass.children().assume_in_clusters(spread.reported_clusters());
+        pass.children().assume_named::<ConfigMap>(&spread.spec.source, spread.reported_clusters());
         Ok(None)
     }
 }

@@ -32,6 +32,7 @@ use super::{
     shard::Shard,
     shutdown::{Shutdown, Stage},
     start_gate::Blocker,
+    tombstones::Tombstones,
     verdict::Report,
 };
 use crate::{
@@ -53,6 +54,14 @@ struct StoreSync {
     ready: BoxFuture<'static, Result<(), WriterDropped>>,
 }
 
+/// Whether each request gets a working [`Pass`](crate::pass::Pass).
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passes {
+    Given,
+    /// A reconciler that sees only the object is spared the cost.
+    Spared,
+}
+
 /// `reconcile` starts a run. `on_error` may choose what follows a failed one, in place of the backoff.
 pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     reconcile: R,
@@ -60,7 +69,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     dyntype: K::DynamicType,
     config: Config,
     declared: Arc<Declared>,
-    gives_passes: bool,
+    passes: Passes,
     /// Whether hung runs may be passed over. A limit that the program chose is never exceeded.
     may_exceed_limit: bool,
     inputs: Inputs<K>,
@@ -96,7 +105,7 @@ where
     Fut: Future<Output = Result<Action, E>> + Send + 'static,
     E: Send + 'static,
 {
-    pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P) -> Self {
+    pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P, passes: Passes) -> Self {
         let (controller, declared) = controller.declared();
         let Controller {
             primary,
@@ -129,7 +138,8 @@ where
             None => {}
         }
         let queue = Queue::new(config.concurrency_limit(), config.debounce, is_fleet);
-        let mut backlog = Backlog::new(queue, narrator, buckets.map(Shard::new));
+        let tombstones = declared.owner_guard().filter(|_| passes == Passes::Given).map(Tombstones::new);
+        let mut backlog = Backlog::new(queue, narrator, buckets.map(Shard::new), tombstones);
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
             Primary::Stream { id, cluster, health } => {
@@ -145,7 +155,7 @@ where
             may_exceed_limit: is_fleet && config.concurrency.is_none(),
             config,
             declared: Arc::new(declared),
-            gives_passes: false,
+            passes,
             inputs,
             store_sync,
             standby,
@@ -164,11 +174,6 @@ where
             loops: LoopDetector::default(),
             _store_health: store_health,
         }
-    }
-
-    /// Gives each request a working [`Pass`]. A reconciler that sees only the object is spared the cost.
-    pub(super) fn with_passes(self) -> Self {
-        Self { gives_passes: true, ..self }
     }
 
     fn poll_report(&mut self, cx: &mut Context<'_>) -> Poll<Option<Report<K, E>>> {
@@ -283,6 +288,7 @@ where
     fn take_inputs(&mut self, cx: &mut Context<'_>, slice: TimeSlice) -> bool {
         self.backlog.begin_batch(Instant::now());
         let has_more = self.inputs.take_some(cx, &mut self.backlog, slice);
+        self.backlog.take_tombstones(cx);
         self.backlog.end_batch();
         self.drop_departed_work();
         self.reports.extend(self.backlog.faults.drain(..).map(|fault| match fault {

@@ -9,7 +9,7 @@ use std::{
 use kube_client::Resource;
 use tokio::time::Instant;
 
-use super::Engine;
+use super::{Engine, Passes};
 use crate::{
     Cluster,
     backoff::deadline,
@@ -74,7 +74,11 @@ where
             }
         }
         let current = primary.store.current((namespace, name), &mut self.next_slot);
+        // The children of a former owner go before a successor could adopt them.
+        let tombstone = self.backlog.tombstone(key);
+        let is_of_deleted_object = tombstone.is_some();
         let object = match &current {
+            _ if is_of_deleted_object => tombstone,
             Some(Current::Object(stored)) => stored.object(),
             Some(Current::Undecodable(_)) | None => None,
         };
@@ -91,6 +95,7 @@ where
                 }
                 _ => {
                     self.declared.readers.forget(cluster.name(), (namespace, name));
+                    self.declared.children.strays.forget_departures(cluster.name(), (namespace, name));
                     let lacks_namespace = is_namespaced::<K>() && namespace.is_none_or(str::is_empty);
                     let cause = if lacks_namespace { DropCause::NoNamespace } else { DropCause::NoObject };
                     for reason in &reasons {
@@ -119,10 +124,12 @@ where
         let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
         let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
         let journal = Journal::new(self.config.waits_for_own_writes, on_write);
-        let pass = self.gives_passes.then(|| {
+        let pass = (self.passes == Passes::Given).then(|| {
             let (declared, object, journal) =
                 (Arc::clone(&self.declared), Arc::clone(&object), Arc::clone(&journal));
-            Arc::new(PassState::new(declared, cluster.clone(), object, journal))
+            let mut state = PassState::new(declared, cluster.clone(), object, journal);
+            state.is_of_deleted_object = is_of_deleted_object;
+            Arc::new(state)
         });
         let request = Request {
             object: Arc::clone(&object),
@@ -171,12 +178,26 @@ where
         if self.backlog.clusters.get(run.cache).is_none() {
             self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
-        let (next, report) = judge(&run, ending, &self.dyntype, &self.config.backoff, &self.on_error);
+        let has_succeeded = matches!(ending, Ending::Returned(Ok(_)));
+        let (mut next, report) = judge(&run, ending, &self.dyntype, &self.config.backoff, &self.on_error);
+        if run.pass.as_ref().is_some_and(|pass| pass.is_of_deleted_object) {
+            next = self.end_cleanup_after_deletion(&run, has_succeeded).unwrap_or(next);
+        }
         if matches!(next, Next::Retry(_)) {
             self.status.lock().queue.retries += 1;
         }
         self.backlog.queue.finish(run.entry, next, now);
         self.reports.extend(report);
+    }
+
+    /// A cleanup that fails is retried, unless it would hold up another object of the same name, which then runs at once.
+    fn end_cleanup_after_deletion(&mut self, run: &Run<K>, has_succeeded: bool) -> Option<Next> {
+        let key = self.backlog.queue.key(run.entry).clone();
+        let has_successor = self.backlog.clusters.holds(&key);
+        if has_succeeded || has_successor {
+            self.backlog.tombstones.as_mut()?.remove(&key, &run.object);
+        }
+        has_successor.then_some(Next::Requeue(Duration::ZERO))
     }
 
     /// Keeps the object of a run that has ended from running again on older caches, or because of its own edits.

@@ -36,7 +36,7 @@ fn a_watch_resumes_from_the_last_version() {
     assert!(!machine.handle_open(now));
     machine.handle_version(Some("9"));
     machine.handle_version(None);
-    assert_eq!(machine.handle_end(now), End::Routine);
+    assert_eq!(machine.handle_end(now), End::Interrupted);
     assert_eq!(machine.not_before(), None);
     assert_eq!(watch(&mut machine), (false, "9".into()));
 }
@@ -138,7 +138,7 @@ fn a_watch_that_does_not_end_at_its_timeout_is_resumed_and_then_confirmed_by_a_l
         let (mut machine, now) = watching(Config::default().timeout(60));
         assert_eq!(open_watch(&mut machine, now), None);
         let now = now + Duration::from_secs(lasted);
-        assert_eq!(machine.handle_end(now), End::Routine);
+        assert_eq!(machine.handle_end(now), if is_suspect { End::Interrupted } else { End::Routine });
         assert_eq!(
             open_watch(&mut machine, now).is_some_and(|left| left <= FIRST_DELAY),
             is_suspect,

@@ -1,26 +1,86 @@
-//! What happens to stamped children when their owner is deleted.
+//! What the library does for the children at the end of a pass, and when their owner is deleted.
 
 use std::time::Duration;
 
-use super::prune::Purpose;
+use kube_client::core::{ObjectMeta, Status, error_chain};
+
+use super::{
+    marks::annotation,
+    propagation::{Propagation, is_being_collected},
+    prune::Purpose,
+};
 use crate::{
     controller::Action,
     finalizer,
-    owner::has_only_library_finalizers,
-    pass::{Error, Pass, PassState},
+    owner::{RECORD_PREFIX, has_only_library_finalizers},
+    pass::{Declared, Error, Pass, PassState},
 };
 
-/// How often an owner looks whether others' finalizers have gone, in case a predicate hides that change.
-const FINALIZER_RECHECK: Duration = Duration::from_secs(30);
+/// How often an owner looks whether others' finalizers or its children have gone, in case no event says so.
+const RECHECK: Duration = Duration::from_secs(30);
 
 impl Pass {
-    /// If the object is being deleted, removes the children that garbage collection cannot reach, and then the record of them.
+    /// Saves the record, and looks after the children that the pass has not named. It follows the reconciler, whether
+    /// that has failed or not.
     #[doc(hidden)]
-    pub async fn remove_children(&self) -> Result<(), Error> {
+    pub async fn finish(&self) -> Result<(), Error> {
         let state = self.state()?;
-        let is_live = state.owner_meta().deletion_timestamp.is_none();
-        if is_live || state.declared.managed.is_empty() || state.declared.manager.is_err() {
+        if !state.declared.has_children() {
             return Ok(());
+        }
+        let finish = async {
+            let is_live = state.owner_meta().deletion_timestamp.is_none() && !state.has_met_deletion();
+            let kept_up = if is_live { state.keep_up_unnamed().await } else { Ok(()) };
+            state.save_record_if_permitted().await?;
+            kept_up.or_else(
+                |error| if matches!(error, Error::OwnerDeleted { .. }) { Ok(()) } else { Err(error) },
+            )
+        };
+        state.journal.clone().scope(Box::pin(finish)).await
+    }
+
+    /// Whether a reconciler has failed only because its object, or that object's namespace, is being deleted. The
+    /// deletion reconciles the object again if there is a cleanup to run, so this is no failure and needs no retry.
+    #[doc(hidden)]
+    pub fn is_overtaken_by_deletion(&self, error: &(dyn std::error::Error + 'static)) -> bool {
+        let Some(state) = self.state.as_deref().filter(|state| !state.journal.is_cleanup()) else {
+            return false;
+        };
+        let owner = state.owner_meta();
+        // A reconciler that handles its finalizer by hand may have failed in its cleanup.
+        if owner.deletion_timestamp.is_some()
+            && !is_being_collected(owner)
+            && !has_only_library_finalizers(owner)
+        {
+            return false;
+        }
+        let is_of_own_namespace = |status: &Status| {
+            let words = owner.namespace.as_ref().map(|name| format!("namespace {name} "));
+            status.is_namespace_terminating() && words.is_some_and(|words| status.message.contains(&words))
+        };
+        state.has_met_deletion() || error_chain::statuses(error).any(is_of_own_namespace)
+    }
+
+    /// Whether the run is only for [`clean_up_after_deletion`](Self::clean_up_after_deletion).
+    pub(crate) fn is_of_deleted_object(&self) -> bool {
+        self.state.as_deref().is_some_and(|state| state.is_of_deleted_object)
+    }
+
+    /// The reconciler cleans up from now on, and may make children for that.
+    #[doc(hidden)]
+    pub fn begin_cleanup(&self) {
+        if let Some(state) = &self.state {
+            state.journal.begin_cleanup();
+        }
+    }
+
+    /// If the object is being deleted, removes the children that garbage collection cannot reach, and then the record of
+    /// them. Returns the action with which to wait for them, if the deletion is in the foreground.
+    #[doc(hidden)]
+    pub async fn remove_children(&self) -> Result<Option<Action>, Error> {
+        let state = self.state()?;
+        if state.owner_meta().deletion_timestamp.is_none() || !state.can_clean_up() {
+            return Ok(None);
         }
         state.journal.clone().scope(Box::pin(state.clean_up())).await
     }
@@ -31,8 +91,8 @@ impl Pass {
         self.state.as_deref().is_some_and(|state| {
             let owner = state.owner_meta();
             owner.deletion_timestamp.is_some()
-                && !state.declared.managed.is_empty()
                 && state.record_name().is_ok_and(|name| finalizer::has(owner, &name))
+                && state.can_clean_up()
         })
     }
 
@@ -46,22 +106,86 @@ impl Pass {
     #[doc(hidden)]
     pub async fn finish_deletion(&self, action: Action) -> Result<Action, Error> {
         if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
-            return self.remove_children().await.map(|()| Action::await_change());
+            return Ok(self.remove_children().await?.unwrap_or_else(Action::await_change));
         }
-        Ok(Action::requeue(
-            action.requeue_after().map_or(FINALIZER_RECHECK, |delay| delay.min(FINALIZER_RECHECK)),
-        ))
+        Ok(Action::requeue(action.requeue_after().map_or(RECHECK, |delay| delay.min(RECHECK))))
+    }
+
+    /// For the final state of an object that [seems to have been deleted past its finalizer](OwnerGuard::was_passed_over).
+    pub(crate) async fn clean_up_after_deletion(&self) -> Result<(), Error> {
+        let state = self.state()?;
+        // The same event comes for an object that has only left the watch's selectors.
+        let latest = state.owner_location().get_metadata().await?;
+        if latest.is_some_and(|latest| latest.uid == state.owner_meta().uid) {
+            return Ok(());
+        }
+        // The server gives an object a finalizer for any other policy, and so cannot delete it at once.
+        state.remove(&Purpose::Cleanup(Propagation::Background)).await.map(drop)
+    }
+}
+
+impl Declared {
+    pub(crate) fn has_children(&self) -> bool {
+        !self.managed.is_empty() && self.manager.is_ok()
+    }
+
+    pub(crate) fn owner_guard(&self) -> Option<OwnerGuard> {
+        let manager = self.manager.as_ref().ok().filter(|_| self.has_children())?;
+        let record_name = format!("{RECORD_PREFIX}{}", manager.as_str());
+        Some(OwnerGuard { record_name, has_own_finalizer: self.has_own_finalizer })
+    }
+}
+
+/// What holds up the deletion of an owner of stamped children.
+#[derive(Clone)]
+pub(crate) struct OwnerGuard {
+    record_name: String,
+    has_own_finalizer: bool,
+}
+
+impl OwnerGuard {
+    /// Whether the final state in an owner's DELETED event shows that its cleanup has not run.
+    ///
+    /// The server looks for finalizers before it deletes, and not again as it does. So one that is added in between holds
+    /// nothing up. An object whose deletion did wait has a `deletionTimestamp`.
+    pub(crate) fn was_passed_over(&self, owner: &ObjectMeta) -> bool {
+        let finalizers = owner.finalizers.as_deref().unwrap_or_default();
+        let has_finalizer =
+            finalizers.contains(&self.record_name) || self.has_own_finalizer && !finalizers.is_empty();
+        has_finalizer && owner.deletion_timestamp.is_none() && annotation(owner, &self.record_name).is_some()
     }
 }
 
 impl PassState {
-    async fn clean_up(&self) -> Result<(), Error> {
-        self.remove(Purpose::Cleanup).await?.into_result()?;
-        // Under the program's own finalizer, the record goes with the owner.
-        let owner = self.latest_owner_meta().await;
-        if finalizer::has(&owner, &self.record_name()?) {
-            self.forget_clusters(|_| true).await?;
+    /// A program that no longer manages any kind still removes what it can reach without a declaration.
+    fn can_clean_up(&self) -> bool {
+        if self.declared.has_children() {
+            return true;
         }
-        Ok(())
+        let record = self.record();
+        !record.clusters.is_empty() && record.clusters.values().all(|place| place.local)
+    }
+
+    async fn clean_up(&self) -> Result<Option<Action>, Error> {
+        let has_finalizer = finalizer::has(&self.latest_owner_meta().await, &self.record_name()?);
+        let may_have_stamped =
+            self.record().has_stamped_children() || self.named().assumed_clusters().next().is_some();
+        if has_finalizer || may_have_stamped {
+            let propagation = self.propagation().await?;
+            if propagation != Propagation::Orphan {
+                let is_any_going = self.remove(&Purpose::Cleanup(propagation)).await?;
+                if is_any_going && propagation == Propagation::Foreground {
+                    return Ok(Some(Action::requeue(RECHECK)));
+                }
+            }
+        }
+        // Under the program's own finalizer, the record goes with the owner.
+        if has_finalizer {
+            match self.close_record().await {
+                Ok(()) | Err(Error::OwnerDeleted { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,159 +1,332 @@
 //! Children that are made once, and found again by their key.
 
+use hashbrown::HashMap;
 use kube_client::{
-    api::{ListParams, Patch, PatchParams},
-    core::{DynamicObject, ObjectMeta},
+    api::ListParams,
+    core::{ApiResource, DynamicObject, ObjectMeta},
 };
-use serde_json::json;
 
 use super::{
     Children,
-    marks::{KEY, OWNER_UID, derived_name, key_label, label, owner_of},
-    target::{Target, clear_server_fields},
+    job::{self, is_job},
+    marks::{KEY, Mark, controller_of, key_of_child},
+    names::{derived_name, key_id, key_label},
+    ownership::Ownership,
+    record::KeyState,
+    target::Target,
+    wish,
 };
-use crate::pass::{
-    Error, PassState,
-    kinds::{Kind, Watch},
-    location::Location,
+use crate::{
+    Cluster,
+    object_ref::key_of,
+    owner::OwnerStamp,
+    pass::{
+        Error, PassState,
+        kinds::{Kind, Watch},
+        location::Location,
+    },
 };
+
+/// What a key stands for.
+pub(super) struct Fulfilled {
+    pub(super) location: Location,
+    pub(super) state: KeyState,
+    /// The child. For a Job that has gone, it is what the program would have made.
+    pub(super) object: DynamicObject,
+    pub(super) has_gone: bool,
+}
+
+/// The objects that have a key's label.
+#[derive(Default)]
+struct Candidates {
+    child: Option<ObjectMeta>,
+    /// They have no mark, and may be copies.
+    doubted: Vec<ObjectMeta>,
+}
 
 impl Children {
-    /// The child of this key, if it exists.
-    pub(super) async fn find_by_key(
-        &self,
-        kind: &Kind,
-        key: &str,
-    ) -> Result<Option<(Location, DynamicObject)>, Error> {
-        let key = key_label(key);
-        let found = self.find_by_label(kind, &key).await;
-        if found.is_err() {
-            // Its name is unknown, and yet it counts as named.
-            self.keep_erased(kind, move |child| label(child, KEY) == Some(&key));
-        }
-        found
-    }
-
-    async fn find_by_label(
-        &self,
-        kind: &Kind,
-        key: &str,
-    ) -> Result<Option<(Location, DynamicObject)>, Error> {
-        let state = self.pass.state()?;
-        let namespace = self.pass.namespace(state).filter(|_| kind.is_namespaced);
-        let watches = state.declared.managed.watches_of(&kind.resource, self.pass.cluster(state));
-        for watch in
-            watches.iter().filter(|watch| namespace.is_none() || watch.scope.covers_namespace(namespace))
-        {
-            let Some(found) = with_key(state, watch, namespace, key).await? else { continue };
-            let ObjectMeta { name, namespace, labels, .. } = found;
-            let mut wanted = ObjectMeta { name, namespace, labels, ..ObjectMeta::default() };
-            let mut target = self.target(kind, &mut wanted)?;
-            if let Some(child) = target.existing(&wanted, key).await? {
-                return Ok(Some((target.location, child)));
+    /// The child of this key, if it can be found without its name.
+    pub(super) async fn find_by_key(&self, kind: &Kind, key: &str) -> Result<Option<Fulfilled>, Error> {
+        let label = key_label(key);
+        let found = async {
+            let namespace = self.pass.namespace(self.pass.state()?);
+            match self.candidates(kind, namespace, &label).await?.child {
+                Some(child) => self.existing(kind, &child, &label).await,
+                None => Ok(None),
             }
-        }
-        Ok(None)
+        };
+        self.keeping_on_error(kind, &label, found.await)
     }
 
-    /// Creates the child, unless its name shows that it exists after all.
+    /// The child's name may be unknown, and yet it counts as named.
+    fn keeping_on_error<T>(&self, kind: &Kind, label: &str, result: Result<T, Error>) -> Result<T, Error> {
+        if result.is_err() {
+            let label = label.to_owned();
+            self.keep_erased(kind, move |child| {
+                key_of_child(child, Mark::of(child).as_ref()) == Some(&label)
+            });
+        }
+        result
+    }
+
+    /// Creates the child, unless it exists after all, or has existed.
     pub(super) async fn create_with_key(
         &self,
         kind: &Kind,
         key: &str,
+        wanted: DynamicObject,
+    ) -> Result<Fulfilled, Error> {
+        let label = key_label(key);
+        let fulfilled = self.try_create_with_key(kind, key, &label, wanted).await;
+        self.keeping_on_error(kind, &label, fulfilled)
+    }
+
+    async fn try_create_with_key(
+        &self,
+        kind: &Kind,
+        key: &str,
+        label: &str,
         mut wanted: DynamicObject,
-    ) -> Result<(Location, DynamicObject), Error> {
+    ) -> Result<Fulfilled, Error> {
         let state = self.pass.state()?;
-        if let Some(namespace) =
-            wanted.metadata.namespace.as_deref().filter(|named| Some(*named) != self.pass.namespace(state))
-            && let Some(found) = self.pass.in_namespace(namespace).children().find_by_key(kind, key).await?
+        let has_own_name = wanted.metadata.name.is_some();
+        if !has_own_name {
+            let prefix = wanted.metadata.generate_name.as_ref().or(state.owner_meta().name.as_ref());
+            let name =
+                derived_name(&kind.resource, prefix.map_or("", String::as_str), state.owner_uid()?, key);
+            wanted.metadata.name = Some(name);
+        }
+        wish::normalize(&mut wanted, &kind.resource);
+        let mut target = self.keyed_target(kind, &mut wanted.metadata, label)?;
+        let (unmarked, id) = (wanted.metadata.clone(), target.key_id());
+
+        if target.watch.is_caught_up() && state.find_strays(&target.watch).await? {
+            state.named().keyed.remove(&target.watch.id());
+        }
+        let Candidates { child, doubted } =
+            self.candidates(kind, unmarked.namespace.as_deref(), label).await?;
+        // Where the program gave no name, any is as good as another, and only the data matters.
+        let is_recorded = state.record().keys.contains_key(&id);
+        let only_one = doubted.first().filter(|_| doubted.len() == 1 && !has_own_name && !is_recorded);
+        if let Some(child) = child.as_ref().or(only_one)
+            && let Some(found) = self.existing(kind, child, label).await?
         {
             return Ok(found);
         }
-        if wanted.metadata.name.is_none() {
-            let prefix = wanted.metadata.generate_name.as_ref().or(state.owner_meta().name.as_ref());
-            wanted.metadata.name =
-                Some(derived_name(prefix.map_or("", String::as_str), state.owner_uid()?, key));
-        }
-        clear_server_fields(&mut wanted);
-        let key = key_label(key);
-        wanted.metadata.labels.get_or_insert_default().insert(KEY.to_owned(), key.clone());
-        let mut target = self.target(kind, &mut wanted.metadata)?;
+
         loop {
-            if let Some(child) = target.existing(&wanted.metadata, &key).await? {
-                return Ok((target.location, child));
+            if let Some(child) = target.existing(&unmarked).await? {
+                return Ok(target.fulfilled(child));
             }
-            target.record_on_owner().await?;
-            let (api, params) = (target.location.api(), target.post_params());
-            match target.write("create", api.create(&params, &wanted), |_| None).await {
-                Ok(stored) => return Ok((target.location, stored)),
-                Err(error) => target.recover(error, None, &[]).await?,
+            let recorded = state.record().keys.get(&id).copied();
+            match recorded {
+                Some(ended) if ended != KeyState::Made && !target.mode.recreates => {
+                    return Ok(Fulfilled {
+                        location: target.location,
+                        state: ended,
+                        object: wanted,
+                        has_gone: true,
+                    });
+                }
+                Some(_) if !target.mode.recreates => {
+                    // Only the server's word proves a loss.
+                    if target.ask_server().await?.is_none() {
+                        return target.lost(wanted).await;
+                    }
+                    target.count_race()?;
+                    continue;
+                }
+                None if !doubted.is_empty() => {
+                    let names = doubted.into_iter().filter_map(|object| object.name).collect();
+                    return Err(Error::Ambiguous { child: target.location.to_ref(), candidates: names });
+                }
+                _ => state.check_room_for_key(&id)?,
+            }
+            wanted.metadata.clone_from(&unmarked);
+            target.mark(&mut wanted.metadata);
+            if let Some(created) = target.create(&wanted).await? {
+                let child = target.remember(created);
+                if let Some(keyed) = state.named().keyed.get_mut(&target.watch.id()) {
+                    keyed.entry(label.to_owned()).or_default().push(child.metadata.clone());
+                }
+                return Ok(target.fulfilled(child));
             }
         }
     }
+
+    fn keyed_target(&self, kind: &Kind, wanted: &mut ObjectMeta, label: &str) -> Result<Target<'_>, Error> {
+        // An informer may select by it.
+        wanted.labels.get_or_insert_default().insert(KEY.to_owned(), label.to_owned());
+        let mut target = self.target(kind, wanted)?;
+        target.marks.mark.key = Some(label.to_owned());
+        target.state.declared.children.strays.follow(&target.watch, target.manager());
+        target.state.named().keys.insert(target.key_id());
+        Ok(target)
+    }
+
+    /// A child that was found by its key, if it still exists.
+    async fn existing(
+        &self,
+        kind: &Kind,
+        found: &ObjectMeta,
+        label: &str,
+    ) -> Result<Option<Fulfilled>, Error> {
+        let (name, namespace) = (found.name.clone(), found.namespace.clone());
+        let mut wanted =
+            ObjectMeta { name, namespace, labels: found.labels.clone(), ..ObjectMeta::default() };
+        let mut target = match self.keyed_target(kind, &mut wanted, label) {
+            Ok(target) => target,
+            // It has lost a label of the program's own, which only `make` can tell.
+            Err(Error::Usage(_)) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        Ok(target.existing(&wanted).await?.map(|child| target.fulfilled(child)))
+    }
+
+    async fn candidates(
+        &self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        label: &str,
+    ) -> Result<Candidates, Error> {
+        let (state, namespace) = (self.pass.state()?, namespace.filter(|_| kind.is_namespaced));
+        let (mut marked, mut unmarked) = (Vec::new(), Vec::new());
+        for watch in state.declared.managed.watches_of(&kind.resource, self.pass.cluster(state)) {
+            if namespace.is_some() && !watch.scope.covers_namespace(namespace) {
+                continue;
+            }
+            for object in with_key(state, &watch, namespace, label).await? {
+                let location = Location::watched_by(&watch, key_of(&object));
+                let ownership = state.ownership(&location, &object, None);
+                if !ownership.may_be_named() || namespace.is_some() && location.key().0 != namespace {
+                    continue;
+                }
+                match Mark::of(&object) {
+                    Some(_) => marked.push((ownership, object)),
+                    None => unmarked.push((location, object)),
+                }
+            }
+        }
+        // The owner stays with the first child that it had. Of several former owners' children, the latest is meant.
+        marked.sort_by_key(|(_, object)| object.creation_timestamp.clone());
+        let best =
+            marked.iter().find(|(ownership, _)| *ownership == Ownership::Own).or(marked.last()).cloned();
+        let mut candidates = Candidates { child: best.map(|(_, object)| object), doubted: Vec::new() };
+        for (location, object) in unmarked {
+            if candidates.child.is_some() {
+                break;
+            }
+            if state.has_written(&location, &object).await? {
+                candidates.child = Some(object);
+            } else if controller_of(&object).is_some() || OwnerStamp::of(&object).is_some() {
+                candidates.doubted.push(object);
+            }
+        }
+        Ok(candidates)
+    }
 }
 
-/// The owner's child in a watch that has this value of the label [`KEY`].
+/// The objects in a watch that may be the owner's, and have this key.
 async fn with_key(
     state: &PassState,
     watch: &Watch,
     namespace: Option<&str>,
-    key: &str,
-) -> Result<Option<ObjectMeta>, Error> {
-    let owner_uid = state.owner_uid()?;
-    let earlier = if watch.is_caught_up() {
-        watch.cache.owned_by(owner_uid)
-    } else {
+    label: &str,
+) -> Result<Vec<ObjectMeta>, Error> {
+    if !watch.is_caught_up() {
         let collection = Location::watched_by(watch, (namespace.or(watch.scope.namespace.as_deref()), "*"));
-        let params = ListParams::default().labels(&format!("{OWNER_UID}={owner_uid},{KEY}={key}"));
+        let params = ListParams::default().labels(&format!("{KEY}={label}"));
         let listed = collection.api().list_metadata(&params).await.map_err(collection.cannot("list"))?;
-        listed.into_iter().map(|child| child.metadata).collect()
-    };
-    let of_this_pass = state.named().answered_in(watch);
-    Ok(of_this_pass.into_iter().chain(earlier).find(|child| {
-        label(child, KEY) == Some(key)
-            && (namespace.is_none() || child.namespace.as_deref() == namespace)
-            && owner_of(child).is_some_and(|uid| uid == owner_uid)
-    }))
+        return Ok(listed.into_iter().map(|child| child.metadata).collect());
+    }
+    if !state.named().keyed.contains_key(&watch.id()) {
+        let mut by_key: HashMap<String, Vec<ObjectMeta>> = HashMap::new();
+        for object in state.latest_candidates(watch) {
+            if let Some(key) = key_of_child(&object, Mark::of(&object).as_ref()).map(str::to_owned) {
+                by_key.entry(key).or_default().push(object);
+            }
+        }
+        state.named().keyed.entry(watch.id()).or_insert(by_key);
+    }
+    Ok(state.named().keyed.get(&watch.id()).and_then(|keyed| keyed.get(label)).cloned().unwrap_or_default())
+}
+
+impl PassState {
+    pub(super) fn key_id(
+        &self,
+        cluster: &Cluster,
+        kind: &ApiResource,
+        namespace: Option<&str>,
+        label: &str,
+    ) -> String {
+        let elsewhere = namespace.filter(|_| namespace != self.owner_meta().namespace.as_deref());
+        key_id(self.cluster_in_marks(cluster), kind, elsewhere, label)
+    }
 }
 
 impl Target<'_> {
+    pub(super) fn key_id(&self) -> String {
+        let Location { cluster, resource, namespace, .. } = &self.location;
+        self.state.key_id(
+            cluster,
+            resource,
+            namespace.as_deref(),
+            self.marks.mark.key.as_deref().unwrap_or_default(),
+        )
+    }
+
     /// The child if it exists, after putting back the marks that it has lost. Nothing else of it is repaired.
-    async fn existing(&mut self, wanted: &ObjectMeta, key: &str) -> Result<Option<DynamicObject>, Error> {
+    async fn existing(&mut self, wanted: &ObjectMeta) -> Result<Option<DynamicObject>, Error> {
         loop {
             let Some(present) = self.present().await? else { return Ok(None) };
-            self.check(&present, wanted).await?;
-            self.record_on_owner().await?;
-
-            let mut marked = present.clone();
-            self.marks.put_on(&mut marked);
-            // A key that is there stays, or two keys for one name would relabel the child for ever.
-            let labels = marked.labels.get_or_insert_default();
-            labels.entry(KEY.to_owned()).or_insert_with(|| key.to_owned());
-            if marked != present {
-                // These may be what the informer selects by.
-                for (key, value) in wanted.labels.iter().flatten() {
-                    marked.labels.get_or_insert_default().entry(key.clone()).or_insert_with(|| value.clone());
+            self.check_ownership(&present, Some(wanted))?;
+            let mark = Mark::of(&present);
+            if key_of_child(&present, mark.as_ref())
+                .is_some_and(|key| Some(key) != self.marks.mark.key.as_deref())
+            {
+                return Err(Error::NameOfOtherKey { child: self.location.to_ref() });
+            }
+            // A Job that has expired waits for its pods, and still tells how it ended.
+            let is_expiring = present.deletion_timestamp.is_some()
+                && is_job(&self.location.resource)
+                && !self.mode.recreates;
+            if !is_expiring {
+                self.prepare_update(&present, Some(wanted)).await?;
+                let marked = self.with_marks(&present, wanted);
+                if marked != present {
+                    match self.edit_metadata(&present, &marked).await {
+                        Ok(written) => return Ok(Some(self.remember(written))),
+                        Err(error) => self.retry_after(error)?,
+                    }
+                    continue;
                 }
-                match self.patch_marks(marked).await {
-                    Ok(stored) => return Ok(Some(stored)),
-                    Err(error) if error.is_lost_race() => self.count_race().map_err(|_| error)?,
-                    Err(error) => return Err(error),
-                }
-            } else if let Some(child) = self.load(&present).await? {
-                return Ok(Some(child));
-            } else {
-                self.count_race()?;
+            }
+            match self.load(&present).await? {
+                Some(child) => return Ok(Some(child)),
+                None => self.count_race()?,
             }
         }
     }
 
-    async fn patch_marks(&self, marked: ObjectMeta) -> Result<DynamicObject, Error> {
-        let ObjectMeta { labels, annotations, owner_references, resource_version, .. } = marked;
-        let metadata =
-            ObjectMeta { labels, annotations, owner_references, resource_version, ..ObjectMeta::default() };
-        let params =
-            PatchParams { field_manager: Some(self.marks.manager.to_owned()), ..PatchParams::default() };
-        let (api, patch) = (self.location.api(), Patch::Merge(json!({ "metadata": metadata })));
-        self.write("patch", api.patch(&self.location.name, &params, &patch), |_| None).await
+    fn fulfilled(self, child: DynamicObject) -> Fulfilled {
+        let state = if is_job(&self.location.resource) { job::state_of(&child) } else { KeyState::Made };
+        // A full record refuses only new children. Those of earlier releases may be more than it holds.
+        let _ = self.state.note_key(&self.key_id(), state);
+        Fulfilled { location: self.location, state, object: child, has_gone: false }
+    }
+
+    /// The record says that the child was made, and the server that it has gone.
+    async fn lost(self, wanted: DynamicObject) -> Result<Fulfilled, Error> {
+        if is_job(&self.location.resource) {
+            let state = self.end_of_departed_job().await?;
+            self.state.note_key(&self.key_id(), state)?;
+            return Ok(Fulfilled { location: self.location, state, object: wanted, has_gone: true });
+        }
+        self.check_owner_stays().await?;
+        Err(Error::Lost {
+            child: self.location.to_ref(),
+            key_id: self.key_id(),
+            record: self.state.record_name()?,
+        })
     }
 }

@@ -6,262 +6,266 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use kube_client::{
-    api::ListParams,
-    core::{Expression, ObjectMeta, Selector},
-};
+use kube_client::{api::DeleteParams, core::ObjectMeta};
 
 use super::{
-    MANAGED_BY,
-    marks::{OWNER_UID, label, owner_of},
-    named::Knowledge,
+    job::is_job,
+    marks::{MANAGED_BY, Mark, controller_of, key_of_child, label},
+    named::{Knowledge, Reach},
+    ownership::{Ownership, looks_like_child},
+    propagation::Propagation,
+    survey::{Found, Survey},
     target::delete,
 };
-use crate::{
-    clusters::LookupError,
-    object_ref::{OwnedKey, key_of},
-    owner::OwnerStamp,
-    pass::{
-        Error, PassState,
-        kinds::{PATIENCE, Watch, is_same_cluster},
-        location::Location,
-        owner::MAX_RACES,
-    },
+use crate::pass::{
+    Error, PassState, WarningReason,
+    kinds::{Watch, is_same_kind},
+    location::Location,
+    owner::{Liveness, MAX_RACES},
 };
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub(super) enum Purpose {
     /// Removes what the pass has not named.
-    Prune,
+    Prune(Reach),
     /// Removes all children that garbage collection cannot reach.
-    Cleanup,
+    Cleanup(Propagation),
 }
 
-#[derive(Default)]
-pub(super) struct Removal {
-    /// The recorded clusters that now hold no stamped child.
-    emptied: BTreeSet<String>,
-    failures: Vec<(String, Error)>,
-}
-
-impl Removal {
-    pub(super) fn into_result(self) -> Result<(), Error> {
-        if self.failures.is_empty() { Ok(()) } else { Err(Error::Prune { failures: self.failures }) }
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    NotOurs,
+    Stays,
+    Due,
+    Going,
 }
 
 impl PassState {
-    pub(super) async fn prune(&self) -> Result<(), Error> {
-        let removal = self.remove(Purpose::Prune).await?;
-        // Without the waits, a cache may lack a child that an earlier pass made. Only the cleanup then clears the record.
-        if self.declared.sees_own_writes && !removal.emptied.is_empty() {
-            self.forget_clusters(|cluster| removal.emptied.contains(cluster)).await?;
+    pub(super) async fn prune(&self, reach: Reach) -> Result<(), Error> {
+        let is_deleted = self.owner_meta().deletion_timestamp.is_some();
+        if is_deleted && self.propagation().await? == Propagation::Orphan {
+            return Ok(());
         }
-        removal.into_result()
+        let recorded = self.record().clusters.len();
+        let removed = self.remove(&Purpose::Prune(reach)).await;
+        // With the last cluster the finalizer goes, which an owner that is about to be deleted is glad of.
+        if self.record().clusters.len() < recorded {
+            self.save_record_if_permitted().await?;
+        }
+        removed.map(drop)
     }
 
-    /// Works in all clusters at once.
-    pub(super) async fn remove(&self, purpose: Purpose) -> Result<Removal, Error> {
+    /// Works in all clusters at once. Returns whether any of the children is yet to go.
+    pub(super) async fn remove(&self, purpose: &Purpose) -> Result<bool, Error> {
         self.manager()?;
-        let recorded = self.recorded_clusters().await;
+        let recorded = self.recorded_clusters();
         let mut by_cluster: BTreeMap<_, _> = recorded.iter().map(|name| (name.clone(), Vec::new())).collect();
         for watch in self.declared.managed.watches(None) {
             by_cluster.entry(watch.cluster.name().to_owned()).or_default().push(watch);
         }
-        let visits = by_cluster.iter().map(|(name, watches)| {
-            let is_recorded = recorded.contains(name);
-            self.remove_in(name, watches, is_recorded, purpose)
-        });
+        if let Purpose::Prune(reach) = purpose {
+            by_cluster.retain(|name, watches| reach.covers_cluster(name, watches));
+        }
+        let visits = by_cluster
+            .iter()
+            .map(|(name, watches)| self.remove_in(name, watches, recorded.contains(name), purpose));
         let results = join_all(visits.collect::<Vec<_>>()).await;
 
-        let mut removal = Removal::default();
+        let (mut is_any_going, mut failures) = (false, Vec::new());
         for (name, result) in by_cluster.into_keys().zip(results) {
             match result {
-                Ok(true) if recorded.contains(&name) => drop(removal.emptied.insert(name)),
-                Ok(_) => {}
-                Err(error) => removal.failures.push((name, error)),
+                Ok(is_going) => is_any_going |= is_going,
+                Err(error) => failures.push((name, error)),
             }
         }
-        Ok(removal)
+        if failures.is_empty() { Ok(is_any_going) } else { Err(Error::Prune { failures }) }
     }
 
-    /// Returns whether the cluster is sure to hold no stamped child afterwards.
+    /// The clusters in the record, and those that the program has added for this pass.
+    pub(super) fn recorded_clusters(&self) -> BTreeSet<String> {
+        let mut clusters: BTreeSet<_> = self.record().clusters.keys().cloned().collect();
+        clusters.extend(self.named().assumed_clusters().cloned());
+        clusters
+    }
+
     async fn remove_in(
         &self,
         cluster: &str,
         watches: &[Watch],
         is_recorded: bool,
-        purpose: Purpose,
+        purpose: &Purpose,
     ) -> Result<bool, Error> {
-        let is_in_use = purpose == Purpose::Prune && self.is_in_use(cluster, watches);
-        let must_find_all = is_recorded && !is_in_use;
-        if must_find_all {
-            self.await_inventory(cluster, watches).await?;
-        }
+        let is_in_use = matches!(purpose, Purpose::Prune(_)) && self.is_in_use(cluster, watches);
         // A kind that cannot be listed, or a child that may not be deleted, does not spare the others.
-        let mut failure = None;
-        let mut unwanted = Vec::new();
-        for watch in watches {
-            let found = match must_find_all {
-                true => self.find_all(watch).await,
-                false => Ok(watch.cache.owned_by(self.owner_uid()?)),
-            };
-            for child in found.map_err(|error| failure = Some(error)).unwrap_or_default() {
-                let location = Location::watched_by(watch, key_of(&child));
-                let is_spared = || purpose == Purpose::Prune && self.is_spared(watch, &child);
-                if self.is_removed(&location, &child, purpose) && !is_spared() {
-                    unwanted.push((location, Some(child)));
-                }
+        let Survey { found, unwatched, mut failure } =
+            self.survey(cluster, watches, is_recorded && !is_in_use, purpose).await?;
+
+        let (mut due, mut is_any_going, mut stays) = (Vec::new(), false, Vec::new());
+        for child in found {
+            match self.within_patience(&child.location, self.judge(&child, purpose)).await {
+                Ok(Verdict::NotOurs) => {}
+                Ok(Verdict::Stays) => stays.push(child),
+                Ok(Verdict::Due) => due.push(child),
+                Ok(Verdict::Going) => is_any_going = true,
+                Err(error) if error.status().is_some() => failure = Some(error),
+                Err(error) => return Err(error),
             }
         }
-        if purpose == Purpose::Cleanup {
-            // No cache shows yet what this pass has written.
-            let named = self.named();
-            let stamped =
-                named.iter().filter(|child| child.is_stamped && child.location.cluster.name() == cluster);
-            let written = stamped.filter(|child| !matches!(child.knowledge, Knowledge::AsCached));
-            unwanted.extend(written.map(|child| (child.location.clone(), None)));
+        if !due.is_empty() {
+            self.declared.managed.cluster(cluster).map_err(Error::Cluster)?;
         }
-        if !unwanted.is_empty() {
-            self.check_reachable(cluster)?;
+        if matches!(purpose, Purpose::Prune(_)) {
+            self.forget_keys_of(due.iter().map(|child| (&child.location, &child.metadata))).await?;
         }
-
-        for (location, seen) in unwanted {
-            match self.within_patience(&location, self.remove_child(&location, seen, purpose)).await {
+        is_any_going |= !due.is_empty();
+        for child in due {
+            let location = child.location.clone();
+            match self.within_patience(&location, self.remove_child(child, purpose)).await {
                 Ok(()) => {}
                 Err(error) if error.status().is_some() => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
-        failure.map_or(Ok(!is_in_use), Err)
-    }
-
-    /// All of the owner's children in a watch, also those that have lost their stamp, or an error if that is not certain.
-    async fn find_all(&self, watch: &Watch) -> Result<Vec<ObjectMeta>, Error> {
-        let owner_uid = self.owner_uid()?;
-        let labelled = Selector::from(Expression::Equal(OWNER_UID.to_owned(), owner_uid.to_owned()));
-        let collection = Location::watched_by(watch, (watch.scope.namespace.as_deref(), "*"));
-        let ask_server = self.within_patience(&collection, async {
-            let listed = collection.api().list_metadata(&ListParams::default().labels_from(&labelled)).await;
-            listed.map_err(collection.cannot("list"))
-        });
-
-        if let Err(not_synced) = watch.catch_up().await {
-            // A cluster that lacks the kind's definition holds no such child, and its cache never syncs.
-            let is_missing = |error: Error| error.status().is_some_and(|status| status.is_not_found());
-            let is_unserved = watch.cache.progress().is_failing && ask_server.await.is_err_and(is_missing);
-            return if is_unserved { Ok(Vec::new()) } else { Err(not_synced) };
+        if let Some(error) = failure {
+            return Err(error);
         }
-        let mut found = watch.cache.owned_by(owner_uid);
-        found.extend(match self.declared.sees_own_writes {
-            true => watch.cache.select(None, &labelled),
-            false => ask_server.await?.into_iter().map(|child| child.metadata).collect(),
-        });
-        let by_name: BTreeMap<_, _> =
-            found.into_iter().map(|child| (OwnedKey::new(key_of(&child)), child)).collect();
-        Ok(by_name.into_values().collect())
+        if matches!(purpose, Purpose::Prune(_)) {
+            self.update_place(cluster, is_in_use, &stays, unwatched);
+        }
+        Ok(is_any_going)
     }
 
-    /// Whether the pass has named a stamped child in the cluster, or has kept children that may be stamped.
+    /// Whether the pass has named a child in the cluster that needs the record, or a view of the cluster has kept some.
     fn is_in_use(&self, cluster: &str, watches: &[Watch]) -> bool {
         let named = self.named();
-        named.iter().any(|child| child.is_stamped && child.location.cluster.name() == cluster)
-            || named
-                .kept
-                .iter()
-                .any(|kept| kept.cluster.name() == cluster || watches.iter().any(|it| kept.concerns(it)))
+        let mut reaches = named.kept.iter().map(|kept| &kept.reach);
+        named.clusters_in_use.contains(cluster)
+            || reaches.any(|reach| matches!(reach, Reach::Only(_)) && reach.covers_cluster(cluster, watches))
     }
 
-    /// Waits until it is known that `watches` are all that a cluster has. One that has left the set has none.
-    async fn await_inventory(&self, cluster: &str, watches: &[Watch]) -> Result<(), Error> {
-        for clusters in self.declared.managed.cluster_sets().filter(|clusters| !clusters.is_synced()) {
-            // After a timeout, the lookup below says why.
-            let _ =
-                tokio::time::timeout(PATIENCE, clusters.filter_names([cluster]).wait_until_synced()).await;
+    /// Whether an object is known to be the owner's child, without the pass naming it.
+    pub(super) async fn is_proven_child(
+        &self,
+        location: &Location,
+        object: &ObjectMeta,
+    ) -> Result<bool, Error> {
+        match self.ownership(location, object, None) {
+            Ownership::Own => Ok(true),
+            Ownership::Unmarked if looks_like_child(object) => {
+                let is_assumed = label(object, MANAGED_BY).is_none() && self.named().is_assumed(location);
+                Ok(is_assumed || self.has_written(location, object).await?)
+            }
+            _ => Ok(false),
         }
-        self.check_reachable(cluster)?;
-        // The cluster may have joined since `watches` were taken, and its children would then be missed.
-        if self.declared.managed.watches(Some(cluster)).len() != watches.len()
-            || watches.iter().any(|watch| !watch.cluster.is_engaged())
+    }
+
+    async fn judge(&self, child: &Found, purpose: &Purpose) -> Result<Verdict, Error> {
+        let Found { location, metadata, .. } = child;
+        let is_referenced = controller_of(metadata).is_some();
+        let is_prune = match purpose {
+            Purpose::Prune(reach) if !reach.covers(&location.cluster, location.key().0) => {
+                return Ok(Verdict::Stays);
+            }
+            Purpose::Prune(_) => true,
+            Purpose::Cleanup(_) if is_referenced => return Ok(Verdict::NotOurs),
+            Purpose::Cleanup(_) => false,
+        };
+        if is_prune && self.is_spared(location, metadata) {
+            let is_ours =
+                matches!(self.ownership(location, metadata, None), Ownership::Own | Ownership::Unmarked);
+            return Ok(if is_ours { Verdict::Stays } else { Verdict::NotOurs });
+        }
+        if !self.is_proven_child(location, metadata).await? {
+            if self.declared.children.should_report_doubt(metadata) {
+                let note = format!(
+                    "{} is not deleted: it names this owner, but has no mark of its own, and may be a copy of a child",
+                    location.to_ref()
+                );
+                self.warn(WarningReason::ChildLeft, note);
+            }
+            return Ok(Verdict::NotOurs);
+        }
+        if metadata.deletion_timestamp.is_some() {
+            return Ok(Verdict::Going);
+        }
+        // The garbage collector may have orphaned it, for a deletion that the cache does not show yet.
+        if is_prune
+            && !is_referenced
+            && self.owner_meta().deletion_timestamp.is_none()
+            && self.may_refer(&location.cluster, location.key().0)
         {
-            return Err(self
-                .owner_location()
-                .problem(format!("the connection to cluster {cluster} has just changed")));
+            self.check_owner(Liveness::Now).await?;
         }
+        Ok(Verdict::Due)
+    }
+
+    fn is_spared(&self, location: &Location, child: &ObjectMeta) -> bool {
+        let key_id = self.key_id_of(location, child);
+        let kept: Vec<_> = {
+            let named = self.named();
+            // A restore can leave two children of one key, and either may hold the data that counts.
+            if named.is_named(&location.cluster, &location.resource, location.key())
+                || key_id.is_some_and(|id| named.keys.contains(&id))
+            {
+                return true;
+            }
+            let kept = named.kept.iter().filter(|kept| is_same_kind(&kept.resource, &location.resource));
+            kept.filter(|kept| kept.reach.covers(&location.cluster, location.key().0))
+                .map(|kept| kept.spares.clone())
+                .collect()
+        };
+        // The program's code runs with no lock held.
+        kept.iter().any(|spares| spares(child))
+    }
+
+    /// The program has ordered these children deleted, so it may ask for their keys anew. A Job still runs only once.
+    pub(super) async fn forget_keys_of<'a>(
+        &self,
+        children: impl IntoIterator<Item = (&'a Location, &'a ObjectMeta)>,
+    ) -> Result<(), Error> {
+        let mut has_forgotten = false;
+        for (location, child) in children.into_iter().filter(|(location, _)| !is_job(&location.resource)) {
+            if let Some(id) = self.key_id_of(location, child) {
+                has_forgotten |= self.record().keys.remove(&id).is_some();
+            }
+        }
+        if has_forgotten { self.save_record_if_permitted().await } else { Ok(()) }
+    }
+
+    fn key_id_of(&self, location: &Location, child: &ObjectMeta) -> Option<String> {
+        let mark = Mark::of(child);
+        let label = key_of_child(child, mark.as_ref())?;
+        Some(self.key_id(&location.cluster, &location.resource, location.key().0, label))
+    }
+
+    /// Deletes a child that was judged to be due. If it has changed since, it is judged again.
+    async fn remove_child(&self, mut child: Found, purpose: &Purpose) -> Result<(), Error> {
+        let params = match purpose {
+            Purpose::Cleanup(Propagation::Foreground) => DeleteParams::foreground(),
+            _ => DeleteParams::background(),
+        };
+        let mut races = 0;
+        loop {
+            match delete(&child.location, &child.metadata, params.clone()).await {
+                Err(error) if error.status().is_some_and(|status| status.is_not_found()) => break,
+                Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
+                Err(error) => return Err(error),
+                Ok(()) => break,
+            }
+            let Some(latest) = child.location.get_metadata().await? else { break };
+            child.metadata = latest;
+            if self.judge(&child, purpose).await? != Verdict::Due {
+                return Ok(());
+            }
+        }
+        self.note_removed(child.watch.as_ref(), &child.location, &child.metadata);
         Ok(())
     }
 
-    fn check_reachable(&self, cluster: &str) -> Result<(), Error> {
-        self.declared.managed.cluster_sets().try_for_each(|clusters| match clusters.get(cluster) {
-            Ok(_) | Err(LookupError::Gone { .. }) => Ok(()),
-            Err(error) => Err(Error::Cluster(error)),
-        })
-    }
-
-    /// Whether an object is a child that this purpose removes, unless it is spared.
-    fn is_removed(&self, location: &Location, child: &ObjectMeta, purpose: Purpose) -> bool {
-        let (Ok(manager), Ok(owner_uid)) = (self.manager(), self.owner_uid()) else { return false };
-        let has_stamp = OwnerStamp::of(child).is_some_and(|stamp| stamp.uid == owner_uid);
-        // One without the label was made by other means. With an owner reference, it may be another controller's.
-        let is_managed = label(child, MANAGED_BY).map_or(has_stamp, |label| label == manager);
-        let is_due = match owner_of(child) {
-            Some(uid) => uid == owner_uid && (has_stamp || purpose == Purpose::Prune),
-            // It has lost its stamp. Had it lost an owner reference, it might have been orphaned on purpose.
-            None => {
-                let is_in_owners_cluster = is_same_cluster(&location.cluster, &self.cluster);
-                label(child, OWNER_UID) == Some(owner_uid)
-                    && !self.may_refer(is_in_owners_cluster, location.key().0)
-            }
-        };
-        is_managed && is_due && child.deletion_timestamp.is_none()
-    }
-
-    fn is_spared(&self, watch: &Watch, child: &ObjectMeta) -> bool {
-        let kept: Vec<_> = {
-            let named = self.named();
-            if named.contains(watch, key_of(child)) {
-                return true;
-            }
-            named.kept.iter().filter(|kept| kept.concerns(watch)).cloned().collect()
-        };
-        // The program's code runs with no lock held.
-        kept.iter().any(|kept| (kept.spares)(child))
-    }
-
-    /// Deletes a child that was `seen` to be the owner's. If it was not seen, or has changed, it is checked first.
-    async fn remove_child(
-        &self,
-        location: &Location,
-        mut seen: Option<ObjectMeta>,
-        purpose: Purpose,
-    ) -> Result<(), Error> {
-        let mut races = 0;
-        loop {
-            let child = match seen.take() {
-                Some(child) => child,
-                None => match location.get_metadata().await? {
-                    Some(child) if self.is_removed(location, &child, purpose) => child,
-                    _ => return Ok(()),
-                },
-            };
-            match delete(location, &child).await {
-                Err(error) if error.status().is_some_and(|status| status.is_not_found()) => return Ok(()),
-                Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
-                result => return result.inspect(|()| self.named().removed.push(location.clone())),
-            }
+    pub(super) fn note_removed(&self, watch: Option<&Watch>, location: &Location, child: &ObjectMeta) {
+        self.named().entry(location).knowledge = Knowledge::Removed;
+        if let Some(watch) = watch {
+            self.declared.children.strays.dismiss(&self.owner_terms(), watch, child);
         }
-    }
-
-    /// Limits the wait for another cluster, which must not hold up the owner for long.
-    async fn within_patience<T>(
-        &self,
-        location: &Location,
-        requests: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        if is_same_cluster(&location.cluster, &self.cluster) {
-            return requests.await;
-        }
-        let silence = kube_client::Error::Service(format!("no answer within {PATIENCE:?}").into());
-        tokio::time::timeout(PATIENCE, requests).await.map_err(|_| location.cannot("remove")(silence))?
     }
 }

@@ -1,115 +1,176 @@
-//! The record, on an owner, of the clusters that may hold its stamped children. It is a stored format.
-//!
-//! A cluster is recorded before the first write to it, together with a finalizer. So after a crash it is known that
-//! there is something to remove, and which unreachable clusters must be waited for.
+//! What an owner remembers because its children cannot tell it: where they may be, and which keys have been fulfilled.
+//! It is a stored format, in the annotation `children.kube-runtime/MANAGER`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kube_client::core::ObjectMeta;
+use kube_client::core::{ApiResource, GroupVersionKind, ObjectMeta};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{
-    finalizer,
-    owner::RECORD_PREFIX,
-    pass::{
-        Error, PassState,
-        owner::{Basis, Part},
-    },
+use super::marks::annotation;
+use crate::pass::{
+    kinds::{Watch, is_same_kind},
+    location::Location,
+    merge_patch::merge_patch,
 };
 
-impl PassState {
-    pub(super) fn record_name(&self) -> Result<String, Error> {
-        Ok(format!("{RECORD_PREFIX}{}", self.manager()?))
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Record {
+    /// By the cluster's name. Children beside the owner need no entry, as they can always be found.
+    pub(super) clusters: BTreeMap<String, Place>,
+    /// By the [key's ID](super::names::key_id).
+    pub(super) keys: BTreeMap<String, KeyState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Place {
+    /// Whether it may hold children that garbage collection does not reach.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) stamped: bool,
+    /// Whether the owner's own client reaches it, also after it has left its set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) local: bool,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) kinds: BTreeSet<Collection>,
+}
+
+/// What one watch covered: the apiVersion, the kind, the plural, and the namespace or else an empty text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Collection(String, String, String, String);
+
+impl Collection {
+    pub(super) fn of(watch: &Watch) -> Self {
+        let ApiResource { api_version, kind, plural, .. } = &*watch.resource;
+        let namespace = watch.scope.namespace.clone().unwrap_or_default();
+        Self(api_version.clone(), kind.clone(), plural.clone(), namespace)
     }
 
-    /// The clusters in the record, and those that the program has added for this pass.
-    pub(super) async fn recorded_clusters(&self) -> BTreeSet<String> {
-        let owner = self.latest_owner_meta().await;
-        let mut clusters = self.record_name().map(|name| clusters_in(&owner, &name)).unwrap_or_default();
-        clusters.extend(self.named().assumed_clusters.iter().cloned());
-        clusters
+    pub(super) fn resource(&self) -> ApiResource {
+        let Self(api_version, kind, plural, _) = self;
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
     }
 
-    /// Returns once the server has stored the cluster in the record.
-    pub(super) async fn record_cluster(&self, cluster: &str) -> Result<(), Error> {
-        let name = self.record_name()?;
-        let is_recorded = |owner: &ObjectMeta| {
-            clusters_in(owner, &name).contains(cluster)
-                && (self.declared.has_own_finalizer || finalizer::has(owner, &name))
-        };
-        self.named().to_record.insert(cluster.to_owned());
-        if is_recorded(&self.latest_owner_meta().await) {
-            return Ok(());
-        }
-        // Lets the other branches of a fan-out add their clusters, so that one write records all.
-        tokio::task::yield_now().await;
-
-        let deleted = || Error::OwnerDeleted { owner: self.owner_location().to_ref() };
-        let plan = |Basis { meta: owner, .. }: Basis<'_>| {
-            if is_recorded(owner) {
-                return Ok(None);
-            }
-            // The server refuses new finalizers once deletion has begun.
-            if owner.deletion_timestamp.is_some()
-                && !self.declared.has_own_finalizer
-                && !finalizer::has(owner, &name)
-            {
-                return Err(deleted());
-            }
-            let clusters = &clusters_in(owner, &name) | &self.named().to_record;
-            Ok(Some(self.record_patch(owner, &name, &clusters)))
-        };
-        match self.edit_owner(self.owner_meta(), Part::Metadata, plan).await? {
-            Some(owner) if is_recorded(&owner) => Ok(()),
-            Some(_) => Err(self.reverted(&name)),
-            None => Err(deleted()),
-        }
+    pub(super) fn holds(&self, location: &Location) -> bool {
+        is_same_kind(&self.resource(), &location.resource)
+            && self.namespace().is_none_or(|it| Some(it) == location.key().0)
     }
 
-    /// Drops clusters that hold no stamped child any more. With the last, the record and its finalizer go.
-    pub(super) async fn forget_clusters(&self, is_empty: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let name = self.record_name()?;
-        self.named().assumed_clusters.retain(|cluster| !is_empty(cluster));
-        let patch_for = |owner: &ObjectMeta| {
-            let recorded = clusters_in(owner, &name);
-            let left: BTreeSet<_> = recorded.iter().filter(|cluster| !is_empty(cluster)).cloned().collect();
-            let has_spare_finalizer = left.is_empty() && finalizer::has(owner, &name);
-            (left != recorded || has_spare_finalizer).then(|| self.record_patch(owner, &name, &left))
-        };
-        let owner =
-            self.edit_owner(self.owner_meta(), Part::Metadata, |basis| Ok(patch_for(basis.meta))).await?;
-        match owner {
-            Some(owner) if patch_for(&owner).is_some() => Err(self.reverted(&name)),
-            _ => Ok(()),
-        }
-    }
-
-    fn record_patch(&self, owner: &ObjectMeta, name: &str, clusters: &BTreeSet<String>) -> Value {
-        let text = (!clusters.is_empty()).then(|| json!(clusters).to_string());
-        let mut patch = json!({ "metadata": { "annotations": { name: text } } });
-        let mut finalizers = owner.finalizers.clone().unwrap_or_default();
-        if clusters.is_empty() {
-            finalizers.retain(|finalizer| finalizer != name);
-        } else if !self.declared.has_own_finalizer
-            && !finalizer::has(owner, name)
-            && owner.deletion_timestamp.is_none()
-        {
-            finalizers.push(name.to_owned());
-        }
-        patch["metadata"]["finalizers"] = json!(finalizers);
-        patch
-    }
-
-    fn reverted(&self, name: &str) -> Error {
-        let problem = format!(
-            "a mutating admission webhook or policy undoes the write of its finalizer or annotation {name}"
-        );
-        self.owner_location().problem(problem)
+    pub(super) fn namespace(&self) -> Option<&str> {
+        let Self(.., namespace) = self;
+        Some(namespace.as_str()).filter(|namespace| !namespace.is_empty())
     }
 }
 
-/// A JSON array of names. Text that someone has spoilt counts as no record, and the next write replaces it.
-fn clusters_in(owner: &ObjectMeta, name: &str) -> BTreeSet<String> {
-    let text = owner.annotations.as_ref().and_then(|annotations| annotations.get(name));
-    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum KeyState {
+    /// The child was made. A Job was last seen running.
+    Made,
+    Succeeded,
+    Failed,
+    /// A Job has gone, and its end is unknown.
+    Unseen,
+}
+
+impl Record {
+    pub(super) fn has_stamped_children(&self) -> bool {
+        self.clusters.values().any(|place| place.stamped)
+    }
+
+    /// The changes that lead from this record to `other`. They can be made to a third, which someone else has edited.
+    pub(super) fn changes_to(&self, other: &Self) -> Option<Value> {
+        if self == other {
+            return None;
+        }
+        merge_patch(&json!(self), &json!(other))
+    }
+
+    pub(super) fn with_changes(self, changes: Option<&Value>) -> Self {
+        let Some(changes) = changes else { return self };
+        let mut changed = json!(self);
+        json_patch::merge(&mut changed, changes);
+        serde_json::from_value(changed).unwrap_or(self)
+    }
+}
+
+/// A record as it stands on an owner.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct StoredRecord {
+    /// With `name`, it ties the record to its owner. Owners are copied too, and a restore gives them a new UID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+    /// The UID and apiVersion under which the owner got its [witness](super::propagation).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) witness: Option<String>,
+    #[serde(flatten)]
+    pub(super) record: Record,
+}
+
+impl StoredRecord {
+    pub(super) fn new(owner: &ObjectMeta, witness: Option<String>, record: Record) -> Self {
+        Self {
+            namespace: owner.namespace.clone(),
+            name: owner.name.clone().unwrap_or_default(),
+            witness,
+            record,
+        }
+    }
+
+    /// Another owner's record, or text that someone has spoilt, counts as an empty one.
+    pub(super) fn of(owner: &ObjectMeta, annotation_name: &str) -> Self {
+        let Some(text) = annotation(owner, annotation_name) else { return Self::default() };
+        // Format version 2 has only the names of the clusters with stamped children.
+        if let Ok(names) = serde_json::from_str::<Vec<String>>(text) {
+            let place = Place { stamped: true, ..Place::default() };
+            let clusters = names.into_iter().map(|name| (name, place.clone())).collect();
+            return Self::new(owner, None, Record { clusters, keys: BTreeMap::new() });
+        }
+        match serde_json::from_str::<Self>(text) {
+            Ok(stored)
+                if stored.namespace == owner.namespace && Some(&stored.name) == owner.name.as_ref() =>
+            {
+                stored
+            }
+            _ => Self::default(),
+        }
+    }
+
+    /// An empty record needs no annotation.
+    pub(super) fn to_text(&self) -> Option<String> {
+        if self.record == Record::default() {
+            return None;
+        }
+        serde_json::to_string(self).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// This text is in users' clusters. It must keep its meaning.
+    const STORED: &str = r#"{"namespace":"shop","name":"cart","witness":"u-1 example.com/v1","clusters":{"spokes/east":{"stamped":true,"kinds":[["apps/v1","Deployment","deployments",""]]}},"keys":{"0123456789ab":"succeeded"}}"#;
+
+    fn owner(name: &str, record: &str) -> ObjectMeta {
+        serde_json::from_value(json!({ "namespace": "shop", "name": name, "annotations": { "r": record } }))
+            .unwrap()
+    }
+
+    #[test]
+    fn the_stored_form_is_read_and_written() {
+        let stored = StoredRecord::of(&owner("cart", STORED), "r");
+        let collection = stored.record.clusters["spokes/east"].kinds.first().unwrap();
+        assert_eq!((&*collection.resource().group, collection.namespace()), ("apps", None));
+        assert_eq!(stored.record.keys["0123456789ab"], KeyState::Succeeded);
+        assert_eq!(stored.to_text().as_deref(), Some(STORED));
+    }
+
+    #[test]
+    fn the_record_of_a_copied_owner_is_void() {
+        assert_eq!(StoredRecord::of(&owner("till", STORED), "r").record, Record::default());
+    }
 }

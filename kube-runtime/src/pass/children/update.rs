@@ -1,8 +1,15 @@
 //! Children that are read, edited and written whole.
 
-use kube_client::core::DynamicObject;
+use kube_client::core::{DynamicObject, ObjectMeta};
+use serde_json::{Value, json};
 
-use super::{Children, target::clear_server_fields};
+use super::{
+    Children,
+    marks::Mark,
+    repair::{Mended, Refusal},
+    target::{Target, Written},
+    wish::{self, hash_of_content},
+};
 use crate::pass::{Error, kinds::Kind, location::Location};
 
 /// Gives an object as its Rust type sees it, before and after the program's edit. Without one, it edits a default.
@@ -21,41 +28,129 @@ impl Children {
             Location::new(self.pass.cluster(state), &kind.resource, (self.pass.namespace(state), name));
         let (_, mut new) = edit(None, &by_default)?;
         new.metadata.name = Some(name.to_owned());
-        clear_server_fields(&mut new);
+        wish::normalize(&mut new, &kind.resource);
         let mut target = self.target(kind, &mut new.metadata)?;
-        let (api, params) = (target.location.api(), target.post_params());
+        target.wish_for(&new);
+        let unmarked = new.metadata.clone();
         loop {
+            new.metadata.clone_from(&unmarked);
+            target.mark(&mut new.metadata);
             let Some(present) = target.present().await? else {
-                target.record_on_owner().await?;
-                match target.write("create", api.create(&params, &new), |_| None).await {
-                    Ok(stored) => return Ok((target.location, stored)),
-                    Err(error) => target.recover(error, None, &[]).await?,
+                match target.create(&new).await? {
+                    Some(created) => return target.settle(created, &new, edit),
+                    None => continue,
                 }
-                continue;
             };
             let Some(child) = target.load(&present).await? else {
                 target.count_race()?;
                 continue;
             };
             // It may be in a later state than the cache shows.
-            let present = child.metadata.clone();
-            target.check(&present, &new.metadata).await?;
-            target.record_on_owner().await?;
+            target.prepare_update(&child.metadata, Some(&unmarked)).await?;
 
-            let (before, mut after) = edit(Some(child.clone()), &target.location)?;
-            target.marks.put_on(&mut after.metadata);
-            // The edit may have replaced all metadata. The write must still name the state that was checked.
-            after.metadata.name.clone_from(&present.name);
-            after.metadata.namespace.clone_from(&present.namespace);
-            after.metadata.uid.clone_from(&present.uid);
-            after.metadata.resource_version.clone_from(&present.resource_version);
-            if after == before {
+            let (before, mut after) = target.edited(&child, edit)?;
+            let last = state.declared.remembered.last_write(target.location.slot(), &child.metadata);
+            let is_settled = || {
+                last.is_some_and(|last| {
+                    last.wish == hash_of_content(&after) && last.content == hash_of_content(&child)
+                })
+            };
+            if after == before || is_settled() {
                 return Ok((target.location, child));
             }
-            match target.write("update", api.replace(name, &params, &after), |_| None).await {
-                Ok(stored) => return Ok((target.location, stored)),
-                Err(error) => target.recover(error, Some(&present), &[&after, &new]).await?,
+            target.mark(&mut after.metadata);
+            match Box::pin(target.update(&child.metadata, &after, &new)).await {
+                Ok(Some(updated)) => return target.settle(updated, &after, edit),
+                Ok(None) => {}
+                Err(error) => target.retry_after(error)?,
             }
         }
+    }
+}
+
+impl Target<'_> {
+    /// Creates the marked child. `None` means that the caller looks again.
+    pub(super) async fn create(&mut self, child: &DynamicObject) -> Result<Option<Written>, Error> {
+        self.prepare_create().await?;
+        match self.write("create", self.location.api().create(&self.post_params(), child)).await {
+            Ok(created) => {
+                self.end_replacement();
+                Ok(Some(created))
+            }
+            Err(error) => self.retry_create_after(error).await.map(|()| None),
+        }
+    }
+
+    /// `child` as the Rust type sees it, and as the edit leaves it.
+    fn edited(
+        &mut self,
+        child: &DynamicObject,
+        edit: &Edit<'_>,
+    ) -> Result<(DynamicObject, DynamicObject), Error> {
+        let ((before, mut after), present) = (edit(Some(child.clone()), &self.location)?, &child.metadata);
+        wish::encode_string_data(&mut after, &self.location.resource);
+        wish::keep_own_bookkeeping(&mut after.metadata, present);
+        // An edit may make a random value for a new child alone. So another hash of the wish is no cause for a write.
+        let wish = std::mem::replace(&mut self.marks.mark.wish, Mark::of(present).and_then(|mark| mark.wish));
+        self.mark(&mut after.metadata);
+        self.marks.mark.wish = wish;
+        // The edit may have replaced all metadata. The write must still name the state that was checked.
+        after.metadata.name.clone_from(&present.name);
+        after.metadata.namespace.clone_from(&present.namespace);
+        after.metadata.uid.clone_from(&present.uid);
+        after.metadata.resource_version.clone_from(&present.resource_version);
+        Ok((before, after))
+    }
+
+    /// `None` means that the child has changed or was deleted, so the caller looks again.
+    async fn update(
+        &mut self,
+        present: &ObjectMeta,
+        wanted: &DynamicObject,
+        replacement: &DynamicObject,
+    ) -> Result<Option<Written>, Error> {
+        let (api, params) = (self.location.api(), self.post_params());
+        let error = match self.write("update", api.replace(&self.location.name, &params, wanted)).await {
+            Ok(updated) => return Ok(Some(updated)),
+            Err(error) => error,
+        };
+        let has_wish_changed = self.has_wish_changed(present).unwrap_or(true);
+        match self.mend(Refusal { error, present, wanted, replacement, has_wish_changed }).await? {
+            Mended::Changed => Ok(None),
+            Mended::AsItWas(child) | Mended::Updated(child) => {
+                self.remove_foreign_fields(child, wanted).await.map(Some)
+            }
+        }
+    }
+
+    /// An edit that sets a whole struct also erases the server's defaults in it, and so differs in every pass. This notes
+    /// that such a write would only lead to the same child again.
+    fn settle(
+        mut self,
+        written: Written,
+        sent: &DynamicObject,
+        edit: &Edit<'_>,
+    ) -> Result<(Location, DynamicObject), Error> {
+        let child = self.remember(written);
+        let (before, again) = self.edited(&child, edit)?;
+        if again != before && is_made_of(&json!(again), &json!(before), &json!(sent)) {
+            self.note_write(hash_of_content(&again), &child);
+        }
+        Ok((self.location, child))
+    }
+}
+
+/// Whether each part of `value` is as in `stored` or as in `sent`. If not, the edit asks for something new.
+fn is_made_of(value: &Value, stored: &Value, sent: &Value) -> bool {
+    match (value, stored, sent) {
+        _ if value == stored || value == sent => true,
+        (Value::Object(fields), Value::Object(stored_fields), _) => fields
+            .keys()
+            .chain(stored_fields.keys())
+            .all(|key| is_made_of(&value[key], &stored[key], &sent[key])),
+        (Value::Array(items), Value::Array(stored_items), _) if items.len() == stored_items.len() => {
+            (0..items.len()).all(|at| is_made_of(&value[at], &stored[at], &sent[at]))
+        }
+        _ => false,
     }
 }

@@ -18,6 +18,10 @@ use serde_json::{Value, json};
 use super::{Family, MANAGER, PLACES, Place, RECORD, secret, text};
 use crate::{scene::Scene, stepper::Stepper};
 
+fn reference_to<K: Resource<DynamicType = ()>>(owner: &K) -> OwnerReference {
+    OwnerReference { block_owner_deletion: Some(true), ..owner.controller_owner_ref(&()).unwrap() }
+}
+
 async fn damage(family: &Family, name: &str, patch: Value) {
     family.secrets().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
 }
@@ -46,13 +50,26 @@ async fn a_child_is_made_with_one_write_and_marked_for_its_place() {
         assert_eq!(child.managed_fields()[0].manager.as_deref(), Some(MANAGER));
         let (stamp, record) = (OwnerStamp::of(&child.metadata), owner.annotations().get(RECORD));
         if place == Place::OwnNamespace {
-            assert_eq!(child.owner_references(), [owner.controller_owner_ref(&()).unwrap()]);
+            assert_eq!(child.owner_references(), [reference_to(&owner)]);
             assert!(stamp.is_none() && record.is_none() && owner.finalizers().is_empty());
         } else {
             assert_eq!((stamp.map(|stamp| stamp.uid), child.owner_references().len()), (owner.uid(), 0));
-            let clusters = if place == Place::OtherCluster { r#"["spokes/east"]"# } else { r#"["default"]"# };
-            assert_eq!((&**record.unwrap(), owner.finalizers()), (clusters, &[RECORD.to_owned()][..]));
+            let kinds = json!([["v1", "Secret", "secrets", family.far.namespace]]);
+            let clusters = match place {
+                Place::OtherCluster => json!({ "spokes/east": { "stamped": true, "kinds": kinds } }),
+                _ => json!({ "default": { "stamped": true, "local": true, "kinds": kinds } }),
+            };
+            let witness = format!("{} v1", owner.uid().unwrap());
+            let expected = json!({ "namespace": family.home.namespace, "name": "owner", "witness": witness, "clusters": clusters, "keys": {} });
+            assert_eq!(serde_json::from_str::<Value>(record.unwrap()).unwrap(), expected);
+            assert_eq!(owner.finalizers(), [RECORD]);
         }
+        let of_owner = json!({ "cluster": "default", "group": "", "kind": "ConfigMap", "namespace": family.home.namespace, "name": "owner", "uid": owner.uid() });
+        let mut mark = json!({ "manager": MANAGER, "kind": "Secret", "namespace": family.far.namespace, "name": "a", "owner": of_owner });
+        if place == Place::OtherCluster {
+            mark["cluster"] = "spokes/east".into();
+        }
+        assert_eq!(serde_json::from_str::<Value>(&child.annotations()["kube-runtime/child"]).unwrap(), mark);
         let watches = family.far.proxy.requests().into_iter().filter(|it| it.uri.path().ends_with("secrets"));
         assert!(watches.into_iter().all(|watch| watch.accept.contains("as=PartialObjectMetadata")));
     }
@@ -291,7 +308,7 @@ async fn a_cluster_scoped_owner_refers_from_any_namespace_and_a_namespaced_one_s
     let error = turn.pass.children().apply(secret("a", "")).await.unwrap_err();
     assert!(error.to_string().contains("needs a metadata.namespace"), "{error}");
     let child = turn.pass.in_namespace(&scene.namespace).children().apply(secret("a", "")).await.unwrap();
-    assert_eq!(child.owner_references(), [owner.controller_owner_ref(&()).unwrap()]);
+    assert_eq!(child.owner_references(), [reference_to(&owner)]);
 
     let mut stepper = owner_of::<Namespace>(&scene).await;
     let wanted =

@@ -1,0 +1,94 @@
+//! The final states of owners that were deleted past their finalizer, and whose stamped children are still to be removed.
+//!
+//! Only a DELETED event makes one. An object that is merely missing from a list may be in the middle of a restore.
+
+use std::{
+    ops::ControlFlow,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use hashbrown::HashMap;
+use kube_client::Resource;
+use tokio::sync::mpsc;
+
+use super::queue::Key;
+use crate::{
+    cache::{CacheId, Store, Stored},
+    object_ref::key_of,
+    pass::OwnerGuard,
+};
+
+/// A standby runs none. Beyond this many, further ones are left to the leader.
+const CAPACITY: usize = 1024;
+
+type Tombstone<K> = (Key<CacheId>, Arc<K>);
+
+pub(super) struct Tombstones<K> {
+    guard: OwnerGuard,
+    sender: mpsc::Sender<Tombstone<K>>,
+    arriving: mpsc::Receiver<Tombstone<K>>,
+    waiting: HashMap<Key<CacheId>, Arc<K>>,
+    /// [`listen`] for this `K`. The backlog does not know that `K` can be sent.
+    listen: fn(&Self, CacheId, &Store<K>),
+}
+
+impl<K: Resource + Send + Sync + 'static> Tombstones<K> {
+    pub(super) fn new(guard: OwnerGuard) -> Self {
+        let (sender, arriving) = mpsc::channel(CAPACITY);
+        Self { guard, sender, arriving, waiting: HashMap::new(), listen }
+    }
+}
+
+fn listen<K: Resource + Send + Sync + 'static>(tombstones: &Tombstones<K>, id: CacheId, store: &Store<K>) {
+    for cache in store.caches() {
+        let (guard, sender) = (tombstones.guard.clone(), tombstones.sender.clone());
+        cache.add_departure_listener(Box::new(move |departure| {
+            if sender.is_closed() {
+                return ControlFlow::Break(());
+            }
+            if let Some(object) = departure.final_state.and_then(Stored::object)
+                && guard.was_passed_over(object.meta())
+            {
+                let _ = sender.try_send((Key::new(id, key_of(object.meta())), object));
+            }
+            ControlFlow::Continue(())
+        }));
+    }
+}
+
+impl<K> Tombstones<K> {
+    pub(super) fn cluster_joined(&self, id: CacheId, store: &Store<K>) {
+        (self.listen)(self, id, store);
+    }
+
+    pub(super) fn cluster_left(&mut self, id: CacheId) {
+        self.waiting.retain(|key, _| key.cluster != id);
+    }
+
+    /// The next new one that `may_run`, which then waits for its run.
+    pub(super) fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        may_run: impl Fn(&Key<CacheId>) -> bool,
+    ) -> Option<Key<CacheId>> {
+        while let Poll::Ready(Some((key, object))) = self.arriving.poll_recv(cx) {
+            if self.waiting.len() < CAPACITY && may_run(&key) {
+                self.waiting.insert(key.clone(), object);
+                return Some(key);
+            }
+        }
+        None
+    }
+
+    pub(super) fn get(&self, key: &Key<CacheId>) -> Option<Arc<K>> {
+        if self.waiting.is_empty() { None } else { self.waiting.get(key).cloned() }
+    }
+
+    /// Drops this one, unless a later owner of the name has left another.
+    pub(super) fn remove(&mut self, key: &Key<CacheId>, object: &Arc<K>) {
+        if self.waiting.get(key).is_some_and(|waiting| Arc::ptr_eq(waiting, object)) {
+            self.waiting.remove(key);
+        }
+    }
+}

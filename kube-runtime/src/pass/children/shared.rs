@@ -1,0 +1,79 @@
+//! What the passes of one controller know of its children beyond the caches. A new process does without any of it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use kube_client::core::ObjectMeta;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{recreate::Replacement, strays::Strays};
+use crate::{
+    pass::{bounded::BoundedMap, remembered::Slot},
+    predicates::hash_of,
+};
+
+const BUDGET_BYTES: usize = 8 << 20;
+const HASH_ENTRY_BYTES: usize = 32;
+
+pub(crate) struct SharedChildren {
+    pub(crate) strays: Arc<Strays>,
+    pub(super) replacements: Mutex<BoundedMap<Slot, Replacement>>,
+    /// The changes to a record that a pass could not write, as a merge patch, by the owner's UID.
+    unsaved: Mutex<BoundedMap<String, Value>>,
+    /// The UIDs of unmarked objects that this controller has not written, with whether that has been reported.
+    doubted: Mutex<BoundedMap<u64, bool>>,
+    /// Whether the server has refused a `blockOwnerDeletion`.
+    may_not_block: AtomicBool,
+}
+
+impl Default for SharedChildren {
+    fn default() -> Self {
+        Self {
+            strays: Arc::default(),
+            replacements: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            unsaved: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            doubted: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            may_not_block: AtomicBool::new(false),
+        }
+    }
+}
+
+impl SharedChildren {
+    pub(super) fn blocks_deletion(&self) -> bool {
+        !self.may_not_block.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn stop_blocking_deletion(&self) {
+        self.may_not_block.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn keep_unsaved(&self, owner_uid: &str, changes: Value) {
+        let bytes = HASH_ENTRY_BYTES + 4 * changes.to_string().len();
+        self.unsaved.lock().insert(owner_uid.to_owned(), changes, bytes);
+    }
+
+    pub(super) fn take_unsaved(&self, owner_uid: &str) -> Option<Value> {
+        self.unsaved.lock().remove(&owner_uid.to_owned())
+    }
+
+    pub(super) fn is_doubted(&self, object: &ObjectMeta) -> bool {
+        self.doubted.lock().get(&hash_of(&object.uid)).is_some()
+    }
+
+    pub(super) fn note_doubted(&self, object: &ObjectMeta) {
+        self.doubted.lock().insert(hash_of(&object.uid), false, HASH_ENTRY_BYTES);
+    }
+
+    /// True the first time that it is asked for an object that is doubted.
+    pub(super) fn should_report_doubt(&self, object: &ObjectMeta) -> bool {
+        let (mut doubted, uid) = (self.doubted.lock(), hash_of(&object.uid));
+        let is_news = doubted.get(&uid) == Some(&false);
+        if is_news {
+            doubted.insert(uid, true, HASH_ENTRY_BYTES);
+        }
+        is_news
+    }
+}
