@@ -35,7 +35,7 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    async fn on(server: &ControlPlane) -> Self {
+    pub(crate) async fn on(server: &ControlPlane) -> Self {
         Self::with_rights_on_leases(server, &["get", "create", "update"]).await
     }
 
@@ -60,7 +60,7 @@ impl Site {
         Self { client, namespace, user, proxy, kubeconfig, databases }
     }
 
-    async fn replica(&self) -> Replica {
+    pub(crate) async fn replica(&self) -> Replica {
         Replica::start(OPERATOR, &self.namespace, self.kubeconfig.path()).await
     }
 
@@ -85,7 +85,7 @@ impl Site {
         self.api::<ConfigMap>().apply("test", &serde_json::from_value(config).unwrap()).await.unwrap();
     }
 
-    async fn reports(&self, name: &str, expected: &str) {
+    pub(crate) async fn reports(&self, name: &str, expected: &str) {
         eventually(expected, || async {
             let found = readiness(&self.databases.get(name).await.unwrap()).unwrap_or_default();
             if found.starts_with(expected) { Ok(()) } else { Err(found) }

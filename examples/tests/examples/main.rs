@@ -9,6 +9,7 @@ mod database_webhooks;
 mod fleet;
 mod kubectl;
 mod programs;
+mod released_children;
 mod released_data;
 mod released_traits;
 mod replica;

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     model::{Backup, Model, Protection},
-    operator::{Shop, ShopSpec},
+    operator::{Shop, ShopSpec, serial_of},
     world::{OWNER, Thing},
 };
 
@@ -250,7 +250,9 @@ impl Model {
         self.protected.retain(|key, protection| {
             protection.is_recorded = false;
             (keeps_jobs || !JOBS.contains(&key.as_str()))
-                && children.iter().any(|child| child.object.name_any().contains(key))
+                && children.iter().any(|child| {
+                    child.object.name_any().contains(key) && serial_of(&child.object) <= protection.newest
+                })
         });
     }
 

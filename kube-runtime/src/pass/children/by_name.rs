@@ -11,6 +11,7 @@ use super::{
     marks::{OWNER_UID, label},
     named::Knowledge,
     ownership::Ownership,
+    strays::Finding,
     target::{Target, delete},
 };
 use crate::{
@@ -71,7 +72,10 @@ impl Children {
             // If the release fails, `prune` must not delete what was to be saved.
             target.state.named().entry(&target.location).is_named = parting == Parting::Release;
             if target.watch.is_caught_up() {
-                target.state.find_strays(&target.watch).await?;
+                target.state.declared.children.strays.search(&target.watch, target.manager()).await?;
+            }
+            if target.has_suspect(Finding::Departed) {
+                target.learn(Knowledge::InDoubt);
             }
             while let Some(present) = target.present().await? {
                 match target.part_with(&present, parting).await {

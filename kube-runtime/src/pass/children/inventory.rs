@@ -1,13 +1,14 @@
 //! Finds the objects that may be an owner's children, without looking at anyone else's.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kube_client::{api::ListParams, core::ObjectMeta};
+use tokio::time::Instant;
 
 use super::{
     marks::{Mark, OWNER_UID, controller_of, label},
     named::Knowledge,
-    strays::Suspect,
+    strays::{Finding, Suspect},
 };
 use crate::{
     cache::MetadataIndex,
@@ -20,6 +21,9 @@ use crate::{
         location::Location,
     },
 };
+
+/// How long the last state of a deleted child is kept. By then the server has compacted its own away.
+const DELETION_MEMORY: Duration = Duration::from_secs(600);
 
 static BY_OWNER: MetadataIndex = MetadataIndex { values: owner_terms };
 
@@ -58,10 +62,8 @@ impl PassState {
         let terms = self.owner_terms();
         let mut found = Vec::new();
         for suspect in self.declared.children.strays.suspects(&terms, watch) {
-            if let Suspect::Stray(stray) = suspect
-                && is_wanted(key_of(&stray))
-            {
-                found.push(Arc::unwrap_or_clone(stray));
+            if suspect.finding == Finding::Stray && is_wanted(key_of(&suspect.object)) {
+                found.push(Arc::unwrap_or_clone(suspect.object));
             }
         }
         for term in &terms {
@@ -99,32 +101,42 @@ impl PassState {
     /// Makes sure that [`cached_candidates`](Self::cached_candidates) lacks no child that has lost a label. Returns
     /// whether the owner has any such child.
     pub(super) async fn find_strays(&self, watch: &Watch) -> Result<bool, Error> {
-        let (strays, terms, manager) = (&self.declared.children.strays, self.owner_terms(), self.manager()?);
-        strays.search(watch, manager).await?;
+        let (strays, terms) = (&self.declared.children.strays, self.owner_terms());
+        strays.search(watch, self.manager()?).await?;
+        let mut has_strays = false;
         for suspect in strays.suspects(&terms, watch) {
-            let (Suspect::Departed(object) | Suspect::Stray(object)) = &suspect;
-            let location = Location::watched_by(watch, key_of(object));
-            let has_departed = matches!(suspect, Suspect::Departed(_));
-            if has_departed {
-                self.note_departure(watch, object);
-            }
-            let hidden = if watch.cache.metadata(location.key()).is_some() {
-                None
-            } else if let Some(answered) = self.answered_since(&location, object) {
-                Some(answered)
-            } else if !has_departed {
-                continue;
-            } else if watch.scope.has_label_selector() && object.deletion_timestamp.is_none() {
-                location.get_metadata().await?
-            } else {
-                None
-            };
-            strays.clear(&terms, watch, &suspect);
-            if let Some(hidden) = hidden.filter(|hidden| !watch.scope.shows(hidden)) {
-                strays.note(watch.id(), manager, Suspect::Stray(Arc::new(hidden)));
-            }
+            let result = self.check_suspect(watch, &suspect).await?;
+            has_strays |= result.as_ref().is_some_and(|result| result.finding == Finding::Stray);
+            strays.conclude(&terms, watch, &suspect, result);
         }
-        Ok(strays.suspects(&terms, watch).iter().any(|suspect| matches!(suspect, Suspect::Stray(_))))
+        Ok(has_strays)
+    }
+
+    /// What is to be remembered of a suspect, if anything.
+    async fn check_suspect(&self, watch: &Watch, suspect: &Suspect) -> Result<Option<Suspect>, Error> {
+        let location = Location::watched_by(watch, key_of(&suspect.object));
+        if watch.cache.metadata(location.key()).is_some() {
+            return Ok(None);
+        }
+        let present = match (self.answered_since(&location, &suspect.object), suspect.finding) {
+            (Some(answered), _) => Some(answered),
+            (None, Finding::Deleted(at)) if at.elapsed() > DELETION_MEMORY => return Ok(None),
+            (None, Finding::Deleted(_) | Finding::Stray) => return Ok(Some(suspect.clone())),
+            (None, Finding::Departed) => {
+                let may_exist =
+                    watch.scope.has_label_selector() && suspect.object.deletion_timestamp.is_none();
+                if may_exist { location.get_metadata().await? } else { None }
+            }
+        };
+        Ok(match present {
+            None => Some(Suspect { finding: Finding::Deleted(Instant::now()), ..suspect.clone() }),
+            Some(present) if watch.scope.shows(&present) => None,
+            Some(present) => {
+                let address = (watch.id(), OwnedKey::new(location.key()));
+                self.named().before_straying.insert(address, Arc::clone(&suspect.object));
+                Some(Suspect::new(present, Finding::Stray))
+            }
+        })
     }
 
     /// What the server has told this pass of a child, if that is newer than `earlier`.
@@ -138,35 +150,28 @@ impl PassState {
         }
     }
 
-    /// Whether a child has left its cache since the owner's last pass.
+    /// Whether a child has lately left its cache.
     pub(super) fn has_departed(&self, watch: &Watch, key: ObjectKey<'_>) -> bool {
-        let suspect = self.declared.children.strays.suspect(&self.owner_terms(), watch, key);
-        matches!(suspect, Some(Suspect::Departed(_)))
-            || self.named().departed.contains_key(&(watch.id(), OwnedKey::new(key)))
+        self.declared.children.strays.suspect(&self.owner_terms(), watch, key).is_some()
     }
 
-    /// The last state of a child of `create_once` that [`find_strays`](Self::find_strays) has found to have left its cache.
-    pub(super) fn departed_with_key(
-        &self,
-        watch: &Watch,
-        namespace: Option<&str>,
-        key: &Option<String>,
-    ) -> Option<Arc<ObjectMeta>> {
-        let named = self.named();
-        named.departed_by_key.get(&(watch.id(), namespace.map(str::to_owned), key.clone()?)).cloned()
+    /// The last state of a child of `create_once` that has lately left its cache. `like` has its namespace and key.
+    pub(super) fn departed_with_key(&self, watch: &Watch, like: &Mark) -> Option<Arc<ObjectMeta>> {
+        let (strays, terms) = (&self.declared.children.strays, self.owner_terms());
+        let has_key = |suspect: &Suspect| {
+            Mark::of(&suspect.object)
+                .is_some_and(|mark| (&mark.namespace, &mark.key) == (&like.namespace, &like.key))
+        };
+        let by_name = strays.suspect(&terms, watch, (like.namespace.as_deref(), &like.name)).filter(has_key);
+        // A former owner may have derived its name.
+        by_name
+            .or_else(|| strays.suspects(&terms, watch).into_iter().find(has_key))
+            .map(|suspect| suspect.object)
     }
 
     /// The state in which a stray was last in its cache, if this pass knows it.
-    pub(super) fn before_departure(&self, watch: &Watch, stray: &ObjectMeta) -> Option<Arc<ObjectMeta>> {
-        self.named().departed.get(&(watch.id(), OwnedKey::new(key_of(stray)))).cloned()
-    }
-
-    fn note_departure(&self, watch: &Watch, child: &Arc<ObjectMeta>) {
-        let mut named = self.named();
-        named.departed.insert((watch.id(), OwnedKey::new(key_of(child))), Arc::clone(child));
-        if let Some(key) = Mark::of(child).and_then(|mark| mark.key) {
-            named.departed_by_key.insert((watch.id(), child.namespace.clone(), key), Arc::clone(child));
-        }
+    pub(super) fn before_straying(&self, watch: &Watch, stray: &ObjectMeta) -> Option<Arc<ObjectMeta>> {
+        self.named().before_straying.get(&(watch.id(), OwnedKey::new(key_of(stray)))).cloned()
     }
 
     /// Limits the wait for another cluster, which must not hold up the owner for long.

@@ -87,10 +87,7 @@ impl Target<'_> {
     pub(super) async fn end_of_departed_job(&self) -> Result<KeyState, Error> {
         // The cache may be behind the server's 404.
         self.await_departure().await;
-        self.state.find_strays(&self.watch).await?;
-        let Some(last) =
-            self.state.departed_with_key(&self.watch, self.location.key().0, &self.marks.mark.key)
-        else {
+        let Some(last) = self.state.departed_with_key(&self.watch, &self.marks.mark) else {
             return Ok(KeyState::Unseen);
         };
         let params = ListParams {

@@ -87,10 +87,10 @@ pub(in crate::pass) struct Named {
     pub(super) keys: BTreeSet<String>,
     /// The objects that may be children of `create_once`: by the ID of their watch, and then by their key's label.
     pub(super) keyed: HashMap<usize, HashMap<String, Vec<ObjectMeta>>>,
-    /// The last states of the children that were found to have left their caches: by the ID of the watch, and the name.
-    pub(super) departed: HashMap<(usize, OwnedKey), Arc<ObjectMeta>>,
-    /// The same for those that have a key: by the ID of the watch, the namespace and the key's label.
-    pub(super) departed_by_key: HashMap<(usize, Option<String>, String), Arc<ObjectMeta>>,
+    /// The IDs of the watches whose strays are among `keyed`.
+    pub(super) searched: BTreeSet<usize>,
+    /// The states in which the strays that the pass has found were last cached: by the ID of the watch, and the name.
+    pub(super) before_straying: HashMap<(usize, OwnedKey), Arc<ObjectMeta>>,
 }
 
 impl Named {

@@ -100,8 +100,13 @@ impl Children {
         let mut target = self.keyed_target(kind, &mut wanted.metadata, label)?;
         let (unmarked, id) = (wanted.metadata.clone(), target.key_id());
 
-        if target.watch.is_caught_up() && state.find_strays(&target.watch).await? {
-            state.named().keyed.remove(&target.watch.id());
+        if target.watch.is_caught_up() && !state.named().searched.contains(&target.watch.id()) {
+            let has_strays = state.find_strays(&target.watch).await?;
+            let mut named = state.named();
+            named.searched.insert(target.watch.id());
+            if has_strays {
+                named.keyed.remove(&target.watch.id());
+            }
         }
         let Candidates { child, doubted } =
             self.candidates(kind, unmarked.namespace.as_deref(), label).await?;

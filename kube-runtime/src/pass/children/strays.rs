@@ -17,10 +17,11 @@ use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 use hashbrown::HashMap;
 use kube_client::{api::ListParams, core::ObjectMeta};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     inventory::{owner_name_term, owner_terms},
-    marks::{MANAGED_BY, Mark, label},
+    marks::{MANAGED_BY, Mark, controller_of, label},
     ownership::looks_like_child,
 };
 use crate::{
@@ -36,11 +37,26 @@ const MAX_DEPARTURES: usize = 8192;
 type Address = (usize, OwnedKey);
 
 #[derive(Clone)]
-pub(super) enum Suspect {
-    /// It has left the cache in this state.
-    Departed(Arc<ObjectMeta>),
-    /// It exists outside the cache, and was last seen in this state.
-    Stray(Arc<ObjectMeta>),
+pub(super) struct Suspect {
+    /// The state in which it was last seen.
+    pub(super) object: Arc<ObjectMeta>,
+    pub(super) finding: Finding,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Finding {
+    /// It has left the cache, and the server has not been asked.
+    Departed,
+    /// It exists outside the cache.
+    Stray,
+    /// It was found to have been deleted at this time. The pass that names it may be a later one.
+    Deleted(Instant),
+}
+
+impl Suspect {
+    pub(super) fn new(object: ObjectMeta, finding: Finding) -> Self {
+        Self { object: Arc::new(object), finding }
+    }
 }
 
 #[derive(Default)]
@@ -90,7 +106,7 @@ impl Strays {
         let (strays, manager) = (Arc::downgrade(self), manager.to_owned());
         watch.cache.on_departure(Box::new(move |object| {
             let Some(strays) = strays.upgrade() else { return ControlFlow::Break(()) };
-            strays.note(id, &manager, Suspect::Departed(Arc::new(object)));
+            strays.note(id, &manager, Suspect::new(object, Finding::Departed));
             ControlFlow::Continue(())
         }));
         let search = Arc::default();
@@ -118,7 +134,7 @@ impl Strays {
     }
 
     pub(super) fn note(&self, watch: usize, manager: &str, suspect: Suspect) {
-        let (Suspect::Departed(object) | Suspect::Stray(object)) = &suspect;
+        let object = &suspect.object;
         let is_of_manager = match Mark::of(object) {
             Some(mark) => mark.manager == manager,
             None => label(object, MANAGED_BY).is_none_or(|label| label == manager),
@@ -127,7 +143,7 @@ impl Strays {
         let address = (watch, OwnedKey::new(key_of(object)));
 
         let mut table = self.table.lock();
-        if matches!(suspect, Suspect::Departed(_)) {
+        if suspect.finding == Finding::Departed {
             if table.dismissed.remove(&address).is_some_and(|uid| uid == object.uid) {
                 return;
             }
@@ -161,16 +177,20 @@ impl Strays {
         owner_terms.iter().find_map(|term| table.by_owner.get(term)?.get(&address)).cloned()
     }
 
-    /// Drops a suspect, unless the object has become one anew since `checked` was taken.
-    pub(super) fn clear(&self, owner_terms: &[String], watch: &Watch, checked: &Suspect) {
-        let (Suspect::Departed(object) | Suspect::Stray(object)) = checked;
-        let (mut table, address) = (self.table.lock(), (watch.id(), OwnedKey::new(key_of(object))));
+    /// Replaces or drops a suspect, unless the object has become one anew since `checked` was taken.
+    pub(super) fn conclude(
+        &self,
+        owner_terms: &[String],
+        watch: &Watch,
+        checked: &Suspect,
+        result: Option<Suspect>,
+    ) {
+        let (mut table, address) = (self.table.lock(), (watch.id(), OwnedKey::new(key_of(&checked.object))));
         for term in owner_terms {
             let Some(suspects) = table.by_owner.get_mut(term) else { continue };
-            if let Some(Suspect::Departed(present) | Suspect::Stray(present)) = suspects.get(&address)
-                && Arc::ptr_eq(present, object)
-            {
+            if suspects.get(&address).is_some_and(|present| Arc::ptr_eq(&present.object, &checked.object)) {
                 suspects.remove(&address);
+                suspects.extend(result.clone().map(|result| (address.clone(), result)));
             }
             if suspects.is_empty() {
                 table.by_owner.remove(term);
@@ -181,7 +201,10 @@ impl Strays {
     /// A pass has deleted or released this object, so its departure is no cause for suspicion.
     pub(super) fn dismiss(&self, owner_terms: &[String], watch: &Watch, object: &ObjectMeta) {
         if let Some(suspect) = self.suspect(owner_terms, watch, key_of(object)) {
-            return self.clear(owner_terms, watch, &suspect);
+            self.conclude(owner_terms, watch, &suspect, None);
+            if suspect.object.uid == object.uid {
+                return;
+            }
         }
         let mut table = self.table.lock();
         if table.dismissed.len() >= MAX_DEPARTURES {
@@ -190,13 +213,14 @@ impl Strays {
         table.dismissed.insert((watch.id(), OwnedKey::new(key_of(object))), object.uid.clone());
     }
 
-    /// An owner does not exist, so no pass will check the children that have left since.
+    /// An owner does not exist, so the garbage collector has taken what referred to it. The others may get a successor.
     pub(crate) fn forget_departures(&self, cluster: &str, owner: ObjectKey<'_>) {
         let (mut table, term) = (self.table.lock(), owner_name_term(owner));
         let Some(suspects) = table.by_owner.get_mut(&term) else { return };
-        suspects.retain(|_, suspect| match suspect {
-            Suspect::Departed(child) => Mark::of(child).is_some_and(|mark| mark.owner.cluster != cluster),
-            Suspect::Stray(_) => true,
+        suspects.retain(|_, suspect| {
+            let is_of_this_owner =
+                Mark::of(&suspect.object).is_some_and(|mark| mark.owner.cluster == cluster);
+            !(is_of_this_owner && is_departure(suspect) && controller_of(&suspect.object).is_some())
         });
         if suspects.is_empty() {
             table.by_owner.remove(&term);
@@ -205,7 +229,7 @@ impl Strays {
 }
 
 fn is_departure(suspect: &Suspect) -> bool {
-    matches!(suspect, Suspect::Departed(_))
+    suspect.finding != Finding::Stray
 }
 
 fn list_strays(
@@ -226,7 +250,7 @@ fn list_strays(
                 && !scope.shows(&object)
                 && let Some(strays) = strays.upgrade()
             {
-                strays.note(id, &manager, Suspect::Stray(Arc::new(object)));
+                strays.note(id, &manager, Suspect::new(object, Finding::Stray));
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::{
     named::Knowledge,
     ownership::Ownership,
     propagation::is_being_collected,
-    strays::Suspect,
+    strays::Finding,
 };
 use crate::{
     moment::Moment,
@@ -138,7 +138,7 @@ impl<'a> Target<'a> {
             Knowledge::Answered(meta) => return Ok(meta.map(|meta| *meta)),
             Knowledge::AsCached if self.watch.is_caught_up() => {
                 let cached = self.watch.cache.metadata(self.location.key());
-                if cached.is_some() || !self.has_strayed() {
+                if cached.is_some() || !self.has_suspect(Finding::Stray) {
                     return Ok(cached);
                 }
             }
@@ -147,12 +147,10 @@ impl<'a> Target<'a> {
         self.ask_server().await
     }
 
-    fn has_strayed(&self) -> bool {
+    pub(super) fn has_suspect(&self, finding: Finding) -> bool {
         let strays = &self.state.declared.children.strays;
-        matches!(
-            strays.suspect(&self.state.owner_terms(), &self.watch, self.location.key()),
-            Some(Suspect::Stray(_))
-        )
+        let suspect = strays.suspect(&self.state.owner_terms(), &self.watch, self.location.key());
+        suspect.is_some_and(|suspect| suspect.finding == finding)
     }
 
     pub(super) async fn ask_server(&self) -> Result<Option<ObjectMeta>, Error> {

@@ -68,7 +68,7 @@ impl PassState {
             }
             self.note_place(watch, target.marks.is_stamp());
             let marked =
-                target.with_marks(&child, self.before_departure(watch, &child).as_deref().unwrap_or(&child));
+                target.with_marks(&child, self.before_straying(watch, &child).as_deref().unwrap_or(&child));
             if marked == child {
                 return Ok(());
             }

@@ -1,17 +1,31 @@
 //! Children in the owner's namespace, in another, and in another cluster.
 
+mod content;
+mod copies;
+mod costs;
+mod once;
+mod places;
 mod removal;
+mod repair;
 mod writing;
 
+use std::fmt::Debug;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube_client::{Api, core::PartialObjectMeta};
+use kube_client::{
+    Api, Resource,
+    api::{Patch, PatchParams},
+    core::PartialObjectMeta,
+};
 use kube_runtime::{
     Clusters, Config, Controller, Informer,
     clusters::{ManualProvider, Member},
+    owner::OwnerStamp,
     pass::Children,
 };
 use kube_testkit::eventually;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::{
     scene::Scene,
@@ -42,7 +56,10 @@ struct Family {
 
 impl Family {
     async fn new(place: Place) -> Self {
-        let home = Scene::new().await;
+        Self::on(Scene::new().await, place).await
+    }
+
+    async fn on(home: Scene, place: Place) -> Self {
         home.put_state("owner", "").await;
         let far = match place {
             Place::OwnNamespace => home.with_namespace(home.namespace.clone()),
@@ -121,6 +138,51 @@ impl Family {
         // A provider probes its clusters, and the owner may be behind the same proxy.
         requests.retain(|request| ![" owner", " api"].iter().any(|end| request.ends_with(end)));
         requests
+    }
+}
+
+/// A controller of the ConfigMap `owner`, whose children are beside it.
+async fn owner_of<Child>(scene: &Scene) -> Stepper<ConfigMap>
+where
+    Child: Resource<DynamicType = ()> + Send + Sync + 'static,
+{
+    scene.put_state("owner", "").await;
+    let owners = scene.config().fields("metadata.name=owner");
+    Stepper::of(Controller::new(scene.api(), owners).with_field_manager(MANAGER).manages::<Child>())
+}
+
+fn typed<K: DeserializeOwned>(json: Value) -> K {
+    serde_json::from_value(json).unwrap()
+}
+
+/// Does what `kubectl edit` would.
+async fn edit<K>(scene: &Scene, name: &str, patch: Value) -> K
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Clone + Debug + 'static,
+{
+    scene.direct_api().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap()
+}
+
+/// Ends a pass, and gives one that has heard of all changes to the Secrets so far.
+async fn after_changes(
+    family: &Family,
+    stepper: &mut Stepper<ConfigMap>,
+    turn: Turn<ConfigMap>,
+) -> Turn<ConfigMap> {
+    // A watch keeps the order of its events, so this object's comes last.
+    let name = format!("marker-{}", fastrand::u32(..));
+    let stamp = OwnerStamp::new(&turn.cluster, &*turn.object).unwrap();
+    let labels = json!({ "kube-runtime/managed-by": MANAGER });
+    let mark = json!({ "manager": "another", "kind": "", "name": "", "owner": stamp }).to_string();
+    let marker = json!({ "metadata": { "name": name, "labels": labels, "annotations": { "kube-runtime/child": mark } } });
+    family.secrets().create(&Default::default(), &typed(marker)).await.unwrap();
+    family.far.delete::<Secret>(&name).await;
+    drop(turn);
+    loop {
+        let turn = stepper.next().await;
+        if turn.reasons.iter().any(|reason| reason.to_string().contains(&name)) {
+            return turn;
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use kube_runtime::{Config, Controller, owner::OwnerStamp, pass::Error};
 use kube_testkit::{Fault, Match, eventually};
 use serde_json::{Value, json};
 
-use super::{Family, MANAGER, PLACES, Place, RECORD, secret, text};
+use super::{Family, MANAGER, PLACES, Place, RECORD, owner_of, secret, text};
 use crate::{scene::Scene, stepper::Stepper};
 
 fn reference_to<K: Resource<DynamicType = ()>>(owner: &K) -> OwnerReference {
@@ -244,14 +244,6 @@ fn workload<K: serde::de::DeserializeOwned>(image: &str, mut spec: Value) -> K {
         json!({ "containers": [{ "name": "a", "image": image }], "restartPolicy": spec["restartPolicy"] });
     spec["template"] = json!({ "metadata": { "labels": { "app": "a" } }, "spec": pod });
     serde_json::from_value(json!({ "metadata": { "name": "a" }, "spec": spec })).unwrap()
-}
-
-async fn owner_of<Child>(scene: &Scene) -> Stepper<ConfigMap>
-where
-    Child: Resource<DynamicType = ()> + Send + Sync + 'static,
-{
-    scene.put_state("owner", "").await;
-    Stepper::of(Controller::new(scene.api(), scene.config()).with_field_manager(MANAGER).manages::<Child>())
 }
 
 #[tokio::test]
