@@ -10,6 +10,7 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{ConfigMap, Secret, Service},
 };
+use k8s_openapi::jiff::Timestamp;
 use kube_client::{
     Api, Resource, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, PostParams},
@@ -192,26 +193,29 @@ async fn a_stamped_child_of_the_last_release_is_taken_over_and_goes_with_its_own
 }
 
 #[tokio::test]
-async fn an_owner_of_the_last_release_that_was_deleted_during_the_upgrade_takes_its_child_unless_it_orphaned_another()
+async fn an_owner_that_was_deleted_during_the_upgrade_takes_its_stamped_child_only_if_another_shows_the_policy()
  {
-    for has_orphaned in [false, true] {
+    for (beside, is_deleted) in [(None, false), (Some("orphaned"), false), (Some("referring"), true)] {
         let stamped = Stamped::new().await;
-        if has_orphaned {
-            // The garbage collector has taken its owner reference.
-            let beside = Api::<Secret>::namespaced(
+        if let Some(beside) = beside {
+            let mut child: Value = BESIDE_STAMPING_OWNER.replace("UID", &stamped.uid).parse().unwrap();
+            let owner = stamped.owners.get("owner").await.unwrap();
+            child["metadata"]["ownerReferences"] =
+                json!(Vec::from_iter(owner.controller_owner_ref(&()).filter(|_| beside == "referring")));
+            let secrets = Api::<Secret>::namespaced(
                 stamped.owners.client().clone(),
                 stamped.owners.namespace().unwrap(),
             );
-            write(
-                &beside,
-                Verb::Apply,
-                "keys",
-                BESIDE_STAMPING_OWNER.replace("UID", &stamped.uid).parse().unwrap(),
-            )
-            .await;
+            let made = write(&secrets, Verb::Apply, "keys", child).await.creation_timestamp().unwrap().0;
+            // Timestamps have whole seconds, and a child that a cleanup has made tells nothing.
+            eventually("the next second", || async { Timestamp::now().as_second() > made.as_second() }).await;
         }
         stamped.owners.delete("owner", &DeleteParams::default()).await.unwrap();
         let _controller = stamped.start();
-        assert_eq!(stamped.left_after_the_owner().await.contains(&"child".to_owned()), has_orphaned);
+        assert_eq!(
+            !stamped.left_after_the_owner().await.contains(&"child".to_owned()),
+            is_deleted,
+            "{beside:?}"
+        );
     }
 }

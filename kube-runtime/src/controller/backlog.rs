@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     task::Context,
 };
 
@@ -157,10 +156,6 @@ impl<K: Resource + 'static> Backlog<K> {
         self.tombstones = Some(tombstones);
     }
 
-    pub(super) fn tombstone(&self, key: &Key<CacheId>) -> Option<Arc<K>> {
-        self.tombstones.as_ref()?.get(key)
-    }
-
     pub(super) fn cluster_synced(&mut self, id: CacheId) {
         self.gate.add(id);
     }
@@ -236,7 +231,7 @@ impl<K: Resource + 'static> Backlog<K> {
         // The name may have been taken again, by an object that has triggers of its own.
         if !self.clusters.holds(&key) {
             self.tell(id, names, Happening::Deleted);
-            if self.tombstone(&key).is_none() {
+            if !self.tombstones.as_ref().is_some_and(|all| all.contains(&key)) {
                 self.queue.forget(&key);
             }
         }
@@ -332,7 +327,7 @@ impl<K: Resource + 'static> Backlog<K> {
         self.prune_at = 2 * self.clusters.count_objects() + SPARE_ENTRIES;
         if self.queue.len() > self.prune_at {
             let has_tombstone =
-                |key: &Key<CacheId>| self.tombstones.as_ref().is_some_and(|all| all.get(key).is_some());
+                |key: &Key<CacheId>| self.tombstones.as_ref().is_some_and(|all| all.contains(key));
             self.queue.retain(|key| self.clusters.holds(key) || has_tombstone(key));
             // Undecodable objects stay too, and are not among those counted.
             self.prune_at = self.prune_at.max(2 * self.queue.len());

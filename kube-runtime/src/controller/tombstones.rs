@@ -6,11 +6,12 @@ use std::{
     ops::ControlFlow,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use hashbrown::HashMap;
 use kube_client::Resource;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 
 use super::queue::Key;
 use crate::{
@@ -22,13 +23,27 @@ use crate::{
 /// A standby runs none. Beyond this many, further ones are left to the leader.
 const CAPACITY: usize = 1024;
 
-type Tombstone<K> = (Key<CacheId>, Arc<K>);
+/// The event may be of an object that has only left the watch's selectors. If that is gone when the server is asked much
+/// later, as by a standby that takes over, it may have been deleted in any way.
+const CONFIRMED_WITHIN: Duration = Duration::from_secs(30);
+
+struct Tombstone<K> {
+    object: Arc<K>,
+    /// `None` once it has had a run.
+    expires: Option<Instant>,
+}
+
+impl<K> Tombstone<K> {
+    fn is_valid(&self) -> bool {
+        self.expires.is_none_or(|expires| Instant::now() < expires)
+    }
+}
 
 pub(super) struct Tombstones<K> {
     guard: OwnerGuard,
-    sender: mpsc::Sender<Tombstone<K>>,
-    arriving: mpsc::Receiver<Tombstone<K>>,
-    waiting: HashMap<Key<CacheId>, Arc<K>>,
+    sender: mpsc::Sender<(Key<CacheId>, Arc<K>)>,
+    arriving: mpsc::Receiver<(Key<CacheId>, Arc<K>)>,
+    waiting: HashMap<Key<CacheId>, Tombstone<K>>,
     /// [`listen`] for this `K`. The backlog does not know that `K` can be sent.
     listen: fn(&Self, CacheId, &Store<K>),
 }
@@ -73,21 +88,30 @@ impl<K> Tombstones<K> {
         may_run: impl Fn(&Key<CacheId>) -> bool,
     ) -> Option<Key<CacheId>> {
         while let Poll::Ready(Some((key, object))) = self.arriving.poll_recv(cx) {
+            self.waiting.retain(|_, tombstone| tombstone.is_valid());
             if self.waiting.len() < CAPACITY && may_run(&key) {
-                self.waiting.insert(key.clone(), object);
+                let expires = Some(Instant::now() + CONFIRMED_WITHIN);
+                self.waiting.insert(key.clone(), Tombstone { object, expires });
                 return Some(key);
             }
         }
         None
     }
 
-    pub(super) fn get(&self, key: &Key<CacheId>) -> Option<Arc<K>> {
-        if self.waiting.is_empty() { None } else { self.waiting.get(key).cloned() }
+    pub(super) fn contains(&self, key: &Key<CacheId>) -> bool {
+        self.waiting.get(key).is_some_and(Tombstone::is_valid)
+    }
+
+    /// The final state for a run that begins now. It stays for the retries of that run.
+    pub(super) fn begin_run(&mut self, key: &Key<CacheId>) -> Option<Arc<K>> {
+        let tombstone = self.waiting.get_mut(key).filter(|tombstone| tombstone.is_valid())?;
+        tombstone.expires = None;
+        Some(Arc::clone(&tombstone.object))
     }
 
     /// Drops this one, unless a later owner of the name has left another.
     pub(super) fn remove(&mut self, key: &Key<CacheId>, object: &Arc<K>) {
-        if self.waiting.get(key).is_some_and(|waiting| Arc::ptr_eq(waiting, object)) {
+        if self.waiting.get(key).is_some_and(|waiting| Arc::ptr_eq(&waiting.object, object)) {
             self.waiting.remove(key);
         }
     }

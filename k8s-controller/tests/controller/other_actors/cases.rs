@@ -71,10 +71,14 @@ async fn an_orphan_delete_spares_stamped_children_also_while_the_operator_is_sto
 
 #[tokio::test]
 async fn an_owner_whose_witness_was_removed_leaves_its_stamped_children_and_says_so() {
-    let world = settled(Style::default()).await;
+    let mut world = settled(Style::default()).await;
     world.patch_owner(json!({ "metadata": { "managedFields": [{}] } })).await;
     let owner = world.owner().await.unwrap();
-    world.shops.delete(OWNER, &DeleteParams::default()).await.unwrap();
+    world.stop().await;
+    // No child beside the owner is left to tell either.
+    world.shops.delete(OWNER, &DeleteParams::foreground()).await.unwrap();
+    collector_has_finished(&world).await;
+    world.start().await;
     world.owner_goes().await;
     assert!(world.thing::<ConfigMap>("shop-far").await.is_some());
     eventually("an Event", || async {

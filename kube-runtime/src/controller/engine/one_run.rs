@@ -75,7 +75,7 @@ where
         }
         let current = primary.store.current((namespace, name), &mut self.next_slot);
         // The children of a former owner go before a successor could adopt them.
-        let tombstone = self.backlog.tombstone(key);
+        let tombstone = self.backlog.tombstones.as_mut().and_then(|all| all.begin_run(key));
         let is_of_deleted_object = tombstone.is_some();
         let object = match &current {
             _ if is_of_deleted_object => tombstone,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube_client::core::{ObjectMeta, Status, error_chain};
 
 use super::{
-    marks::annotation,
+    marks::{OWNER_UID, annotation},
     propagation::{Propagation, is_being_collected},
     prune::Purpose,
 };
@@ -13,7 +13,7 @@ use crate::{
     controller::Action,
     finalizer,
     owner::{RECORD_PREFIX, has_only_library_finalizers},
-    pass::{Declared, Error, Pass, PassState},
+    pass::{Declared, Error, Pass, PassState, WarningReason},
 };
 
 /// How often an owner looks whether others' finalizers or its children have gone, in case no event says so.
@@ -166,12 +166,35 @@ impl PassState {
         !record.clusters.is_empty() && record.clusters.values().all(|place| place.local)
     }
 
+    /// The owner was deleted before a pass could give it a witness, or someone has removed that.
+    fn propagation_in_doubt(&self) -> Propagation {
+        // A program that vouches for children in its cleanup has ordered them deleted.
+        if self.named().assumed_clusters().next().is_some() {
+            return Propagation::Background;
+        }
+        let clusters = Vec::from_iter(self.recorded_clusters()).join(", ");
+        if !clusters.is_empty() {
+            let note = format!(
+                "the stamped children in {clusters} are left: the owner's managedFields do not tell whether it was \
+                 deleted with the policy Orphan. Their label {OWNER_UID} is {}",
+                self.owner_uid().unwrap_or_default()
+            );
+            self.warn(WarningReason::ChildLeft, note);
+        }
+        Propagation::Orphan
+    }
+
     async fn clean_up(&self) -> Result<Option<Action>, Error> {
         let has_finalizer = finalizer::has(&self.latest_owner_meta().await, &self.record_name()?);
         let may_have_stamped =
             self.record().has_stamped_children() || self.named().assumed_clusters().next().is_some();
         if has_finalizer || may_have_stamped {
-            let propagation = self.propagation().await?;
+            let propagation = match self.propagation().await {
+                Ok(propagation) => propagation.unwrap_or_else(|| self.propagation_in_doubt()),
+                // Someone has taken the finalizer off, and so has given up on the cleanup.
+                Err(Error::OwnerDeleted { .. }) => return Ok(None),
+                Err(error) => return Err(error),
+            };
             if propagation != Propagation::Orphan {
                 let is_any_going = self.remove(&Purpose::Cleanup(propagation)).await?;
                 if is_any_going && propagation == Propagation::Foreground {

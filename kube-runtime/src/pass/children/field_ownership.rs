@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     field_set::{self, Owned, set_of},
-    marks::{MANAGED_BY, label},
+    marks::{MANAGED_BY, holds_managed_by, label},
     named::Knowledge,
     target::{Target, Written},
     wish::is_secret,
@@ -75,7 +75,7 @@ impl Target<'_> {
             || uid_labels.any(|(key, _)| !metadata.field("labels").field(key).is_nothing())
     }
 
-    fn is_own_apply(&self, entry: &ManagedFieldsEntry) -> bool {
+    pub(super) fn is_own_apply(&self, entry: &ManagedFieldsEntry) -> bool {
         self.is_own(entry) && entry.operation.as_deref() == Some(APPLY)
     }
 
@@ -99,9 +99,7 @@ impl Target<'_> {
         entries.retain_mut(|entry| {
             let is_update = entry.operation.as_deref() != Some(APPLY)
                 && entry.subresource.as_deref().is_none_or(str::is_empty);
-            let metadata = Owned::in_set(set_of(entry)).field("metadata");
-            let has_restored = !metadata.field("labels").field(MANAGED_BY).is_nothing();
-            let gives_way = is_update && (is_adoption || has_restored || self.is_own(entry));
+            let gives_way = is_update && (is_adoption || holds_managed_by(entry) || self.is_own(entry));
             match &mut entry.fields_v1 {
                 Some(FieldsV1(Value::Object(set))) if gives_way => {
                     field_set::subtract(set, &applied_set);

@@ -2,10 +2,11 @@
 //!
 //! Tools copy all of them. So the [`Mark`] also names the object that it was put on, and is void on any other.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
 use kube_client::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::field_set::{Owned, set_of};
 use crate::{
     Cluster,
     owner::OwnerStamp,
@@ -180,6 +181,11 @@ impl Marks {
             references.retain(|reference| reference.uid != self.mark.owner.uid);
         }
     }
+}
+
+/// Whether an entry is of the write that marked an object, or of one that copied or restored it with its labels.
+pub(super) fn holds_managed_by(entry: &ManagedFieldsEntry) -> bool {
+    !Owned::in_set(set_of(entry)).field("metadata").field("labels").field(MANAGED_BY).is_nothing()
 }
 
 /// The UID in an object's controller reference.

@@ -184,9 +184,13 @@ impl Children {
     }
 
     /// [`forget`](Self::forget) for all keys that this pass has not named, of all kinds and places. It is for keys that
-    /// never return, such as dates, of which the owner could remember only 4,096.
+    /// never return, such as dates, of which the owner could remember only 4,096. It does nothing in a pass in which
+    /// a key has failed, unless that was for lack of room.
     pub fn forget_unnamed(&self) {
         let Ok(state) = self.pass.state() else { return };
+        if state.named().has_unidentified_key {
+            return;
+        }
         let named = state.named().keys.clone();
         state.record().keys.retain(|id, _| named.contains(id));
     }

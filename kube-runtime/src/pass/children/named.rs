@@ -85,6 +85,8 @@ pub(in crate::pass) struct Named {
     pub(super) clusters_in_use: BTreeSet<String>,
     /// The IDs of the keys that the pass has named.
     pub(super) keys: BTreeSet<String>,
+    /// Whether a call has failed, perhaps before the ID of its key was known.
+    pub(super) has_unidentified_key: bool,
     /// The objects that may be children of `create_once`: by the ID of their watch, and then by their key's label.
     pub(super) keyed: HashMap<usize, HashMap<String, Vec<ObjectMeta>>>,
     /// The IDs of the watches whose strays are among `keyed`.

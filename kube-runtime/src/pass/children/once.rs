@@ -60,7 +60,8 @@ impl Children {
 
     /// The child's name may be unknown, and yet it counts as named.
     fn keeping_on_error<T>(&self, kind: &Kind, label: &str, result: Result<T, Error>) -> Result<T, Error> {
-        if result.is_err() {
+        if let (Err(error), Ok(state)) = (&result, self.pass.state()) {
+            state.named().has_unidentified_key |= !matches!(error, Error::RecordFull { .. });
             let label = label.to_owned();
             self.keep_erased(kind, move |child| {
                 key_of_child(child, Mark::of(child).as_ref()) == Some(&label)
@@ -164,6 +165,8 @@ impl Children {
         wanted.labels.get_or_insert_default().insert(KEY.to_owned(), label.to_owned());
         let mut target = self.target(kind, wanted)?;
         target.marks.mark.key = Some(label.to_owned());
+        // A foreground deletion takes the children first, and the cleanup could then never succeed.
+        target.mode.recreates |= target.state.journal.is_cleanup() && !is_job(&kind.resource);
         target.state.declared.children.strays.follow(&target.watch, target.manager());
         target.state.named().keys.insert(target.key_id());
         Ok(target)
@@ -295,7 +298,9 @@ impl Target<'_> {
             let is_expiring = present.deletion_timestamp.is_some()
                 && is_job(&self.location.resource)
                 && !self.mode.recreates;
-            if !is_expiring {
+            // The garbage collector may have orphaned it, which nothing must undo.
+            let is_let_go = self.state.owner_meta().deletion_timestamp.is_some();
+            if !is_expiring && !is_let_go {
                 self.prepare_update(&present, Some(wanted)).await?;
                 let marked = self.with_marks(&present, wanted);
                 if marked != present {

@@ -16,16 +16,21 @@ pub(super) struct Wish<'a> {
     /// What earlier wishes have set, and goes if this one lacks it.
     pub(super) ours: Owned<'a>,
     pub(super) theirs: Owned<'a>,
+    /// Whether a value that only others hold is left as they have set it.
+    pub(super) gives_way: bool,
 }
 
 impl<'a> Wish<'a> {
     fn field(self, key: &str) -> Self {
         let wanted = &self.wanted[key];
         let as_created = self.as_created.get(key).unwrap_or(wanted);
-        Self { wanted, as_created, ours: self.ours.field(key), theirs: self.theirs.field(key) }
+        Self { wanted, as_created, ours: self.ours.field(key), theirs: self.theirs.field(key), ..self }
     }
 
     pub(super) fn lay_over(self, live: &mut Value) {
+        if self.gives_way && matches!(self.theirs, Owned::Whole) && self.ours.is_nothing() {
+            return;
+        }
         match (&mut *live, self.wanted) {
             (Value::Object(fields), Value::Object(wanted)) => {
                 fields.retain(|key, field| {
@@ -84,7 +89,7 @@ impl<'a> Wish<'a> {
         let mut restored = wanted.iter().zip(&in_live).zip(&in_created).map(|((wanted, live), created)| {
             let Some(mut item) = live.map(|position| items[position].clone()) else { return wanted.clone() };
             let as_created = created.map_or(wanted, |position| &as_created[position]);
-            Self { wanted, as_created, ours: self.ours.item(&item), theirs: self.theirs.item(&item) }
+            Self { wanted, as_created, ours: self.ours.item(&item), theirs: self.theirs.item(&item), ..self }
                 .lay_over(&mut item);
             item
         });
@@ -209,7 +214,8 @@ mod tests {
     use super::*;
 
     fn laid_over(mut live: Value, wanted: &Value, as_created: &Value, ours: &Value) -> Value {
-        Wish { wanted, as_created, ours: Owned::in_set(ours), theirs: Owned::Nothing }.lay_over(&mut live);
+        Wish { wanted, as_created, ours: Owned::in_set(ours), theirs: Owned::Nothing, gives_way: false }
+            .lay_over(&mut live);
         live
     }
 

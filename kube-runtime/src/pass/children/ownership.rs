@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_client::core::ObjectMeta;
+use serde_json::json;
 
-use super::marks::{MANAGED_BY, Mark, OWNER_UID, RELEASED, annotation, controller_of, label};
+use super::{
+    field_set::{Owned, set_of},
+    marks::{MANAGED_BY, Mark, OWNER_UID, RELEASED, annotation, controller_of, holds_managed_by, label},
+};
 use crate::{
     Cluster,
     owner::OwnerStamp,
@@ -129,8 +134,8 @@ impl PassState {
     /// The server gives all fields of a new object to its creator, whatever `managedFields` came with it. A tool may put
     /// the original's entries back afterwards, but those are older than the copy.
     pub(super) async fn has_written(&self, location: &Location, object: &ObjectMeta) -> Result<bool, Error> {
-        if self.declared.children.is_doubted(object) {
-            return Ok(false);
+        if let Some(known) = self.declared.children.has_written(object) {
+            return Ok(known);
         }
         let Some(latest) = location.get_managed_fields().await?.filter(|latest| latest.uid == object.uid)
         else {
@@ -139,12 +144,21 @@ impl PassState {
         let manager = self.manager()?;
         let earliest =
             latest.creation_timestamp.as_ref().and_then(|time| time.0.checked_sub(LONGEST_CREATE).ok());
-        let has_written = latest.managed_fields.iter().flatten().any(|entry| {
-            entry.manager.as_deref() == Some(manager) && entry.time.as_ref().map(|time| time.0) >= earliest
-        });
-        if !has_written {
-            self.declared.children.note_doubted(object);
-        }
+        let stamp = OwnerStamp::text_of(&latest);
+        let holds_a_sign = |entry: &ManagedFieldsEntry| {
+            let metadata = Owned::in_set(set_of(entry)).field("metadata");
+            let holds_reference =
+                |uid| !metadata.field("ownerReferences").item(&json!({ "uid": uid })).is_nothing();
+            label(&latest, MANAGED_BY).is_some() && holds_managed_by(entry)
+                || controller_of(&latest).is_some_and(holds_reference)
+                || stamp.is_some()
+                    && !metadata.field("annotations").field(OwnerStamp::ANNOTATION).is_nothing()
+        };
+        let mut own =
+            latest.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(manager));
+        let has_written =
+            own.any(|entry| holds_a_sign(entry) && entry.time.as_ref().map(|time| time.0) >= earliest);
+        self.declared.children.note_has_written(object, has_written);
         Ok(has_written)
     }
 }

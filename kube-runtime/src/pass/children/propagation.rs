@@ -13,14 +13,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntr
 use kube_client::core::{ApiResource, ObjectMeta};
 use serde_json::json;
 
-use super::{
-    marks::{OWNER_UID, controller_of, label},
-    ownership::Ownership,
-};
+use super::marks::{OWNER_UID, controller_of, label};
 use crate::{
     finalizer,
     object_ref::key_of,
-    pass::{Error, PassState, WarningReason, location::Location},
+    pass::{Error, PassState, location::Location},
 };
 
 const WITNESS: &str = "kube-runtime-deletion-witness";
@@ -80,49 +77,38 @@ fn shown_by(owner: &ObjectMeta) -> Option<Propagation> {
 }
 
 impl PassState {
-    /// How the owner was deleted. Without proof that its children may go, that is `Orphan`.
-    pub(super) async fn propagation(&self) -> Result<Propagation, Error> {
+    /// How the owner was deleted. `None` if nothing proves that.
+    pub(super) async fn propagation(&self) -> Result<Option<Propagation>, Error> {
         let latest = self.owner_location().get_managed_fields().await?;
         let Some(owner) = latest.filter(|latest| latest.uid == self.owner_meta().uid) else {
-            return Ok(Propagation::Orphan);
+            return Err(self.owner_deleted());
         };
         if owner.deletion_timestamp.is_none() {
             return Err(self.owner_location().problem("the server no longer shows it as being deleted"));
         }
-        if let Some(propagation) = shown_by(&owner) {
-            return Ok(propagation);
+        match shown_by(&owner) {
+            Some(propagation) => Ok(Some(propagation)),
+            None => self.shown_by_child(&owner).await,
         }
-        if self.had_witness() {
-            let note = format!(
-                "the children in other namespaces and clusters are left, as it is unknown whether they were to be \
-                 orphaned: the entry {WITNESS} was removed from the owner's managedFields"
-            );
-            self.warn(WarningReason::ChildLeft, note);
-            return Ok(Propagation::Orphan);
-        }
-        // The owner was deleted before a pass could give it a witness. Only a child beside it can still tell.
-        if self.has_orphaned_child().await? { Ok(Propagation::Orphan) } else { Ok(Propagation::Background) }
     }
 
-    async fn has_orphaned_child(&self) -> Result<bool, Error> {
+    /// The finalizer `orphan` goes only when every child beside the owner has lost its reference. So any of them tells.
+    async fn shown_by_child(&self, owner: &ObjectMeta) -> Result<Option<Propagation>, Error> {
         let watches = self.declared.managed.watches(None);
         for watch in watches.iter().filter(|watch| self.is_owners_cluster(&watch.cluster)) {
             for child in self.cached_candidates(watch, &|_| true) {
                 let location = Location::watched_by(watch, key_of(&child));
                 let had_reference = self.may_refer(&location.cluster, location.key().0)
+                    && child.creation_timestamp < owner.deletion_timestamp
                     && label(&child, OWNER_UID).is_some()
-                    && matches!(
-                        self.ownership(&location, &child, None),
-                        Ownership::Own | Ownership::Unmarked
-                    );
+                    && self.is_proven_child(&location, &child).await?;
                 // The cache may not show the garbage collector's write yet.
-                if had_reference
-                    && location.get_metadata().await?.is_some_and(|it| controller_of(&it).is_none())
-                {
-                    return Ok(true);
+                if had_reference && let Some(latest) = location.get_metadata().await? {
+                    let is_orphan = controller_of(&latest).is_none();
+                    return Ok(Some(if is_orphan { Propagation::Orphan } else { Propagation::Background }));
                 }
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

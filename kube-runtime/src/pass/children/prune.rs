@@ -43,7 +43,7 @@ enum Verdict {
 impl PassState {
     pub(super) async fn prune(&self, reach: Reach) -> Result<(), Error> {
         let is_deleted = self.owner_meta().deletion_timestamp.is_some();
-        if is_deleted && self.propagation().await? == Propagation::Orphan {
+        if is_deleted && self.propagation().await?.is_none_or(|it| it == Propagation::Orphan) {
             return Ok(());
         }
         let recorded = self.record().clusters.len();
@@ -170,19 +170,15 @@ impl PassState {
             Purpose::Cleanup(_) if is_referenced => return Ok(Verdict::NotOurs),
             Purpose::Cleanup(_) => false,
         };
-        if is_prune && self.is_spared(location, metadata) {
-            let is_ours =
-                matches!(self.ownership(location, metadata, None), Ownership::Own | Ownership::Unmarked);
-            return Ok(if is_ours { Verdict::Stays } else { Verdict::NotOurs });
+        let ownership = self.ownership(location, metadata, None);
+        if is_prune
+            && self.is_spared(location, metadata)
+            && matches!(ownership, Ownership::Own | Ownership::Unmarked)
+        {
+            return Ok(Verdict::Stays);
         }
         if !self.is_proven_child(location, metadata).await? {
-            if self.declared.children.should_report_doubt(metadata) {
-                let note = format!(
-                    "{} is not deleted: it names this owner, but has no mark of its own, and may be a copy of a child",
-                    location.to_ref()
-                );
-                self.warn(WarningReason::ChildLeft, note);
-            }
+            self.report_left_alone(location, metadata, ownership);
             return Ok(Verdict::NotOurs);
         }
         if metadata.deletion_timestamp.is_some() {
@@ -197,6 +193,19 @@ impl PassState {
             self.check_owner(Liveness::Now).await?;
         }
         Ok(Verdict::Due)
+    }
+
+    fn report_left_alone(&self, location: &Location, object: &ObjectMeta, ownership: Ownership) {
+        let why = match ownership {
+            Ownership::Inherited => "it is of an earlier owner of this name, and no pass has named it",
+            Ownership::Unmarked if looks_like_child(object) => {
+                "it has no mark of its own, and may be a copy of a child"
+            }
+            _ => return,
+        };
+        if self.declared.children.should_report(object) {
+            self.warn(WarningReason::ChildLeft, format!("{} will not be deleted: {why}", location.to_ref()));
+        }
     }
 
     fn is_spared(&self, location: &Location, child: &ObjectMeta) -> bool {

@@ -67,12 +67,6 @@ impl PassState {
         MappedMutexGuard::map(self.draft(), |draft| &mut draft.wanted)
     }
 
-    /// Whether the record says that this very owner got a witness.
-    pub(super) fn had_witness(&self) -> bool {
-        let uid = self.owner_uid().unwrap_or_default();
-        self.draft().saved.witness.as_deref().is_some_and(|witness| witness.starts_with(uid))
-    }
-
     /// The pass has ended, perhaps by a panic or a timeout.
     pub(in crate::pass) fn hand_on_unsaved(&self, draft: Draft) {
         if let (Some(changes), Ok(uid)) = (draft.saved.record.changes_to(&draft.wanted), self.owner_uid()) {
@@ -214,7 +208,11 @@ impl PassState {
         let mut metadata = json!({});
 
         let witness = Some(self.witness_name(owner));
-        if is_stamped && is_live && part == Part::ManagedFields && new.witness != witness {
+        if is_stamped
+            && may_get_witness(owner, &present)
+            && part == Part::ManagedFields
+            && new.witness != witness
+        {
             new.witness = witness;
             metadata["managedFields"] = json!(propagation::with_witness(owner, &self.declared.owner_kind));
         }
@@ -235,13 +233,16 @@ impl PassState {
     fn is_guarded(&self, owner: &ObjectMeta, saved: &StoredRecord) -> bool {
         let has_finalizer = self.declared.has_own_finalizer
             || self.record_name().is_ok_and(|name| finalizer::has(owner, &name));
-        // It is too late for a witness once deletion has begun.
-        has_finalizer
-            && (owner.deletion_timestamp.is_some() || saved.witness == Some(self.witness_name(owner)))
+        has_finalizer && (saved.witness == Some(self.witness_name(owner)) || !may_get_witness(owner, saved))
     }
 
     /// A restore may drop the witness, and the server does once the version of the API is no longer served.
     fn witness_name(&self, owner: &ObjectMeta) -> String {
         format!("{} {}", owner.uid.as_deref().unwrap_or_default(), self.declared.owner_kind.api_version)
     }
+}
+
+/// Once deletion has begun, a witness may have missed its policy. That does not matter to children that are made later.
+fn may_get_witness(owner: &ObjectMeta, record: &StoredRecord) -> bool {
+    owner.deletion_timestamp.is_none() || !record.record.has_stamped_children()
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     field_set::{Owned, union_of},
+    marks::holds_managed_by,
     overlay::{Extra, Wish, extras, without},
     target::{Target, Written},
 };
@@ -47,6 +48,17 @@ fn is_validation(status: &Status) -> bool {
     status.is_invalid() && !is_of_admission && !is_too_large
 }
 
+fn updated(live: &Value, wish: Wish<'_>) -> Value {
+    let mut update = live.clone();
+    wish.lay_over(&mut update);
+    // A child that was created whole has these among our fields too, and a new object has other values in them.
+    for field in ["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"] {
+        update["metadata"][field] = live["metadata"][field].clone();
+    }
+    update["status"] = live["status"].clone();
+    update
+}
+
 impl Target<'_> {
     pub(super) async fn mend(&mut self, refusal: Refusal<'_>) -> Result<Mended, Error> {
         if !refusal.error.status().is_some_and(is_validation) {
@@ -56,23 +68,28 @@ impl Target<'_> {
         let Some(live) = self.load_with_managed_fields(refusal.present).await? else {
             return self.count_race().map(|()| Mended::Changed);
         };
+        // What `create_once` has written is not for a later wish to remove. A tool that has restored the child holds all
+        // of it, and has chosen nothing.
+        let is_made_once = self.marks.mark.key.is_some();
         let entries = live.metadata.managed_fields.iter().flatten();
-        let (ours, theirs): (Vec<_>, Vec<_>) = entries.partition(|entry| self.is_own(entry));
-        let (ours, theirs) = (union_of(ours), union_of(theirs));
+        let (ours, others): (Vec<_>, Vec<_>) = entries
+            .partition(|entry| if is_made_once { self.is_own_apply(entry) } else { self.is_own(entry) });
+        let edits = union_of(others.iter().copied().filter(|entry| !holds_managed_by(entry)));
+        let (ours, theirs) = (union_of(ours), union_of(others));
 
         let (before, wanted) = (json!(live), json!(refusal.wanted));
         let mut as_created =
             self.as_created(refusal.wanted, &live).await.map_or_else(|| wanted.clone(), |it| json!(it));
         as_created["metadata"] = wanted["metadata"].clone();
         let ours = if refusal.has_wish_changed { Owned::in_set(&ours) } else { Owned::Nothing };
-        let mut update = before.clone();
-        Wish { wanted: &wanted, as_created: &as_created, ours, theirs: Owned::in_set(&theirs) }
-            .lay_over(&mut update);
-        // `ours` holds these too if the child was created whole, and a new object has other values in them.
-        for field in ["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"] {
-            update["metadata"][field] = before["metadata"][field].clone();
-        }
-        update["status"] = before["status"].clone();
+        let wish = Wish {
+            wanted: &wanted,
+            as_created: &as_created,
+            ours,
+            theirs: Owned::in_set(&theirs),
+            gives_way: false,
+        };
+        let update = updated(&before, wish);
         if merge_patch(&before, &update).is_none() {
             self.learn_of(Some(&live));
             return Ok(Mended::AsItWas(Written { object: live, asked }));
@@ -86,6 +103,15 @@ impl Target<'_> {
         let suspects = extras(&update, &wanted, Owned::in_set(&theirs));
         if let Some(update) = self.without_clashes(&before, &update, suspects, status).await? {
             return self.edit(&before, &update).await.map(Mended::Updated);
+        }
+        // Someone may have made a change that cannot be undone, as a claim cannot shrink. That is no change of the wish.
+        let own_changes = updated(&before, Wish { theirs: Owned::in_set(&edits), gives_way: true, ..wish });
+        if own_changes != update {
+            match self.send_edit(&before, &own_changes, true).await {
+                Ok(_) => return Err(error),
+                Err(kube_client::Error::Api(status)) if is_validation(&status) => {}
+                Err(error) => return Err(self.location.cannot("repair")(error)),
+            }
         }
         let status = status.clone();
         self.recreate(refusal, live, status).await.map(|()| Mended::Changed)

@@ -23,8 +23,10 @@ pub(crate) struct SharedChildren {
     pub(super) replacements: Mutex<BoundedMap<Slot, Replacement>>,
     /// The changes to a record that a pass could not write, as a merge patch, by the owner's UID.
     unsaved: Mutex<BoundedMap<String, Value>>,
-    /// The UIDs of unmarked objects that this controller has not written, with whether that has been reported.
-    doubted: Mutex<BoundedMap<u64, bool>>,
+    /// For objects without a mark, by the hash of their UID: whether this controller has written them.
+    written: Mutex<BoundedMap<u64, bool>>,
+    /// The objects that have been reported as left alone.
+    reported: Mutex<BoundedMap<u64, ()>>,
     /// Whether the server has refused a `blockOwnerDeletion`.
     may_not_block: AtomicBool,
 }
@@ -35,7 +37,8 @@ impl Default for SharedChildren {
             strays: Arc::default(),
             replacements: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
             unsaved: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
-            doubted: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            written: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            reported: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
             may_not_block: AtomicBool::new(false),
         }
     }
@@ -59,21 +62,19 @@ impl SharedChildren {
         self.unsaved.lock().remove(&owner_uid.to_owned())
     }
 
-    pub(super) fn is_doubted(&self, object: &ObjectMeta) -> bool {
-        self.doubted.lock().get(&hash_of(&object.uid)).is_some()
+    pub(super) fn has_written(&self, object: &ObjectMeta) -> Option<bool> {
+        self.written.lock().get(&hash_of(&object.uid)).copied()
     }
 
-    pub(super) fn note_doubted(&self, object: &ObjectMeta) {
-        self.doubted.lock().insert(hash_of(&object.uid), false, HASH_ENTRY_BYTES);
+    pub(super) fn note_has_written(&self, object: &ObjectMeta, has_written: bool) {
+        self.written.lock().insert(hash_of(&object.uid), has_written, HASH_ENTRY_BYTES);
     }
 
-    /// True the first time that it is asked for an object that is doubted.
-    pub(super) fn should_report_doubt(&self, object: &ObjectMeta) -> bool {
-        let (mut doubted, uid) = (self.doubted.lock(), hash_of(&object.uid));
-        let is_news = doubted.get(&uid) == Some(&false);
-        if is_news {
-            doubted.insert(uid, true, HASH_ENTRY_BYTES);
-        }
+    /// True the first time that it is asked for an object.
+    pub(super) fn should_report(&self, object: &ObjectMeta) -> bool {
+        let (mut reported, uid) = (self.reported.lock(), hash_of(&object.uid));
+        let is_news = reported.get(&uid).is_none();
+        reported.insert(uid, (), HASH_ENTRY_BYTES);
         is_news
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kube_client::core::ObjectMeta;
 
-use super::{named::Knowledge, record::KeyState, target::Target};
+use super::{marks::Mark, named::Knowledge, record::KeyState, target::Target};
 use crate::{
     object_ref::{ObjectKey, key_of},
     pass::{Error, PassState, WarningReason, kinds::Watch, location::Location},
@@ -62,6 +62,11 @@ impl PassState {
                 return Ok(());
             }
             target.marks.carry_over(&child);
+            // The first apply to a child without a mark takes over its fields, and has to find it so.
+            if Mark::of(&child).is_none() && target.marks.mark.key.is_none() && watch.scope.shows(&child) {
+                self.note_place(watch, target.marks.is_stamp());
+                return Ok(());
+            }
             if target.marks.mark.key.is_some() && !self.record().keys.contains_key(&target.key_id()) {
                 // A full record refuses only new children.
                 let _ = self.note_key(&target.key_id(), KeyState::Made);
@@ -79,8 +84,10 @@ impl PassState {
             }
             match target.ask_server().await? {
                 Some(latest) => child = latest,
-                None => return Ok(()),
+                None => break,
             }
         }
+        self.note_removed(Some(watch), &target.location, &child);
+        Ok(())
     }
 }

@@ -9,9 +9,18 @@ use serde_json::{Value, json};
 
 use super::marks::{KEY, MANAGED_BY, MARK, OWNER_UID, RELEASED};
 use crate::{
+    finalizer,
     owner::{OwnerStamp, RECORD_PREFIX},
     predicates::hash_of,
 };
+
+/// The annotations in which tools keep what they have applied, a Secret's data included.
+const COPIES_OF_CONTENT: [&str; 4] = [
+    "banzaicloud.com/last-applied",
+    "kapp.k14s.io/original",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "objectset.rio.cattle.io/applied",
+];
 
 /// How the keys begin by which tools track an object that they deployed or control. With them, a copy would be pruned
 /// or adopted by that tool.
@@ -63,19 +72,28 @@ pub(super) fn keep_own_bookkeeping(edited: &mut ObjectMeta, present: &ObjectMeta
             own.map(|own| value.clone_from(own)).is_some()
         });
     }
+    // The child may be an owner itself, whose record an edit that sets all annotations or finalizers would erase.
+    for (key, record) in
+        present.annotations.iter().flatten().filter(|(key, _)| key.starts_with(RECORD_PREFIX))
+    {
+        edited.annotations.get_or_insert_default().insert(key.clone(), record.clone());
+    }
+    for name in present.finalizers.iter().flatten().filter(|name| name.starts_with(RECORD_PREFIX)) {
+        if !finalizer::has(edited, name) {
+            edited.finalizers.get_or_insert_default().push(name.clone());
+        }
+    }
 }
 
 /// Whether a label or an annotation is about one object alone: our marks, or a tool's copy of the object's content.
 fn is_bookkeeping(key: &str) -> bool {
-    let name = key.rsplit('/').next().unwrap_or(key);
     [MANAGED_BY, OWNER_UID, KEY, MARK, RELEASED, OwnerStamp::ANNOTATION].contains(&key)
         || key.starts_with(RECORD_PREFIX)
-        || name.starts_with("last-applied")
-        || ["kapp.k14s.io/original", "objectset.rio.cattle.io/applied"].contains(&key)
+        || COPIES_OF_CONTENT.contains(&key)
 }
 
 fn is_tracking(key: &str) -> bool {
-    TRACKING_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+    key.contains("last-applied") || TRACKING_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
 pub(super) fn clear_server_fields(object: &mut DynamicObject) {

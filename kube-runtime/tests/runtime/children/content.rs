@@ -196,3 +196,26 @@ async fn a_rule_that_someone_adds_stays_under_apply_and_goes_under_exact() {
     );
     assert_eq!(exact.labels()["kube-runtime/managed-by"], MANAGER);
 }
+
+#[tokio::test]
+async fn an_edit_of_all_annotations_sets_the_programs_own_and_keeps_the_childs_record() {
+    let family = Family::new(Place::OwnNamespace).await;
+    let mut stepper = family.start();
+    let turn = stepper.next().await;
+    let children = family.children(&turn);
+    let annotate = |hash: &'static str| {
+        move |child: &mut Secret| {
+            child.metadata.annotations = Some([("example.com/last-applied".into(), hash.into())].into())
+        }
+    };
+    children.create_or_update("a", annotate("first")).await.unwrap();
+    edit::<Secret>(
+        &family.far,
+        "a",
+        json!({ "metadata": { "annotations": { "children.kube-runtime/other": "{}" } } }),
+    )
+    .await;
+    let updated = children.create_or_update("a", annotate("second")).await.unwrap();
+    assert_eq!(updated.annotations()["example.com/last-applied"], "second");
+    assert!(updated.annotations().contains_key("children.kube-runtime/other"));
+}

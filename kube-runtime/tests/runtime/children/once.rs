@@ -10,6 +10,8 @@ use kube_client::{
 };
 use kube_runtime::{
     Controller,
+    controller::Action,
+    finalizer,
     pass::{Error, JobState},
 };
 use serde_json::json;
@@ -176,4 +178,33 @@ async fn an_owner_reference_follows_the_version_of_the_api_whether_the_child_is_
     for child in family.secrets().list(&Default::default()).await.unwrap() {
         assert_eq!(child.owner_references()[0].api_version, "v1");
     }
+}
+
+#[tokio::test]
+async fn a_cleanup_gets_a_child_that_the_garbage_collector_has_orphaned_or_taken() {
+    let family = Family::new(Place::OwnNamespace).await;
+    edit::<ConfigMap>(&family.home, "owner", json!({ "metadata": { "finalizers": ["example.com/own"] } }))
+        .await;
+    let mut stepper = family.start();
+    let mut turn = stepper.next().await;
+    for name in ["orphaned", "taken"] {
+        family.children(&turn).create_once(name, || secret(name, "first")).await.unwrap();
+    }
+    turn = stepper.again(turn).await;
+    family.home.delete::<ConfigMap>("owner").await;
+    edit::<Secret>(&family.far, "orphaned", json!({ "metadata": { "ownerReferences": null } })).await;
+    family.far.delete::<Secret>("taken").await;
+    turn = after_changes(&family, &mut stepper, turn).await;
+    while turn.object.metadata.deletion_timestamp.is_none() {
+        turn = stepper.again(turn).await;
+    }
+
+    let (api, owner, children) =
+        (family.home.api::<ConfigMap>(), turn.object.clone(), family.children(&turn));
+    let cleanup = async move |_| {
+        let orphaned = children.create_once("orphaned", || secret("orphaned", "second")).await?;
+        assert!(text(&orphaned) == "first" && orphaned.owner_references().is_empty());
+        children.create_once("taken", || secret("taken", "second")).await.map(|_| Action::await_change())
+    };
+    turn.run(async move { finalizer(&api, "example.com/own", owner, cleanup).await.unwrap() }).await;
 }

@@ -281,3 +281,36 @@ async fn a_role_that_grants_more_than_the_controller_has_names_the_missing_verb(
     let error = turn.pass.children().apply(binding).await.unwrap_err().to_string();
     assert!(error.contains("`bind`"), "{error}");
 }
+
+#[tokio::test]
+async fn a_change_of_the_wish_does_not_recreate_a_child_for_someone_elses_edit() {
+    let scene = quiet_scene().await;
+    let mut stepper = owner_of::<ConfigMap>(&scene).await;
+    let map = |tier: &str, own: &str| {
+        typed::<ConfigMap>(
+            json!({ "metadata": { "name": "a", "labels": { "tier": tier } }, "data": { "size": "1", "own": own } }),
+        )
+    };
+    let turn = stepper.next().await;
+    let made = turn.pass.children().apply(map("first", "first")).await.unwrap();
+    let grow = edit::<ConfigMap>(&scene, "a", json!({ "immutable": true, "data": { "size": "2" } }));
+    let turn = after_edit(&mut stepper, turn, grow).await;
+    let children = turn.pass.children().recreating();
+    assert!(matches!(children.apply(map("second", "first")).await, Err(Error::Request { .. })));
+    assert_eq!(scene.direct_api::<ConfigMap>().get("a").await.unwrap().uid(), made.uid());
+    assert_ne!(children.apply(map("second", "second")).await.unwrap().uid(), made.uid());
+}
+
+#[tokio::test]
+async fn a_repair_keeps_what_create_once_has_put_into_the_child() {
+    let scene = quiet_scene().await;
+    let mut stepper = owner_of::<ConfigMap>(&scene).await;
+    let map = |data: Value| typed::<ConfigMap>(json!({ "metadata": { "name": "a" }, "data": data }));
+    let turn = stepper.next().await;
+    let children = turn.pass.children();
+    children.create_once("key", || map(json!({ "once": "" }))).await.unwrap();
+    children.apply(map(json!({ "first": "" }))).await.unwrap();
+    edit::<ConfigMap>(&scene, "a", json!({ "binaryData": { "second": "" } })).await;
+    let repaired = children.apply(map(json!({ "second": "" }))).await.unwrap();
+    assert_eq!(json!(repaired.data), json!({ "once": "", "second": "" }));
+}
