@@ -1,6 +1,6 @@
 //! The ratios that these crates aim for.
 
-use kube_bench::job::{Depth, JOINS, Side};
+use kube_bench::job::{Depth, JOINS, PASS_SIZES, PassWork, Side};
 
 use crate::measure::{Figure, Results, Work};
 
@@ -41,6 +41,10 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let best_kube = |work, ours, figure| {
         Some(versus(work, ours, KubeDefault, figure)?.max(versus(work, ours, KubeTuned, figure)?))
     };
+    let pass_growth = |work| {
+        let each = |figure, count| Some(of(Work::Passes(work), Unchanged, figure)? / count as f64);
+        Some(each(Figure::CpuOfLarger, PASS_SIZES[1])? / each(Cpu, PASS_SIZES[0])?)
+    };
     let [few_joins, many_joins] = JOINS.map(|clusters| of(Work::Joins(clusters), Decoded, Cpu));
 
     let rows = [
@@ -79,6 +83,9 @@ pub fn all(results: &Results) -> Vec<Goal> {
             0.6,
             versus(Convergence, Unchanged, KubeCached, WriteRequests),
         ),
+        ("Passes at rest, ten times larger", "CPU of each `apply`", 1.5, pass_growth(PassWork::Apply)),
+        ("", "CPU of each `create_once`", 1.5, pass_growth(PassWork::CreateOnce)),
+        ("", "CPU of each `read_all`", 1.5, pass_growth(PassWork::ReadAll)),
         ("Clusters", "connections each", 1.0, of(Clusters, Informer, Connections)),
         ("", "memory each / best kube-rs", 1.0, best_kube(Clusters, Informer, Memory)),
         (

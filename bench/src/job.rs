@@ -12,6 +12,11 @@ pub const FLEET_NAMESPACE: &str = "fleet";
 pub const OBJECTS_PER_GROUP: usize = 5;
 /// Ten times apart, to show how the cost of a join grows.
 pub const JOINS: [usize; 2] = [100, 1000];
+/// The children of one owner, or the owners that read. Ten times apart, to show how the cost of a pass grows.
+pub const PASS_SIZES: [usize; 2] = [200, 2000];
+pub const PASS_ROUNDS: usize = 10;
+/// By it, each owner that reads selects one Secret.
+pub const TEAM_LABEL: &str = "team";
 pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
 /// The Secrets and ConfigMaps that share [`OPERATOR_NAMESPACE`] with the Databases, and concern none of them.
@@ -82,6 +87,26 @@ pub enum Depth {
     Custom,
 }
 
+/// The call that passes at rest make many times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum PassWork {
+    Apply,
+    CreateOnce,
+    ReadAll,
+}
+
+impl PassWork {
+    pub const ALL: [Self; 3] = [Self::Apply, Self::CreateOnce, Self::ReadAll];
+
+    pub fn namespace(self, count: usize) -> String {
+        format!("{self:?}-{count}").to_lowercase()
+    }
+
+    pub fn owners(self, count: usize) -> usize {
+        if self == Self::ReadAll { count } else { 1 }
+    }
+}
+
 /// What a worker does, on the server in KUBECONFIG. A line on stdin passes each checkpoint.
 ///
 /// Each job begins with a checkpoint, which is the start that memory is counted from.
@@ -101,6 +126,8 @@ pub enum Job {
     Clusters { side: Side },
     /// Checkpoint: all clusters have joined, and the object of each was reconciled.
     Joins { side: Side, clusters: usize },
+    /// Checkpoints: all is at rest; each owner has had [`PASS_ROUNDS`] more passes.
+    Passes { side: Side, work: PassWork, count: usize },
     /// Checkpoint: the delays from writes to their reconciles.
     Latency { side: Side },
     /// Checkpoints: the replicas have their shares; each object of this one's has had a slow reconcile.
@@ -122,6 +149,7 @@ impl Job {
         | Self::Reconcile { side }
         | Self::Clusters { side }
         | Self::Joins { side, .. }
+        | Self::Passes { side, .. }
         | Self::Latency { side }
         | Self::ShardObjects { side, .. }
         | Self::ShardClusters { side, .. }
@@ -142,6 +170,9 @@ impl Job {
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),
+            Self::Passes { side, work, count } => {
+                return vec!["passes".to_owned(), word(side), word(work), count.to_string()];
+            }
             Self::Latency { .. } => ("latency", None),
             Self::ShardObjects { run, .. } => ("shard-objects", Some(run.to_string())),
             Self::ShardClusters { run, .. } => ("shard-clusters", Some(run.to_string())),

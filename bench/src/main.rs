@@ -10,6 +10,7 @@ mod databases;
 mod go;
 mod goals;
 mod measure;
+mod passes;
 mod process;
 mod server;
 mod shards;
@@ -88,6 +89,7 @@ enum Part {
     Updates,
     WholeUpdates,
     Operator,
+    Passes,
     Webhooks,
     Sharding,
     Builds,

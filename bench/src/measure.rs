@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, Side};
+use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side};
 use kube_testkit::FaultProxy;
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     admissions::{Admissions, Route},
     builds,
     databases::Databases,
-    go,
+    go, passes,
     process::{Reading, Worker},
     server::Server,
     shards::Shards,
@@ -37,6 +37,8 @@ pub enum Work {
     Convergence,
     /// One more pass over each of them.
     Rest,
+    /// One round of passes at rest.
+    Passes(PassWork),
     Admissions(Route),
     ShardedObjects,
     ShardedClusters,
@@ -51,6 +53,8 @@ pub enum Figure {
     MemoryAfterUpdates,
     MemoryAfterRelist,
     Cpu,
+    /// At ten times the size.
+    CpuOfLarger,
     Wall,
     ServerCpu,
     Wire,
@@ -121,6 +125,9 @@ impl Results {
         }
         if options.wants(Part::Operator) {
             bench.operator().await?;
+        }
+        if options.wants(Part::Passes) {
+            bench.passes().await?;
         }
         if options.wants(Part::Webhooks) {
             bench.webhooks().await?;
@@ -291,6 +298,23 @@ impl Bench {
             }
             worker.stop().await?;
             databases.check_and_delete().await.with_context(|| side.label())?;
+        }
+        Ok(())
+    }
+
+    async fn passes(&mut self) -> Result<()> {
+        let server = passes::start_server().await?;
+        for side in self.turns(&[Side::Unchanged]) {
+            for work in PassWork::ALL {
+                for (count, figure) in PASS_SIZES.into_iter().zip([Figure::Cpu, Figure::CpuOfLarger]) {
+                    let mut worker =
+                        self.start_with(Job::Passes { side, work, count }, server.kubeconfig_path()).await?;
+                    worker.next().await?;
+                    let cpu = worker.next().await?.checkpoint.cpu / PASS_ROUNDS as f64;
+                    worker.stop().await?;
+                    self.results.record(Work::Passes(work), side, [(figure, cpu)]);
+                }
+            }
         }
         Ok(())
     }

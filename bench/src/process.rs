@@ -43,6 +43,7 @@ impl Worker {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
+            _ if matches!(job, Job::Passes { .. }) => beside("worker-passes")?,
             _ if matches!(job, Job::Admit { .. }) => beside("webhooks-ours")?,
             Side::Unchanged if matches!(job, Job::Operate { .. }) => beside("operator-ours")?,
             _ if matches!(job, Job::Operate { .. }) => beside("operator-kube-rs")?,

@@ -2,8 +2,8 @@
 
 use clap::ValueEnum;
 use kube_bench::job::{
-    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, RECONCILE_WAIT_MS,
-    RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, UNRELATED_OBJECTS,
+    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, PassWork,
+    RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, UNRELATED_OBJECTS,
 };
 
 use crate::{
@@ -53,6 +53,8 @@ const SHARE_COLUMNS: [Column; 2] = [
     ("Memory of the largest, MB", Figure::Memory, MB, 0.5),
     ("Its connections", Figure::Connections, 1.0, 0.5),
 ];
+const PASS_COLUMNS: [Column; 2] =
+    [("CPU for 200, ms", Figure::Cpu, 1e-3, 0.5), ("For 2,000, ms", Figure::CpuOfLarger, 1e-3, 0.5)];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -63,7 +65,7 @@ pub fn render(results: &Results) -> String {
     let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 20] = [
+    let sections: [(String, Work, &[Column]); 23] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -83,6 +85,13 @@ pub fn render(results: &Results) -> String {
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
         (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
+        ("A pass at rest over children of `apply`".into(), Work::Passes(PassWork::Apply), &PASS_COLUMNS),
+        (
+            "A pass at rest over children of `create_once`".into(),
+            Work::Passes(PassWork::CreateOnce),
+            &PASS_COLUMNS,
+        ),
+        ("A pass of each owner, with a `read_all`".into(), Work::Passes(PassWork::ReadAll), &PASS_COLUMNS),
         (format!("Admissions from {CALLERS} callers"), Work::Admissions(Route::Direct), &ADMISSION_COLUMNS),
         ("Creates through the API server".into(), Work::Admissions(Route::ApiServer), &ADMISSION_COLUMNS),
         (
