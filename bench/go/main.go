@@ -25,8 +25,9 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 4 || os.Args[1] != "fill" {
-		log.Fatal("usage: fill go-default|go-list|go-streaming metadata|whole")
+	reports := len(os.Args) == 3 && os.Args[1] == "report"
+	if !reports && (len(os.Args) != 4 || os.Args[1] != "fill") {
+		log.Fatal("usage: fill go-default|go-list|go-streaming metadata|whole, or report go-default")
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
 	check(err)
@@ -37,12 +38,23 @@ func main() {
 		config.DisableCompression = true
 		config.ContentType = runtime.ContentTypeProtobuf
 	}
-	informer := newInformer(config, os.Args[3] == "whole")
+	informer := newInformer(config, reports || os.Args[3] == "whole")
 	if tuned {
 		check(informer.SetTransform(func(object any) (any, error) {
 			object.(metav1.Object).SetManagedFields(nil)
 			return object, nil
 		}))
+	}
+
+	changes := make(chan struct{})
+	if reports {
+		_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
+			// A relist repeats every object.
+			if before.(metav1.Object).GetResourceVersion() != after.(metav1.Object).GetResourceVersion() {
+				changes <- struct{}{}
+			}
+		}})
+		check(err)
 	}
 
 	meter := meter{input: bufio.NewReader(os.Stdin)}
@@ -53,6 +65,10 @@ func main() {
 		time.Sleep(5 * time.Millisecond)
 	}
 	meter.report(nil)
+	for reports {
+		<-changes
+		meter.report(nil)
+	}
 	meter.report(digest(informer.GetStore().List()))
 }
 

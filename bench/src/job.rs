@@ -118,6 +118,8 @@ pub enum Job {
     Follow { side: Side, updates: usize },
     /// Checkpoints: the cache of whole pods is full; `updates` have arrived; its digest.
     FollowWhole { side: Side, updates: usize },
+    /// Checkpoints: the cache of whole pods is full; then each change.
+    Report { side: Side },
     /// Checkpoint: a `Controller::new` has reconciled this many pods.
     Control { side: Side, pods: usize },
     /// Checkpoint: all objects were reconciled.
@@ -145,6 +147,7 @@ impl Job {
         let (Self::Fill { side, .. }
         | Self::Follow { side, .. }
         | Self::FollowWhole { side, .. }
+        | Self::Report { side }
         | Self::Control { side, .. }
         | Self::Reconcile { side }
         | Self::Clusters { side }
@@ -166,6 +169,7 @@ impl Job {
             Self::Fill { depth, .. } => ("fill", Some(word(depth))),
             Self::Follow { updates, .. } => ("follow", Some(updates.to_string())),
             Self::FollowWhole { updates, .. } => ("follow-whole", Some(updates.to_string())),
+            Self::Report { .. } => ("report", None),
             Self::Control { pods, .. } => ("control", Some(pods.to_string())),
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),

@@ -12,6 +12,7 @@ mod goals;
 mod measure;
 mod passes;
 mod process;
+mod resets;
 mod server;
 mod shards;
 mod tables;
@@ -86,6 +87,7 @@ enum Part {
     Clusters,
     Joins,
     Latency,
+    Resets,
     Updates,
     WholeUpdates,
     Operator,

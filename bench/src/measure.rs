@@ -17,6 +17,7 @@ use crate::{
     databases::Databases,
     go, passes,
     process::{Reading, Worker},
+    resets,
     server::Server,
     shards::Shards,
 };
@@ -33,6 +34,10 @@ pub enum Work {
     Clusters,
     Joins(usize),
     Latency,
+    /// A reset of a watch that has had an event, or has had none.
+    Reset {
+        has_had_event: bool,
+    },
     /// From the start of the database operator until all Databases have converged.
     Convergence,
     /// One more pass over each of them.
@@ -61,6 +66,7 @@ pub enum Figure {
     Read,
     Connections,
     Delay,
+    LongestDelay,
     Size,
     ReadRequests,
     WriteRequests,
@@ -116,6 +122,9 @@ impl Results {
         }
         if options.wants(Part::Latency) {
             bench.latency().await?;
+        }
+        if options.wants(Part::Resets) {
+            bench.resets().await?;
         }
         if options.wants(Part::Updates) {
             bench.updates().await?;
@@ -191,6 +200,15 @@ impl Bench {
         Worker::start(job, kubeconfig, self.go.as_deref()).await
     }
 
+    async fn start_behind_proxy(&self, job: Job) -> Result<(FaultProxy, Worker)> {
+        let proxy = FaultProxy::start(&self.server.cluster).await?;
+        // A worker has read it by its first checkpoint.
+        let mut kubeconfig = tempfile::NamedTempFile::new()?;
+        kubeconfig.write_all(proxy.kubeconfig().as_bytes())?;
+        let worker = self.start_with(job, kubeconfig.path()).await?;
+        Ok((proxy, worker))
+    }
+
     /// For a job of one checkpoint.
     async fn once(&self, job: Job) -> Result<Reading> {
         let mut worker = self.start(job).await?;
@@ -240,10 +258,7 @@ impl Bench {
         }
         // A proxy would distort the times, so bytes are counted in a run of their own.
         for side in sides {
-            let proxy = FaultProxy::start(&self.server.cluster).await?;
-            let mut kubeconfig = tempfile::NamedTempFile::new()?;
-            kubeconfig.write_all(proxy.kubeconfig().as_bytes())?;
-            let mut worker = self.start_with(Job::Fill { side, depth }, kubeconfig.path()).await?;
+            let (proxy, mut worker) = self.start_behind_proxy(Job::Fill { side, depth }).await?;
             worker.next().await?;
             let traffic = proxy.traffic();
             worker.stop().await?;
@@ -403,6 +418,20 @@ impl Bench {
         for side in [Side::Packed, Side::Decoded, Side::KubeTuned] {
             let delays = self.once(Job::Latency { side }).await?.checkpoint.timings;
             self.results.record(Work::Latency, side, delays.into_iter().map(|delay| (Figure::Delay, delay)));
+        }
+        Ok(())
+    }
+
+    async fn resets(&mut self) -> Result<()> {
+        let sides =
+            Vec::from_iter([Side::Informer].into_iter().chain(self.go.as_ref().map(|_| Side::GoDefault)));
+        for side in self.turns(&sides) {
+            for has_had_event in [true, false] {
+                let (proxy, mut worker) = self.start_behind_proxy(Job::Report { side }).await?;
+                let figures = resets::measure(&self.server, &proxy, &mut worker, has_had_event).await?;
+                worker.stop().await?;
+                self.results.record(Work::Reset { has_had_event }, side, figures);
+            }
         }
         Ok(())
     }

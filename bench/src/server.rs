@@ -129,14 +129,22 @@ impl Server {
     pub async fn update(&self, count: usize) -> Result<()> {
         let all = Api::<PartialObjectMeta<Pod>>::all(self.client.clone()).without_managed_fields();
         let pods = all.list(&ListParams::default()).await?.items;
-        let writes = stream::iter(pods.iter().cycle().take(count)).map(|pod| async {
-            let namespace = pod.namespace().unwrap_or_default();
-            let api = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), &namespace);
-            let params = PatchParams { field_manager: Some(touch::MANAGER.into()), ..PatchParams::default() };
-            let patch = Patch::Merge(touch::patch(&touch::new_value()));
-            api.without_managed_fields().patch(&pod.name_any(), &params, &patch).await.map(drop)
-        });
-        Ok(writes.buffer_unordered(WRITES_IN_FLIGHT).try_collect().await?)
+        let writes = stream::iter(pods.iter().cycle().take(count)).map(|pod| self.touch(pod));
+        writes.buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+    }
+
+    pub async fn any_pod(&self) -> Result<PartialObjectMeta<Pod>> {
+        let mut first = Api::all(self.client.clone()).list(&ListParams::default().limit(1)).await?;
+        first.items.pop().context("the server has no pod")
+    }
+
+    pub async fn touch(&self, pod: &PartialObjectMeta<Pod>) -> Result<()> {
+        let namespace = pod.namespace().unwrap_or_default();
+        let api = Api::<PartialObjectMeta<Pod>>::namespaced(self.client.clone(), &namespace);
+        let params = PatchParams { field_manager: Some(touch::MANAGER.into()), ..PatchParams::default() };
+        let patch = Patch::Merge(touch::patch(&touch::new_value()));
+        api.without_managed_fields().patch(&pod.name_any(), &params, &patch).await?;
+        Ok(())
     }
 }
 

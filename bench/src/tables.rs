@@ -55,6 +55,12 @@ const SHARE_COLUMNS: [Column; 2] = [
 ];
 const PASS_COLUMNS: [Column; 2] =
     [("CPU for 200, ms", Figure::Cpu, 1e-3, 0.5), ("For 2,000, ms", Figure::CpuOfLarger, 1e-3, 0.5)];
+const RESET_COLUMNS: [Column; 4] = [
+    ("Requests", Figure::ReadRequests, 1.0, 0.5),
+    ("Wire, KB", Figure::Wire, 1e3, 0.5),
+    ("Next edit, ms", Figure::Delay, 1e-3, 0.5),
+    ("Slowest edit, ms", Figure::LongestDelay, 1e-3, 0.5),
+];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -65,7 +71,7 @@ pub fn render(results: &Results) -> String {
     let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 23] = [
+    let sections: [(String, Work, &[Column]); 25] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -83,6 +89,8 @@ pub fn render(results: &Results) -> String {
         joins(JOINS[0]),
         joins(JOINS[1]),
         (format!("Write to reconcile, {writes} writes"), Work::Latency, &LATENCY_COLUMNS),
+        (format!("A reset among {pods} pods"), Work::Reset { has_had_event: true }, &RESET_COLUMNS),
+        ("The same, before any event".into(), Work::Reset { has_had_event: false }, &RESET_COLUMNS),
         (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
         ("A pass at rest over children of `apply`".into(), Work::Passes(PassWork::Apply), &PASS_COLUMNS),

@@ -63,6 +63,7 @@ pub mod error;
 #[doc(hidden)]
 pub mod pem;
 mod retry;
+mod secret_data;
 #[cfg(feature = "ws")]
 mod session;
 mod single_flight;

@@ -44,6 +44,8 @@ pub mod crd;
 pub mod discovery;
 pub mod duration;
 pub mod dynamic;
+#[doc(hidden)]
+pub mod edit;
 pub mod error_boundary;
 #[doc(hidden)]
 pub mod error_chain;

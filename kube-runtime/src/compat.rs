@@ -1,11 +1,35 @@
-//! What the `kube` facade exports where kube-rs's signature differs from one that this crate has released.
+//! What the `kube` facade exports where kube-rs's signature or contract differs from this crate's.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Debug, sync::Arc};
 
-use kube_client::Resource;
+use futures::TryFuture;
+use kube_client::{Api, Resource};
+use serde::de::DeserializeOwned;
 
 use self::sealed::Itself;
-use crate::reflector::{self, ObjectRef};
+use crate::{
+    controller::Action,
+    finalizer::{Error, Event, under_finalizer},
+    reflector::{self, ObjectRef},
+};
+
+/// [`crate::finalizer()`], except that any `Ok` of a cleanup removes the finalizer, even a requeue.
+///
+/// # Errors
+///
+/// As for [`crate::finalizer()`].
+pub async fn finalizer<K, ReconcileFut>(
+    api: &Api<K>,
+    finalizer_name: &str,
+    obj: Arc<K>,
+    reconcile: impl FnOnce(Event<K>) -> ReconcileFut,
+) -> Result<Action, Error<ReconcileFut::Error>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+    ReconcileFut: TryFuture<Ok = Action>,
+{
+    under_finalizer(api, finalizer_name, obj, reconcile, |_| true).await
+}
 
 mod sealed {
     /// Through it, a trait can require another without having its items, whose names would collide.

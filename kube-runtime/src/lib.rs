@@ -107,6 +107,8 @@ pub mod __private {
         },
         fence::Fence,
         leader::campaign::Candidacy,
+        list_watch::Offline,
+        owner::RECORD_PREFIX,
         signals::terminations,
     };
 }

@@ -9,7 +9,8 @@ use crate::{
 };
 
 /// With a field manager after it, this names the finalizer and the annotation on an owner of stamped children.
-pub(crate) const RECORD_PREFIX: &str = "children.kube-runtime/";
+#[doc(hidden)]
+pub const RECORD_PREFIX: &str = "children.kube-runtime/";
 
 /// Whether nothing but its stamped children holds up an object's deletion.
 pub(crate) fn has_only_library_finalizers(owner: &ObjectMeta) -> bool {

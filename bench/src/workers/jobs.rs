@@ -82,12 +82,14 @@ pub async fn run() -> Result<()> {
         Job::Fill { side, depth: Depth::Whole } => fill::<Pod>(client, side).await,
         Job::Fill { side, depth: Depth::Custom } => fill::<PodCopy>(client, side).await,
         Job::FollowWhole { side, updates } => follow_whole(client, side, updates).await,
+        Job::Report { side } => report_changes(client, side).await,
         Job::Control { pods, .. } => control_unchanged(client, pods).await,
         Job::Follow { side, updates } => follow(client, side, updates).await,
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
         Job::Joins { .. }
+        | Job::Passes { .. }
         | Job::ShardObjects { .. }
         | Job::ShardClusters { .. }
         | Job::Operate { .. }
@@ -164,6 +166,17 @@ async fn follow(client: Client, side: Side, updates: usize) -> Result<()> {
     drop(expire);
     pass_milestone().await?;
     meter.report(inspect(&store))
+}
+
+async fn report_changes(client: Client, side: Side) -> Result<()> {
+    let mut meter = Meter::start()?;
+    let (_store, changes) = follow_changes::<Pod>(&client, side).await?;
+    let mut changes = std::pin::pin!(changes);
+    meter.pass()?;
+    while changes.next().await.is_some() {
+        meter.pass()?;
+    }
+    Ok(())
 }
 
 async fn follow_whole(client: Client, side: Side, updates: usize) -> Result<()> {

@@ -30,10 +30,19 @@ pub mod client {
     pub use kube_client::compat::ClientBuilder;
 }
 
-/// `kube_runtime`, with a `Lookup` that has kube-rs's items.
+/// `kube_runtime`, with a `Lookup` that has kube-rs's items, and a `finalizer` that keeps its contract.
 #[cfg(feature = "kube-runtime")]
 pub mod runtime {
+    #[doc(inline)]
+    pub use kube_runtime::compat::finalizer;
     pub use kube_runtime::*;
+
+    /// `kube_runtime::finalizer`, with that function.
+    pub mod finalizer {
+        #[doc(inline)]
+        pub use kube_runtime::compat::finalizer;
+        pub use kube_runtime::finalizer::*;
+    }
 
     /// `kube_runtime::reflector`, with that `Lookup`.
     pub mod reflector {

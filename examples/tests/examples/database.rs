@@ -163,9 +163,9 @@ async fn a_database_costs_one_write_for_each_object_and_none_at_rest() {
         "PATCH /services/shop",
         "PATCH /statefulsets/shop",
         "POST /jobs",
-        "PATCH /databases/shop/status",
         // The record of the two keys.
         "PATCH /databases/shop",
+        "PATCH /databases/shop/status",
     ];
     assert_eq!(site.requests().iter().map(describe).collect::<Vec<_>>(), expected);
 }

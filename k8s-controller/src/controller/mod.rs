@@ -205,7 +205,7 @@ where
     pub(crate) fn usage(&self) -> ControllerUsage {
         ControllerUsage {
             accesses: self.runtime.accesses(),
-            has_finalizer: C::FINALIZER_NAME.is_some(),
+            finalizer: C::FINALIZER_NAME,
             field_manager: self.runtime.field_manager_name(),
         }
     }

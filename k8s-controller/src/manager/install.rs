@@ -52,8 +52,9 @@ impl Manager {
         image: &str,
         args: impl IntoIterator<Item: Into<String>>,
     ) -> Result<Manifests, Error> {
-        let mut others = self.all_crds().iter().map(erase).collect::<Result<Vec<_>, _>>()?;
-        others.extend(self.webhooks.configurations()?);
+        let crds = self.all_crds();
+        let mut others = crds.iter().map(erase).collect::<Result<Vec<_>, _>>()?;
+        others.extend(self.webhooks.configurations(&crds)?);
         let has_exclusive_work =
             !self.controllers.is_empty() || self.tasks.iter().any(|task| task.needs_lease());
         let workload = Workload {
@@ -65,7 +66,9 @@ impl Manager {
             probes: self.listen.as_ref().and_then(Listen::address),
             webhooks: self.webhooks.port(),
         };
-        Manifests::new(&workload, &self.needs(), others)
+        let finalizers =
+            self.controllers.iter().flat_map(|controller| controller.usage.finalizers()).collect();
+        Manifests::new(&workload, &self.needs(), others, finalizers)
     }
 
     fn all_crds(&self) -> Vec<CustomResourceDefinition> {
@@ -80,8 +83,8 @@ impl Manager {
 
     pub(super) fn needs(&self) -> Vec<Need> {
         let mut needs = self.coordination.as_ref().map(Coordination::needs).unwrap_or_default();
-        needs.extend(self.webhooks.needs());
         let crds = self.all_crds();
+        needs.extend(self.webhooks.needs(&crds));
         needs.extend(self.controllers.iter().flat_map(|controller| controller.usage.needs(&crds)));
 
         // The program's own rules are for the cluster that it runs in, which the lease shows best.

@@ -19,7 +19,10 @@ impl Setup {
         Vec::new()
     }
 
-    pub(super) fn configurations(&self) -> Result<Vec<DynamicObject>, manifests::Error> {
+    pub(super) fn configurations(
+        &self,
+        _: &[CustomResourceDefinition],
+    ) -> Result<Vec<DynamicObject>, manifests::Error> {
         Ok(Vec::new())
     }
 
@@ -27,7 +30,7 @@ impl Setup {
         None
     }
 
-    pub(super) fn needs(&self) -> Vec<Need> {
+    pub(super) fn needs(&self, _: &[CustomResourceDefinition]) -> Vec<Need> {
         Vec::new()
     }
 

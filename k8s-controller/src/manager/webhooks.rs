@@ -18,9 +18,9 @@ pub(super) struct Setup(pub(super) Option<Server>);
 impl Manager {
     /// Serves webhooks on every replica, from the start until the controllers have drained.
     ///
-    /// `/readyz` then waits for the server's certificate, and no longer for caches or the lease. A Service sends requests
-    /// only to ready pods, and the caches may need those requests to be answered. Call [`serve`](Self::serve) too, or the
-    /// manifests have no readiness probe, and a pod gets requests before it has a certificate.
+    /// `/readyz` then waits for the server's certificate and for the caches that its hooks [read](crate::webhook::Hook::reads),
+    /// and no longer for the controllers or the lease. A Service sends requests only to ready pods, and the controllers'
+    /// caches may need those requests to be answered.
     pub fn webhooks(mut self, server: Server) -> Self {
         self.webhooks = Setup(Some(server));
         self
@@ -32,18 +32,21 @@ impl Setup {
         self.0.iter().flat_map(Server::crds).collect()
     }
 
-    pub(super) fn configurations(&self) -> Result<Vec<DynamicObject>, manifests::Error> {
+    pub(super) fn configurations(
+        &self,
+        crds: &[CustomResourceDefinition],
+    ) -> Result<Vec<DynamicObject>, manifests::Error> {
         let Some(server) = &self.0 else { return Ok(Vec::new()) };
         server.validate().map_err(|error| manifests::Error::Webhooks(error.into()))?;
-        Ok(server.configurations())
+        Ok(server.configurations(crds))
     }
 
     pub(super) fn port(&self) -> Option<WebhookPort<'_>> {
         self.0.as_ref().map(Server::port)
     }
 
-    pub(super) fn needs(&self) -> Vec<Need> {
-        self.0.iter().flat_map(Server::needs).collect()
+    pub(super) fn needs(&self, crds: &[CustomResourceDefinition]) -> Vec<Need> {
+        self.0.iter().flat_map(|server| server.needs(crds)).collect()
     }
 
     pub(super) fn readiness(&self) -> Option<WebhookReadiness> {

@@ -13,24 +13,23 @@
 //! ```
 
 mod rbac;
+mod uninstall;
 mod workload;
 
-use std::{io, net::SocketAddr};
+use std::{io, net::SocketAddr, sync::atomic::Ordering, time::Duration};
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Namespace};
-use kube_client::{
-    Client,
-    client::Body,
-    core::{DynamicObject, ObjectMeta},
-};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube_client::{Client, client::Body, core::DynamicObject};
+use kube_runtime::__private::Offline;
 use serde::Serialize;
 
+pub(crate) use self::uninstall::Finalizer;
 pub(crate) use self::workload::{WebhookPort, Workload};
 #[cfg(doc)]
 use crate::Manager;
 use crate::permissions::Need;
 
-/// Why manifests cannot be made.
+/// Why manifests cannot be made, or uninstalled.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -64,17 +63,30 @@ pub enum Error {
     /// An object cannot be written as JSON or YAML.
     #[error("cannot serialize a manifest")]
     Serialize(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A request of an uninstall has failed.
+    #[error("cannot {step}: {error}")]
+    #[non_exhaustive]
+    Uninstall {
+        /// What it was for.
+        step: String,
+        /// The cause.
+        error: Box<kube_client::Error>,
+    },
+    /// The operator's pods have outlasted their Deployment by this long.
+    #[error("the operator's pods still run after {0:?}, so its finalizers were not removed")]
+    StillRunning(Duration),
 }
 
-/// All that an operator needs in a cluster. Edit it before you print or apply it.
+/// All that an operator needs in a cluster, but for its namespace, which may hold other things too. Edit it before you print or apply it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Manifests {
-    /// The Namespace, the ServiceAccount with its roles and bindings, the webhooks' Service, the CRDs and the webhook
+    /// The ServiceAccount with its roles and bindings, the webhooks' Service, the CRDs and the webhook
     /// configurations, in the order in which to apply them.
     pub objects: Vec<DynamicObject>,
     /// The operator itself, which comes last.
     pub deployment: Deployment,
+    finalizers: Vec<Finalizer>,
 }
 
 impl Manifests {
@@ -83,31 +95,53 @@ impl Manifests {
         workload: &Workload<'_>,
         needs: &[Need],
         others: Vec<DynamicObject>,
+        finalizers: Vec<Finalizer>,
     ) -> Result<Self, Error> {
         workload.validate()?;
         let Workload { namespace, name, .. } = *workload;
-        let metadata = ObjectMeta { name: Some(namespace.to_owned()), ..ObjectMeta::default() };
-        let mut objects = vec![erase(&Namespace { metadata, ..Namespace::default() })?];
-        objects.extend(rbac::objects(namespace, name, needs)?);
+        let mut objects = rbac::objects(namespace, name, needs)?;
         objects.extend(workload.service().as_ref().map(erase).transpose()?);
         objects.extend(others);
-        Ok(Self { objects, deployment: workload.deployment() })
+        Ok(Self { objects, deployment: workload.deployment(), finalizers })
     }
 
-    /// One document for each object, for `kubectl apply -f -`.
+    /// One document for each object, for `kubectl apply --server-side --force-conflicts -f -`.
     ///
     /// # Errors
     ///
     /// If an object that was edited cannot be serialized.
     pub fn to_yaml(&self) -> Result<String, Error> {
+        yaml(self.objects.iter().chain([&erase(&self.deployment)?]))
+    }
+
+    /// The same without the CRDs, whose deletion would delete every custom resource, for `kubectl delete -f -`.
+    ///
+    /// That is all of [`uninstall`](Self::uninstall) for an operator that has no finalizer and converts no CRD.
+    ///
+    /// # Errors
+    ///
+    /// If an object that was edited cannot be serialized.
+    pub fn to_uninstall_yaml(&self) -> Result<String, Error> {
         let deployment = erase(&self.deployment)?;
-        let documents = self.objects.iter().chain([&deployment]).map(serde_saphyr::to_string);
-        let documents: Result<Vec<String>, _> = documents.collect();
-        Ok(documents.map_err(|error| Error::Serialize(error.into()))?.join("---\n"))
+        yaml(self.objects.iter().filter(|object| !is_crd(object)).chain([&deployment]).rev())
     }
 }
 
-/// A client that reaches nothing, with which to build a manager only for its manifests. Every request fails.
+fn yaml<'a>(objects: impl Iterator<Item = &'a DynamicObject>) -> Result<String, Error> {
+    let documents: Result<Vec<String>, _> = objects.map(serde_saphyr::to_string).collect();
+    Ok(documents.map_err(|error| Error::Serialize(error.into()))?.join("---\n"))
+}
+
+fn kind_of(object: &DynamicObject) -> &str {
+    object.types.as_ref().map_or("", |types| &types.kind)
+}
+
+fn is_crd(object: &DynamicObject) -> bool {
+    kind_of(object) == "CustomResourceDefinition"
+}
+
+/// A client that reaches nothing, with which to build a manager only for its manifests. Every request fails, and
+/// informers make none.
 ///
 /// `namespace` is its default namespace. Give it the one of the manifests, which is the default in the pod too.
 pub fn offline_client(namespace: &str) -> Client {
@@ -115,7 +149,9 @@ pub fn offline_client(namespace: &str) -> Client {
         let error = io::Error::new(io::ErrorKind::NotConnected, "this client is only for making manifests");
         std::future::ready(Err::<http::Response<Body>, _>(error))
     };
-    Client::new(tower::service_fn(refuse), namespace)
+    let client = Client::new(tower::service_fn(refuse), namespace);
+    client.shared_state::<Offline>().0.store(true, Ordering::Relaxed);
+    client
 }
 
 /// The name of an object outside the operator's namespace. Installations in two namespaces do not share it.

@@ -20,8 +20,6 @@ use super::{Error, is_dns_label};
 const HTTP_PORT: &str = "http";
 const WEBHOOK_PORT: &str = "webhook";
 const CERTIFICATE_VOLUME: &str = "webhook-certificate";
-/// The user `nonroot` of distroless images. The kubelet needs a number to check `runAsNonRoot`.
-const USER: i64 = 65532;
 /// Passes drain for up to 25 s. Then the lease is released, and the webhooks answer their last requests.
 const GRACE_SECONDS: i64 = 40;
 
@@ -124,12 +122,11 @@ impl Workload<'_> {
         self.webhooks.as_ref()?.certificate.as_ref()
     }
 
-    /// It meets the Pod Security Standard `restricted`.
+    /// It meets the Pod Security Standard `restricted`. The user is left to the image, since OpenShift assigns its own and
+    /// refuses any other.
     fn pod(&self) -> PodSpec {
         let security = PodSecurityContext {
             run_as_non_root: Some(true),
-            run_as_user: Some(USER),
-            run_as_group: Some(USER),
             seccomp_profile: Some(SeccompProfile {
                 type_: "RuntimeDefault".to_owned(),
                 localhost_profile: None,

@@ -1,9 +1,10 @@
 //! The permissions that follow from what a controller reconciles, watches, manages and reads.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_runtime::__private::{Access, Usage};
+use kube_runtime::__private::{Access, RECORD_PREFIX, Usage};
 
 use super::Need;
+use crate::manifests::Finalizer;
 
 const EVENTS: (&str, &str) = ("events.k8s.io", "events");
 const EVENT_VERBS: &[&str] = &["create", "patch"];
@@ -11,7 +12,7 @@ const EVENT_VERBS: &[&str] = &["create", "patch"];
 pub(crate) struct ControllerUsage {
     /// That of the controller's own kind is first.
     pub(crate) accesses: Vec<Access>,
-    pub(crate) has_finalizer: bool,
+    pub(crate) finalizer: Option<&'static str>,
     pub(crate) field_manager: Option<String>,
 }
 
@@ -46,7 +47,7 @@ impl ControllerUsage {
                     // To recover from a conflict. It shows nothing that `list` does not.
                     add(Possible, kind, &["get"]);
                     // An owner holds the record of its children.
-                    if self.has_finalizer || self.manages_children() {
+                    if self.finalizer.is_some() || self.manages_children() {
                         add(Sure, kind, &["patch"]);
                     }
                     // Only some clusters ask for it before an owner reference may have `blockOwnerDeletion`.
@@ -69,6 +70,29 @@ impl ControllerUsage {
         needs
     }
 
+    /// The finalizers that the controller may put on objects in the operator's own cluster.
+    pub(crate) fn finalizers(&self) -> Vec<Finalizer> {
+        let Some(own) = self.accesses.first().filter(|own| own.is_stream() || !own.clients().is_empty())
+        else {
+            return Vec::new();
+        };
+        let of_children = self.field_manager.as_ref().filter(|_| self.manages_children());
+        let names = self
+            .finalizer
+            .map(str::to_owned)
+            .into_iter()
+            .chain(of_children.map(|it| format!("{RECORD_PREFIX}{it}")));
+        let in_each_namespace = |name: String| {
+            namespaces_of(own).into_iter().map(move |namespace| Finalizer {
+                kind: own.kind.clone(),
+                namespace: namespace.map(str::to_owned),
+                selectors: own.selectors(),
+                name: name.clone(),
+            })
+        };
+        names.flat_map(in_each_namespace).collect()
+    }
+
     fn manages_children(&self) -> bool {
         self.accesses.iter().any(|access| access.usage == Usage::Managed)
     }
@@ -82,15 +106,25 @@ impl ControllerUsage {
     }
 }
 
+#[cfg(feature = "webhook")]
+pub(crate) fn needs_to_watch(access: &Access) -> Vec<Need> {
+    wherever_used(access, Certainty::Sure, (&access.kind.group, &access.kind.plural), &["list", "watch"])
+}
+
+/// `None` stands for all.
+fn namespaces_of(access: &Access) -> Vec<Option<&str>> {
+    match access.namespaces() {
+        Some(namespaces) => namespaces.iter().map(|namespace| Some(namespace.as_str())).collect(),
+        None => vec![None],
+    }
+}
+
 /// The rule in each namespace of `access`, unless that lies wholly in the clusters of a provider.
 fn wherever_used(access: &Access, certainty: Certainty, resource: (&str, &str), verbs: &[&str]) -> Vec<Need> {
     if access.is_stream() {
         return vec![Need::new(None, None, resource, verbs)];
     }
-    let namespaces: Vec<Option<&str>> = match access.namespaces() {
-        Some(namespaces) => namespaces.iter().map(|namespace| Some(namespace.as_str())).collect(),
-        None => vec![None],
-    };
+    let namespaces = namespaces_of(access);
     let mut needs = Vec::new();
     for client in access.clients() {
         let client = (certainty == Certainty::Sure).then_some(&client);

@@ -7,6 +7,8 @@ mod rules;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube_client::Client;
 
+#[cfg(feature = "webhook")]
+pub(crate) use self::controllers::needs_to_watch;
 pub(crate) use self::{check::report_missing, controllers::ControllerUsage, rules::Rules};
 
 /// One verb on one resource.

@@ -5,6 +5,7 @@
 mod admission;
 mod events;
 mod explain;
+mod installing;
 mod leadership;
 mod manager;
 mod manifests;

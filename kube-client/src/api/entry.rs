@@ -1,8 +1,9 @@
 //! Reads an object, edits or creates it locally, and writes it back.
 
+use kube_core::edit;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Api, PostParams, Resource};
+use super::{Api, Built, Frame, GetParams, PostParams, Resource, to_json, verbs::found};
 use crate::{Error, Result};
 
 impl<K: Resource + DeserializeOwned> Api<K> {
@@ -20,10 +21,23 @@ impl<K: Resource + DeserializeOwned> Api<K> {
     /// # }
     /// ```
     pub async fn entry<'a>(&'a self, name: &'a str) -> Result<Entry<'a, K>> {
-        Ok(match self.get_opt(name).await? {
-            Some(object) => Entry::Occupied(OccupiedEntry { api: self, name, object, state: State::Stored }),
+        Ok(match found(self.object_with_json(self.request.get(name, &GetParams::default())).await)? {
+            Some((object, json)) => Entry::Occupied(OccupiedEntry {
+                api: self,
+                name,
+                object,
+                stored: Some(json),
+                is_edited: false,
+            }),
             None => Entry::Vacant(VacantEntry { api: self, name }),
         })
+    }
+
+    /// The whole object as JSON, whatever part of it a `K` holds.
+    async fn object_with_json(&self, request: Built) -> Result<(K, Frame<K>)> {
+        let reply = self.client.reply(self.validated(request)?).await;
+        let mut json = reply.map_err(|error| self.name_unserved_kind(error, ""))?.frame(self.codec).await?;
+        Ok((json.build()?, json))
     }
 }
 
@@ -75,7 +89,7 @@ pub struct VacantEntry<'a, K> {
 impl<'a, K> VacantEntry<'a, K> {
     /// Sets the object that a commit will create.
     pub fn insert(self, object: K) -> OccupiedEntry<'a, K> {
-        OccupiedEntry { api: self.api, name: self.name, object, state: State::New }
+        OccupiedEntry { api: self.api, name: self.name, object, stored: None, is_edited: true }
     }
 }
 
@@ -85,14 +99,9 @@ pub struct OccupiedEntry<'a, K> {
     api: &'a Api<K>,
     name: &'a str,
     object: K,
-    state: State,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    New,
-    Stored,
-    Edited,
+    /// What the server last sent, with the fields that a `K` lacks. `None` for a new object.
+    stored: Option<Frame<K>>,
+    is_edited: bool,
 }
 
 impl<K> OccupiedEntry<'_, K> {
@@ -103,9 +112,7 @@ impl<K> OccupiedEntry<'_, K> {
 
     /// The object, for editing. The next commit writes it.
     pub fn get_mut(&mut self) -> &mut K {
-        if self.state == State::Stored {
-            self.state = State::Edited;
-        }
+        self.is_edited = true;
         &mut self.object
     }
 
@@ -148,7 +155,8 @@ impl<K> OccupiedEntry<'_, K> {
         Ok(())
     }
 
-    /// Creates the object if it is new, or replaces it if it was edited, and keeps the server's answer.
+    /// Creates the object if it is new, or replaces it if it was edited, and keeps the server's answer. Fields that
+    /// `K` lacks stay as they are.
     ///
     /// If someone else wrote it first, the error is a conflict: start again from [`Api::entry`]. A dry run leaves
     /// the entry as it is, so a real commit can follow.
@@ -157,16 +165,29 @@ impl<K> OccupiedEntry<'_, K> {
         K: Resource + Serialize + DeserializeOwned,
     {
         self.validate()?;
-        let stored = match self.state {
-            State::Stored => return Ok(()),
-            State::New => self.api.create(params, &self.object).await,
-            State::Edited => self.api.replace(self.name, params, &self.object).await,
-        };
-        let stored = stored.map_err(CommitError::Save)?;
+        if !self.is_edited {
+            return Ok(());
+        }
+        let (object, json) = self.write(params).await.map_err(CommitError::Save)?;
         if !params.dry_run {
-            (self.object, self.state) = (stored, State::Stored);
+            (self.object, self.stored, self.is_edited) = (object, Some(json), false);
         }
         Ok(())
+    }
+
+    async fn write(&mut self, params: &PostParams) -> Result<(K, Frame<K>)>
+    where
+        K: Resource + Serialize + DeserializeOwned,
+    {
+        let after = to_json(&self.object)?;
+        let Some(stored) = &mut self.stored else {
+            return self.api.object_with_json(self.api.request.create(params, after)).await;
+        };
+        // By way of text, since `to_value` would widen an `f32`.
+        let parse = |json: &[u8]| serde_json::from_slice(json).map_err(Error::SerdeError);
+        let before = parse(&to_json(&stored.build()?)?)?;
+        let edited = edit::apply(&stored.to_json()?, &before, &parse(&after)?);
+        self.api.object_with_json(self.api.request.replace(self.name, params, to_json(&edited)?)).await
     }
 }
 

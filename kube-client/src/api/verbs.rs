@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{Error, Result};
 
-fn found<T>(result: Result<T>) -> Result<Option<T>> {
+pub(super) fn found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(Error::Api(status)) if status.is_not_found() => Ok(None),
         other => other.map(Some),

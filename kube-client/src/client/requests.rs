@@ -13,6 +13,7 @@ use super::writes::{self, Answer, Outcome, Write};
 use crate::{
     Client, Error, Result,
     decode::{Codec, body::Reply, malformed},
+    secret_data::Secrecy,
 };
 
 /// Each of these turns a status other than 2xx into [`Error::Api`], and inflates a gzipped reply. Those that
@@ -81,7 +82,7 @@ impl Client {
         observer: &dyn writes::WriteObserver,
         write: Write,
     ) -> Result<Reply> {
-        let Some(number) = observer.begin(self, write.clone()) else {
+        let Some(number) = observer.begin(self, write.clone()).map_err(Error::Service)? else {
             return self.reply_without_offering_gzip(request).await;
         };
         let exchange = async {
@@ -103,7 +104,8 @@ impl Client {
     }
 
     async fn reply_without_offering_gzip(&self, request: Request<Vec<u8>>) -> Result<Reply> {
+        let secrecy = Secrecy::of(request.method(), request.uri().path());
         let response = self.send(request.map(Into::into)).await?;
-        Reply::accept(response, self.limits().max_frame_bytes).await
+        Reply::accept(response, self.limits().max_frame_bytes, secrecy).await
     }
 }

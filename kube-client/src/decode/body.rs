@@ -28,7 +28,7 @@ use super::{
     protobuf::{self, Envelope, ManagedFields},
     read_ahead::ReadAhead,
 };
-use crate::{Error, Result, body::Body};
+use crate::{Error, Result, body::Body, secret_data::Secrecy};
 
 /// The most of an error's body that is read.
 const MAX_ERROR_BYTES: usize = 1 << 20;
@@ -45,14 +45,14 @@ pub(crate) struct Reply {
 
 impl Reply {
     /// Turns a response without a 2xx status into [`Error::Api`].
-    pub(crate) async fn accept(response: Response<Body>, limit: usize) -> Result<Self> {
+    pub(crate) async fn accept(response: Response<Body>, limit: usize, secrecy: Secrecy) -> Result<Self> {
         let (head, body) = response.into_parts();
         let reply = Self::new(&head.headers, body, limit);
         if head.status.is_success() {
             return reply;
         }
         let mut status = match reply {
-            Ok(reply) => reply.into_failure(head.status).await,
+            Ok(reply) => reply.into_failure(head.status, secrecy).await,
             Err(_) => plain_failure(head.status, b""),
         };
         if status.code == 0 {
@@ -63,6 +63,7 @@ impl Reply {
         {
             status.details.get_or_insert_default().retry_after_seconds = seconds;
         }
+        secrecy.clean(&mut status);
         Err(Error::Api(status))
     }
 
@@ -79,7 +80,7 @@ impl Reply {
         Ok(Self { body: ReadAhead::new(body), format, buffer: Buffer::new(gzip), limit })
     }
 
-    async fn into_failure(mut self, code: StatusCode) -> Box<Status> {
+    async fn into_failure(mut self, code: StatusCode, secrecy: Secrecy) -> Box<Status> {
         self.limit = self.limit.min(MAX_ERROR_BYTES);
         // The code matters more than a body that is too long or breaks off, so what arrived has to do.
         let _ = self.read_to_end().await;
@@ -88,7 +89,7 @@ impl Reply {
             .filter(|status| status.is_failure() || !status.message.is_empty() || !status.reason.is_empty())
         {
             Some(status) => status,
-            None if self.format == Format::Protobuf => plain_failure(code, b""),
+            None if self.format == Format::Protobuf || secrecy != Secrecy::None => plain_failure(code, b""),
             None => plain_failure(code, self.buffer.unread()),
         }
     }
@@ -154,6 +155,11 @@ impl Reply {
     pub(crate) async fn object<K: DeserializeOwned>(mut self, codec: Codec<K>) -> Result<K> {
         self.read_to_end().await?;
         self.decode_whole(codec)
+    }
+
+    pub(crate) async fn frame<K>(mut self, codec: Codec<K>) -> Result<Frame<K>> {
+        self.read_to_end().await?;
+        codec.frame(self.whole(), self.buffer.unread())
     }
 
     /// Reads a JSON body that may be a `Status` instead of the object.

@@ -95,6 +95,10 @@ impl<K> Codec<K> {
         }
     }
 
+    pub(super) fn frame(self, span: Span, bytes: &[u8]) -> Result<Frame<K>> {
+        Ok(Frame::listed(self, self.locate(span, bytes)?, bytes, None))
+    }
+
     /// A part of a list, with its object left as a frame.
     pub(super) fn list_frame(self, frame: ListFrame, bytes: &mut [u8]) -> Result<ListPart<Frame<K>>> {
         Ok(match frame {

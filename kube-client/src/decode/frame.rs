@@ -79,6 +79,11 @@ impl<K> Frame<K> {
         }
     }
 
+    /// All that the server sent, for a frame that was asked for as JSON.
+    pub(crate) fn to_json(&self) -> crate::Result<serde_json::Value> {
+        serde_json::from_slice(&self.bytes).map_err(|_| super::malformed("it is not JSON"))
+    }
+
     /// The bytes that are the same for one state of an object, whether it came in a list or in a watch.
     pub fn content(&self) -> &[u8] {
         match &self.encoding {

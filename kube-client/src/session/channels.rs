@@ -6,7 +6,7 @@
 
 use std::{
     convert::Infallible,
-    pin::pin,
+    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,7 +16,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures::{
-    SinkExt, Stream, StreamExt,
+    Sink, SinkExt, Stream, StreamExt,
     stream::{self, SplitSink, SplitStream},
 };
 use parking_lot::Mutex;
@@ -24,13 +24,17 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt},
     time::{Instant, MissedTickBehavior, timeout},
 };
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{self, Message},
-};
+use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::Connection;
-use crate::{Error, Result, error::SessionError, transport::dial::Socket};
+use crate::{Error, Result, error::SessionError, transport::KeepAlive};
+
+pub(super) const STDIN: u8 = 0;
+pub(super) const STDOUT: u8 = 1;
+pub(super) const STDERR: u8 = 2;
+pub(super) const STATUS: u8 = 3;
+pub(super) const RESIZE: u8 = 4;
+/// The message `[CLOSE, channel]` ends one channel.
+pub(super) const CLOSE: u8 = 255;
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// A ping waits behind the data before it. Beyond this much, a process that does not read may be what holds it up.
@@ -41,6 +45,24 @@ const QUIET: Duration = Duration::from_secs(1);
 /// How long a pod may take to read what was sent before the close.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(30);
 
+/// A WebSocket, or another protocol in the guise of one.
+pub(super) trait Messages:
+    Stream<Item = tungstenite::Result<Message>> + Sink<Message, Error = tungstenite::Error> + Send
+{
+}
+
+impl<T> Messages for T where
+    T: Stream<Item = tungstenite::Result<Message>> + Sink<Message, Error = tungstenite::Error> + Send
+{
+}
+
+/// What a session runs over.
+pub(super) struct Carrier {
+    pub(super) messages: Pin<Box<dyn Messages>>,
+    pub(super) keep_alive: KeepAlive,
+    pub(super) can_close_channel: bool,
+}
+
 /// What each direction knows of the other.
 #[derive(Default)]
 struct Activity {
@@ -50,7 +72,7 @@ struct Activity {
 }
 
 pub(super) struct Incoming {
-    messages: SplitStream<WebSocketStream<Socket>>,
+    messages: SplitStream<Pin<Box<dyn Messages>>>,
     /// `None` if there are no pings.
     longest_silence: Option<Duration>,
     activity: Arc<Activity>,
@@ -59,14 +81,14 @@ pub(super) struct Incoming {
 }
 
 pub(super) struct Outgoing {
-    messages: SplitSink<WebSocketStream<Socket>, Message>,
+    messages: SplitSink<Pin<Box<dyn Messages>>, Message>,
     ping_interval: Option<Duration>,
     activity: Arc<Activity>,
 }
 
-impl Connection {
+impl Carrier {
     pub(super) fn split(self) -> (Incoming, Outgoing) {
-        let ((sink, stream), activity) = (self.stream.split(), Arc::<Activity>::default());
+        let ((sink, stream), activity) = (self.messages.split(), Arc::<Activity>::default());
         let ping_interval = self.keep_alive.interval;
         let longest_silence = ping_interval.map(|interval| interval + self.keep_alive.timeout);
         let incoming =
@@ -179,7 +201,7 @@ pub(super) fn messages_from(source: impl AsyncRead + Unpin, channel: u8) -> impl
     })
 }
 
-fn failure(error: tungstenite::Error) -> Error {
+pub(super) fn failure(error: tungstenite::Error) -> Error {
     match error {
         tungstenite::Error::Io(error)
             if matches!(error.get_ref().and_then(|it| it.downcast_ref()), Some(Error::Revoked)) =>

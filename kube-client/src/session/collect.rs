@@ -49,8 +49,7 @@ impl<K: Execute> Api<K> {
         };
         let mut process = self.exec(name, command, &streaming).await?;
         let stdout = collect("stdout", process.stdout(), params.max_stdout_buf_size);
-        let stderr =
-            collect("stderr", process.stderr().map(AttachedOutput::lossless), params.max_stderr_buf_size);
+        let stderr = collect("stderr", process.stderr(), params.max_stderr_buf_size);
         let (stdout, stderr, exit_code) = tokio::try_join!(stdout, stderr, process.exit_code())?;
         Ok(ExecOutput { exit_code, stdout, stderr })
     }

@@ -19,16 +19,18 @@ use tokio_tungstenite::{
     },
 };
 
+use super::channels::Carrier;
 use crate::{
     Client, Error, Result,
     client::Revocations,
     decode::body::Reply,
     error::UpgradeConnectionError,
     retry::RetryPolicy,
+    secret_data::Secrecy,
     transport::{KeepAlive, dial::Socket},
 };
 
-const V4: &str = "v4.channel.k8s.io";
+pub(super) const V4: &str = "v4.channel.k8s.io";
 /// It adds a message that closes one channel.
 const V5: &str = "v5.channel.k8s.io";
 const V5_OR_V4: &str = "v5.channel.k8s.io, v4.channel.k8s.io";
@@ -39,8 +41,8 @@ const MAX_UNSENT_BYTES: usize = 16 << 20;
 
 /// A WebSocket to the API server, from [`Client::connect`].
 pub struct Connection {
-    pub(super) stream: WebSocketStream<Socket>,
-    pub(super) keep_alive: KeepAlive,
+    stream: WebSocketStream<Socket>,
+    keep_alive: KeepAlive,
     is_v5: bool,
 }
 
@@ -54,6 +56,18 @@ impl Connection {
     pub fn into_stream(self) -> WebSocketStream<impl AsyncRead + AsyncWrite + Send + Unpin> {
         self.stream
     }
+}
+
+impl From<Connection> for Carrier {
+    fn from(Connection { stream, keep_alive, is_v5 }: Connection) -> Self {
+        Self { messages: Box::pin(stream), keep_alive, can_close_channel: is_v5 }
+    }
+}
+
+/// A connection that has left HTTP.
+pub(super) struct Upgraded {
+    pub(super) socket: Socket,
+    pub(super) keep_alive: KeepAlive,
 }
 
 impl fmt::Debug for Connection {
@@ -75,42 +89,50 @@ impl Client {
     pub async fn connect(&self, mut request: Request<Vec<u8>>) -> Result<Connection> {
         let key = generate_key();
         let headers = request.headers_mut();
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
         headers.insert(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
         headers.insert(SEC_WEBSOCKET_KEY, HeaderValue::from_str(&key).expect("base64 is valid in a header"));
         let offered =
             headers.entry(SEC_WEBSOCKET_PROTOCOL).or_insert(HeaderValue::from_static(V5_OR_V4)).clone();
-        request.extensions_mut().insert(RetryPolicy::default().max_retries(0));
 
+        let choose = |answer: &HeaderMap| Ok(chosen_protocol(answer, &key, &offered)? == V5);
+        let (is_v5, Upgraded { socket, keep_alive }) = self.upgrade(request, "websocket", choose).await?;
+        let limit = self.limits().max_frame_bytes;
+        let config = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER_BYTES)
+            .max_write_buffer_size(MAX_UNSENT_BYTES)
+            .max_frame_size(Some(limit))
+            .max_message_size(Some(limit));
+        let stream = WebSocketStream::from_raw_socket(socket, Role::Client, Some(config)).await;
+        Ok(Connection { stream, keep_alive, is_v5 })
+    }
+
+    /// Asks the server to switch to `protocol`. `check` reads the headers of its consent.
+    pub(super) async fn upgrade<T>(
+        &self,
+        mut request: Request<Vec<u8>>,
+        protocol: &'static str,
+        check: impl FnOnce(&HeaderMap) -> Result<T, UpgradeConnectionError>,
+    ) -> Result<(T, Upgraded)> {
+        request.headers_mut().insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        request.headers_mut().insert(UPGRADE, HeaderValue::from_static(protocol));
+        request.extensions_mut().insert(RetryPolicy::default().max_retries(0));
         let mut response = self.send(request.map(Into::into)).await?;
-        let (status, limit) = (response.status(), self.limits().max_frame_bytes);
+        let status = response.status();
         if status != StatusCode::SWITCHING_PROTOCOLS {
-            Reply::accept(response, limit).await?;
+            Reply::accept(response, self.limits().max_frame_bytes, Secrecy::None).await?;
             return Err(Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)));
         }
-        let is_v5 =
-            chosen_protocol(response.headers(), &key, &offered).map_err(Error::UpgradeConnection)? == V5;
+        let checked = check(response.headers()).map_err(Error::UpgradeConnection)?;
         let upgraded =
             hyper::upgrade::on(&mut response).await.map_err(UpgradeConnectionError::GetPendingUpgrade);
         let socket = Box::new(TokioIo::new(upgraded.map_err(Error::UpgradeConnection)?));
 
         let extensions = response.extensions_mut();
         let socket = extensions.remove::<Revocations>().unwrap_or_default().guard(socket);
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER_BYTES)
-            .max_write_buffer_size(MAX_UNSENT_BYTES)
-            .max_frame_size(Some(limit))
-            .max_message_size(Some(limit));
-        Ok(Connection {
-            stream: WebSocketStream::from_raw_socket(socket, Role::Client, Some(config)).await,
-            // A service of the program's own says nothing of pings.
-            keep_alive: extensions.remove().unwrap_or_default(),
-            is_v5,
-        })
+        // A service of the program's own says nothing of pings.
+        Ok((checked, Upgraded { socket, keep_alive: extensions.remove().unwrap_or_default() }))
     }
 
-    /// The server passes such a session through to the node untouched.
     pub(super) async fn connect_with_v4(&self, mut request: Request<Vec<u8>>) -> Result<Connection> {
         request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(V4));
         self.connect(request).await

@@ -1,4 +1,4 @@
-//! Exec, attach and port-forward, over WebSockets.
+//! Exec, attach and port-forward, over WebSockets. A process with input uses SPDY, which `spdy` makes look the same.
 //!
 //! A session is one WebSocket, whose binary messages each begin with the number of a channel. Channels have no flow
 //! control of their own, so one that is not read holds up all. Sending and receiving never wait for each other.
@@ -12,6 +12,7 @@ mod output;
 mod portforward;
 mod process;
 mod pump;
+mod spdy;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube_core::PartialObjectMeta;

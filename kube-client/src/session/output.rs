@@ -59,8 +59,8 @@ pub(super) fn buffer(
 }
 
 impl AttachedOutput {
-    /// Makes a full buffer hold the session up for however long, so that nothing is discarded. Stdout is like this
-    /// once it is taken. Read such outputs side by side, since either may hold up the other.
+    /// Makes a full buffer hold the session up for however long, so that nothing is discarded. Taking an output from
+    /// its process does this.
     #[must_use]
     pub fn lossless(self) -> Self {
         self.shared.is_awaited.store(true, Relaxed);

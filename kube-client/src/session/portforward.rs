@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     Connection, Portforward,
-    channels::{Incoming, messages_from},
+    channels::{Carrier, Incoming, messages_from},
     forwarded::{Breakage, ForwardedStream},
 };
 use crate::{Api, Error, Result, error::SessionError};
@@ -155,7 +155,8 @@ pub(super) async fn relay(
     local: impl AsyncRead + AsyncWrite,
     linger: Linger<'_>,
 ) -> Result<()> {
-    let ((mut incoming, mut outgoing), (reader, writer)) = (connection.split(), tokio::io::split(local));
+    let ((mut incoming, mut outgoing), (reader, writer)) =
+        (Carrier::from(connection).split(), tokio::io::split(local));
     let is_all_sent = AtomicBool::new(false);
     let note_the_end = stream::poll_fn(|_| {
         is_all_sent.store(true, Relaxed);

@@ -18,7 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Attach, AttachedOutput, Connection, Execute, output,
+    Attach, AttachedOutput, Execute,
+    channels::Carrier,
+    output,
     pump::{ProcessStatus, Pump},
 };
 use crate::{Api, Client, Error, Result, error::SessionError};
@@ -49,8 +51,8 @@ pub struct TerminalSize {
 /// | When a buffer is full | |
 /// | --- | --- |
 /// | Stdin | The writer waits |
-/// | Stdout, once it is taken | The process waits, so nothing is lost. Read it while you write much to stdin |
-/// | Stderr, and stdout until it is taken | The process waits for 2 s. If nothing is read meanwhile, the rest of that stream is discarded, and its reader gets an error after the buffered part |
+/// | An output that was taken | The process waits, so nothing is lost. Read the outputs side by side, also while you write |
+/// | An output that was not taken | The process waits for 2 s. Then the rest of that stream is discarded, and a later reader gets an error after the buffered part |
 pub struct AttachedProcess {
     stdin: Option<AttachedInput>,
     stdout: Option<AttachedOutput>,
@@ -91,17 +93,16 @@ impl<K: Attach> Api<K> {
 
 impl AttachedProcess {
     async fn open(client: &Client, request: Request<Vec<u8>>, params: &AttachParams) -> Result<Self> {
-        // All that v5 adds is the end of stdin. Its price is that the server translates the session, and then reports a
-        // node that went away as a process that succeeded.
-        let connection = if params.stdin {
-            client.connect(request).await?
+        let carrier = if params.stdin {
+            Carrier::for_input(client, request, params).await?
         } else {
-            client.connect_with_v4(request).await?
+            // The server passes v4 through to the node untouched, so the status is the node's own.
+            client.connect_with_v4(request).await?.into()
         };
-        Ok(Self::start(connection, params))
+        Ok(Self::start(carrier, params))
     }
 
-    fn start(connection: Connection, params: &AttachParams) -> Self {
+    fn start(carrier: Carrier, params: &AttachParams) -> Self {
         let size = |chosen: Option<usize>| chosen.unwrap_or(DEFAULT_BUFFER_BYTES).max(1);
         let (interest, interest_ended) = oneshot::channel();
         let interest = Arc::new(interest);
@@ -126,7 +127,7 @@ impl AttachedProcess {
             stderr: params.stderr.then_some(stderr),
             sizes: params.tty.then_some(sizes),
             status: Some(status),
-            task: tokio::spawn(pump.run(connection)),
+            task: tokio::spawn(pump.run(carrier)),
             interest,
         }
     }
@@ -141,9 +142,9 @@ impl AttachedProcess {
         self.stdout.take().map(AttachedOutput::lossless)
     }
 
-    /// Takes the errors. To lose none however slowly you read, make them [`lossless`](AttachedOutput::lossless).
+    /// Takes the errors. Read them or drop them, or the process will wait.
     pub fn stderr(&mut self) -> Option<AttachedOutput> {
-        self.stderr.take()
+        self.stderr.take().map(AttachedOutput::lossless)
     }
 
     /// Takes the sender through which to resize the terminal, if there is one. It is from the crate `futures`.

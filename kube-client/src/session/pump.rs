@@ -11,19 +11,11 @@ use kube_core::Status;
 use tokio::io::DuplexStream;
 
 use super::{
-    Connection, TerminalSize,
-    channels::{Incoming, messages_from},
+    TerminalSize,
+    channels::{CLOSE, Carrier, Incoming, RESIZE, STATUS, STDERR, STDIN, STDOUT, messages_from},
     output::OutputWriter,
 };
 use crate::{Error, Result, error::SessionError};
-
-const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
-const STDERR: u8 = 2;
-const STATUS: u8 = 3;
-const RESIZE: u8 = 4;
-/// In v5, the message `[CLOSE, channel]` ends one channel.
-const CLOSE: u8 = 255;
 
 /// A status is parsed again with each part, since nothing else tells that it is complete.
 const MAX_STATUS_PARTS: usize = 32;
@@ -44,11 +36,11 @@ pub(super) struct Pump {
 }
 
 impl Pump {
-    pub(super) async fn run(self, connection: Connection) -> Result<Status> {
+    pub(super) async fn run(self, carrier: Carrier) -> Result<Status> {
         let Self { stdin, sizes, mut stdout, mut stderr, status: status_sender, interest } = self;
         let patience = if stdin.is_some() { ORPHAN_PATIENCE } else { Duration::ZERO };
-        let can_close = connection.supports_stream_close();
-        let (mut incoming, mut outgoing) = connection.split();
+        let can_close = carrier.can_close_channel;
+        let (mut incoming, mut outgoing) = carrier.split();
 
         let input = stream::iter(stdin).flat_map(|stdin| {
             let end = stream::once(async move {

@@ -49,6 +49,7 @@ use crate::{
     body::Body,
     dispatch::{Dispatch, ResponseFuture},
     retry::{RetryPolicy, try_clone},
+    secret_data::Secrecy,
     stats::Counters,
 };
 
@@ -175,6 +176,7 @@ impl Pipeline {
         }
         let method = request.method().clone();
         let uri = request.uri().clone();
+        let secrecy = Secrecy::of(&method, uri.path());
         // The query of an exec holds its arguments, which may be secret.
         let is_upgrade = request.headers().contains_key(UPGRADE);
         let uri: &(dyn fmt::Display + Sync) = if is_upgrade { &uri.path() } else { &uri };
@@ -187,7 +189,7 @@ impl Pipeline {
         match &outcome {
             Ok(response) => {
                 tracing::trace!(%method, %uri, status = response.status().as_u16(), "response");
-                self.warnings.log(response.headers());
+                self.warnings.log(response.headers(), secrecy);
             }
             Err(error) => tracing::debug!(%method, %uri, error = %ErrorChain(error), "no response"),
         }

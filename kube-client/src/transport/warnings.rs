@@ -5,6 +5,8 @@ use std::{collections::HashSet, hash::BuildHasher};
 use http::{HeaderMap, header::WARNING};
 use parking_lot::Mutex;
 
+use crate::secret_data::Secrecy;
+
 /// How many different warnings are remembered. At that number all are forgotten, and may be logged again.
 const MAX_REMEMBERED: usize = 1024;
 
@@ -13,10 +15,11 @@ const MAX_REMEMBERED: usize = 1024;
 pub(super) struct WarningLog(Mutex<HashSet<u64>>);
 
 impl WarningLog {
-    pub(super) fn log(&self, headers: &HeaderMap) {
+    pub(super) fn log(&self, headers: &HeaderMap, secrecy: Secrecy) {
         for header in headers.get_all(WARNING) {
             for text in parse(&String::from_utf8_lossy(header.as_bytes())) {
-                if self.is_new(&text) {
+                let text = secrecy.clean_warning(&text);
+                if self.is_new(text) {
                     tracing::warn!(target: "kube_client::warning", "{text}");
                 }
             }

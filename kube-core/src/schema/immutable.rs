@@ -6,33 +6,11 @@
 
 use serde_json::{Value, json};
 
-use super::node::{IMMUTABLE, Node, RULES, Type};
+use super::{
+    cel_text::{has_all, path_segment, select},
+    node::{IMMUTABLE, Node, RULES, Type},
+};
 use crate::cel::{Reason, Rule};
-
-/// Field names that CEL reads as something else.
-const RESERVED_WORDS: [&str; 21] = [
-    "as",
-    "break",
-    "const",
-    "continue",
-    "else",
-    "false",
-    "for",
-    "function",
-    "if",
-    "import",
-    "in",
-    "let",
-    "loop",
-    "namespace",
-    "null",
-    "package",
-    "return",
-    "true",
-    "var",
-    "void",
-    "while",
-];
 
 /// A place that must not change, below an anchor.
 struct Mark {
@@ -127,29 +105,4 @@ fn rule(Mark { path, compares_value }: &Mark) -> Rule {
     let (is_set, was_set) = (has_all("self", path), has_all("oldSelf", path));
     let field_path: String = path.iter().map(|name| path_segment(name)).collect();
     forbidding(format!("{is_set} ? {was_set} && {is_equal} : !({was_set})")).field_path(field_path)
-}
-
-/// `has` tests only the last field of a path, and fails if an earlier one is missing.
-fn has_all(variable: &str, path: &[String]) -> String {
-    let tests = (1..=path.len()).map(|length| format!("has({})", select(variable, &path[..length])));
-    tests.collect::<Vec<_>>().join(" && ")
-}
-
-fn select(variable: &str, path: &[String]) -> String {
-    path.iter().fold(variable.to_owned(), |parent, name| format!("{parent}.{}", identifier(name)))
-}
-
-/// The name under which Kubernetes shows a field to CEL.
-fn identifier(name: &str) -> String {
-    if RESERVED_WORDS.contains(&name) {
-        return format!("__{name}__");
-    }
-    name.replace("__", "__underscores__")
-        .replace('.', "__dot__")
-        .replace('-', "__dash__")
-        .replace('/', "__slash__")
-}
-
-fn path_segment(name: &str) -> String {
-    if name.contains('.') { format!("['{name}']") } else { format!(".{name}") }
 }

@@ -7,6 +7,7 @@
 //! `#[derive(CustomResource)]` does all this by itself. The transforms here are for a program that runs schemars.
 
 // The stages are `generate`, then `read` into a `Node`, then `write`.
+mod cel_text;
 #[cfg(feature = "derive")]
 mod conditions;
 #[cfg(feature = "derive")]
@@ -22,6 +23,7 @@ mod node;
 mod read;
 mod transforms;
 mod union;
+mod variant_rules;
 mod write;
 
 #[cfg(feature = "derive")]

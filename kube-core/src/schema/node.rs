@@ -44,6 +44,8 @@ pub(super) struct Node {
     pub(super) unions: Vec<(&'static str, Vec<Node>)>,
     /// Keywords that are not allowed within a branch, such as `description` and `default`.
     pub(super) annotations: Keywords,
+    /// Rules of one variant of this enum that no schema can hold.
+    pub(super) misplaced_rules: Vec<String>,
 }
 
 impl Node {
@@ -75,6 +77,7 @@ impl Node {
         self.items = self.items.take().or(other.items);
         self.enum_values = self.enum_values.take().or(other.enum_values);
         self.unions.extend(other.unions);
+        self.misplaced_rules.extend(other.misplaced_rules);
         for (keyword, value) in other.validations {
             self.validations.entry(keyword).or_insert(value);
         }

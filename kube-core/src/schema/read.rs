@@ -6,6 +6,7 @@ use super::{
     formats,
     node::{IMMUTABLE, Keywords, LIST_TYPE, MAP_KEYS, MAP_TYPE, Node, RULES, Type},
     union::superset,
+    variant_rules,
 };
 
 const VALIDATIONS: &[&str] = &[
@@ -70,7 +71,9 @@ fn read_as(schema: &Value, inherited: Type) -> Node {
             list(schema, junctor).iter().map(read_branch).partition(|branch| branch.type_ == Type::Null);
         node.nullable |= !nulls.is_empty();
         if branches.len() > 1 {
-            node.merge(superset(&branches.iter().collect::<Vec<_>>()));
+            let mut shared = superset(&branches.iter().collect::<Vec<_>>());
+            variant_rules::keep(&mut shared, &branches);
+            node.merge(shared);
             node.unions.push((junctor, branches));
         } else if let Some(only) = branches.pop() {
             node.merge(only);

@@ -46,6 +46,11 @@ impl Progress {
         self.control.as_ref().is_some_and(|control| control.asked() > self.listed)
     }
 
+    /// Whether reconciles run although the cache may lack earlier writes.
+    pub(crate) fn is_overdue(&self) -> bool {
+        !self.is_closed && self.control.as_ref().is_some_and(|control| control.overdue() > self.listed)
+    }
+
     /// Whether the cache shows the writes of earlier reconciles and earlier leaders. Whoever stops waiting for those
     /// has asked for a list, so it does unless one is owed.
     pub(crate) fn is_caught_up(&self) -> bool {

@@ -21,8 +21,8 @@ use crate::{
 const SMALL_CAPACITY: usize = 64;
 
 /// A hash of the bytes in which an object arrived. After a restore of the server, another state of an object can have
-/// a resourceVersion that is already cached, and only this tells them apart. It fits a slot's padding.
-pub(super) type Checksum = u16;
+/// a resourceVersion that is already cached, and only this tells them apart.
+pub(super) type Checksum = u64;
 
 struct Slot<K> {
     stored: Stored<K>,

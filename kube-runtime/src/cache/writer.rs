@@ -147,7 +147,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
     }
 
     fn checksum(&self, frame: &Frame<K>) -> Checksum {
-        self.hasher.hash_one(frame.content()) as Checksum
+        self.hasher.hash_one(frame.content())
     }
 
     /// Whether the cache holds the very state that a frame does. It is then spared from the sweep.

@@ -7,10 +7,11 @@ use std::{
 
 use kube_client::{
     Client, Resource,
+    api::ListParams,
     core::{ApiResource, Expression, Selector},
 };
 
-use crate::{informer::Coverage, scope::is_cluster_scoped};
+use crate::{Informer, informer::Coverage, scope::is_cluster_scoped};
 
 /// What a controller does with a kind, besides watching it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,11 @@ pub struct Access {
 }
 
 impl Access {
+    /// That of a program which only reads an informer's cache.
+    pub fn of_informer<K: Resource + Send + Sync + 'static>(informer: &Informer<K>) -> Self {
+        Self::new::<K>(Usage::Watched, informer.dyntype(), Some(informer.coverage()))
+    }
+
     pub(super) fn new<K: Resource + 'static>(
         usage: Usage,
         dyntype: &K::DynamicType,
@@ -56,6 +62,13 @@ impl Access {
     /// `None` stands for all.
     pub fn namespaces(&self) -> Option<&Arc<BTreeSet<String>>> {
         self.coverage.as_ref()?.namespaces.as_ref().filter(|_| !self.is_cluster_scoped)
+    }
+
+    /// A list of the objects that it covers in each of its namespaces.
+    pub fn selectors(&self) -> ListParams {
+        let [label_selector, field_selector] =
+            self.coverage.as_ref().map(|coverage| (*coverage.selectors).clone()).unwrap_or_default();
+        ListParams { label_selector, field_selector, ..ListParams::default() }
     }
 
     /// The clients that the program itself gave. Those of a provider's clusters have credentials of their own.

@@ -3,9 +3,10 @@
 use std::{
     collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
-    task::Context,
+    task::{Context, Poll},
 };
 
+use futures::StreamExt;
 use kube_client::Resource;
 use tokio::time::Instant;
 
@@ -25,6 +26,7 @@ use crate::{
     cluster::Cluster,
     moment::Moment,
     object_ref::{ObjectKey, ObjectRef},
+    sharding::{Relayed, ShardBy},
     watcher,
 };
 
@@ -248,6 +250,13 @@ impl<K: Resource + 'static> Backlog<K> {
     ) {
         self.warn_of_missing_namespace(target, reason);
         let keys = self.clusters.resolve(target, origin);
+        // Another replica has the same watches, but it may never hear of a trigger of the program's own.
+        let is_local = matches!(reason, ReconcileReason::Unknown | ReconcileReason::Custom { .. });
+        if is_local && self.may_be_for_others(target, &keys) {
+            let ObjectRef { name, namespace, extra, .. } = target;
+            let object = Some((extra.cluster.clone(), namespace.clone(), name.clone()));
+            self.relay(Relayed::Trigger { kind: self.narrator.kind.clone(), object });
+        }
         if keys.is_empty() {
             let cluster = target.extra.cluster.as_deref().or(origin.map(Cluster::name)).unwrap_or_default();
             let names = (target.namespace.as_deref(), &*target.name);
@@ -255,8 +264,6 @@ impl<K: Resource + 'static> Backlog<K> {
         }
         for key in keys {
             if !self.may_run(key.cluster, key.names()) {
-                // The owner has the same watches, but it may never hear of a trigger of the program's own.
-                let is_local = matches!(reason, ReconcileReason::Unknown | ReconcileReason::Custom { .. });
                 if is_local {
                     self.tell(key.cluster, key.names(), Happening::Dropped(reason, DropCause::NotOwned));
                 }
@@ -267,6 +274,56 @@ impl<K: Resource + 'static> Backlog<K> {
             let lane = lane.unwrap_or(if has_started { Lane::Live } else { Lane::Background });
             self.queue.trigger(key, lane, reason.clone(), self.now);
         }
+    }
+
+    /// `keys` are those that `target` stands for on this replica.
+    fn may_be_for_others(&self, target: &ObjectRef<K>, keys: &[Key<CacheId>]) -> bool {
+        let Some(shard) = &self.shard else { return false };
+        let has_unknown_clusters =
+            shard.buckets.layout.by == ShardBy::Cluster && target.extra.cluster.is_none();
+        has_unknown_clusters
+            || keys.is_empty()
+            || keys.iter().any(|key| !self.may_run(key.cluster, key.names()))
+    }
+
+    fn relay(&self, trigger: Relayed) {
+        if let Some(shard) = &self.shard {
+            shard.buckets.relay.send(trigger);
+        }
+    }
+
+    /// Queues those of this replica's objects that other replicas were told to reconcile.
+    pub(super) fn take_relayed(&mut self, cx: &mut Context<'_>, dyntype: &K::DynamicType)
+    where
+        K::DynamicType: Clone,
+    {
+        while let Some(Poll::Ready(Some(relayed))) =
+            self.shard.as_mut().map(|it| it.relayed.poll_next_unpin(cx))
+        {
+            let (cluster, namespace, name) = match relayed {
+                Relayed::Trigger { kind, .. } if kind != self.narrator.kind => continue,
+                Relayed::Trigger { object: Some(object), .. } => object,
+                Relayed::Trigger { object: None, .. } | Relayed::Missed => {
+                    self.trigger_all();
+                    continue;
+                }
+            };
+            let mut target = ObjectRef::new_with(&name, dyntype.clone());
+            (target.extra.cluster, target.namespace) = (cluster, namespace);
+            let reason = ReconcileReason::Custom { reason: "triggered on another replica".to_owned() };
+            for key in self.clusters.resolve(&target, None) {
+                if self.may_run(key.cluster, key.names()) {
+                    self.tell(key.cluster, key.names(), Happening::Triggered(&reason));
+                    self.queue.trigger(key, Lane::Live, reason.clone(), self.now);
+                }
+            }
+        }
+    }
+
+    /// The program asks for every object, on whichever replica.
+    pub(super) fn trigger_all_everywhere(&mut self) {
+        self.trigger_all();
+        self.relay(Relayed::Trigger { kind: self.narrator.kind.clone(), object: None });
     }
 
     fn warn_of_missing_namespace(&mut self, target: &ObjectRef<K>, trigger: &ReconcileReason) {

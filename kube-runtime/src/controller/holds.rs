@@ -152,7 +152,8 @@ impl Holds {
             let far =
                 elsewhere.iter().map(|it| (it.cache.clone(), it.scope.to_string(), Distance::OtherCluster));
             let near = caches_beside(primary).map(|(cache, watch)| (cache, watch, Distance::SameCluster));
-            let wait = catch_up_with_server(near.chain(far).collect(), since, Arc::clone(&self.counts));
+            let own = Vec::from_iter(primary.store.any_caches());
+            let wait = catch_up_with_server(near.chain(far).collect(), own, since, Arc::clone(&self.counts));
             self.pending.push(wait.map(move |()| ended(id, since)).boxed());
         }
     }

@@ -339,7 +339,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     /// merged.
     #[must_use]
     pub fn reconcile_all_on(mut self, ticks: impl Stream<Item = ()> + Send + 'static) -> Self {
-        self.inputs.push(StreamInput::new(ticks, |(), backlog: &mut Backlog<K>| backlog.trigger_all()));
+        self.inputs
+            .push(StreamInput::new(ticks, |(), backlog: &mut Backlog<K>| backlog.trigger_all_everywhere()));
         self
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! An object runs only in a term of its bucket that began before its cluster's caches last caught up with the server.
 //! All other triggers are dropped. That loses none that all replicas get, since each catch-up ends by triggering every
-//! object whose term it is the first to cover.
+//! object whose term it is the first to cover. Those that only this replica may get are relayed to the others.
 
 use std::{
     sync::Arc,
@@ -19,7 +19,7 @@ use crate::{
     fence::Permit,
     moment::Moment,
     object_ref::ObjectKey,
-    sharding::{BucketState, Buckets},
+    sharding::{BucketState, Buckets, Relayed},
 };
 
 #[derive(Clone, Copy, Default)]
@@ -39,6 +39,8 @@ pub(super) enum Refusal {
 pub(super) struct Shard {
     pub(super) buckets: Arc<Buckets>,
     changes: BoxStream<'static, Arc<[BucketState]>>,
+    /// The triggers that other replicas have passed on.
+    pub(super) relayed: BoxStream<'static, Relayed>,
     states: Arc<[BucketState]>,
     /// When the latest of the present terms began.
     latest_term: Option<Moment>,
@@ -50,6 +52,7 @@ impl Shard {
     pub(super) fn new(buckets: Arc<Buckets>) -> Self {
         let changes = buckets.states().boxed();
         Self {
+            relayed: buckets.relay.received().boxed(),
             buckets,
             changes,
             states: Arc::default(),

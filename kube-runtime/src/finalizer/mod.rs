@@ -27,7 +27,8 @@ use crate::{controller::Action, own_writes::Journal};
 pub enum Event<K> {
     /// Bring the world in line with the object, which has the finalizer.
     Apply(Arc<K>),
-    /// Undo what `Apply` did, however far that got. The finalizer is removed once this returns `Ok`.
+    /// Undo what `Apply` did, however far that got. The finalizer is removed once this returns
+    /// [`Action::await_change`]. After a requeue it stays, and this runs again.
     Cleanup(Arc<K>),
 }
 
@@ -36,7 +37,7 @@ pub enum Event<K> {
 /// | The object | What happens |
 /// | --- | --- |
 /// | is live | The finalizer is added if it is missing, then `Apply` runs on the updated object |
-/// | is being deleted, and has the finalizer | `Cleanup` runs, and any `Ok` removes the finalizer |
+/// | is being deleted, and has the finalizer | `Cleanup` runs. The finalizer is removed, unless that fails or asks for a requeue |
 /// | is being deleted without it, or turns out to be gone | Nothing |
 ///
 /// Under a controller, adding the finalizer does not reconcile the object again. Removing it does only if the object has
@@ -76,6 +77,21 @@ where
     K: Resource + Clone + DeserializeOwned + Debug,
     ReconcileFut: TryFuture<Ok = Action>,
 {
+    under_finalizer(api, finalizer_name, obj, reconcile, |action| action.requeue_after().is_none()).await
+}
+
+/// `is_done` says whether a cleanup that has returned this action has finished.
+pub(crate) async fn under_finalizer<K, ReconcileFut>(
+    api: &Api<K>,
+    finalizer_name: &str,
+    obj: Arc<K>,
+    reconcile: impl FnOnce(Event<K>) -> ReconcileFut,
+    is_done: fn(&Action) -> bool,
+) -> Result<Action, Error<ReconcileFut::Error>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+    ReconcileFut: TryFuture<Ok = Action>,
+{
     if obj.meta().name.is_none() {
         return Err(Error::UnnamedObject);
     }
@@ -95,6 +111,9 @@ where
     }
     let cleanup = TryFutureExt::into_future(reconcile(Event::Cleanup(obj.clone())));
     let action = cleanup.await.map_err(Error::CleanupFailed)?;
+    if !is_done(&action) {
+        return Ok(action);
+    }
     Edit::Remove(finalizer_name)
         .apply(api, obj, Echo::TriggersIfHeld)
         .await

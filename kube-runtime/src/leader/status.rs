@@ -20,6 +20,8 @@ struct State {
     terms: usize,
     /// Those of present terms, and of past ones whose reconciles have not all ended.
     fences: Vec<WeakFence>,
+    /// Under sharding, the fence of the work that runs on one replica only.
+    shared_lead: Option<WeakFence>,
     holder: Option<String>,
     last_error: Option<String>,
 }
@@ -40,9 +42,18 @@ impl LeaderStatus {
         &self.0.lease_name
     }
 
-    /// Whether this replica is running work under the Lease.
+    /// Whether this replica is running work under the Lease. Under sharding, that is the work that is not sharded.
     pub fn is_leader(&self) -> bool {
-        self.0.state.lock().terms > 0
+        let state = self.0.state.lock();
+        state.terms > 0
+            || state.shared_lead.as_ref().and_then(WeakFence::upgrade).is_some_and(|it| it.is_open())
+    }
+
+    /// Sharding has taken the election's place.
+    pub(crate) fn follow_sharding(&self, leader: &Fence, holder: Option<&str>, error: Option<&str>) {
+        let mut state = self.0.state.lock();
+        state.shared_lead = Some(leader.downgrade());
+        (state.holder, state.last_error) = (holder.map(str::to_owned), error.map(str::to_owned));
     }
 
     /// The identity that held the Lease when it was last read or written.

@@ -1,4 +1,4 @@
-use kube_client::core::Selector;
+use kube_client::{api::ListParams, core::Selector};
 
 /// A server reads whole objects for a page, also of metadata, and holds them several times over while it answers.
 /// Nothing tells a client beforehand how large they are, so the size is the one that client-go's informers use.
@@ -39,7 +39,6 @@ pub struct Config {
     /// Only objects with matching fields.
     pub field_selector: Option<String>,
     /// Seconds after which the server ends a watch, which is then resumed. By default a random 300 to 600.
-    /// Keep it below the limit of any proxy on the way, since a watch that ends early is followed by a new list.
     pub timeout: Option<u32>,
     /// How fresh the first list must be.
     pub list_semantic: ListSemantic,
@@ -95,6 +94,15 @@ impl Config {
     pub(crate) fn named(self, name: &str) -> Self {
         let name = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         self.fields(&format!("metadata.name={name}"))
+    }
+
+    /// A list of the watched objects.
+    pub(super) fn list_params(&self) -> ListParams {
+        ListParams {
+            label_selector: self.label_selector.clone(),
+            field_selector: self.field_selector.clone(),
+            ..ListParams::default()
+        }
     }
 
     /// Sets the seconds after which the server ends each watch. Below 60, it also shortens the wait for a list that

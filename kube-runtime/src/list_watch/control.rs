@@ -37,6 +37,8 @@ struct Moments {
     asked: Option<Moment>,
     /// Someone needs a list that was asked for after this.
     wanted: Option<Moment>,
+    /// Reconciles have gone on without a list that was asked for after this.
+    overdue: Option<Moment>,
     /// When a watch last ended before its time.
     interrupted: Option<Moment>,
 }
@@ -48,6 +50,15 @@ impl ListControl {
 
     pub(crate) fn wanted(&self) -> Option<Moment> {
         self.moments.lock().wanted
+    }
+
+    pub(crate) fn overdue(&self) -> Option<Moment> {
+        self.moments.lock().overdue
+    }
+
+    pub(crate) fn note_overdue(&self, since: Moment) {
+        let mut moments = self.moments.lock();
+        moments.overdue = moments.overdue.max(Some(since));
     }
 
     /// When the watcher last asked for a list, or had a watch end before its time.

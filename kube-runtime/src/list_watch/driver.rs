@@ -2,7 +2,10 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll, ready},
 };
 
@@ -17,12 +20,19 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
     Config, Error, ListControl, WatchStep,
+    checker::Checker,
     fault::Fault,
-    machine::{End, Machine, Request},
+    machine::{End, Machine, Request, Start},
+    replay::{Seen, Verdict},
+    summary::Summary,
 };
-use crate::moment::Moment;
+use crate::{moment::Moment, own_writes::number};
 
 const END_MARKER: &str = "k8s.io/initial-events-end";
+
+/// Set on a client that reaches nothing. Its watchers stay idle, since their errors would only fill the log.
+#[derive(Debug, Default)]
+pub struct Offline(pub AtomicBool);
 
 /// Lists and watches for as long as it is polled. The stream never ends.
 pub(crate) fn steps<K: 'static>(
@@ -30,8 +40,11 @@ pub(crate) fn steps<K: 'static>(
     config: Config,
     control: Arc<ListControl>,
 ) -> impl Stream<Item = WatchStep<K>> + Send + Unpin {
+    let is_offline = api.client().shared_state::<Offline>().0.load(Ordering::Relaxed);
     let mut driver = Driver::new(api, config, control);
-    futures::stream::poll_fn(move |cx| driver.poll_step(cx).map(Some))
+    futures::stream::poll_fn(
+        move |cx| if is_offline { Poll::Pending } else { driver.poll_step(cx).map(Some) },
+    )
 }
 
 /// Where the current request stands.
@@ -47,6 +60,8 @@ struct Driver<K> {
     machine: Machine,
     control: Arc<ListControl>,
     exchange: Exchange<K>,
+    summary: Summary,
+    checker: Checker,
     /// Ends a backoff, or the wait for the server. Moving one timer costs less than starting one for each event.
     timer: Option<Pin<Box<Sleep>>>,
     /// Whether the timer has been set for the present wait.
@@ -63,6 +78,8 @@ impl<K: 'static> Driver<K> {
             machine: Machine::new(config),
             control,
             exchange: Exchange::Due,
+            summary: Summary::default(),
+            checker: Checker::default(),
             timer: None,
             waiting: false,
             became_watch: false,
@@ -93,6 +110,11 @@ impl<K: 'static> Driver<K> {
             if !matches!(self.exchange, Exchange::Due) {
                 return Poll::Ready(self.send());
             }
+        }
+        if !self.machine.is_listing()
+            && self.checker.poll_divergence(cx, &self.api, &mut self.machine, &self.summary).is_ready()
+        {
+            return Poll::Ready(self.on_divergence());
         }
         Poll::Ready(match &mut self.exchange {
             Exchange::Due if self.machine.not_before().is_some() => return Poll::Pending,
@@ -131,6 +153,8 @@ impl<K: 'static> Driver<K> {
         ready!(timer.poll_unpin(cx));
         Poll::Ready(if next_request == Some(timer.deadline()) {
             self.send()
+        } else if self.machine.is_replaying() && matches!(self.exchange, Exchange::Watch(_)) {
+            self.on_divergence()
         } else {
             self.on_fault(Fault::Stalled, Error::Stalled(patience))
         })
@@ -151,10 +175,34 @@ impl<K: 'static> Driver<K> {
 
     fn on_open(&mut self, response: Exchange<K>) -> Option<WatchStep<K>> {
         self.exchange = response;
-        if self.machine.handle_open(Instant::now()) {
-            return Some(WatchStep::ListStarted);
+        match self.machine.handle_open(Instant::now()) {
+            Start::List => {
+                self.summary.clear();
+                self.checker = Checker::default();
+                Some(WatchStep::ListStarted)
+            }
+            Start::LaterPage => None,
+            Start::Watch => {
+                self.checker.handle_watch_start(&self.machine, &self.summary);
+                Some(WatchStep::Connected)
+            }
+            Start::TooLate => self.send(),
         }
-        matches!(self.exchange, Exchange::Watch(_)).then_some(WatchStep::Connected)
+    }
+
+    fn on_divergence(&mut self) -> Option<WatchStep<K>> {
+        tracing::info!(
+            url = self.api.resource_url(),
+            "the server may have been restored, so it is listed again"
+        );
+        self.machine.handle_divergence();
+        self.exchange = Exchange::Due;
+        None
+    }
+
+    fn on_listed(&mut self, frame: Frame<K>) -> Option<WatchStep<K>> {
+        self.summary.add(&frame.identity(), |hasher| hasher.of_content(&frame));
+        Some(WatchStep::Listed(frame))
     }
 
     fn on_page_event(&mut self, event: ListEvent<Frame<K>>) -> Option<WatchStep<K>> {
@@ -165,14 +213,14 @@ impl<K: 'static> Driver<K> {
             }
             ListEvent::Object(frame) => {
                 self.machine.handle_version(None);
-                Some(WatchStep::Listed(frame))
+                self.on_listed(frame)
             }
         }
     }
 
     fn on_streaming_list_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
         match event {
-            WatchEvent::Added(frame) => Some(WatchStep::Listed(frame)),
+            WatchEvent::Added(frame) => self.on_listed(frame),
             WatchEvent::Bookmark(bookmark) if is_end_marker(&bookmark) => {
                 self.machine.handle_marker(bookmark.metadata.resource_version);
                 self.became_watch = true;
@@ -191,13 +239,12 @@ impl<K: 'static> Driver<K> {
 
     fn on_watch_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
         match event {
-            WatchEvent::Added(frame) | WatchEvent::Modified(frame) => {
-                self.machine.handle_version(frame.identity().resource_version.as_deref());
-                Some(WatchStep::Applied { frame, version: self.version() })
-            }
-            WatchEvent::Deleted(frame) => {
-                self.machine.handle_version(frame.identity().resource_version.as_deref());
-                Some(WatchStep::Deleted { frame, version: self.version() })
+            WatchEvent::Added(frame) | WatchEvent::Modified(frame) => self.on_change(frame, false),
+            WatchEvent::Deleted(frame) => self.on_change(frame, true),
+            WatchEvent::Bookmark(bookmark) if self.machine.is_replaying() => {
+                // A server that lags may send one from before the events. One from after them comes in their place.
+                let version = number(&bookmark.metadata.resource_version);
+                if version >= self.machine.version().and_then(number) { self.on_divergence() } else { None }
             }
             WatchEvent::Bookmark(bookmark) => {
                 self.machine.handle_version(Some(&bookmark.metadata.resource_version));
@@ -205,6 +252,24 @@ impl<K: 'static> Driver<K> {
             }
             WatchEvent::Error(status) => self.on_fault(Fault::of_status(&status), Error::WatchError(status)),
         }
+    }
+
+    fn on_change(&mut self, frame: Frame<K>, is_deletion: bool) -> Option<WatchStep<K>> {
+        let (object, content) = (frame.identity(), self.summary.hasher.of_content(&frame));
+        let version = object.resource_version.as_deref();
+        let seen = version.and_then(number).map(|version| Seen { version, is_deletion, content });
+        match self.machine.handle_event(version, seen) {
+            Verdict::New => {}
+            Verdict::Repeated => return None,
+            Verdict::Confirmed => return self.version().map(|version| WatchStep::Bookmark { version }),
+            Verdict::Diverged => return self.on_divergence(),
+        }
+        self.summary.remove(&object);
+        if is_deletion {
+            return Some(WatchStep::Deleted { frame, version: self.version() });
+        }
+        self.summary.add(&object, |_| content);
+        Some(WatchStep::Applied { frame, version: self.version() })
     }
 
     fn version(&self) -> Option<String> {
@@ -240,15 +305,15 @@ impl<K: 'static> Driver<K> {
     fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {
         self.exchange = Exchange::Due;
         self.control.note_interruption();
-        if self.machine.resume_suspended_watch(fault) {
+        if self.machine.resume_suspended_watch(fault, Instant::now()) {
             let url = self.api.resource_url();
-            tracing::warn!(url, %error, "cannot list to confirm an interrupted watch; watching on until the next try");
+            tracing::warn!(url, %error, "cannot list again; watching on until the next try");
             return None;
         }
         if self.machine.handle_fault(fault, Instant::now()) {
             return Some(WatchStep::Failed(error));
         }
-        tracing::debug!(url = self.api.resource_url(), %error, "listing again");
+        tracing::debug!(url = self.api.resource_url(), %error, "trying another way");
         None
     }
 }
@@ -264,11 +329,6 @@ async fn open<K: 'static>(api: Api<K>, request: Request) -> kube_client::Result<
         Request::Page(params) => Exchange::Page(api.list_frames(&params).await?.boxed()),
         Request::Watch(params, version) => {
             Exchange::Watch(api.watch_frames(&params, &version).await?.boxed())
-        }
-        Request::Verify(params) => {
-            // That the server answers is all that was asked.
-            drop(api.list_frames(&params).await?);
-            Exchange::Page(futures::stream::empty().boxed())
         }
     })
 }

@@ -1,4 +1,4 @@
-use kube_client::core::Status;
+use kube_client::{core::Status, error::ResponseError};
 
 /// What went wrong, as far as it matters for the next step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,6 +13,10 @@ pub(super) enum Fault {
     Denied,
     /// The server took too long.
     Stalled,
+    /// The server has failed at this request, and may not at the next.
+    Internal,
+    /// The response holds something that the client cannot get past.
+    Unreadable,
     Other,
 }
 
@@ -23,6 +27,7 @@ impl Fault {
             410 => Self::Expired,
             _ if causes.any(|cause| cause.reason == "ResourceVersionTooLarge") => Self::Expired,
             502 | 503 => Self::Unavailable,
+            500 | 504 => Self::Internal,
             429 => Self::Throttled,
             401 | 403 => Self::Denied,
             _ => Self::Other,
@@ -32,6 +37,8 @@ impl Fault {
     pub(super) fn of(error: &kube_client::Error) -> Self {
         match error {
             kube_client::Error::Api(status) => Self::of_status(status),
+            kube_client::Error::Response(ResponseError::Truncated) => Self::Unavailable,
+            kube_client::Error::Response(_) => Self::Unreadable,
             _ => Self::Unavailable,
         }
     }

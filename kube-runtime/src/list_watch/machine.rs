@@ -5,14 +5,16 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use kube_client::api::{ListParams, VersionMatch, WatchParams};
+use kube_client::api::{ListParams, WatchParams};
 use tokio::time::Instant;
 
 use super::{
     Config, InitialListStrategy, ListSemantic,
+    check::Depth,
+    doubts::{Doubts, RESTART},
     fault::Fault,
     pacing::Pacing,
-    relist::{RESTART, RelistSchedule},
+    replay::{Replay, Seen, Verdict},
 };
 
 /// A watch that lasted this long forgives earlier failures.
@@ -23,8 +25,8 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 /// Bookmarks come every minute, so watches that were silent for this long may be ahead of the server.
 const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
-/// A server that is behind our version waits 3 s to catch up, and then asks the client to try again and again.
-const VERIFY_PATIENCE: Duration = Duration::from_secs(5);
+/// A server that has the events to replay sends them at once. One that is behind them stays silent.
+const REPLAY_PATIENCE: Duration = Duration::from_secs(5);
 /// How long past the server's own timeout to wait for it.
 const GRACE: Duration = Duration::from_secs(5);
 const LIST_SECONDS: u32 = 60;
@@ -38,8 +40,16 @@ pub(super) enum Request {
     Page(ListParams),
     /// A watch from a version, which may begin with a streaming list.
     Watch(WatchParams, String),
-    /// Asks whether the server has reached our version. One that has not accepts a watch, and stays silent.
-    Verify(ListParams),
+}
+
+/// What the start of a response means.
+#[derive(Debug, PartialEq)]
+pub(super) enum Start {
+    List,
+    LaterPage,
+    Watch,
+    /// The watch took so long to open that the server may have been restored. It gives way to one that replays.
+    TooLate,
 }
 
 /// What the end of a response means.
@@ -63,9 +73,6 @@ enum Phase {
         page: PageMetadata,
     },
     Streaming,
-    Verifying {
-        version: String,
-    },
     Watching {
         /// `None` if the list had no resourceVersion, as those of some aggregated APIs do not. Such a watch begins
         /// with the existing objects, and cannot be resumed.
@@ -98,8 +105,11 @@ pub(super) struct Machine {
     phase: Phase,
     request: RequestState,
     pacing: Pacing,
-    relists: RelistSchedule,
-    /// The version of the working watch that was dropped for a scheduled list, until that list begins.
+    doubts: Doubts,
+    replay: Replay,
+    /// When to list, because someone has asked for that.
+    list_due: Option<Instant>,
+    /// The version of the working watch that was dropped for such a list, until that list begins.
     suspended_watch: Option<String>,
     listed_before: bool,
     streaming_ignored: bool,
@@ -118,7 +128,9 @@ impl Machine {
             phase: Phase::Streaming,
             request: RequestState::default(),
             pacing: Pacing::new(),
-            relists: RelistSchedule::new(),
+            doubts: Doubts::new(),
+            replay: Replay::default(),
+            list_due: None,
             suspended_watch: None,
             listed_before: false,
             streaming_ignored: false,
@@ -130,6 +142,10 @@ impl Machine {
         machine
     }
 
+    pub(super) fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// The earliest time for the next request.
     pub(super) fn not_before(&self) -> Option<Instant> {
         self.pacing.not_before()
@@ -137,7 +153,41 @@ impl Machine {
 
     /// When to drop the open watch and make the next request, which is then a list.
     pub(super) fn relist_due(&self) -> Option<Instant> {
-        self.relists.due().filter(|_| self.is_watching() && self.request.opened.is_some())
+        self.list_due.filter(|_| self.has_open_watch())
+    }
+
+    fn has_open_watch(&self) -> bool {
+        self.is_watching() && self.request.opened.is_some()
+    }
+
+    /// The check that is to run beside the open watch, and when.
+    pub(super) fn next_check(&self) -> Option<(Instant, Depth)> {
+        let may_run = self.has_open_watch() && self.version().is_some() && !self.is_replaying();
+        self.doubts.next_check().filter(|_| may_run)
+    }
+
+    /// Whether a check is due, now or later.
+    pub(super) fn has_doubts(&self) -> bool {
+        self.doubts.next_check().is_some()
+    }
+
+    pub(super) fn handle_check_start(&mut self, depth: Depth) {
+        self.doubts.handle_check_start(depth);
+    }
+
+    pub(super) fn handle_failed_check(&mut self, now: Instant) {
+        self.doubts.schedule_check(now);
+    }
+
+    /// The server does not have the history that was followed.
+    pub(super) fn handle_divergence(&mut self) {
+        self.request.opened = None;
+        self.relist();
+    }
+
+    /// Whether the watch has yet to repeat the last events.
+    pub(super) fn is_replaying(&self) -> bool {
+        self.replay.is_under_way()
     }
 
     pub(super) fn is_listing(&self) -> bool {
@@ -156,7 +206,7 @@ impl Machine {
 
     /// Someone needs a new list, so the next request is one.
     pub(super) fn handle_list_wish(&mut self, now: Instant) {
-        self.relists.make_due(now);
+        self.list_due = Some(now);
     }
 
     fn is_watching(&self) -> bool {
@@ -171,14 +221,13 @@ impl Machine {
     pub(super) fn version(&self) -> Option<&str> {
         match &self.phase {
             Phase::Watching { version } => version.as_deref(),
-            Phase::Verifying { version } => Some(version),
             Phase::Paging { .. } | Phase::Streaming => None,
         }
     }
 
     pub(super) fn next_request(&mut self, now: Instant) -> Request {
-        if !self.is_listing() && self.relists.is_due(now) {
-            let watch_is_open = self.relist_due().is_some();
+        if !self.is_listing() && self.list_due.is_some_and(|due| due <= now) {
+            let watch_is_open = self.has_open_watch();
             self.suspended_watch = self.version().filter(|_| watch_is_open).map(str::to_owned);
             self.relist();
         }
@@ -191,38 +240,27 @@ impl Machine {
         };
 
         let may_be_stale = self.may_be_stale();
+        self.replay.break_off();
         match &self.phase {
             Phase::Paging { token: None, .. } if may_be_stale => {
-                Request::Page(ListParams { resource_version: Some("0".into()), ..self.list_params() })
+                Request::Page(ListParams { resource_version: Some("0".into()), ..self.config.list_params() })
             }
             Phase::Paging { token, .. } => Request::Page(ListParams {
                 limit: self.config.page_size.filter(|size| *size > 0 && !self.unpaged),
                 continue_token: token.clone(),
-                ..self.list_params()
+                ..self.config.list_params()
             }),
             Phase::Streaming => {
                 Request::Watch(self.watch_params(true), if may_be_stale { "0" } else { "" }.into())
             }
-            Phase::Verifying { version } => Request::Verify(ListParams {
-                limit: Some(1),
-                resource_version: Some(version.clone()),
-                version_match: Some(VersionMatch::NotOlderThan),
-                ..self.list_params()
-            }),
             Phase::Watching { version: Some(version) } => {
-                Request::Watch(self.watch_params(false), version.clone())
+                let replayed_from = if self.doubts.is_open() { self.replay.begin() } else { None };
+                let start = replayed_from.map_or_else(|| version.clone(), |start| start.to_string());
+                Request::Watch(self.watch_params(false), start)
             }
             Phase::Watching { version: None } => {
                 Request::Watch(WatchParams { bookmarks: false, ..self.watch_params(false) }, String::new())
             }
-        }
-    }
-
-    fn list_params(&self) -> ListParams {
-        ListParams {
-            label_selector: self.config.label_selector.clone(),
-            field_selector: self.config.field_selector.clone(),
-            ..ListParams::default()
         }
     }
 
@@ -240,30 +278,51 @@ impl Machine {
     pub(super) fn patience(&self) -> Duration {
         let seconds = match (&self.phase, self.request.opened) {
             (Phase::Streaming, Some(_)) => return MARKER_PATIENCE,
-            (Phase::Verifying { .. }, _) => return VERIFY_PATIENCE,
+            (Phase::Watching { .. }, Some(_)) if self.is_replaying() => return REPLAY_PATIENCE,
             (Phase::Watching { .. }, Some(_)) => self.request.watch_seconds,
             _ => self.request.watch_seconds.min(LIST_SECONDS),
         };
         Duration::from_secs(seconds.into()) + GRACE
     }
 
-    /// The server accepted the request. Returns whether a new list begins.
-    pub(super) fn handle_open(&mut self, now: Instant) -> bool {
+    /// The server accepted the request.
+    pub(super) fn handle_open(&mut self, now: Instant) -> Start {
         self.request.opened = Some(now);
         self.pacing.handle_response();
-        if self.is_past_first_page() {
-            self.relists.handle_later_page(self.since_request(now));
-        } else {
-            self.relists.handle_response(self.since_request(now));
+        let could_replay = !self.doubts.is_open() && self.replay.is_possible();
+        self.doubts.handle_response(self.request.sent.unwrap_or(now), now);
+        if self.asks_for_new_list() {
+            (self.suspended_watch, self.list_due, self.replay) = (None, None, Replay::default());
+            self.doubts.handle_list_start();
+            return Start::List;
         }
-        let begins_list = self.asks_for_new_list();
-        if begins_list {
-            self.suspended_watch = None;
-            self.relists.handle_list_start();
-        } else if self.is_watching() {
-            self.relists.handle_watch_start(now);
+        if !self.is_watching() {
+            return Start::LaterPage;
         }
-        begins_list
+        if could_replay && self.doubts.is_open() {
+            self.request.opened = None;
+            return Start::TooLate;
+        }
+        if !self.is_replaying() {
+            self.doubts.handle_watch_start(now);
+        }
+        Start::Watch
+    }
+
+    /// An object arrived in a watch. Unless it is new, it is not to be delivered.
+    pub(super) fn handle_event(&mut self, version: Option<&str>, event: Option<Seen>) -> Verdict {
+        let verdict = self.replay.handle_event(event.filter(|_| self.version().is_some()));
+        match verdict {
+            Verdict::New => self.handle_version(version),
+            Verdict::Repeated | Verdict::Diverged => {}
+            Verdict::Confirmed => {
+                // A restore may have undone what lay between this event and a later bookmark.
+                self.phase = Phase::Watching { version: version.map(str::to_owned) };
+                self.request.heard = true;
+                self.doubts.handle_replay();
+            }
+        }
+        verdict
     }
 
     pub(super) fn handle_page_metadata(&mut self, token: Option<String>, version: Option<String>) {
@@ -319,9 +378,6 @@ impl Machine {
                 PageMetadata { next_token, .. } => *token = next_token,
             },
             Phase::Streaming => self.page_from_the_start(),
-            Phase::Verifying { version } => {
-                self.phase = Phase::Watching { version: Some(std::mem::take(version)) };
-            }
             Phase::Watching { .. } => return self.handle_watch_end(lasted, now),
         }
         End::Routine
@@ -332,22 +388,20 @@ impl Machine {
         let timeout = Duration::from_secs(self.request.watch_seconds.into());
         let timed_out = self.since_request(now) >= timeout - timeout / 100 && lasted < timeout + RESTART;
         if !timed_out {
-            self.relists.handle_interruption();
+            self.doubts.handle_interruption();
         }
         self.silence = if self.request.heard { Duration::ZERO } else { self.silence + lasted };
 
         let closed_early = !self.request.progressed && !timed_out && lasted < SHORTEST_WATCH;
-        let version = self.version().map(str::to_owned);
-        if closed_early || (version.is_none() && !timed_out) {
+        let is_resumable = self.version().is_some();
+        if closed_early || (!is_resumable && !timed_out) {
             self.pacing.handle_refusal(now);
         }
-        match version {
-            None => self.relist(),
-            Some(version) if self.silence >= SUSPECT_SILENCE => {
-                self.silence = Duration::ZERO;
-                self.phase = Phase::Verifying { version };
-            }
-            Some(_) => {}
+        if !is_resumable || (self.is_replaying() && !closed_early) {
+            self.relist();
+        } else if self.silence >= SUSPECT_SILENCE {
+            self.silence = Duration::ZERO;
+            self.doubts.handle_silence(now);
         }
         if closed_early {
             End::ClosedEarly
@@ -359,12 +413,13 @@ impl Machine {
     }
 
     /// If the failed request was a list that a working watch gave way to, goes back to that watch and returns true.
-    pub(super) fn resume_suspended_watch(&mut self, fault: Fault) -> bool {
+    pub(super) fn resume_suspended_watch(&mut self, fault: Fault, now: Instant) -> bool {
         let falls_back_to_pages =
             matches!(self.phase, Phase::Streaming) && !matches!(fault, Fault::Unavailable | Fault::Throttled);
         let Some(version) = self.suspended_watch.take_if(|_| !falls_back_to_pages) else { return false };
         self.phase = Phase::Watching { version: Some(version) };
-        self.relists.postpone();
+        self.doubts.handle_interruption();
+        self.list_due = Some(self.doubts.after_delay(now));
         true
     }
 
@@ -372,6 +427,11 @@ impl Machine {
     pub(super) fn handle_fault(&mut self, fault: Fault, now: Instant) -> bool {
         let was_open = self.request.opened.is_some();
         let lasted = self.close(now);
+        let was_replaying = self.is_replaying();
+        if fault == Fault::Expired && was_replaying {
+            self.replay.handle_expiry();
+            return false;
+        }
         if fault == Fault::Expired {
             self.unpaged |= self.is_past_first_page();
             self.relist();
@@ -381,26 +441,22 @@ impl Machine {
         let is_outage = matches!(fault, Fault::Unavailable | Fault::Stalled) && !was_open;
         let was_cut = fault == Fault::Unavailable && self.is_watching() && lasted >= SHORTEST_WATCH;
         if is_outage || fault == Fault::Stalled {
-            self.relists.handle_outage(self.request.sent.unwrap_or(now));
-        } else if fault == Fault::Throttled && self.is_past_first_page() {
-            self.relists.handle_slow_page();
+            self.doubts.handle_outage(self.request.sent.unwrap_or(now));
         } else {
-            self.relists.handle_interruption();
+            self.doubts.handle_interruption();
         }
 
         match (&mut self.phase, fault) {
-            (Phase::Streaming, Fault::Unavailable | Fault::Throttled) => {}
-            // These two have another way to the same end, whose own faults are reported.
+            (Phase::Streaming, Fault::Unavailable | Fault::Unreadable | Fault::Throttled) => {}
+            // Pages are another way to the same end, and their own faults are reported.
             (Phase::Streaming, _) => {
                 self.page_from_the_start();
                 return false;
             }
-            (Phase::Verifying { .. }, _) => {
-                self.relist();
-                return false;
-            }
             // A page that brought nothing can be asked for again. Otherwise its objects would come twice.
-            (Phase::Paging { page, .. }, _) if !self.request.progressed && fault != Fault::Other => {
+            (Phase::Paging { page, .. }, _)
+                if !self.request.progressed && !matches!(fault, Fault::Internal | Fault::Other) =>
+            {
                 *page = PageMetadata::default();
             }
             (Phase::Paging { .. }, _) => self.page_from_the_start(),
@@ -408,7 +464,11 @@ impl Machine {
             (Phase::Watching { .. }, Fault::Denied | Fault::Other) => self.relist(),
             (Phase::Watching { version: None }, _) => self.relist(),
             (Phase::Watching { .. }, _) => {
-                self.breaks += u32::from(was_open);
+                // A lost connection is no sign of an event that cannot be passed, if the watch had begun to work.
+                let had_begun = self.request.heard || (lasted >= SHORTEST_WATCH && !was_replaying);
+                let is_harmless =
+                    fault != Fault::Internal && (!was_open || (fault == Fault::Unavailable && had_begun));
+                self.breaks += u32::from(!is_harmless);
                 if self.breaks >= BREAKS_BEFORE_RELIST {
                     self.relist();
                 }
@@ -449,6 +509,7 @@ impl Machine {
     }
 
     fn relist(&mut self) {
+        self.replay.break_off();
         let streaming = self.config.initial_list_strategy == InitialListStrategy::StreamingList;
         if streaming && !self.streaming_ignored && !self.unpaged {
             self.phase = Phase::Streaming;

@@ -12,6 +12,8 @@ use crate::backoff::{Backoff, ExponentialBackoff};
 
 /// A server that is starting refuses requests until it has loaded its roles. It gets this long after an outage.
 pub(super) const START_UP: Duration = Duration::from_secs(60);
+/// A watch that is cut again within this time waits before it resumes.
+const BETWEEN_CUTS: Duration = Duration::from_secs(10);
 /// Expiries without a healthy watch in between, after which the user hears of them.
 const ROUTINE_EXPIRIES: u32 = 4;
 const REFUSAL_DELAYS: ExponentialBackoff =
@@ -23,6 +25,7 @@ pub(super) struct Pacing {
     outage_delays: ExponentialBackoff,
     refusal_delays: ExponentialBackoff,
     last_outage: Option<Instant>,
+    last_cut: Option<Instant>,
     /// Expired versions since the last healthy watch.
     expiries: u32,
 }
@@ -34,6 +37,7 @@ impl Pacing {
             outage_delays: ExponentialBackoff::default(),
             refusal_delays: REFUSAL_DELAYS,
             last_outage: None,
+            last_cut: None,
             expiries: 0,
         }
     }
@@ -69,14 +73,21 @@ impl Pacing {
     pub(super) fn handle_refusal(&mut self, now: Instant) {
         let may_be_starting = self.last_outage.is_some_and(|outage| now - outage < START_UP);
         if may_be_starting {
-            self.handle_cut(now);
+            self.wait_briefly(now);
         } else {
             self.not_before = Some(now + self.refusal_delays.next_delay());
         }
     }
 
-    /// A watch worked until its connection went. Nobody refused it, so the delay stays as short as in an outage.
+    /// A watch worked until its connection went. Nobody refused it, so it resumes at once, unless that keeps happening.
     pub(super) fn handle_cut(&mut self, now: Instant) {
+        if self.last_cut.replace(now).is_some_and(|last| now - last < BETWEEN_CUTS) {
+            self.wait_briefly(now);
+        }
+    }
+
+    /// The delay grows, but stays as short as in an outage.
+    fn wait_briefly(&mut self, now: Instant) {
         let longest = self.outage_delays.delay_after(u32::MAX);
         self.not_before = Some(now + self.refusal_delays.next_delay().min(longest));
     }

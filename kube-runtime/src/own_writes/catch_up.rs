@@ -115,7 +115,7 @@ impl CaughtUp {
 }
 
 impl Lagging {
-    /// Waits for the watch, then for a list, and then gives up.
+    /// Waits for the watch, and then for a list. It gives up only on another cluster, or where no list can be asked for.
     fn catch_up(self, writes: Vec<NotedWrite>) -> BoxFuture<'static, CaughtUp> {
         let since = writes.iter().map(|write| write.ended).max().unwrap_or(Moment::LONG_AGO);
         let this = self.clone();
@@ -138,8 +138,16 @@ impl Lagging {
             tokio::select! {
                 biased;
                 end = &mut shown => return end,
-                () = self.counts.patience_ends(&*self.cache, since, self.distance) => self.counts.note_given_up(&self.name()),
+                () = self.counts.patience_ends(&*self.cache, since, self.distance) => {}
             }
+            if self.distance == Distance::SameCluster && self.cache.progress().control.is_some() {
+                tracing::warn!(
+                    watch = self.name(),
+                    "an object waits on, as a cache does not show its writes yet"
+                );
+                return shown.await;
+            }
+            self.counts.give_up(&*self.cache, since, &self.name());
             let late = shown.map(|end| if end.was_undone { Aftermath::Undone } else { Aftermath::Nothing });
             CaughtUp { was_undone: false, aftermath: vec![late.boxed()] }
         })

@@ -1,6 +1,6 @@
 //! The writes of one run.
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, error::Error, sync::Arc};
 
 use futures::future::Either;
 use kube_client::{
@@ -79,6 +79,12 @@ impl NotedWrite {
         if let Outcome::Stored(written) = &self.outcome { Some(written) } else { None }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "nothing was created, since the cache of {0} is behind and may lack what an earlier reconcile has made"
+)]
+struct CacheBehind(String);
 
 /// Hears of each write as it ends.
 pub(crate) type OnWrite = Box<dyn Fn(Verb, &Target, &Outcome) + Send + Sync>;
@@ -178,7 +184,28 @@ pub(crate) fn fingerprint(meta: &ObjectMeta) -> u64 {
 }
 
 impl WriteObserver for Journal {
-    fn begin(&self, client: &Client, Write { verb, mut target }: Write) -> Option<usize> {
+    fn begin(&self, client: &Client, write: Write) -> Result<Option<usize>, Box<dyn Error + Send + Sync>> {
+        // The reconcile may be about to make again what an earlier one has made.
+        if write.verb == Verb::Create
+            && let Some(behind) = caches_of(client.server_id(), &write.target)
+                .iter()
+                .find(|it| it.cache.progress().is_overdue())
+        {
+            return Err(CacheBehind(behind.scope.to_string()).into());
+        }
+        Ok(self.note(client, write))
+    }
+
+    fn end(&self, number: usize, outcome: Outcome) {
+        if let Some((write, has_ended)) = self.entries.lock().writes.get_mut(number) {
+            (write.outcome, write.ended, *has_ended) = (outcome, Moment::now(), true);
+            self.announce(write);
+        }
+    }
+}
+
+impl Journal {
+    fn note(&self, client: &Client, Write { verb, mut target }: Write) -> Option<usize> {
         let followers = match (verb, &target.name) {
             (Verb::Delete, Some(name)) => {
                 let key = (target.namespace.as_deref(), &**name);
@@ -205,13 +232,6 @@ impl WriteObserver for Journal {
             false,
         ));
         (!is_full).then(|| entries.writes.len() - 1)
-    }
-
-    fn end(&self, number: usize, outcome: Outcome) {
-        if let Some((write, has_ended)) = self.entries.lock().writes.get_mut(number) {
-            (write.outcome, write.ended, *has_ended) = (outcome, Moment::now(), true);
-            self.announce(write);
-        }
     }
 }
 
@@ -244,7 +264,7 @@ mod tests {
         let (journal, client) = (Journal::new(true, None), Cluster::standalone(None).client());
         for number in 0..2 * MAX_WRITES {
             let target = Target::of_path(&format!("/api/v1/nodes/{number}")).unwrap();
-            journal.begin(&client, Write { verb: Verb::Update, target });
+            journal.note(&client, Write { verb: Verb::Update, target });
         }
         let writes = journal.close(&at(1)).0;
         assert_eq!(writes.len(), MAX_WRITES + 1);

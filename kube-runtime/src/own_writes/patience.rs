@@ -16,7 +16,7 @@ use crate::{
 const SILENT_WATCH: Duration = Duration::from_secs(5);
 /// So does one that is this far behind. A list would only add to the load on a watch that is merely slow.
 const SLOW_WATCH: Duration = Duration::from_secs(30);
-/// A list is waited for this long at most, while it brings objects.
+/// A list that brings objects is overdue after this long.
 const SLOW_LIST: Duration = Duration::from_secs(120);
 
 /// The watch gets this long between two lists that settle writes, so that a run of failures cannot make them endless.
@@ -109,12 +109,11 @@ impl WaitCounts {
         }
     }
 
-    pub(super) fn note_given_up(&self, watch: &str) {
+    /// Lets reconciles go on without the writes up to `since`. Until the cache has them, none may create such an object.
+    pub(super) fn give_up(&self, cache: &dyn AnyCache, since: Moment, watch: &str) {
+        cache.progress().control.iter().for_each(|control| control.note_overdue(since));
         self.given_up.fetch_add(1, Ordering::Relaxed);
-        tracing::warn!(
-            watch,
-            "a cache has not caught up in time, so reconciles may not see earlier writes in it"
-        );
+        tracing::warn!(watch, "a cache has not caught up in time, so reconciles go on without it");
     }
 }
 

@@ -13,9 +13,11 @@ use super::{
 };
 use crate::{cache::AnyCache, moment::Moment};
 
-/// Waits until each cache has a list from after `since`. The texts name the watches.
+/// Waits until each cache has a list from after `since`. The texts name the watches. Only the `primary` caches
+/// are waited for however long that takes.
 pub(crate) async fn catch_up_with_server(
     caches: Vec<(Arc<dyn AnyCache>, String, Distance)>,
+    primary: Vec<Arc<dyn AnyCache>>,
     since: Moment,
     counts: Arc<WaitCounts>,
 ) {
@@ -28,13 +30,19 @@ pub(crate) async fn catch_up_with_server(
             return;
         }
         if progress.is_failing && distance == Distance::OtherCluster {
-            return counts.note_given_up(&watch);
+            return counts.give_up(&*cache, since, &watch);
         }
         tokio::select! {
             biased;
-            () = listed_after(&*cache, since) => {}
-            () = list_is_overdue(&*cache, distance) => counts.note_given_up(&watch),
+            () = listed_after(&*cache, since) => return,
+            () = list_is_overdue(&*cache, distance) => {}
         }
+        // A kind that can no longer be listed, as when its CRD has gone, must not stop all controllers for good.
+        if !primary.iter().any(|own| Arc::ptr_eq(own, &cache)) {
+            return counts.give_up(&*cache, since, &watch);
+        }
+        tracing::warn!(watch, "a controller waits on, as it cannot list its objects after a takeover");
+        listed_after(&*cache, since).await;
     };
     join_all(caches.into_iter().map(catch_up).collect::<Vec<_>>()).await;
 }

@@ -21,6 +21,8 @@ pub(super) struct OwnerState {
     latest: Option<Box<DynamicObject>>,
     /// Whether it has said that the object is not being deleted.
     was_seen_live: bool,
+    /// Whether a write has failed in a way that does not tell if it was made.
+    is_uncertain: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +41,19 @@ pub(super) enum Liveness {
     InThisPass,
     /// The same, unless the controller may not `get` the object.
     IfPermitted,
+}
+
+pub(super) enum Plan {
+    Nothing,
+    Patch(Value),
+    /// The patch depends on the [status](Basis::status) that the server holds.
+    ReadFirst,
+}
+
+impl From<Option<Value>> for Plan {
+    fn from(patch: Option<Value>) -> Self {
+        patch.map_or(Self::Nothing, Self::Patch)
+    }
 }
 
 /// The object, as a write to it is planned.
@@ -87,18 +102,25 @@ impl PassState {
         &self,
         handed_in: &ObjectMeta,
         part: Part,
-        mut plan: impl FnMut(Basis<'_>) -> Result<Option<Value>, Error>,
+        mut plan: impl FnMut(Basis<'_>) -> Result<Plan, Error>,
     ) -> Result<Option<ObjectMeta>, Error> {
         let mut owner = self.owner().lock().await;
         let location = self.owner_location();
-        if part == Part::ManagedFields && !owner.read(&location, handed_in, part).await? {
+        if (part == Part::ManagedFields || owner.is_uncertain)
+            && !owner.read(&location, handed_in, part).await?
+        {
             return Ok(None);
         }
         let mut races = 0;
         loop {
             let meta = self.meta_after_edits(&owner, handed_in);
             let status = owner.latest.as_ref().map(|latest| &latest.data["status"]);
-            let Some(mut patch) = plan(Basis { meta: &meta, status })? else { return Ok(Some(meta)) };
+            let mut patch = match plan(Basis { meta: &meta, status })? {
+                Plan::Nothing => return Ok(Some(meta)),
+                Plan::Patch(patch) => patch,
+                Plan::ReadFirst if owner.read(&location, &meta, part).await? => continue,
+                Plan::ReadFirst => return Ok(None),
+            };
             patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
 
             let error = match self.journal.clone().scope(send(&location, part, patch)).await {
@@ -107,7 +129,10 @@ impl PassState {
                     return Ok(Some(owner.latest.insert(Box::new(stored)).metadata.clone()));
                 }
                 Err(error) if error.is_lost_race() && races < MAX_RACES => error,
-                Err(error) => return Err(error),
+                Err(error) => {
+                    owner.is_uncertain = error.status().is_none_or(|status| status.code >= 500);
+                    return Err(error);
+                }
             };
             races += 1;
             if !owner.read(&location, &meta, part).await? {
@@ -128,7 +153,7 @@ impl OwnerState {
             if part == Part::ManagedFields { location.api_with_managed_fields() } else { location.api() };
         let latest = api.get_opt(&location.name).await.map_err(location.cannot("get"))?;
         let Some(latest) = latest.filter(|latest| latest.metadata.uid == known.uid) else { return Ok(false) };
-        self.latest = Some(Box::new(latest));
+        (self.latest, self.is_uncertain) = (Some(Box::new(latest)), false);
         Ok(true)
     }
 }

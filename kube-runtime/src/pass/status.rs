@@ -3,7 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube_client::{
     Resource,
-    core::{object::HasStatus, redact},
+    core::{self, object::HasStatus, redact},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Error, Pass,
     merge_patch::merge_patch,
-    owner::{Basis, Part},
+    owner::{Basis, Part, Plan},
 };
 
 const GENERATION: &str = "observedGeneration";
@@ -25,9 +25,10 @@ impl Pass {
     /// - `observedGeneration` becomes the generation of `object`, if the status has such a field. So does that of each
     ///   entry of `conditions` that `edit` adds, replaces or changes.
     /// - A condition's `lastTransitionTime` moves only when its `status` does.
+    /// - Fields that the Rust type lacks stay, also in the items of lists. For that, the object is read before a list changes.
     /// - The write does not reconcile the object again.
     ///
-    /// If someone else has changed the object meanwhile, it is read again and `edit` is called again. That needs the
+    /// If someone else has changed the object meanwhile, it is read again and `edit` is called again. This needs the
     /// right to `get` it, besides `patch` on its status. An object that has gone is no error.
     ///
     /// ```no_run
@@ -64,13 +65,12 @@ impl Pass {
         let to_json = |status: &Option<K::Status>| {
             serde_json::to_value(status).map_err(|error| malformed(format!("cannot be written: {error}")))
         };
-        let plan = |basis: Basis<'_>| {
-            let mut status: Option<K::Status> = match basis.status {
+        let mut typed_edit = |stored: Option<&Value>| {
+            let mut status: Option<K::Status> = match stored {
                 None => object.status().cloned(),
                 Some(json) => redact::from_value(json)
                     .map_err(|error| malformed(format!("does not fit the Rust type: {error}")))?,
             };
-            // Both sides come from the Rust type, so that fields which it does not know are in neither, and stay.
             let before = to_json(&status)?;
             edit(status.get_or_insert_default());
             let edited = to_json(&status)?;
@@ -82,9 +82,39 @@ impl Pass {
                 Some(status) => to_json(&status)?,
                 None => edited,
             };
-            Ok(merge_patch(&before, &after).map(|difference| json!({ "status": difference })))
+            Ok::<_, Error>((before, after))
         };
+        // The edit that waits for a read, with the version that it was made on.
+        let mut waiting = None;
+        let plan = |Basis { meta, status: stored }: Basis<'_>| {
+            let (before, after) = match waiting.take() {
+                Some((version, made)) if version == meta.resource_version => made,
+                _ => typed_edit(stored)?,
+            };
+            // Fields that the type does not know are on neither side, and so are not in the difference.
+            let difference = match (merge_patch(&before, &after), stored) {
+                (Some(_), Some(stored)) => merge_patch(stored, &core::edit::apply(stored, &before, &after)),
+                (Some(difference), None) if replaces_items(&difference, &before) => {
+                    waiting = Some((meta.resource_version.clone(), (before, after)));
+                    return Ok(Plan::ReadFirst);
+                }
+                (difference, _) => difference,
+            };
+            Ok(difference.map(|difference| json!({ "status": difference })).into())
+        };
+        state.save_record_before_status().await;
         state.edit_owner(object.meta(), Part::Status, plan).await.map(drop)
+    }
+}
+
+/// Whether a merge patch replaces a list whose items may have fields that `before` does not show.
+fn replaces_items(patch: &Value, before: &Value) -> bool {
+    match (patch, before) {
+        (Value::Object(fields), _) => fields.iter().any(|(name, field)| replaces_items(field, &before[name])),
+        (Value::Array(_), Value::Array(items)) => {
+            items.iter().any(|item| item.is_object() || item.is_array())
+        }
+        _ => false,
     }
 }
 

@@ -8,6 +8,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     Error, Status,
     layout::{Bucket, Layout},
+    relay::Relay,
     replica::{Gate, Orders},
     roster::Roster,
 };
@@ -23,6 +24,7 @@ pub(crate) struct BucketState {
 
 pub(crate) struct Buckets {
     pub(crate) layout: Layout,
+    pub(crate) relay: Relay,
     fences: Box<[Fence]>,
     leader: Fence,
     states: watch::Sender<Arc<[BucketState]>>,
@@ -52,6 +54,7 @@ impl Buckets {
         };
         Self {
             layout,
+            relay: Relay::default(),
             fences: numbers.clone().map(|_| Fence::default()).collect(),
             leader: Fence::default(),
             states: watch::Sender::new(numbers.map(|_| BucketState::default()).collect()),

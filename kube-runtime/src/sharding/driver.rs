@@ -16,8 +16,10 @@ use tracing::warn;
 
 use super::{
     buckets::Operation,
+    layout::{Bucket, LeaseId},
     lease_watch::{self, Sight},
     news::News,
+    relay::Inbox,
     replica::{Replica, Write},
 };
 use crate::{
@@ -41,15 +43,25 @@ pub(super) async fn take_part(
     let mut sights = pin!(lease_watch::watch(leases.clone(), group, timings.renew_deadline / 2));
     let mut requests = FuturesUnordered::new();
     let mut news = News::new(&election.qualified_name, timings.renew_deadline);
+    let mut inbox = Inbox::new(&buckets.relay);
     let mut retired_since = None;
     loop {
         let (now, present) = (Instant::now(), *candidacy.borrow_and_update());
         let is_idle = |bucket| buckets.fence(bucket).is_drained();
-        let (orders, writes) =
+        let (orders, mut writes) =
             replica.step(present, (now, Timestamp::now()), is_idle, buckets.longest_drain());
         news.tell(&replica, &orders, now);
+        let leader = replica.roster().holder(Bucket::Leader).and_then(|holder| holder.rsplit_once('_'));
+        let identity = leader.map(|(identity, _member)| identity).or(replica.blocked_by());
+        election.status().follow_sharding(buckets.fence(Bucket::Leader), identity, news.error.as_deref());
         operation.enforce(orders);
         operation.report(replica.roster(), replica.blocked_by(), news.error.as_deref(), now);
+        for write in &mut writes {
+            if let (LeaseId::Member(id), Write::Put(lease)) = write {
+                buckets.relay.put_on(lease, timings.lease_duration, now);
+                inbox.own = Some(id.clone());
+            }
+        }
         requests.extend(writes.into_iter().map(|(id, write)| async move {
             let limit = timings.renewal_timeout();
             let result = timeout(limit, send(leases, id.name(group), write)).await;
@@ -77,15 +89,16 @@ pub(super) async fn take_part(
                 () = &mut next_step => break,
                 Some(()) = drains.next() => break,
                 Some((id, result)) = requests.next() => news.note(Some(id), result),
-                Some(sight) = sights.next() => if observe(&mut replica, sight, &mut news) { break },
+                Some(sight) = sights.next() => if observe(&mut replica, sight, &mut news, &mut inbox) { break },
             }
         }
     }
 }
 
 /// Returns whether a step should follow at once.
-fn observe(replica: &mut Replica, sight: Sight, news: &mut News) -> bool {
+fn observe(replica: &mut Replica, sight: Sight, news: &mut News, inbox: &mut Inbox<'_>) -> bool {
     let now = Instant::now();
+    inbox.read(&sight);
     news.note(None, if let Sight::Failed(error) = &sight { Err(error.clone()) } else { Ok(()) });
     match sight {
         Sight::Listed(leases) => replica.handle_list(leases, now),

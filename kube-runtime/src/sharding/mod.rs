@@ -35,6 +35,7 @@ mod lease_watch;
 mod membership;
 mod news;
 mod provider;
+mod relay;
 mod replica;
 mod roster;
 mod status;
@@ -47,6 +48,7 @@ use tokio::sync::watch;
 pub(crate) use self::{
     buckets::{BucketState, Buckets},
     layout::Layout,
+    relay::Relayed,
 };
 pub use self::{layout::ShardBy, status::Status};
 use crate::{
@@ -89,8 +91,6 @@ impl Sharding {
     ///
     /// The sharded replicas hold that Lease together, so they exclude replicas that still run the election. The
     /// client needs `list`, `watch`, `create`, `update` and `delete` on the Leases of that namespace.
-    ///
-    /// The election itself is not run, so ask [`status`](Self::status), and not the election's, whether this replica leads.
     pub fn new(election: LeaderElection, by: ShardBy) -> Self {
         Self::with_buckets(election, by, DEFAULT_BUCKETS)
     }

@@ -51,10 +51,27 @@ where
             Event::Apply(object) => ("apply", object.finalizers().to_vec()),
             Event::Cleanup(object) => ("cleanup", object.finalizers().to_vec()),
         });
-        ready(Ok::<_, io::Error>(Action::requeue(Duration::from_secs(60))))
+        ready(Ok::<_, io::Error>(Action::await_change()))
     };
     kube_runtime::finalizer(api, name, object, reconcile).await.unwrap();
     ran
+}
+
+#[tokio::test]
+async fn a_cleanup_that_asks_for_a_requeue_keeps_its_finalizer() -> Result<()> {
+    let (_cluster, api) = setup().await?;
+    create(&api, &[MINE]).await?;
+    api.delete("it", &DeleteParams::default()).await?;
+    for (action, stays) in [(Action::requeue(Duration::from_secs(60)), true), (Action::await_change(), false)]
+    {
+        let cleanup = |_| ready(Ok::<_, io::Error>(action.clone()));
+        assert_eq!(
+            kube_runtime::finalizer(&api, MINE, Arc::new(api.get("it").await?), cleanup).await?,
+            action
+        );
+        assert_eq!(api.get_opt("it").await?.is_some(), stays);
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ mod finalizer;
 mod fleet;
 mod informer;
 mod leader;
+mod newer_crd;
 mod own_writes;
 mod packed;
 mod reads;

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_client::{Api, ResourceExt};
 use kube_runtime::{Controller, Informer, reflector::Store};
-use kube_testkit::{ControlPlane, eventually_within};
+use kube_testkit::{ControlPlane, eventually, eventually_within};
+use serde_json::json;
 
 use crate::scene::{Recording, Scene};
 
@@ -75,4 +76,75 @@ async fn caches_equal_a_restored_server_whether_it_is_behind_their_version_or_pa
         // The next round's `new` is then a change that a controller must hear of.
         scene.delete::<ConfigMap>("new").await;
     }
+}
+
+#[tokio::test]
+async fn a_restore_that_gives_the_same_version_to_other_content_heals_too() {
+    let scene = Scene::on(ControlPlane::start().await.unwrap()).await;
+    let backup_version = version_of(&scene.put_state("a", "backed up").await);
+    let backup = scene.plane.backup().await.unwrap();
+    let informer = async || {
+        let api = Api::<ConfigMap>::namespaced(scene.proxy.client().await.unwrap(), &scene.namespace);
+        let informer = Informer::new(api, scene.config());
+        informer.wait_until_ready().await.unwrap()
+    };
+    // The server writes too as it starts, so the version to meet is well ahead.
+    let write_at = async |wanted: u64, state: &str| {
+        let mut version = 0;
+        while version + 1 < wanted {
+            let filler: Secret =
+                scene.put("filler", json!({ "stringData": { "a": version.to_string() } })).await;
+            version = filler.resource_version().unwrap().parse().unwrap();
+        }
+        scene.put_state("a", state).await
+    };
+    let watched_the_write = informer().await;
+    let lost = write_at(backup_version + 150, "lost").await;
+    let stores = [watched_the_write, informer().await];
+    let all_show = async |state: &str| {
+        eventually(state, || async { stores.iter().all(|store| cached(store)["a"] == state) }).await;
+    };
+    all_show("lost").await;
+
+    scene.proxy.refuse();
+    scene.plane.restore(&backup).await.unwrap();
+    write_at(version_of(&lost), "other").await;
+    scene.proxy.heal();
+    all_show("other").await;
+}
+
+#[tokio::test]
+async fn a_reset_costs_no_list_after_an_event_and_only_a_check_before_one() {
+    let scene = Scene::new().await;
+    scene.put_state("a", "listed").await;
+    let informer = Informer::new(scene.api::<ConfigMap>(), scene.config());
+    let store = informer.wait_until_ready().await.unwrap();
+    let lists = || Vec::from_iter(scene.proxy.requests().into_iter().filter(|request| !request.is_watch()));
+    let reset = async || {
+        eventually("a watch", || async { scene.open_watches("configmaps") == 1 }).await;
+        scene.proxy.clear_requests();
+        scene.proxy.cut();
+        eventually("the next watch", || async { scene.open_watches("configmaps") == 1 }).await;
+    };
+    let edit = async |state: &str| {
+        let version = version_of(&scene.put_state("a", state).await);
+        eventually("the edit", || async { cached(&store)["a"] == state }).await;
+        version
+    };
+
+    reset().await;
+    let check =
+        eventually("the check", || async { Some(lists()).filter(|all| all.len() == 2 && !all[1].open) })
+            .await;
+    assert!(check[0].query("fieldSelector").unwrap().ends_with("metadata.name=a"));
+    assert!(check[1].accept.contains("PartialObjectMetadataList") && check[1].status.unwrap().is_success());
+
+    for round in 0..2 {
+        let version = edit(&format!("before {round}")).await;
+        reset().await;
+        edit(&format!("after {round}")).await;
+        let resumed = scene.proxy.requests().pop().unwrap().query("resourceVersion");
+        assert_eq!((resumed, lists().len()), (Some((version - 1).to_string()), 0));
+    }
+    assert_eq!(informer.health()[0].lists, 1);
 }

@@ -124,12 +124,17 @@ impl Scene {
     pub(crate) async fn during_gap(&self, plural: &str, changes: impl Future<Output = ()>) {
         eventually("the watch to open", || async { self.open_watches(plural) == 1 }).await;
         let requests = || Match::any().path_contains(plural);
-        // Not 503: after an outage of some seconds a watcher lists at once, and would leave the 410 to a later watch.
         let outage = self.proxy.inject(requests(), Fault::status(429));
         self.proxy.cut();
         eventually("the watch to be turned away", || async { outage.hits() > 0 }).await;
         changes.await;
-        self.proxy.inject(requests().watches().times(1), Fault::status(410));
+        // A watcher tries more than one version before it lists.
+        let has_listed = std::sync::atomic::AtomicBool::new(false);
+        let is_before_list = move |request: &kube_testkit::LoggedRequest| {
+            !has_listed.fetch_or(!request.is_watch(), std::sync::atomic::Ordering::SeqCst)
+                && request.is_watch()
+        };
+        self.proxy.inject(requests().when(is_before_list), Fault::status(410));
         outage.remove();
     }
 }

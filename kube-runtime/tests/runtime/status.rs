@@ -79,7 +79,7 @@ async fn a_status_is_written_if_it_differs_and_causes_no_pass() {
 
     scene.put::<Oven>("oven", json!({ "spec": { "degrees": 200 } })).await;
     let turn = stepper.next().await;
-    assert_eq!(report(&scene, &turn, "False", 4).await, ["PATCH status"]);
+    assert_eq!(report(&scene, &turn, "False", 4).await, ["GET oven", "PATCH status"]);
     let status = stored(&scene).await;
     let expected = Condition { observed_generation: Some(2), ..condition("Ready", "False", 2) };
     assert_eq!((status.observed_generation, status.conditions), (Some(2), vec![expected]));

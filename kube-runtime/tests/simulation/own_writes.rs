@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::model::{CONFIG_MAPS, NAMESPACE, SECRETS, Server, Trouble};
 
-/// Makes a run create a Secret whose event never arrives, and then has lists meet `trouble`. Gives the time until the
+/// Makes a run create a Secret whose event never arrives, and then has lists meet `trouble` for ten minutes. Gives the time until the
 /// next run has ended, whether the cache then has the Secret, and the counts.
 async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus) {
     let server = Server::default();
@@ -30,6 +30,10 @@ async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus
             let secrets = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE);
             secrets.create(&Default::default(), &secret).await.map_err(io::Error::other)?;
             server.state().list_trouble = trouble;
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(600)).await;
+                server.state().list_trouble = None;
+            });
         }
         io::Result::Ok(Action::requeue(Duration::ZERO))
     };
@@ -92,10 +96,42 @@ async fn a_write_during_a_slow_list_causes_no_second_list() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_watch_is_waited_for_five_seconds_and_a_silent_list_thirty_more() {
-    for (trouble, expected) in [(None, (5, true, 0)), (Some(Trouble::Hang), (35, false, 1))] {
+async fn a_silent_watch_is_waited_for_five_seconds_and_a_list_for_as_long_as_it_takes() {
+    for (trouble, expected) in
+        [(None, 5..6), (Some(Trouble::Hang), 600..700), (Some(Trouble::Status(429)), 600..900)]
+    {
         let (seconds, is_cached, queue) = after_a_lost_event(trouble).await;
-        assert_eq!((seconds, is_cached, queue.write_waits_given_up), expected);
-        assert_eq!((queue.write_waits, queue.write_wait_lists), (1, 1));
+        assert!(expected.contains(&seconds) && is_cached, "{trouble:?}: {seconds}");
+        assert_eq!((queue.write_waits, queue.write_wait_lists, queue.write_waits_given_up), (1, 1, 0));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_whose_reads_stall_holds_up_no_object_and_gets_no_second_child() {
+    let (hub, spoke) = (Server::default(), Server::default());
+    hub.state().put(CONFIG_MAPS, "a", json!({}));
+    let secrets = Api::<Secret>::namespaced(spoke.client(), NAMESPACE);
+    let informer = Informer::new(secrets.clone(), Default::default());
+    let store = informer.wait_until_ready().await.unwrap();
+    spoke.state().silence_watches();
+    let reconcile = |_: Request<ConfigMap>, spoke: Arc<Server>| {
+        let (secrets, store) = (secrets.clone(), store.clone());
+        async move {
+            if store.is_empty() {
+                let child = json!({ "metadata": { "name": format!("child-{}", fastrand::u32(..)) } });
+                secrets.create(&Default::default(), &serde_json::from_value(child).unwrap()).await?;
+                spoke.state().list_trouble = Some(Trouble::Hang);
+            }
+            Ok::<_, kube_client::Error>(Action::requeue(Duration::from_secs(1)))
+        }
+    };
+    let controller = Controller::new(Api::all(hub.client()), Default::default());
+    let mut runs = controller.run_requests(reconcile, Arc::new(spoke.clone()));
+    runs.next().await.unwrap().unwrap();
+    let refusal = runs.next().await.unwrap().unwrap_err();
+    assert!(format!("{refusal:?}").contains("CacheBehind"), "{refusal:?}");
+
+    spoke.state().list_trouble = None;
+    while runs.next().await.unwrap().is_err() {}
+    assert_eq!((store.len(), spoke.state().objects(SECRETS).count()), (1, 1));
 }

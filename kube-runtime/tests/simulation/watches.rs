@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     engine::{rest, within},
-    model::{CONFIG_MAPS, Server, Streaming, Trouble},
+    model::{CONFIG_MAPS, Server, State, Streaming, Trouble},
 };
 
 type Events = BoxStream<'static, watcher::Result<Event<ConfigMap>>>;
@@ -182,21 +182,97 @@ async fn a_controller_whose_watch_is_refused_is_ready_for_30_s_although_its_list
     }
 }
 
+/// The requests that are no watches.
+fn lists(server: &Server) -> Vec<String> {
+    let state = server.state();
+    state.requests.iter().map(|(_, uri)| uri.clone()).filter(|uri| !uri.contains("watch=")).collect()
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_watch_goes_on_while_the_list_that_would_confirm_it_is_turned_away() {
-    for config in [watcher::Config::default(), watcher::Config::default().streaming_lists()] {
-        let server = server_with(&["a"]);
-        server.state().streaming = Streaming::Refused;
-        let mut events = watch(&server, config);
+async fn an_interrupted_watch_that_can_replay_an_event_makes_no_list_and_repeats_nothing() {
+    let interruptions: [fn(&mut State); 4] = [
+        State::break_watches,
+        State::end_watches,
+        |state| state.watch_trouble = Some(Trouble::Status(429)),
+        |state| state.trouble = Some((Trouble::Refuse, 100)),
+    ];
+    let server = server_with(&["a"]);
+    let mut events = watch(&server, watcher::Config::default());
+    gather(&mut events, 2).await;
+    server.state().put(CONFIG_MAPS, "b", json!({}));
+    server.state().delete(CONFIG_MAPS, "a");
+    assert_eq!(gather(&mut events, 2).await, ["b", "-a"]);
+    server.state().requests.clear();
+    for interrupt in interruptions.repeat(2) {
+        interrupt(&mut server.state());
+        server.state().break_watches();
+        assert!(gather(&mut events, 10).await.iter().all(|item| item == "error"));
+        server.state().trouble = None;
+        server.state().watch_trouble = None;
+        assert!(gather(&mut events, 40).await.is_empty());
+    }
+    server.state().put(CONFIG_MAPS, "c", json!({}));
+    assert_eq!(gather(&mut events, 1).await, ["c"]);
+    assert_eq!(lists(&server), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_with_nothing_to_replay_goes_on_while_its_check_is_turned_away() {
+    let troubles: [fn(&mut State) -> &mut Option<Trouble>; 2] =
+        [|it| &mut it.list_trouble, |it| &mut it.page_trouble];
+    for (trouble_of, trouble) in
+        troubles.into_iter().flat_map(|it| [(it, Trouble::Status(429)), (it, Trouble::Hang)])
+    {
+        let server = server_with(&["a", "b"]);
+        let mut events = watch(&server, watcher::Config::default().page_size(1));
         gather(&mut events, 5).await;
-        server.state().list_trouble = Some(Trouble::Status(429));
+        *trouble_of(&mut server.state()) = Some(trouble);
         server.state().end_watches();
-        for name in ["b", "c"] {
+        for name in ["c", "d"] {
             assert!(gather(&mut events, 20).await.is_empty());
             server.state().put(CONFIG_MAPS, name, json!({}));
             assert_eq!(gather(&mut events, 1).await, [name]);
         }
-        server.state().list_trouble = None;
-        assert_eq!(gather(&mut events, 60).await, ["init", "a", "b", "c", "done"]);
+        *trouble_of(&mut server.state()) = None;
+        server.state().requests.clear();
+        assert!(gather(&mut events, 200).await.is_empty());
+        assert!(lists(&server).iter().any(|uri| uri.contains("continue=")));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_gives_the_same_version_to_other_content_is_noticed() {
+    for (was_watched, keeps_history) in [(true, true), (true, false), (false, true), (false, false)] {
+        let server = server_with(&["a", "b"]);
+        let backup = server.state().backup();
+        let mut events = watch(&server, watcher::Config::default());
+        if was_watched {
+            gather(&mut events, 2).await;
+        }
+        server.state().put(CONFIG_MAPS, "a", json!({ "data": { "from": "before" } }));
+        gather(&mut events, 2).await;
+
+        server.state().restore_from(backup);
+        server.state().put(CONFIG_MAPS, "a", json!({ "data": { "from": "after" } }));
+        if !keeps_history {
+            server.state().compact();
+        }
+        assert_eq!(
+            gather(&mut events, 11).await,
+            ["init", "a", "b", "done"],
+            "{was_watched} {keeps_history}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_server_that_stays_silent_is_listed_after_five_seconds() {
+    let server = server_with(&["a", "b"]);
+    let backup = server.state().backup();
+    let mut events = watch(&server, watcher::Config::default());
+    gather(&mut events, 2).await;
+    server.state().put(CONFIG_MAPS, "lost", json!({}));
+    gather(&mut events, 2).await;
+    server.state().restore_from(backup);
+    assert_eq!(gather(&mut events, 6).await, ["init", "a", "b", "done"]);
 }

@@ -3,7 +3,7 @@
 mod balancer;
 mod registrations;
 
-use std::{fmt, net::SocketAddr};
+use std::{collections::BTreeSet, fmt, net::SocketAddr};
 
 use kube_client::Client;
 use serde_json::{Value, json};
@@ -30,6 +30,15 @@ impl Installation {
         let balancer = Balancer::start()?;
         let registrations = Registrations::take(&mut objects, balancer.port());
         let admin = Admin(cluster.client().await?);
+        let namespaces =
+            BTreeSet::from_iter(objects.iter().filter_map(|it| it["metadata"]["namespace"].as_str()));
+        for name in namespaces {
+            admin
+                .apply_object(
+                    &json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),
+                )
+                .await?;
+        }
         for object in &objects {
             admin.apply_object(object).await?;
         }

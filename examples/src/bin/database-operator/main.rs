@@ -13,7 +13,7 @@ use std::{io::IsTerminal, net::SocketAddr};
 use clap::{Args, Parser};
 use k8s_controller::{
     LeaderElection, Manager, ShardBy, Sharding,
-    manifests::offline_client,
+    manifests::{Manifests, offline_client},
     webhook::{Certificates, Server},
 };
 use kube_client::{Client, CustomResourceExt};
@@ -30,22 +30,27 @@ enum Command {
     /// Print the CustomResourceDefinition of Database in v1 alone, for a run without webhooks
     Crd,
     /// Print all that the operator needs in a cluster, webhooks included
-    Manifests {
-        /// The namespace of the operator and of its Databases
-        #[arg(long)]
-        namespace: String,
-        /// An image whose entrypoint is this program
-        #[arg(long)]
-        image: String,
-        /// Where the API server calls the webhooks in place of the Service, as https://HOST:PORT
-        #[arg(long, value_name = "URL")]
-        webhook_url: Option<String>,
-        /// Let the replicas share the Databases, in place of electing one to reconcile all
-        #[arg(long)]
-        sharded: bool,
-    },
+    Manifests(Installation),
+    /// Remove what those manifests hold, and keep the Databases
+    Uninstall(Installation),
     /// Run against the cluster of the usual kubeconfig
     Run(Options),
+}
+
+#[derive(Args)]
+struct Installation {
+    /// The namespace of the operator and of its Databases
+    #[arg(long)]
+    namespace: String,
+    /// An image whose entrypoint is this program
+    #[arg(long)]
+    image: String,
+    /// Where the API server calls the webhooks in place of the Service, as https://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    webhook_url: Option<String>,
+    /// Let the replicas share the Databases, in place of electing one to reconcile all
+    #[arg(long)]
+    sharded: bool,
 }
 
 #[derive(Args)]
@@ -77,8 +82,9 @@ async fn main() -> anyhow::Result<()> {
     log.with_ansi(std::io::stderr().is_terminal()).init();
     match Command::parse() {
         Command::Crd => print!("{}", serde_saphyr::to_string(&Database::crd())?),
-        Command::Manifests { namespace, image, webhook_url, sharded } => {
-            print!("{}", manifests(namespace, &image, webhook_url, sharded)?)
+        Command::Manifests(installation) => print!("{}", manifests(installation)?.to_yaml()?),
+        Command::Uninstall(installation) => {
+            manifests(installation)?.uninstall(&Client::try_default().await?).await?
         }
         Command::Run(options) => manager(Client::try_default().await?, &options)?.run().await?,
     }
@@ -87,11 +93,8 @@ async fn main() -> anyhow::Result<()> {
 
 /// The pods get the very options that the manifests were made from.
 fn manifests(
-    namespace: String,
-    image: &str,
-    webhook_url: Option<String>,
-    sharded: bool,
-) -> anyhow::Result<String> {
+    Installation { namespace, image, webhook_url, sharded }: Installation,
+) -> anyhow::Result<Manifests> {
     let (listen, webhook_listen) = ("0.0.0.0:8080", "0.0.0.0:9443");
     let mut args =
         vec!["run", "--namespace", &namespace, "--listen", listen, "--webhook-listen", webhook_listen];
@@ -105,7 +108,7 @@ fn manifests(
         webhook_listen: Some(webhook_listen.parse()?),
         webhook_url: webhook_url.clone(),
     };
-    Ok(manager(offline_client(&namespace), &options)?.manifests(&namespace, image, args)?.to_yaml()?)
+    Ok(manager(offline_client(&namespace), &options)?.manifests(&namespace, &image, args)?)
 }
 
 fn manager(client: Client, options: &Options) -> anyhow::Result<Manager> {

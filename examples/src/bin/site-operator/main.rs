@@ -21,7 +21,7 @@ fn manager(client: Client) -> Manager {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().init();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["crd"] => println!("{}", serde_json::to_string_pretty(&Site::crd())?),
@@ -31,6 +31,7 @@ async fn main() -> anyhow::Result<()> {
         }
         ["manifests", image] => print!("{}", production::manifests(image)?),
         ["run"] => production::run().await?,
+        ["uninstall"] => production::uninstall().await?,
         _ => anyhow::bail!("unknown command {args:?}"),
     }
     Ok(())

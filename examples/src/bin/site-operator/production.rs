@@ -26,6 +26,11 @@ pub(crate) fn manifests(image: &str) -> anyhow::Result<String> {
     Ok(replica(offline_client(NAMESPACE), "unused")?.manifests(NAMESPACE, image, ["run"])?.to_yaml()?)
 }
 
+pub(crate) async fn uninstall() -> anyhow::Result<()> {
+    let manifests = replica(offline_client(NAMESPACE), "unused")?.manifests(NAMESPACE, "unused", ["run"])?;
+    Ok(manifests.uninstall(&Client::try_default().await?).await?)
+}
+
 pub(crate) async fn run() -> anyhow::Result<()> {
     // In a pod, the host name is the pod's name.
     let pod_name = std::env::var("HOSTNAME")?;

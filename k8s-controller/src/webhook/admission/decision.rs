@@ -16,6 +16,7 @@ pub struct Admission {
     pub(super) namespace: Option<String>,
     pub(super) user: UserInfo,
     pub(super) is_dry_run: bool,
+    pub(super) is_finalizing: bool,
     pub(super) denials: Vec<StatusCause>,
     pub(super) warnings: Vec<String>,
 }
@@ -39,6 +40,11 @@ impl Admission {
     /// Whether nothing will be stored. The handler must then have no side effects either.
     pub fn is_dry_run(&self) -> bool {
         self.is_dry_run
+    }
+
+    /// Whether the object is being deleted, and the update does nothing but remove finalizers.
+    pub fn is_finalizing(&self) -> bool {
+        self.is_finalizing
     }
 
     /// Refuses the request as forbidden (403).

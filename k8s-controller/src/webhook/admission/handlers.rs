@@ -1,17 +1,20 @@
 //! What a program implements, and the one form in which a hook holds any of it.
 
-use std::error::Error as StdError;
+use std::{collections::BTreeSet, error::Error as StdError};
 
 use async_trait::async_trait;
 use json_patch::PatchOperation;
 use kube_client::{
     Resource,
-    core::redact::{self, Mismatch},
+    core::{
+        edit,
+        redact::{self, Mismatch},
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-use super::{Admission, patch};
+use super::Admission;
 use crate::webhook::BoxError;
 
 /// Decides whether objects may be created and updated. It sees them after all defaulters and the schema's checks.
@@ -28,10 +31,8 @@ pub trait Validator: Send + Sync + 'static {
     /// Judges a new object. It also judges an update whose stored object does not decode, so that it can be repaired.
     async fn create(&self, object: &Self::Resource, admission: &mut Admission) -> Result<(), Self::Error>;
 
-    /// Judges a change. By default the new state is judged as if it were created.
-    ///
-    /// An object from before a rule then refuses every update, even the removal of a finalizer. To avoid that, deny only
-    /// what has changed.
+    /// Judges a change, also one through the subresource `scale`. By default the new state is judged as if it were
+    /// created, unless the change only lets a [deletion finish](Admission::is_finalizing).
     async fn update(
         &self,
         old: &Self::Resource,
@@ -39,7 +40,7 @@ pub trait Validator: Send + Sync + 'static {
         admission: &mut Admission,
     ) -> Result<(), Self::Error> {
         let _ = old;
-        self.create(new, admission).await
+        if admission.is_finalizing() { Ok(()) } else { self.create(new, admission).await }
     }
 }
 
@@ -58,6 +59,8 @@ pub trait DeleteValidator: Send + Sync + 'static {
 }
 
 /// Changes objects as they are created and updated. It may deny them and fail, like a [`Validator`].
+///
+/// It is not called for an update that only lets a [deletion finish](Admission::is_finalizing).
 #[async_trait]
 pub trait Defaulter: Send + Sync + 'static {
     /// The kind, in the version to see it in. A type that holds only some of its fields will do.
@@ -82,6 +85,28 @@ pub(super) struct Objects<'a> {
     pub(super) subject: &'a RawValue,
     /// The stored state in an update.
     pub(super) old: Option<&'a RawValue>,
+}
+
+impl Objects<'_> {
+    /// As [`Admission::is_finalizing`]. It goes by the JSON, since the handler's type may lack what has changed.
+    pub(super) fn is_finalizing(self) -> bool {
+        let Some(old) = self.old.filter(|old| old.get().contains("\"deletionTimestamp\"")) else {
+            return false;
+        };
+        let split = |object: &RawValue| {
+            let mut rest: Value = serde_json::from_str(object.get()).ok()?;
+            let metadata = rest.get_mut("metadata")?.as_object_mut()?;
+            metadata.get("deletionTimestamp")?.as_str()?;
+            metadata.remove("managedFields");
+            metadata.remove("resourceVersion");
+            let finalizers =
+                metadata.remove("finalizers").and_then(|names| serde_json::from_value(names).ok());
+            Some((finalizers.unwrap_or_else(BTreeSet::<String>::new), rest))
+        };
+        split(old).zip(split(self.subject)).is_some_and(|((before, old), (after, new))| {
+            old == new && after.len() < before.len() && after.is_subset(&before)
+        })
+    }
 }
 
 /// Why a handler has not decided.
@@ -121,7 +146,11 @@ impl<V: Validator> Handler for Validating<V> {
         objects: Objects<'_>,
         admission: &mut Admission,
     ) -> Result<Vec<PatchOperation>, Undecided> {
-        let new = decode(objects.subject)?;
+        let new = match decode(objects.subject) {
+            // It is as it was stored, and could otherwise never go.
+            Err(_) if admission.is_finalizing => return Ok(Vec::new()),
+            decoded => decoded?,
+        };
         let old = objects.old.map(decode).transpose().unwrap_or_else(|_| {
             admission.warn("the stored object does not decode, so this update was validated as a create");
             None
@@ -153,6 +182,10 @@ impl<D: Defaulter> Handler for Defaulting<D> {
         objects: Objects<'_>,
         admission: &mut Admission,
     ) -> Result<Vec<PatchOperation>, Undecided> {
+        // A default would turn it into a change that a validator, or the server, may refuse.
+        if admission.is_finalizing {
+            return Ok(Vec::new());
+        }
         let mut object: D::Resource = decode(objects.subject)?;
         // As text, which is many times smaller than a tree of values while the handler waits.
         let before = serde_json::to_string(&object).map_err(Undecided::failed)?;
@@ -162,6 +195,6 @@ impl<D: Defaulter> Handler for Defaulting<D> {
             return Ok(Vec::new());
         }
         let parse = |json| serde_json::from_str(json).map_err(Undecided::failed);
-        Ok(patch::own_change(&parse(objects.subject.get())?, &parse(&before)?, &parse(&after)?))
+        Ok(edit::patch(&parse(objects.subject.get())?, &parse(&before)?, &parse(&after)?))
     }
 }

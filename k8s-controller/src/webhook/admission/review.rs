@@ -2,20 +2,28 @@
 
 use http::StatusCode;
 use k8s_openapi::api::authentication::v1::UserInfo;
-use kube_client::core::{
-    GroupVersionKind, Status, TypeMeta,
-    admission::{AdmissionResponse, Operation},
-    error_chain::ErrorChain,
-    redact,
+use kube_client::{
+    Client,
+    core::{
+        GroupVersionKind, Status, TypeMeta,
+        admission::{AdmissionResponse, Operation},
+        error_chain::ErrorChain,
+        redact,
+    },
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::OnceCell;
 
 use super::{
-    Admission, Hook,
+    Admission, Hook, Phase,
     handlers::{Objects, Undecided},
+    scale::Scaled,
 };
-use crate::webhook::service::{Answer, Outcome, Refusal, abridged};
+use crate::webhook::{
+    BoxError,
+    service::{Answer, Outcome, Refusal, abridged},
+};
 
 /// Unlike `AdmissionReview`, it leaves the objects undecoded: one that does not fit its type must still get an answer.
 #[derive(Deserialize)]
@@ -29,6 +37,7 @@ struct Review<'a> {
 struct Request<'a> {
     uid: String,
     kind: GroupVersionKind,
+    sub_resource: Option<String>,
     #[serde(default)]
     name: String,
     namespace: Option<String>,
@@ -41,13 +50,28 @@ struct Request<'a> {
     dry_run: Option<bool>,
 }
 
-pub(in crate::webhook) async fn answer(hook: &Hook, body: &[u8]) -> Result<Answer, Refusal> {
-    let Review { request } = redact::from_slice(body)
+pub(in crate::webhook) async fn answer(
+    hook: &Hook,
+    body: &[u8],
+    client: &OnceCell<Client>,
+) -> Result<Answer, Refusal> {
+    let Review { mut request } = redact::from_slice(body)
         .map_err(|mismatch| Refusal::malformed(format!("the body is no AdmissionReview: {mismatch}")))?;
     let mut response = AdmissionResponse::allowing(TypeMeta::default(), request.uid.clone());
-    let Some(objects) = objects_for(hook, &request)? else {
-        return Answer::new(Outcome::Allowed, &response.into_review());
+    let scaled;
+    let objects = if request.sub_resource.as_deref() == Some("scale") {
+        scaled = scaled_parent(hook, &request, client)
+            .await
+            .map_err(|error| Refusal::failure(ErrorChain(&*error)))?;
+        request.kind = GroupVersionKind::gvk(&hook.kind.group, &hook.kind.version, &hook.kind.kind);
+        scaled.as_ref().map(|Scaled { old, new }| Objects { subject: new, old: Some(old) })
+    } else {
+        objects_for(hook, &request)?
     };
+    let Some(objects) = objects else { return Answer::new(Outcome::Allowed, &response.into_review()) };
+    for cache in &hook.caches {
+        cache.synced().await;
+    }
     let mut admission = Admission {
         operation: request.operation,
         kind: request.kind,
@@ -55,6 +79,7 @@ pub(in crate::webhook) async fn answer(hook: &Hook, body: &[u8]) -> Result<Answe
         namespace: request.namespace.filter(|namespace| !namespace.is_empty()),
         user: request.user_info,
         is_dry_run: request.dry_run.unwrap_or(false),
+        is_finalizing: objects.is_finalizing(),
         denials: Vec::new(),
         warnings: Vec::new(),
     };
@@ -95,6 +120,20 @@ pub(in crate::webhook) async fn answer(hook: &Hook, body: &[u8]) -> Result<Answe
         Outcome::Patched
     };
     Answer::new(outcome, &response.into_review())
+}
+
+async fn scaled_parent(
+    hook: &Hook,
+    request: &Request<'_>,
+    client: &OnceCell<Client>,
+) -> Result<Option<Scaled>, BoxError> {
+    let Some(scale) = request.object.filter(|_| hook.phase == Phase::Validating && hook.covers_updates())
+    else {
+        return Ok(None);
+    };
+    let scale = redact::from_slice(scale.get().as_bytes())
+        .map_err(|mismatch| format!("it is no Scale: {mismatch}"))?;
+    hook.scaled_parent(&scale, client.get_or_try_init(Client::try_default).await?).await
 }
 
 /// `None` for an operation that the hook has no opinion on, which a configuration written by hand may send.

@@ -74,6 +74,13 @@ impl Certificates {
         }
     }
 
+    pub(super) fn client(&self) -> Option<&Client> {
+        match &self.0 {
+            Source::Files(_) => None,
+            Source::Managed { client, .. } => Some(client),
+        }
+    }
+
     pub(super) fn needs(&self, address: &Address, targets: &[Target]) -> Vec<Need> {
         match &self.0 {
             Source::Files(_) => Vec::new(),

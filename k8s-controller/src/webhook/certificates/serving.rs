@@ -1,6 +1,6 @@
 //! The certificate that handshakes use now, and whether the API server can be expected to accept it.
 
-use std::{error::Error as StdError, io, sync::Arc};
+use std::{error::Error as StdError, fmt, io, sync::Arc};
 
 use kube_client::core::error_chain::ErrorChain;
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use super::inspect;
-use crate::webhook::service::Metrics;
+use crate::webhook::{admission::SharedCache, service::Metrics};
 
 /// Why a webhook server should get no requests.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -22,14 +22,27 @@ pub enum NotReady {
     /// It has no certificate that the API server would accept. The text says why.
     #[error("{0}")]
     Certificate(String),
+    /// An informer that a hook [reads](crate::webhook::Hook::reads) has not synced. The text says why.
+    #[error("{0}")]
+    Cache(String),
     /// It is draining, or has stopped.
     #[error("shutting down")]
     ShuttingDown,
 }
 
 /// A cloneable view of whether a [`Server`](crate::webhook::Server) can answer.
-#[derive(Clone, Debug)]
-pub struct Readiness(Arc<Serving>);
+#[derive(Clone)]
+pub struct Readiness {
+    serving: Arc<Serving>,
+    /// Those that have not been seen synced. One that falls behind later, as when a cluster joins, does not count.
+    awaited_caches: Arc<Mutex<Vec<SharedCache>>>,
+}
+
+impl fmt::Debug for Readiness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Readiness").field(&self.check()).finish()
+    }
+}
 
 #[derive(Debug, Default)]
 struct Serving(Mutex<State>);
@@ -46,17 +59,24 @@ struct State {
 }
 
 impl Readiness {
-    pub(in crate::webhook) fn new() -> Self {
-        Self(Arc::default())
+    pub(in crate::webhook) fn new(caches: Vec<SharedCache>) -> Self {
+        Self { serving: Arc::default(), awaited_caches: Arc::new(caches.into()) }
     }
 
-    /// Whether the server has a certificate that is published and has not expired.
+    /// Whether the server has a certificate that is published and has not expired, and its hooks' caches have synced.
     ///
     /// # Errors
     ///
-    /// If it has none, or is shutting down.
+    /// If not, or if it is shutting down.
     pub fn check(&self) -> Result<(), NotReady> {
-        let state = self.0.0.lock();
+        self.check_serving()?;
+        let mut awaited = self.awaited_caches.lock();
+        awaited.retain(|cache| cache.obstacle().is_some());
+        awaited.iter().find_map(|cache| cache.obstacle()).map_or(Ok(()), |why| Err(NotReady::Cache(why)))
+    }
+
+    fn check_serving(&self) -> Result<(), NotReady> {
+        let state = self.serving.0.lock();
         if state.is_shutting_down {
             return Err(NotReady::ShuttingDown);
         }
@@ -72,14 +92,16 @@ impl Readiness {
     }
 
     pub(in crate::webhook) fn shut_down(&self) {
-        self.0.0.lock().is_shutting_down = true;
+        self.serving.0.lock().is_shutting_down = true;
     }
 
     pub(in crate::webhook) fn acceptor(&self) -> io::Result<TlsAcceptor> {
         let versions = ServerConfig::builder_with_provider(kube_client::crypto::provider())
             .with_safe_default_protocol_versions();
-        let mut config =
-            versions.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(self.0.clone());
+        let mut config = versions
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_cert_resolver(self.serving.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         // A resumed session would show the caller the certificate of its first handshake.
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
@@ -103,7 +125,7 @@ pub(super) struct Status<'a> {
 impl Status<'_> {
     /// New connections get this certificate. Open ones are not touched.
     pub(super) fn serve(self, key: &Arc<CertifiedKey>) {
-        let mut state = self.readiness.0.0.lock();
+        let mut state = self.readiness.serving.0.lock();
         if state.key.as_ref().is_some_and(|served| served.cert == key.cert) {
             return;
         }
@@ -115,13 +137,13 @@ impl Status<'_> {
     }
 
     pub(super) fn mark_usable(self) {
-        self.readiness.0.0.lock().has_been_usable = true;
+        self.readiness.serving.0.lock().has_been_usable = true;
     }
 
     /// Notes how an attempt to load or renew the certificate ended. A problem is logged once.
     pub(super) fn report(self, problem: Option<&(dyn StdError + 'static)>) {
         let problem = problem.map(|problem| ErrorChain(problem).to_string());
-        let mut state = self.readiness.0.0.lock();
+        let mut state = self.readiness.serving.0.lock();
         if problem.is_some() && problem != state.problem {
             tracing::warn!(error = problem, "trouble with the webhooks' certificate");
         }

@@ -3,6 +3,7 @@
 mod partial;
 mod review;
 mod round_trip;
+mod unknown;
 
 use std::{error::Error as StdError, fmt};
 
@@ -29,7 +30,7 @@ const DEFAULT_MAX_REQUEST_BYTES: usize = 64 << 20;
 /// Converts between the versions of one CRD, by their `From` or `TryFrom` implementations to and from the version `Hub`.
 ///
 /// Move the whole of `metadata` over, and `status` too. Keep what an older version has no field for in an annotation, and
-/// test that with [`check_round_trip`](Self::check_round_trip).
+/// test that with [`check_round_trip`](Self::check_round_trip). Fields that the Rust types lack are kept.
 ///
 /// The CRD stores `Hub`, unless that has `#[kube(storage = false)]`.
 #[must_use]
@@ -45,6 +46,8 @@ struct Version<Hub> {
     crd: CustomResourceDefinition,
     to_hub: fn(&Value) -> Result<Hub, Failure>,
     from_hub: fn(Hub) -> Result<Value, Failure>,
+    /// An object of this version as its Rust type sees it.
+    reencode: fn(&Value) -> Result<Value, Failure>,
 }
 
 /// Why one object was not converted.
@@ -87,6 +90,7 @@ impl<Hub: CustomResourceExt + DeserializeOwned + Serialize + 'static> Conversion
                 Hub::try_from(object).map_err(Failure::refused)
             },
             from_hub: |hub| to_json(&K::try_from(hub).map_err(Failure::refused)?),
+            reencode: |object| to_json(&redact::from_value::<K>(object).map_err(Failure::Mismatch)?),
         });
         self
     }
@@ -118,7 +122,7 @@ impl<Hub> Conversion<Hub> {
         if from.api_version == to.api_version {
             return Ok(object);
         }
-        let convert = |object: &Value| (to.from_hub)((from.to_hub)(object)?);
+        let convert = |object: &Value| unknown::convert(object, from, to);
         let converted = match (convert(&object), from.schema()) {
             (Err(mismatch @ Failure::Mismatch(_)), Some(schema)) => {
                 partial::convert(&object, schema, convert).map_err(|failure| match failure {

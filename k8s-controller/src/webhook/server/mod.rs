@@ -38,15 +38,15 @@ pub struct Server {
 }
 
 impl Server {
-    /// A server that the API server reaches through the Service `name` in `namespace`. It listens on `0.0.0.0:9443`.
+    /// A server that the API server reaches through the Service `name` in `namespace`. It listens on port 9443.
     ///
     /// The webhook configurations are named `NAME.NAMESPACE`, and the Secret of the certificate `NAME-webhook`.
     pub fn new(namespace: &str, name: &str, webhooks: Webhooks, certificates: Certificates) -> Self {
         Self {
             address: Address::new(namespace, name),
-            webhooks,
+            readiness: Readiness::new(webhooks.caches_for_readiness()),
+            webhooks: webhooks.or_client(certificates.client()),
             certificates,
-            readiness: Readiness::new(),
             listen: Listen::At((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into()),
             drain_delay: DEFAULT_DRAIN_DELAY,
         }

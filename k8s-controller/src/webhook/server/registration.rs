@@ -40,13 +40,13 @@ impl Server {
         self.webhooks.conversions().map(register).collect()
     }
 
-    /// A mutating and a validating configuration, unless one would be empty.
-    pub(crate) fn configurations(&self) -> Vec<DynamicObject> {
+    /// A mutating and a validating configuration, unless one would be empty. `crds` are the operator's own.
+    pub(crate) fn configurations(&self, crds: &[CustomResourceDefinition]) -> Vec<DynamicObject> {
         let configuration = |(phase, Target { kind, name })| {
             let hooks = self.webhooks.hooks().filter(|hook| hook.phase == phase);
             let entries: Vec<_> = hooks
-                .map(|hook| {
-                    hook.registration(&self.address.namespace, self.address.client_config(&hook.name))
+                .flat_map(|hook| {
+                    hook.registrations(&self.address.namespace, &self.address.client_config(&hook.name), crds)
                 })
                 .collect();
             let mut configuration = DynamicObject::new(&name, &kind).data(json!({ "webhooks": entries }));
@@ -65,8 +65,9 @@ impl Server {
         }
     }
 
-    pub(crate) fn needs(&self) -> Vec<Need> {
-        self.certificates.needs(&self.address, &self.targets())
+    pub(crate) fn needs(&self, crds: &[CustomResourceDefinition]) -> Vec<Need> {
+        let of_hooks = self.webhooks.hooks().flat_map(|hook| hook.needs(crds));
+        self.certificates.needs(&self.address, &self.targets()).into_iter().chain(of_hooks).collect()
     }
 
     pub(super) fn targets(&self) -> Vec<Target> {

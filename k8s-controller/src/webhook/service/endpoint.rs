@@ -6,10 +6,11 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_client::Client;
 use kube_runtime::__private::panic_message;
 use tokio::{
     runtime::Handle,
-    sync::Semaphore,
+    sync::{OnceCell, Semaphore},
     time::{Instant, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
@@ -43,7 +44,11 @@ impl Endpoint {
         Self { name, purpose, budget, calls: Arc::new(Semaphore::new(MAX_CALLS)) }
     }
 
-    pub(super) async fn answer<B>(self: Arc<Self>, body: B) -> Result<Answer, Refusal>
+    pub(super) async fn answer<B>(
+        self: Arc<Self>,
+        body: B,
+        client: Arc<OnceCell<Client>>,
+    ) -> Result<Answer, Refusal>
     where
         B: Body<Data = Bytes, Error: Display>,
     {
@@ -60,14 +65,19 @@ impl Endpoint {
             return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, message));
         };
         let (body, share) = read?;
-        let answer = timeout_at(deadline, self.call_on_own_thread(body, share)).await;
+        let answer = timeout_at(deadline, self.call_on_own_thread(body, share, client)).await;
         answer.unwrap_or_else(|_| {
             Err(Refusal::failure(format!("the handler did not answer within {total_time:?}")))
         })
     }
 
     /// Dropping the future cancels the handler at its next `await`.
-    async fn call_on_own_thread(self: Arc<Self>, body: Vec<u8>, share: Share) -> Result<Answer, Refusal> {
+    async fn call_on_own_thread(
+        self: Arc<Self>,
+        body: Vec<u8>,
+        share: Share,
+        client: Arc<OnceCell<Client>>,
+    ) -> Result<Answer, Refusal> {
         // Requests that waited for a slot would hold the connections that other webhooks need.
         let slot = Arc::clone(&self.calls).try_acquire_owned().map_err(|_| {
             Refusal::new(
@@ -80,7 +90,7 @@ impl Endpoint {
         let call = async move {
             let _slot = slot;
             let answer = match &self.purpose {
-                Purpose::Admission(hook) => admission::answer(hook, &body).await?,
+                Purpose::Admission(hook) => admission::answer(hook, &body, &client).await?,
                 Purpose::Conversion(converter, _) => converter.answer(&body)?,
             };
             Ok(Answer { json: share.held_by(answer.json), ..answer })

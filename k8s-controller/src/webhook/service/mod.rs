@@ -17,7 +17,8 @@ use futures::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response, StatusCode};
 use http_body::Body;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_client::{ResourceExt, client};
+use kube_client::{Client, ResourceExt, client};
+use tokio::sync::OnceCell;
 use tracing::Instrument;
 
 pub(super) use self::{
@@ -28,7 +29,7 @@ use self::{
     body::Budget,
     endpoint::{Endpoint, Purpose},
 };
-use super::{Conversion, Error, Hook};
+use super::{Conversion, Error, Hook, admission::SharedCache};
 
 /// An object may have 3 MiB, and an update brings two.
 const MAX_ADMISSION_BYTES: usize = 7 << 20;
@@ -47,19 +48,20 @@ const HOOK_BUDGET_BYTES: usize = 16 << 20;
 pub struct Webhooks {
     endpoints: Arc<Vec<Arc<Endpoint>>>,
     pub(super) metrics: Metrics,
+    client: Arc<OnceCell<Client>>,
 }
 
 impl Webhooks {
     /// A service with no webhooks yet.
     pub fn new() -> Self {
-        Self { endpoints: Arc::default(), metrics: Metrics::default() }
+        Self { endpoints: Arc::default(), metrics: Metrics::default(), client: Arc::default() }
     }
 
     /// Adds a validator or a defaulter. Defaulters are called in the order in which they were added.
     ///
     /// # Errors
     ///
-    /// If its name is taken, or if the API server would refuse its name or its timeout.
+    /// If its name is taken, or if the API server would refuse its name, its operations or its timeout.
     #[expect(clippy::should_implement_trait, reason = "this is a builder's method, not a sum")]
     pub fn add(self, hook: Hook) -> Result<Self, Error> {
         hook.validate()?;
@@ -78,6 +80,30 @@ impl Webhooks {
         let budget = Budget::new(converter.max_request_bytes(), converter.max_request_bytes());
         let name = format!("convert.{}", crd.name_any());
         self.with_endpoint(Endpoint::new(name, budget, Purpose::Conversion(converter, Box::new(crd))))
+    }
+
+    /// Sets the client with which validators read an object that is being scaled. By default it is that of the server's
+    /// [managed certificates](super::Certificates::managed), or else [`Client::try_default`].
+    pub fn with_client(mut self, client: Client) -> Self {
+        self.client = Arc::new(client.with_own_connections().into());
+        self
+    }
+
+    pub(super) fn or_client(self, client: Option<&Client>) -> Self {
+        match client.filter(|_| !self.client.initialized()) {
+            Some(client) => self.with_client(client.clone()),
+            None => self,
+        }
+    }
+
+    /// The hooks' caches that can sync while no pod is ready, and so can no conversion be reached.
+    pub(super) fn caches_for_readiness(&self) -> Vec<SharedCache> {
+        let is_converted = |cache: &SharedCache| {
+            let kind = cache.access().kind;
+            self.conversions()
+                .any(|(_, crd)| crd.spec.group == kind.group && crd.spec.names.plural == kind.plural)
+        };
+        self.hooks().flat_map(|hook| &hook.caches).filter(|cache| !is_converted(cache)).cloned().collect()
     }
 
     /// Counts the requests in `metrics`. A [`Manager`](crate::Manager) does this with its own.
@@ -125,7 +151,12 @@ impl Webhooks {
             Some(_) if request.method() != Method::POST => {
                 Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"))
             }
-            Some(endpoint) => Arc::clone(endpoint).answer(request.into_body()).instrument(span.clone()).await,
+            Some(endpoint) => {
+                Arc::clone(endpoint)
+                    .answer(request.into_body(), Arc::clone(&self.client))
+                    .instrument(span.clone())
+                    .await
+            }
         };
         span.in_scope(|| report.finish(&answer));
         answer.map_or_else(Refusal::into_response, Answer::into_response)

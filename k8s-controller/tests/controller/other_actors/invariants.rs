@@ -153,7 +153,7 @@ impl Model {
                     && is_of(child, owner)
                     && child.object.labels().contains_key("kube-runtime/managed-by")
             };
-            if present.iter().any(|child| is_right(child)) {
+            if present.iter().any(is_right) {
                 continue;
             }
             let is_name_taken =

@@ -3,6 +3,8 @@
 mod admission;
 mod certificates;
 mod conversion;
+mod coverage;
+mod newer_crd;
 mod serving;
 
 use std::{net::SocketAddr, time::Duration};
@@ -104,14 +106,14 @@ async fn try_create(maps: &Api<ConfigMap>, name: &str) -> Result<(), String> {
 
 /// Does what the name of a ConfigMap says.
 #[derive(Clone, Default)]
-struct Scripted {
+pub(crate) struct Scripted {
     /// Ends the calls that `hold` or `block`.
     gate: tokio_util::sync::CancellationToken,
     calls: std::sync::Arc<std::sync::atomic::AtomicUsize>,
 }
 
 impl Scripted {
-    fn hook(&self) -> Hook {
+    pub(crate) fn hook(&self) -> Hook {
         Hook::validator("scripted.bakery.example.com", self.clone())
     }
 

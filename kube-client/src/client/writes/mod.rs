@@ -9,6 +9,7 @@ mod target;
 use std::{any::Any, sync::Arc};
 
 use tokio::task::futures::TaskLocalFuture;
+use tower::BoxError;
 
 pub(super) use self::outcome::Answer;
 pub use self::{
@@ -24,8 +25,9 @@ tokio::task_local! {
 
 /// Hears of each write that is made within [`observed`].
 pub trait WriteObserver: Any + Send + Sync {
-    /// A write is about to be sent. Returns a number for it, or `None` if its outcome is of no interest.
-    fn begin(&self, client: &Client, write: Write) -> Option<usize>;
+    /// A write is about to be sent. Returns a number for it, or `None` if its outcome is of no interest. After an
+    /// error it is not sent.
+    fn begin(&self, client: &Client, write: Write) -> Result<Option<usize>, BoxError>;
 
     /// The write has ended. This is not called if its future is dropped, which leaves its outcome unknown.
     fn end(&self, number: usize, outcome: Outcome);

@@ -197,7 +197,10 @@ async fn a_long_run_of_ready_frames_lets_other_tasks_run() {
 #[tokio::test]
 async fn polling_an_idle_watch_uses_none_of_its_tasks_budget() {
     let silent = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Error>>());
-    let reply = Reply::accept(http::Response::new(Body::wrap(silent)), 1024).await.unwrap();
+    let reply =
+        Reply::accept(http::Response::new(Body::wrap(silent)), 1024, crate::secret_data::Secrecy::None)
+            .await
+            .unwrap();
     let mut events = reply.events(metadata_codec(true));
     for _ in 0..1000 {
         assert!(futures::poll!(events.next()).is_pending());

@@ -60,7 +60,10 @@ impl Sent {
             .header("content-type", media_type)
             .header("content-encoding", if self.gzip { "gzip" } else { "identity" })
             .body(Body::wrap(StreamBody::new(stream::iter(chunks))));
-        Reply::accept(response.unwrap(), self.limit).now_or_never().unwrap().unwrap()
+        Reply::accept(response.unwrap(), self.limit, crate::secret_data::Secrecy::None)
+            .now_or_never()
+            .unwrap()
+            .unwrap()
     }
 
     pub(super) fn list<K: DeserializeOwned>(&self, codec: Codec<K>) -> Vec<Result<ListPart<K>>> {

@@ -5,6 +5,7 @@ mod faults;
 mod formats;
 mod logs;
 mod protobuf;
+mod secrets;
 mod signatures;
 mod subresources;
 mod verbs;

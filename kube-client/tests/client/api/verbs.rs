@@ -280,6 +280,46 @@ async fn a_cluster_scoped_kind_ignores_the_namespace_of_its_scope() -> Outcome {
 }
 
 #[tokio::test]
+async fn an_entry_keeps_the_fields_that_its_type_lacks() -> Outcome {
+    #[derive(kube_core::Resource, Clone, Debug, Deserialize, Serialize)]
+    #[resource(inherit = Role)]
+    struct Verbs {
+        metadata: ObjectMeta,
+        rules: Vec<OnlyVerbs>,
+    }
+
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    struct OnlyVerbs {
+        verbs: Vec<String>,
+    }
+
+    let (client, namespace) = sandbox().await?;
+    let rule = |resource: &str, verbs: &[&str]| json!({ "apiGroups": [""], "resources": [resource], "verbs": verbs });
+    let roles = Api::<Role>::namespaced(client.clone(), &namespace);
+    let role =
+        json!({ "metadata": { "name": "a" }, "rules": [rule("pods", &["get"]), rule("secrets", &["list"])] });
+    roles.create(&PostParams::default(), &from_json(role)).await?;
+
+    let views = Api::<Verbs>::namespaced(client, &namespace);
+    let mut entry = views.entry("a").await?.or_insert(|| unreachable!());
+    entry.get_mut().rules.remove(0);
+    entry.commit(&PostParams::default()).await?;
+    entry.get_mut().rules[0].verbs.push("watch".into());
+    entry.commit(&PostParams::default()).await?;
+
+    let metadata = roles.metadata();
+    let mut entry = metadata.entry("a").await?.or_insert(|| unreachable!());
+    entry.get_mut().labels_mut().insert("k".into(), "v".into());
+    entry.commit(&PostParams::default()).await?;
+    let stored = roles.get("a").await?;
+    assert_eq!(
+        (json!(stored.rules), stored.labels().len()),
+        (json!([rule("secrets", &["list", "watch"])]), 1)
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_entry_creates_then_replaces_and_notices_races() -> Outcome {
     let maps = config_maps().await?;
     let post = PostParams::default();

@@ -26,6 +26,7 @@ mod rules;
 mod scalars;
 mod serde_attributes;
 mod shapes;
+mod variant_rules;
 
 struct Installed<K> {
     cluster: ControlPlane,

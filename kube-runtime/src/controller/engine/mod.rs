@@ -289,6 +289,7 @@ where
         self.backlog.begin_batch(Instant::now());
         let has_more = self.inputs.take_some(cx, &mut self.backlog, slice);
         self.backlog.take_tombstones(cx);
+        self.backlog.take_relayed(cx, &self.dyntype);
         self.backlog.end_batch();
         self.drop_departed_work();
         self.reports.extend(self.backlog.faults.drain(..).map(|fault| match fault {

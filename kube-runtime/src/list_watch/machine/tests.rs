@@ -1,11 +1,11 @@
 use super::*;
-use crate::list_watch::{pacing::START_UP, relist::FIRST_DELAY};
+use crate::list_watch::{doubts::FIRST_DELAY, pacing::START_UP};
 
 /// A machine whose list ended at version 7, and the time.
 fn watching(config: Config) -> (Machine, Instant) {
     let (mut machine, now) = (Machine::new(config), Instant::now());
     machine.next_request(Instant::now());
-    assert!(machine.handle_open(now));
+    assert_eq!(machine.handle_open(now), Start::List);
     machine.handle_page_metadata(None, Some("7".into()));
     assert_eq!(machine.handle_end(now), End::Listed);
     (machine, now)
@@ -33,7 +33,7 @@ fn delay(machine: &Machine, now: Instant) -> Duration {
 fn a_watch_resumes_from_the_last_version() {
     let (mut machine, now) = watching(Config::default());
     assert_eq!(watch(&mut machine), (false, "7".into()));
-    assert!(!machine.handle_open(now));
+    assert_eq!(machine.handle_open(now), Start::Watch);
     machine.handle_version(Some("9"));
     machine.handle_version(None);
     assert_eq!(machine.handle_end(now), End::Interrupted);
@@ -108,21 +108,22 @@ fn refusals_wait_longer_until_a_healthy_stretch() {
 }
 
 #[test]
-fn an_outage_is_probed_often_and_a_long_one_is_followed_by_a_list() {
+fn an_outage_is_probed_often_and_a_long_one_is_followed_by_a_glance() {
     let (mut machine, now) = watching(Config::default());
     for _ in 0..20 {
         assert!(matches!(machine.next_request(now), Request::Watch(..)));
         assert!(machine.handle_fault(Fault::Unavailable, now));
         assert!(delay(&machine, now) <= Duration::from_secs(5));
     }
-    assert!(matches!(machine.next_request(now + RESTART), Request::Page(_)));
+    open_watch(&mut machine, now + RESTART);
+    assert_eq!(machine.next_check(), Some((now + RESTART, Depth::Glance)));
 }
 
-/// Opens a watch at `now`, and returns how long it may go on before a list.
+/// Opens a watch at `now`, and returns how long it goes on before a check.
 fn open_watch(machine: &mut Machine, now: Instant) -> Option<Duration> {
     assert!(matches!(machine.next_request(now), Request::Watch(..)));
     machine.handle_open(now);
-    machine.relist_due().map(|due| due - now)
+    machine.next_check().map(|(due, _)| due - now)
 }
 
 fn list(machine: &mut Machine, now: Instant, version: Option<&str>) {
@@ -133,7 +134,7 @@ fn list(machine: &mut Machine, now: Instant, version: Option<&str>) {
 }
 
 #[test]
-fn a_watch_that_does_not_end_at_its_timeout_is_resumed_and_then_confirmed_by_a_list() {
+fn a_watch_that_does_not_end_at_its_timeout_is_resumed_and_then_checked() {
     for (lasted, is_suspect) in [(2, true), (59, true), (60, false), (62, false), (64, true)] {
         let (mut machine, now) = watching(Config::default().timeout(60));
         assert_eq!(open_watch(&mut machine, now), None);
@@ -148,57 +149,82 @@ fn a_watch_that_does_not_end_at_its_timeout_is_resumed_and_then_confirmed_by_a_l
 }
 
 #[test]
-fn a_watch_that_took_long_to_open_is_confirmed_by_a_list() {
-    let (mut machine, now) = watching(Config::default());
+fn a_watch_that_took_long_to_open_is_checked_or_gives_way_to_a_replay() {
+    let (mut machine, now) = watching(Config::default().timeout(60));
     machine.next_request(now);
-    machine.handle_open(now + RESTART);
-    assert!(machine.relist_due().is_some());
+    assert_eq!(machine.handle_open(now + RESTART), Start::Watch);
+    assert!(machine.next_check().is_some());
+
+    let (mut machine, now) = watching(Config::default().timeout(60));
+    open_watch(&mut machine, now);
+    event(&mut machine, 9, false);
+    let now = now + Duration::from_secs(60);
+    assert_eq!(machine.handle_end(now), End::Routine);
+    machine.next_request(now);
+    assert_eq!(machine.handle_open(now + RESTART), Start::TooLate);
+    assert_eq!(watch(&mut machine).1, "8");
+}
+
+fn event(machine: &mut Machine, version: u128, is_deletion: bool) -> Verdict {
+    machine.handle_event(Some(&version.to_string()), Some(Seen { version, is_deletion, content: 0 }))
 }
 
 #[test]
-fn lists_grow_rarer_while_watches_keep_being_cut() {
+fn a_replay_begins_at_the_last_change_and_falls_back_to_the_last_event_and_then_to_the_bookmark() {
+    let (mut machine, now) = watching(Config::default());
+    open_watch(&mut machine, now);
+    for (version, is_deletion) in [(10, false), (20, false), (30, true)] {
+        assert_eq!(event(&mut machine, version, is_deletion), Verdict::New);
+    }
+    machine.handle_version(Some("40"));
+    machine.handle_fault(Fault::Unavailable, now);
+    for start in ["19", "29"] {
+        assert_eq!(watch(&mut machine).1, start);
+        assert!(!machine.handle_fault(Fault::Expired, now));
+    }
+    assert_eq!(watch(&mut machine).1, "40");
+    machine.handle_open(now);
+    assert!(machine.next_check().is_some());
+}
+
+#[test]
+fn checks_grow_rarer_while_watches_keep_being_cut() {
     let (mut machine, mut now) = watching(Config::default());
     let mut delays = Vec::new();
+    open_watch(&mut machine, now);
     for _ in 0..7 {
-        open_watch(&mut machine, now);
-        machine.handle_fault(Fault::Unavailable, now);
+        machine.handle_fault(Fault::Unavailable, now + SHORTEST_WATCH);
         let delay = open_watch(&mut machine, now).unwrap();
         delays.push(delay.as_secs());
         now += delay;
-        list(&mut machine, now, Some("8"));
+        machine.handle_check_start(Depth::Whole);
     }
-    assert!(delays[..6].is_sorted() && delays[0] <= 10 && (225..=300).contains(&delays[6]), "{delays:?}");
+    assert!(delays[0] <= 10 && (60..=300).contains(&delays[6]), "{delays:?}");
 }
 
 #[test]
-fn only_the_first_of_several_slow_lists_is_confirmed() {
+fn a_list_with_a_slow_page_is_checked() {
     let (mut machine, mut now) = (Machine::new(Config::default()), Instant::now());
-    for is_confirmed in [true, false] {
-        for token in [Some("next".to_owned()), None] {
-            assert!(matches!(machine.next_request(now), Request::Page(_)));
-            now += RESTART;
-            machine.handle_open(now);
-            machine.handle_page_metadata(token, Some("7".into()));
-            machine.handle_end(now);
-        }
-        assert_eq!(open_watch(&mut machine, now).is_some(), is_confirmed);
-        now += FIRST_DELAY;
+    for token in [Some("next".to_owned()), None] {
+        assert!(matches!(machine.next_request(now), Request::Page(_)));
+        now += RESTART;
+        machine.handle_open(now);
+        machine.handle_page_metadata(token, Some("7".into()));
+        machine.handle_end(now);
     }
+    assert!(open_watch(&mut machine, now).is_some());
 }
 
 #[test]
-fn silence_is_checked_whatever_the_timeout_and_any_doubt_leads_to_a_list() {
-    for fault in [Fault::Expired, Fault::Denied, Fault::Stalled, Fault::Other] {
-        let (mut machine, mut now) = watching(Config::default().timeout(5));
-        for _ in 0..SUSPECT_SILENCE.as_secs() / 5 {
-            open_watch(&mut machine, now);
-            now += Duration::from_secs(5);
-            machine.handle_end(now);
-        }
-        assert!(matches!(machine.next_request(now), Request::Verify(_)));
-        machine.handle_fault(fault, now);
-        assert!(matches!(machine.next_request(now), Request::Page(_)), "{fault:?}");
+fn silence_leads_to_a_glance_whatever_the_timeout() {
+    let (mut machine, mut now) = watching(Config::default().timeout(5));
+    for _ in 0..SUSPECT_SILENCE.as_secs() / 5 {
+        assert_eq!(open_watch(&mut machine, now), None);
+        now += Duration::from_secs(5);
+        machine.handle_end(now);
     }
+    open_watch(&mut machine, now);
+    assert_eq!(machine.next_check(), Some((now, Depth::Glance)));
 }
 
 #[test]

@@ -45,6 +45,7 @@ use kube_client::{
     core::{DynamicObject, ObjectMeta},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 pub use self::job::{JobRun, JobState};
 use self::{
@@ -216,11 +217,17 @@ impl Children {
         }
         let kind = Kind::of::<K>();
         let edit_erased = |present: Option<DynamicObject>, location: &Location| {
-            let mut child: K =
-                present.map(|present| location.parse(present)).transpose()?.unwrap_or_default();
-            let before = erase(&child, &kind.resource)?;
+            let Some(present) = present else {
+                let mut child = K::default();
+                edit(&mut child);
+                return erase(&child, &kind.resource);
+            };
+            let raw = json!(present);
+            let mut child: K = location.parse(present)?;
+            let before = json!(erase(&child, &kind.resource)?);
             edit(&mut child);
-            Ok((before, erase(&child, &kind.resource)?))
+            let after = json!(erase(&child, &kind.resource)?);
+            erase(&kube_client::core::edit::apply(&raw, &before, &after), &kind.resource)
         };
         let (location, stored) = self.in_journal(self.update_erased(&kind, name, &edit_erased)).await?;
         location.parse(stored)

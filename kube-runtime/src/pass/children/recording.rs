@@ -1,6 +1,6 @@
 //! Changes an owner's [record](super::record), in as few writes as can be.
 //!
-//! A pass changes its own copy, which is saved when the pass ends. Two things cannot wait for that. A cluster is saved
+//! A pass changes its own copy, which is saved with the status or when the pass ends. Two things cannot wait for that. A cluster is saved
 //! before the first write to it, so that after a crash it is known where to look. A key is forgotten before its child is
 //! deleted, so that a crash cannot make the program's own delete look like a loss.
 
@@ -148,6 +148,14 @@ impl PassState {
         }
     }
 
+    /// A status may tell people that a child exists, who may then delete it. So the record goes first. A failure is left
+    /// to the write at the end of the pass.
+    pub(in crate::pass) async fn save_record_before_status(&self) {
+        if self.record_draft().lock().is_some() {
+            let _ = self.save_record().await;
+        }
+    }
+
     /// Writes the pass's changes, if there are any, with the finalizer and the witness that they call for.
     pub(super) async fn save_record(&self) -> Result<(), Error> {
         self.write_record(false).await
@@ -173,7 +181,7 @@ impl PassState {
             (draft.wanted.clone(), changes, part)
         };
         let patch_for = |owner: &ObjectMeta, part| self.record_patch(owner, &name, changes.as_ref(), part);
-        let plan = |Basis { meta, .. }: Basis<'_>| Ok(patch_for(meta, part));
+        let plan = |Basis { meta, .. }: Basis<'_>| Ok(patch_for(meta, part).into());
         let Some(owner) = self.edit_owner(self.owner_meta(), part, plan).await? else {
             *self.record_draft().lock() = None;
             return Err(self.owner_deleted());

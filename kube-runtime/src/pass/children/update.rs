@@ -12,9 +12,9 @@ use super::{
 };
 use crate::pass::{Error, kinds::Kind, location::Location};
 
-/// Gives an object as its Rust type sees it, before and after the program's edit. Without one, it edits a default.
+/// Gives an object after the program's edit, with the fields that its Rust type lacks. Without one, it edits a default.
 pub(super) type Edit<'a> =
-    dyn Fn(Option<DynamicObject>, &Location) -> Result<(DynamicObject, DynamicObject), Error> + Sync + 'a;
+    dyn Fn(Option<DynamicObject>, &Location) -> Result<DynamicObject, Error> + Sync + 'a;
 
 impl Children {
     pub(super) async fn update_erased(
@@ -26,7 +26,7 @@ impl Children {
         let state = self.pass.state()?;
         let by_default =
             Location::new(self.pass.cluster(state), &kind.resource, (self.pass.namespace(state), name));
-        let (_, mut new) = edit(None, &by_default)?;
+        let mut new = edit(None, &by_default)?;
         new.metadata.name = Some(name.to_owned());
         wish::normalize(&mut new, &kind.resource);
         let mut target = self.target(kind, &mut new.metadata)?;
@@ -48,14 +48,14 @@ impl Children {
             // It may be in a later state than the cache shows.
             target.prepare_update(&child.metadata, Some(&unmarked)).await?;
 
-            let (before, mut after) = target.edited(&child, edit)?;
+            let mut after = target.edited(&child, edit)?;
             let last = state.declared.remembered.last_write(target.location.slot(), &child.metadata);
             let is_settled = || {
                 last.is_some_and(|last| {
                     last.wish == hash_of_content(&after) && last.content == hash_of_content(&child)
                 })
             };
-            if after == before || is_settled() {
+            if after == child || is_settled() {
                 return Ok((target.location, child));
             }
             target.mark(&mut after.metadata);
@@ -81,13 +81,9 @@ impl Target<'_> {
         }
     }
 
-    /// `child` as the Rust type sees it, and as the edit leaves it.
-    fn edited(
-        &mut self,
-        child: &DynamicObject,
-        edit: &Edit<'_>,
-    ) -> Result<(DynamicObject, DynamicObject), Error> {
-        let ((before, mut after), present) = (edit(Some(child.clone()), &self.location)?, &child.metadata);
+    /// `child` as the edit leaves it.
+    fn edited(&mut self, child: &DynamicObject, edit: &Edit<'_>) -> Result<DynamicObject, Error> {
+        let (mut after, present) = (edit(Some(child.clone()), &self.location)?, &child.metadata);
         wish::encode_string_data(&mut after, &self.location.resource);
         wish::keep_own_bookkeeping(&mut after.metadata, present);
         // An edit may make a random value for a new child alone. So another hash of the wish is no cause for a write.
@@ -99,7 +95,7 @@ impl Target<'_> {
         after.metadata.namespace.clone_from(&present.namespace);
         after.metadata.uid.clone_from(&present.uid);
         after.metadata.resource_version.clone_from(&present.resource_version);
-        Ok((before, after))
+        Ok(after)
     }
 
     /// `None` means that the child has changed or was deleted, so the caller looks again.
@@ -132,8 +128,8 @@ impl Target<'_> {
         edit: &Edit<'_>,
     ) -> Result<(Location, DynamicObject), Error> {
         let child = self.remember(written);
-        let (before, again) = self.edited(&child, edit)?;
-        if again != before && is_made_of(&json!(again), &json!(before), &json!(sent)) {
+        let again = self.edited(&child, edit)?;
+        if again != child && is_made_of(&json!(again), &json!(child), &json!(sent)) {
             self.note_write(hash_of_content(&again), &child);
         }
         Ok((self.location, child))

@@ -10,8 +10,12 @@ use super::{
 
 pub(super) fn parse(text: &str) -> Result<Node, Invalid> {
     if is_document(text) {
+        // In `- #ops` and `[#ops]` too, YAML would see no item.
+        let first_items = content_lines(text).filter_map(|line| line.strip_prefix(['-', '[']));
+        first_items.map(str::trim_start).filter(|item| item.starts_with('#')).try_for_each(check_comment)?;
         return document::parse(text);
     }
+    lines(text).filter(|line| line.starts_with('#')).try_for_each(check_comment)?;
     let mut items = Vec::new();
     for line in content_lines(text) {
         split_line(line, &mut items)?;
@@ -22,9 +26,13 @@ pub(super) fn parse(text: &str) -> Result<Node, Invalid> {
     })
 }
 
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(['\n', '\r']).map(str::trim)
+}
+
 /// The lines that are neither blank nor comments.
 fn content_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    lines(text).filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 fn is_document(text: &str) -> bool {
@@ -54,7 +62,7 @@ fn split_line(line: &str, items: &mut Vec<Node>) -> Result<(), Invalid> {
         items.extend(item);
         let Some(next) = after.strip_prefix(',') else { return Ok(()) };
         if starts_with_comment(next) {
-            return check_comment_after_comma(next.trim_start());
+            return check_comment(next.trim_start());
         }
         rest = next.trim_start();
     }
@@ -114,8 +122,8 @@ fn starts_with_comment(text: &str) -> bool {
     text.starts_with(char::is_whitespace) && text.trim_start().starts_with('#')
 }
 
-/// In `red, #fff` an item is as likely as a comment.
-fn check_comment_after_comma(comment: &str) -> Result<(), Invalid> {
+/// Where an item could stand, `#ops` is as likely one as a comment.
+fn check_comment(comment: &str) -> Result<(), Invalid> {
     if comment.trim_start_matches('#').starts_with(|next: char| !next.is_whitespace()) {
         return Err(refuse(
             comment,

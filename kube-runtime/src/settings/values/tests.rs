@@ -184,6 +184,9 @@ fn a_plain_list_may_have_comments_quotes_and_brackets() {
         (r#""a, b"#, "no closing quote"),
         (r#""a" "b""#, "ambiguous"),
         ("red, #fff", "ambiguous"),
+        ("#ops, #oncall", "ambiguous"),
+        ("general\n#ops", "ambiguous"),
+        ("- general\n- #ops", "ambiguous"),
         ("[a, b", "not valid YAML"),
         ("[a, b] c", "not valid YAML"),
     ] {

@@ -17,14 +17,20 @@ use crate::{
 /// Claims and releases that are awaited at once, so that they do not crowd out the renewals.
 const WRITES_AT_ONCE: usize = 16;
 
-/// How far a bucket that the Leases show as this replica's is on its way out.
+/// How far a bucket that the Leases show as this replica's is on its way in or out.
 ///
 /// It never goes back, because a release that was sent may yet succeed. A bucket that is due to this replica again is
 /// released and claimed anew.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Holding {
+    /// It waits for the other buckets that are due, since each start of work lists all caches again.
+    Claimed {
+        since: Instant,
+    },
     Working,
-    Draining { since: Instant },
+    Draining {
+        since: Instant,
+    },
     Releasing,
 }
 
@@ -48,6 +54,7 @@ impl Replica {
     ) -> BTreeMap<Bucket, Gate> {
         let due = self.due_buckets(step.candidacy);
         let may_claim = self.may_claim(step.now);
+        let starts_work = self.is_ready_for_work(&due, step.now);
         let mut gates = BTreeMap::new();
         for bucket in self.layout.all_buckets() {
             let (id, is_due) = (LeaseId::Bucket(bucket), due.binary_search(&bucket).is_ok());
@@ -67,9 +74,10 @@ impl Replica {
                 Bucket::Leader => matches!(step.candidacy, Candidacy::Able | Candidacy::Retiring),
                 Bucket::Objects(_) => is_due,
             };
-            let holding = self.holdings.entry(bucket).or_insert(Holding::Working);
+            let holding = self.holdings.entry(bucket).or_insert(Holding::Claimed { since: step.now });
             *holding = match *holding {
-                Holding::Working if !stays => Holding::Draining { since: step.now },
+                Holding::Claimed { .. } | Holding::Working if !stays => Holding::Draining { since: step.now },
+                Holding::Claimed { .. } if starts_work => Holding::Working,
                 // Its gate has admitted nothing since the step before, so it stays idle.
                 Holding::Draining { .. } if is_idle(bucket) => Holding::Releasing,
                 unchanged => unchanged,
@@ -80,6 +88,17 @@ impl Replica {
             }
         }
         gates
+    }
+
+    /// Whether all due buckets have come, or one has waited long enough for those whose reconciles are slow to end.
+    fn is_ready_for_work(&self, due: &[Bucket], now: Instant) -> bool {
+        let is_held = |bucket: &Bucket| self.roster.holder(*bucket) == Some(&self.membership.holder);
+        // The leader does not give way to a member that joins.
+        let has_come = |bucket: &Bucket| {
+            is_held(bucket) || *bucket == Bucket::Leader && !self.roster.is_free(*bucket, now)
+        };
+        let has_waited = |holding: &Holding| matches!(holding, Holding::Claimed { since } if now - *since >= self.timings.shard_period());
+        due.iter().all(has_come) || self.holdings.values().any(has_waited)
     }
 
     /// In their order.
@@ -113,7 +132,7 @@ fn gate(bucket: Bucket, holding: Holding, step: &Step) -> Gate {
     let since = match holding {
         Holding::Working => return Gate::Open,
         Holding::Draining { since } => since,
-        Holding::Releasing => return Gate::Closed,
+        Holding::Claimed { .. } | Holding::Releasing => return Gate::Closed,
     };
     let may_finish = match (bucket, step.candidacy) {
         // The leader's tasks do not end by themselves.

@@ -127,6 +127,8 @@ impl Server {
             let trouble =
                 state.trouble.filter(|(_, share)| fastrand::u8(..100) < *share).map(|(trouble, _)| trouble);
             let trouble_of_verb = if is_watch { state.watch_trouble } else { state.list_trouble };
+            let trouble_of_verb =
+                trouble_of_verb.or(state.page_trouble.filter(|_| query.contains_key("continue")));
             let trouble_of_verb = trouble_of_verb.or(state.write_trouble.filter(|_| method != Method::GET));
             (state.latency.mul_f64(fastrand::f64()), trouble.or(trouble_of_verb))
         };

@@ -25,14 +25,21 @@ impl State {
             status["details"] = json!({ "causes": [{ "reason": "ResourceVersionTooLarge" }] });
             return (504, status);
         }
+        // The model keeps no past states.
+        if query.get("resourceVersionMatch").is_some_and(|it| it == "Exact") {
+            let wanted: u64 = query["resourceVersion"].parse().unwrap();
+            if wanted < self.compacted || self.history.iter().any(|(at, of, _)| *at > wanted && *of == kind) {
+                return (410, status(410));
+            }
+        }
         if self.versionless {
             return (200, json!({ "metadata": {}, "items": Vec::from_iter(self.objects(kind)) }));
         }
         let (snapshot, start) = match query.get("continue").and_then(|token| token.split_once('-')) {
             Some((snapshot, start)) => (snapshot.parse().unwrap(), start.parse().unwrap()),
             None => {
-                let name =
-                    query.get("fieldSelector").and_then(|fields| fields.strip_prefix("metadata.name="));
+                let mut fields = query.get("fieldSelector").into_iter().flat_map(|fields| fields.split(','));
+                let name = fields.find_map(|field| field.strip_prefix("metadata.name="));
                 let selected =
                     self.objects(kind).filter(|it| name.is_none_or(|name| it["metadata"]["name"] == name));
                 self.snapshots.push(Some((self.version, selected.cloned().collect())));

@@ -54,6 +54,8 @@ pub(crate) struct State {
     pub(crate) watch_trouble: Option<Trouble>,
     /// What meets every request but a watch.
     pub(crate) list_trouble: Option<Trouble>,
+    /// What meets each page of a list after its first.
+    pub(crate) page_trouble: Option<Trouble>,
     /// What meets every request but a GET.
     pub(crate) write_trouble: Option<Trouble>,
     /// What meets every request while the server is being restored, also those that are on their way.

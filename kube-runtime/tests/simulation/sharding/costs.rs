@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, channel::mpsc};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{Api, ResourceExt};
 use kube_runtime::{
     Config, Controller, LeaderElection, Sharding,
     controller::{Action, Request},
+    reflector::ObjectRef,
     sharding::ShardBy,
 };
 use parking_lot::Mutex;
@@ -24,6 +25,9 @@ struct Replica {
     sharding: Sharding,
     /// To the Leases.
     link: Arc<Link>,
+    election: LeaderElection,
+    /// Triggers that only this replica gets.
+    triggers: mpsc::UnboundedSender<ObjectRef<ConfigMap>>,
     shutdown: CancellationToken,
     _task: AbortOnDropHandle<()>,
 }
@@ -52,8 +56,8 @@ impl Group {
     fn start(&mut self, number: usize, buckets: u16) {
         let link = Arc::<Link>::default();
         let election = LeaderElection::new(link.client(&self.server), NAMESPACE, "lock", &number.to_string());
-        let sharding = Sharding::with_buckets(election, ShardBy::Object, buckets);
-        let shutdown = CancellationToken::new();
+        let sharding = Sharding::with_buckets(election.clone(), ShardBy::Object, buckets);
+        let (shutdown, (triggers, triggered)) = (CancellationToken::new(), mpsc::unbounded());
         let reconcile = move |request: Request<ConfigMap>, runs: Runs| async move {
             runs.lock().insert(request.object.name_any(), number);
             if request.object.labels().contains_key("hangs") {
@@ -64,12 +68,15 @@ impl Group {
         let reconciles = Controller::new(Api::all(self.server.client()), Default::default())
             .with_config(Config::default().shutdown_timeout(40 * SECOND))
             .with_sharding(&sharding)
+            .reconcile_on(triggered)
             .graceful_shutdown_on(shutdown.clone().cancelled_owned())
             .run_requests(reconcile, Arc::clone(&self.runs));
         let member = sharding.clone();
         let task = tokio::spawn(async move { member.run(reconciles.for_each(async |_| {})).await.unwrap() });
-        self.replicas
-            .insert(number, Replica { sharding, link, shutdown, _task: AbortOnDropHandle::new(task) });
+        self.replicas.insert(
+            number,
+            Replica { sharding, link, election, triggers, shutdown, _task: AbortOnDropHandle::new(task) },
+        );
     }
 
     fn working(&self) -> impl Iterator<Item = (usize, kube_runtime::sharding::Status)> {
@@ -208,4 +215,52 @@ async fn fewer_buckets_begin_when_the_last_old_replica_has_left_and_the_spare_le
     assert!(group.settle().await < 3 * SECOND);
     sleep(10 * SECOND).await;
     assert_eq!((group.leases("-bucket-"), group.leases("-member-")), (8 + 1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_joins_lists_once_to_start_and_once_for_all_its_buckets() {
+    let mut group = Group::of(1).await;
+    for number in 1..4 {
+        sleep(10 * SECOND).await;
+        group.server.state().requests.clear();
+        group.start(number, 64);
+        group.settle().await;
+        sleep(10 * SECOND).await;
+        let state = group.server.state();
+        let lists =
+            state.requests.iter().filter(|(_, uri)| uri.contains(CONFIG_MAPS) && !uri.contains("watch="));
+        assert_eq!(lists.count(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_that_one_replica_gets_reaches_the_holder_of_the_object() {
+    let group = Group::of(3).await;
+    sleep(10 * SECOND).await;
+    let holders = std::mem::take(&mut *group.runs.lock());
+    let trigger = |name: &str| {
+        group.replicas[&0].triggers.unbounded_send(ObjectRef::new(name).within(NAMESPACE)).unwrap()
+    };
+    let chosen: BTreeMap<_, _> = holders.clone().into_iter().take(20).collect();
+    chosen.keys().for_each(|name| trigger(name));
+    sleep(3 * SECOND).await;
+    assert_eq!(std::mem::take(&mut *group.runs.lock()), chosen);
+    sleep(60 * SECOND).await;
+    assert!(group.runs.lock().is_empty());
+
+    // More than a Lease holds.
+    holders.keys().for_each(|name| trigger(name));
+    (0..1000).for_each(|number| trigger(&format!("absent-{number}")));
+    sleep(3 * SECOND).await;
+    assert_eq!(*group.runs.lock(), holders);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_of_the_election_shows_the_leader() {
+    let group = Group::of(3).await;
+    sleep(5 * SECOND).await;
+    let mut leaders = group.replicas.iter().filter(|(_, replica)| replica.election.status().is_leader());
+    let (number, leader) = leaders.next().unwrap();
+    assert!(leader.sharding.status().is_leader && leaders.next().is_none());
+    assert!(group.replicas.values().all(|it| it.election.status().holder() == Some(number.to_string())));
 }

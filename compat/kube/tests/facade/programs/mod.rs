@@ -1,6 +1,7 @@
 //! Each program names `kube` as a program for kube-rs does, and checks its own results.
 
 mod access;
+mod finalizers;
 mod library;
 mod lookup;
 mod objects;

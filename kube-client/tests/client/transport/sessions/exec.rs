@@ -87,11 +87,11 @@ async fn heavy_traffic_both_ways_does_not_deadlock() -> Outcome {
 }
 
 #[tokio::test]
-async fn unread_stderr_does_not_hang_stdout_and_its_reader_learns_of_the_loss() -> Outcome {
+async fn stderr_that_was_not_taken_does_not_hang_stdout_and_a_late_reader_learns_of_the_loss() -> Outcome {
     let site = Site::new().await?;
     let mut process = site.pods.exec(POD, ["noisy", "5000000"], &AttachParams::default()).await?;
-    let mut stderr = process.stderr().unwrap();
     assert_eq!(text(process.stdout()).await?, "done\n");
+    let mut stderr = process.stderr().unwrap();
     process.join().await?;
 
     let mut kept = Vec::new();
@@ -99,6 +99,17 @@ async fn unread_stderr_does_not_hang_stdout_and_its_reader_learns_of_the_loss() 
     assert_eq!(kept.len(), 1 << 20);
     assert_mentions(loss, &["stderr exceeded its buffer of 1048576 bytes"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn stderr_that_was_taken_loses_nothing_while_its_reader_pauses() -> Outcome {
+    let site = Site::new().await?;
+    let mut process = site.pods.exec(POD, ["noisy", "3000000"], &AttachParams::default()).await?;
+    let (mut stdout, stderr) = (process.stdout().unwrap(), process.stderr());
+    // The pause is the input: it is longer than a stream that was not taken is waited for.
+    assert!(tokio::time::timeout(std::time::Duration::from_secs(3), stdout.read_u8()).await.is_err());
+    assert_eq!(text(stderr).await?.len(), 3_000_000);
+    Ok(process.join().await?)
 }
 
 #[tokio::test]
@@ -117,6 +128,10 @@ async fn v4_is_the_fallback() -> Outcome {
     // An older server would not choose v5. This one then passes the WebSocket through to the node.
     let only_v4 = MapRequestLayer::new(|mut request: Request<Body>| {
         request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static("v4.channel.k8s.io"));
+        // Nor does SPDY get through here.
+        if request.headers()[http::header::UPGRADE] != "websocket" {
+            request.headers_mut().remove(http::header::UPGRADE);
+        }
         request
     });
     let old =

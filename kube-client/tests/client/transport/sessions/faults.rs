@@ -161,10 +161,14 @@ async fn an_abort_does_not_look_like_a_clean_end() -> Outcome {
 
 #[tokio::test]
 async fn a_node_that_goes_away_before_the_status_is_an_error() -> Outcome {
-    let site = Site::new().await?;
-    let process = site.pods.exec(POD, ["sleep", "600"], &Default::default()).await?;
-    drop(site.node);
-    assert!(matches!(soon(process.exit_code()).await, Err(Error::Session(SessionError::Cut(_)))));
+    for has_stdin in [false, true] {
+        let site = Site::new().await?;
+        let mut process =
+            site.pods.exec(POD, ["sleep", "600"], &AttachParams::default().stdin(has_stdin)).await?;
+        let _stdin = process.stdin();
+        drop(site.node);
+        assert!(matches!(soon(process.exit_code()).await, Err(Error::Session(SessionError::Cut(_)))));
+    }
     Ok(())
 }
 

@@ -11,17 +11,15 @@ use proptest::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::own_change;
+use super::{apply, patch};
 
 /// `raw` after the patch for `edit`, and the number of operations in that patch.
 fn patched<T: DeserializeOwned + Serialize>(raw: &Value, edit: impl FnOnce(&mut T)) -> (Value, usize) {
     let mut typed = T::deserialize(raw).unwrap();
     let before = json!(typed);
     edit(&mut typed);
-    let patch = own_change(raw, &before, &json!(typed));
-    let mut result = raw.clone();
-    json_patch::patch(&mut result, &patch).unwrap();
-    (result, patch.len())
+    let after = json!(typed);
+    (apply(raw, &before, &after), patch(raw, &before, &after).len())
 }
 
 type Unknown = BTreeMap<String, Value>;
@@ -171,7 +169,7 @@ proptest! {
 
     #[test]
     fn the_patch_applies_whatever_the_type_has_made_of_the_json(raw in values(), before in values(), after in values()) {
-        prop_assert!(json_patch::patch(&mut raw.clone(), &own_change(&raw, &before, &after)).is_ok());
+        prop_assert!(json_patch::patch(&mut raw.clone(), &patch(&raw, &before, &after)).is_ok());
     }
 }
 
@@ -232,6 +230,15 @@ fn unknown_fields_stay_with_their_item() {
     for (raw, change, expected) in cases {
         assert_eq!(patched(&raw, change).0, expected);
     }
+}
+
+#[test]
+fn a_condition_is_known_by_its_type() {
+    let raw = json!([{ "type": "A", "status": "True", "u": 1 }, { "type": "B", "status": "False", "u": 2 }]);
+    let before = json!([{ "type": "A", "status": "True" }, { "type": "B", "status": "False" }]);
+    let after = json!([{ "type": "C", "status": "True" }, { "type": "B", "status": "True" }]);
+    let expected = json!([{ "type": "C", "status": "True" }, { "type": "B", "status": "True", "u": 2 }]);
+    assert_eq!(apply(&raw, &before, &after), expected);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Tells which item of an edited list is which item of the original.
 //!
 //! JSON keeps no identity, so this goes by content: first what is equal, then the `name` by which Kubernetes keys most
-//! lists, then likeness. Items of which the type sees the same are told apart only by their order.
+//! lists, or a condition's `type`, then likeness. Items of which the type sees the same are told apart only by their order.
 
 use std::{
     cmp::Reverse,
@@ -108,7 +108,7 @@ fn likeness(old: &Value, new: &Value, is_in_place: bool) -> Option<(bool, usize)
     let is_same = match (name(old), name(new)) {
         // Another name is another item, unless nothing else has changed, nor its place.
         (Some(old_name), Some(new_name)) if old_name != new_name => {
-            is_in_place && shared + 1 == shared_scalars(old, old)
+            is_in_place && condition_type(old).is_none() && shared + 1 == shared_scalars(old, old)
         }
         _ => is_extension || shared > 0 || is_in_place,
     };
@@ -116,7 +116,11 @@ fn likeness(old: &Value, new: &Value, is_in_place: bool) -> Option<(bool, usize)
 }
 
 fn name(item: &Value) -> Option<&str> {
-    item.get("name")?.as_str().filter(|name| !name.is_empty())
+    item["name"].as_str().filter(|name| !name.is_empty()).or_else(|| condition_type(item))
+}
+
+fn condition_type(item: &Value) -> Option<&str> {
+    item["type"].as_str().filter(|_| item["status"].is_string())
 }
 
 /// Whether `whole` has every value of `part`. Null counts as no value.

@@ -1,4 +1,4 @@
-//! Carries a defaulter's edit of a typed value over to the JSON that the value was decoded from.
+//! Carries an edit of a typed value over to the JSON that the value was decoded from. Shared with the other crates.
 //!
 //! There are three documents. `raw` is what the server sent. `before` is the typed value as it serializes: it lacks the
 //! fields that the type does not know, and may have others, such as serde's defaults. `after` is the same after the edit.
@@ -17,7 +17,15 @@ use json_patch::{
 };
 use serde_json::{Map, Value};
 
-pub(super) fn own_change(raw: &Value, before: &Value, after: &Value) -> Vec<PatchOperation> {
+/// `raw` with the edit.
+pub fn apply(raw: &Value, before: &Value, after: &Value) -> Value {
+    let mut edited = raw.clone();
+    json_patch::patch_unsafe(&mut edited, &patch(raw, before, after)).expect("the patch was made for `raw`");
+    edited
+}
+
+/// The operations that make the edit in `raw`.
+pub fn patch(raw: &Value, before: &Value, after: &Value) -> Vec<PatchOperation> {
     let mut patch = Vec::new();
     carry_over(&PointerBuf::root(), raw, before, after, &mut patch);
     patch
