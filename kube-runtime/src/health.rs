@@ -107,7 +107,7 @@ struct Failure {
     latest: Instant,
     /// Whether the latest error was that of a list.
     in_list: bool,
-    /// Whether the latest error was a request without an answer, and no list has succeeded since.
+    /// Whether the latest error was a request that the server did not serve, and no list has succeeded since.
     stalled: bool,
     /// Whether the latest error was the refusal of a watch.
     refused: bool,
@@ -163,7 +163,7 @@ impl HealthTracker {
             first: ongoing.map_or(now, |failure| failure.first),
             latest: now,
             in_list,
-            stalled: matches!(error, Error::Stalled(_)),
+            stalled: error.is_unserved(),
             refused,
             ends_visibly,
             recovery: None,

@@ -171,7 +171,7 @@ impl Workload<'_> {
             // A program may read its settings before it starts the manager.
             startup_probe: self.probe("/healthz", 2, 30),
             liveness_probe: self.probe("/healthz", 10, 3),
-            readiness_probe: self.probe("/readyz", 2, 3),
+            readiness_probe: self.probe("/readyz", 2, 3).or_else(|| self.probe_of_webhooks()),
             resources: Some(ResourceRequirements { requests: Some(requests.into()), ..Default::default() }),
             security_context: Some(security),
             volume_mounts: mount.map(|mount| vec![mount]),
@@ -186,6 +186,18 @@ impl Workload<'_> {
             Some(ContainerPort { name: Some(name.to_owned()), container_port, ..ContainerPort::default() })
         };
         [(HTTP_PORT, self.probes), (WEBHOOK_PORT, webhooks)].into_iter().filter_map(port).collect()
+    }
+
+    /// Without it, a pod would get requests before it has a certificate.
+    fn probe_of_webhooks(&self) -> Option<Probe> {
+        self.webhooks.as_ref().filter(|webhooks| webhooks.service.is_some())?;
+        let request = HTTPGetAction {
+            scheme: Some("HTTPS".to_owned()),
+            port: IntOrString::String(WEBHOOK_PORT.to_owned()),
+            path: Some("/readyz".to_owned()),
+            ..HTTPGetAction::default()
+        };
+        Some(Probe { http_get: Some(request), period_seconds: Some(2), ..Probe::default() })
     }
 
     fn probe(&self, path: &str, period_seconds: i32, failures: i32) -> Option<Probe> {

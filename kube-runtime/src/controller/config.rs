@@ -78,7 +78,7 @@ impl Config {
     /// Sets whether an object's next reconcile waits until the caches show what its earlier ones wrote, and whether a
     /// new leader or the new owner of a bucket first catches up with the server. Both are on by default.
     ///
-    /// Turn it off for a mock server whose watches do not repeat its writes. `prune` then keeps each cluster in the
+    /// Turn it off for a mock server that shows its writes neither in watches nor in later lists. `prune` then keeps each cluster in the
     /// owner's record of where its children may be.
     #[must_use]
     pub fn wait_for_own_writes(mut self, waits: bool) -> Self {

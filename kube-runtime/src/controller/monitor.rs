@@ -51,7 +51,7 @@ pub struct QueueStatus {
     pub write_waits: u64,
     /// Lists that such waits have asked for, so far: a watch was late, or could not tell.
     pub write_wait_lists: u64,
-    /// Caches that were given up on so far, after a write or a takeover. The next run may have seen an older state.
+    /// Caches that the controller went on without so far. Until such a cache has a new list, creates of its kind fail.
     pub write_waits_given_up: u64,
 }
 

@@ -64,6 +64,16 @@ impl Error {
         }
     }
 
+    /// Whether the server is down, silent or too busy.
+    pub(crate) fn is_unserved(&self) -> bool {
+        match self {
+            Self::WatchStartFailed(error) => {
+                matches!(Fault::of(error), Fault::Unavailable | Fault::Throttled)
+            }
+            other => matches!(other, Self::Stalled(_)),
+        }
+    }
+
     /// Whether the server turned a watch down, after which a watcher lists again.
     pub(crate) fn is_refused_watch(&self) -> bool {
         matches!(self, Self::WatchStartFailed(error) if matches!(Fault::of(error), Fault::Denied | Fault::Other))

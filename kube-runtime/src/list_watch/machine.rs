@@ -27,6 +27,8 @@ const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 const SUSPECT_SILENCE: Duration = Duration::from_secs(150);
 /// A server that has the events to replay sends them at once. One that is behind them stays silent.
 const REPLAY_PATIENCE: Duration = Duration::from_secs(5);
+/// When no watch has opened for this long, one list is tried. Something on the way may let only lists through.
+const LONGEST_UNWATCHED: Duration = Duration::from_secs(120);
 /// How long past the server's own timeout to wait for it.
 const GRACE: Duration = Duration::from_secs(5);
 const LIST_SECONDS: u32 = 60;
@@ -109,8 +111,10 @@ pub(super) struct Machine {
     replay: Replay,
     /// When to list, because someone has asked for that.
     list_due: Option<Instant>,
-    /// The version of the working watch that was dropped for such a list, until that list begins.
+    /// The version of a watch that could go on, and has given way to a list, until that list begins.
     suspended_watch: Option<String>,
+    /// Since when no watch has opened, and no list has been tried in its place.
+    unwatched_since: Option<Instant>,
     listed_before: bool,
     streaming_ignored: bool,
     /// A page token expired, so the next list goes without.
@@ -132,6 +136,7 @@ impl Machine {
             replay: Replay::default(),
             list_due: None,
             suspended_watch: None,
+            unwatched_since: None,
             listed_before: false,
             streaming_ignored: false,
             unpaged: false,
@@ -288,6 +293,7 @@ impl Machine {
     /// The server accepted the request.
     pub(super) fn handle_open(&mut self, now: Instant) -> Start {
         self.request.opened = Some(now);
+        self.unwatched_since = None;
         self.pacing.handle_response();
         let could_replay = !self.doubts.is_open() && self.replay.is_possible();
         self.doubts.handle_response(self.request.sent.unwrap_or(now), now);
@@ -412,14 +418,14 @@ impl Machine {
         }
     }
 
-    /// If the failed request was a list that a working watch gave way to, goes back to that watch and returns true.
+    /// If the failed request was a list that a watch gave way to, goes back to that watch and returns true.
     pub(super) fn resume_suspended_watch(&mut self, fault: Fault, now: Instant) -> bool {
         let falls_back_to_pages =
             matches!(self.phase, Phase::Streaming) && !matches!(fault, Fault::Unavailable | Fault::Throttled);
         let Some(version) = self.suspended_watch.take_if(|_| !falls_back_to_pages) else { return false };
         self.phase = Phase::Watching { version: Some(version) };
         self.doubts.handle_interruption();
-        self.list_due = Some(self.doubts.after_delay(now));
+        self.list_due = self.list_due.map(|_| self.doubts.after_delay(now));
         true
     }
 
@@ -470,6 +476,9 @@ impl Machine {
                     fault != Fault::Internal && (!was_open || (fault == Fault::Unavailable && had_begun));
                 self.breaks += u32::from(!is_harmless);
                 if self.breaks >= BREAKS_BEFORE_RELIST {
+                    self.relist();
+                } else if now - *self.unwatched_since.get_or_insert(now) >= LONGEST_UNWATCHED {
+                    (self.suspended_watch, self.unwatched_since) = (self.version().map(str::to_owned), None);
                     self.relist();
                 }
             }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::model::{CONFIG_MAPS, NAMESPACE, SECRETS, Server, Trouble};
 
-/// Makes a run create a Secret whose event never arrives, and then has lists meet `trouble` for ten minutes. Gives the time until the
+/// Makes a run create a Secret whose event never arrives, and then has all requests meet `trouble` for ten minutes. Gives the time until the
 /// next run has ended, whether the cache then has the Secret, and the counts.
 async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus) {
     let server = Server::default();
@@ -29,10 +29,10 @@ async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus
             let secret = serde_json::from_value(json!({ "metadata": { "name": "child" } }))?;
             let secrets = Api::<Secret>::namespaced(request.cluster.client(), NAMESPACE);
             secrets.create(&Default::default(), &secret).await.map_err(io::Error::other)?;
-            server.state().list_trouble = trouble;
+            server.state().trouble = trouble.map(|trouble| (trouble, 100));
             tokio::spawn(async move {
                 sleep(Duration::from_secs(600)).await;
-                server.state().list_trouble = None;
+                server.state().trouble = None;
             });
         }
         io::Result::Ok(Action::requeue(Duration::ZERO))
@@ -98,7 +98,7 @@ async fn a_write_during_a_slow_list_causes_no_second_list() {
 #[tokio::test(start_paused = true)]
 async fn a_silent_watch_is_waited_for_five_seconds_and_a_list_for_as_long_as_it_takes() {
     for (trouble, expected) in
-        [(None, 5..6), (Some(Trouble::Hang), 600..700), (Some(Trouble::Status(429)), 600..900)]
+        [(None, 5..6), (Some(Trouble::Hang), 600..900), (Some(Trouble::Status(429)), 600..900)]
     {
         let (seconds, is_cached, queue) = after_a_lost_event(trouble).await;
         assert!(expected.contains(&seconds) && is_cached, "{trouble:?}: {seconds}");

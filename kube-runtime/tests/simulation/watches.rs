@@ -58,6 +58,8 @@ async fn the_delay_grows_while_every_attempt_is_forbidden_or_closes_at_once() {
             state.requests.clear();
         }
         assert!(gather(&mut events, 200).await.iter().all(|item| item == "error" || item == "init"));
+        // Checks run beside a watch, at a pace of their own.
+        server.state().requests.retain(|(_, uri)| !uri.contains("fieldSelector"));
         let gaps = gaps_between_requests(&server);
         assert!(gaps[..6].is_sorted() && gaps[0] < Duration::from_secs(1), "{gaps:?}");
         assert!(gaps[6..].iter().all(|gap| (22..=30).contains(&gap.as_secs())), "{gaps:?}");
@@ -275,4 +277,15 @@ async fn a_restored_server_that_stays_silent_is_listed_after_five_seconds() {
     gather(&mut events, 2).await;
     server.state().restore_from(backup);
     assert_eq!(gather(&mut events, 6).await, ["init", "a", "b", "done"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_only_lists_get_through_one_is_made_every_two_minutes() {
+    let server = server_with(&["a"]);
+    let mut events = watch(&server, watcher::Config::default());
+    gather(&mut events, 2).await;
+    server.state().watch_trouble = Some(Trouble::Status(503));
+    server.state().break_watches();
+    let items = gather(&mut events, 300).await;
+    assert_eq!(items.iter().filter(|item| *item == "done").count(), 2);
 }

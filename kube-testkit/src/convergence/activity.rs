@@ -25,8 +25,10 @@ pub(super) struct Activity {
     pub(super) struck: Option<String>,
     /// Lets go of the events that the fault holds.
     pub(super) release: CancellationToken,
-    /// How many watches the fault has ended, and are still to be told that their resourceVersion has expired.
+    /// How many watches the fault has ended, and have not listed since. A watcher may try several resourceVersions first.
     expiries_due: usize,
+    /// Whether a watch has been told of its expiry since the last list.
+    has_told_expiry: bool,
     step: usize,
     pub(super) traffic: StepTraffic,
     /// How often each request that writes was sent in this step.
@@ -71,6 +73,7 @@ impl Activity {
             struck: None,
             release: CancellationToken::new(),
             expiries_due: 0,
+            has_told_expiry: false,
             step: 0,
             traffic: StepTraffic::default(),
             repeats: BTreeMap::new(),
@@ -176,14 +179,22 @@ impl Activity {
 
     /// Whether a watch that resumes must be told that its resourceVersion has expired.
     pub(super) fn take_expiry(&mut self, watched: &Resource) -> bool {
-        let site = self.fault.as_ref().map(|fault| &fault.site);
-        let is_due = self.expiries_due > 0
-            && self.release.is_cancelled()
-            && matches!(site, Some(Site::Watch { resource, .. }) if resource == watched);
+        let is_due =
+            self.expiries_due > 0 && self.release.is_cancelled() && self.is_fault_in_watch_of(watched);
         if is_due {
-            self.expiries_due -= 1;
+            self.has_told_expiry = true;
             self.note_disturbance();
         }
         is_due
+    }
+
+    pub(super) fn note_list(&mut self, listed: &Resource) {
+        if self.is_fault_in_watch_of(listed) && std::mem::take(&mut self.has_told_expiry) {
+            self.expiries_due -= 1;
+        }
+    }
+
+    fn is_fault_in_watch_of(&self, watched: &Resource) -> bool {
+        matches!(self.site(), Some(Site::Watch { resource, .. }) if resource == watched)
     }
 }

@@ -73,6 +73,9 @@ impl Interceptor {
             self.run.sandbox.note_lease(&call);
         }
         let is_ignored = call.is_ignored(&self.run.scenario.ignored_resources);
+        if call.method.is_safe() && call.target.name.is_none() && !call.resumes() {
+            self.run.activity.lock().note_list(&call.resource);
+        }
         let _busy = (!is_ignored).then(|| Busy::new(&self.run.activity));
         if is_ignored {
             self.forward(&call, request).await

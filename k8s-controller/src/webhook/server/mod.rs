@@ -111,7 +111,8 @@ impl Server {
     ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
         self.validate()?;
         let targets = self.targets();
-        let Self { address, webhooks, certificates, readiness, listen, drain_delay } = self;
+        let Self { address, mut webhooks, certificates, readiness, listen, drain_delay } = self;
+        webhooks.readiness = Some(readiness.clone());
         let listener = listen.bind(|address, source| Error::Listen { address, source }).await?;
         // A socket is driven by the runtime that it is registered with.
         let listener = listener.into_std().map_err(Error::Thread)?;

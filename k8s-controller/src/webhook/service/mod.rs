@@ -29,7 +29,8 @@ use self::{
     body::Budget,
     endpoint::{Endpoint, Purpose},
 };
-use super::{Conversion, Error, Hook, admission::SharedCache};
+use super::{Conversion, Error, Hook, Readiness, admission::SharedCache};
+use crate::response::text;
 
 /// An object may have 3 MiB, and an update brings two.
 const MAX_ADMISSION_BYTES: usize = 7 << 20;
@@ -49,12 +50,19 @@ pub struct Webhooks {
     endpoints: Arc<Vec<Arc<Endpoint>>>,
     pub(super) metrics: Metrics,
     client: Arc<OnceCell<Client>>,
+    /// That of the server, for a pod whose manager serves no probes.
+    pub(super) readiness: Option<Readiness>,
 }
 
 impl Webhooks {
     /// A service with no webhooks yet.
     pub fn new() -> Self {
-        Self { endpoints: Arc::default(), metrics: Metrics::default(), client: Arc::default() }
+        Self {
+            endpoints: Arc::default(),
+            metrics: Metrics::default(),
+            client: Arc::default(),
+            readiness: None,
+        }
     }
 
     /// Adds a validator or a defaulter. Defaulters are called in the order in which they were added.
@@ -140,6 +148,12 @@ impl Webhooks {
     where
         B: Body<Data = Bytes, Error: fmt::Display>,
     {
+        if let Some(readiness) = self.readiness.as_ref().filter(|_| request.uri().path() == "/readyz") {
+            return match readiness.check() {
+                Ok(()) => text(StatusCode::OK, "ok\n"),
+                Err(_) => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+            };
+        }
         let name = request.uri().path().strip_prefix('/');
         let endpoint = self.endpoints.iter().find(|endpoint| Some(endpoint.name.as_str()) == name);
         // A path is the caller's text, and must not become a label.

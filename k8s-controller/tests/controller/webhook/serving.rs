@@ -10,6 +10,7 @@ use k8s_controller::{
     Manager,
     webhook::{Certificates, Hook, Server, Webhooks},
 };
+use k8s_openapi::api::apps::v1::Deployment;
 use kube_client::Api;
 use kube_testkit::eventually;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
@@ -264,4 +265,16 @@ async fn a_bad_url_name_or_lifetime_is_refused() {
         Certificates::managed_for(k8s_controller::manifests::offline_client("default"), Duration::ZERO);
     let error = Server::new("shop", NAME, Webhooks::new(), fleeting).run(async {}).await.unwrap_err();
     assert_eq!(error.to_string(), "the certificates' lifetime is 0ns, but must be 5 s to 10 years");
+}
+
+#[tokio::test]
+async fn a_pod_whose_manager_serves_no_probes_is_probed_at_its_webhooks() {
+    let site = Site::with_hooks([Scripted::default().hook()]).await;
+    let replica = site.serve().await;
+    let deployments = Api::<Deployment>::namespaced(site.scene.client.clone(), &site.scene.namespace);
+    let mut pod = deployments.get(NAME).await.unwrap().spec.unwrap().template.spec.unwrap();
+    let probe = pod.containers.remove(0).readiness_probe.unwrap().http_get.unwrap();
+    let request = format!("GET {} HTTP/1.1\r\nconnection: close\r\n\r\n", probe.path.unwrap());
+    let answer = exchange(connect(&site, replica.address).await.unwrap(), &request).await;
+    assert!(answer.starts_with("HTTP/1.1 200") && probe.scheme.as_deref() == Some("HTTPS"), "{answer}");
 }
