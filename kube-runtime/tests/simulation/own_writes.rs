@@ -42,7 +42,8 @@ async fn after_a_lost_event(trouble: Option<Trouble>) -> (u64, bool, QueueStatus
     let mut runs = controller.run_requests(reconcile, Arc::new(server));
     runs.next().await.unwrap().unwrap();
     let start = Instant::now();
-    runs.next().await.unwrap().unwrap();
+    // The errors are those of the watches.
+    while runs.next().await.unwrap().is_err() {}
     (start.elapsed().as_secs(), store.len() == 1, monitor.queue())
 }
 

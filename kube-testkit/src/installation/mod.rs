@@ -5,7 +5,8 @@ mod registrations;
 
 use std::{collections::BTreeSet, fmt, net::SocketAddr};
 
-use kube_client::Client;
+use k8s_openapi::api::core::v1::Namespace;
+use kube_client::{Api, Client};
 use serde_json::{Value, json};
 
 use self::{balancer::Balancer, registrations::Registrations};
@@ -33,6 +34,9 @@ impl Installation {
         let namespaces =
             BTreeSet::from_iter(objects.iter().filter_map(|it| it["metadata"]["namespace"].as_str()));
         for name in namespaces {
+            if Api::<Namespace>::all(admin.0.clone()).get_opt(name).await.is_ok_and(|found| found.is_some()) {
+                continue;
+            }
             admin
                 .apply_object(
                     &json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }),

@@ -30,7 +30,8 @@ const DEFAULT_MAX_REQUEST_BYTES: usize = 64 << 20;
 /// Converts between the versions of one CRD, by their `From` or `TryFrom` implementations to and from the version `Hub`.
 ///
 /// Move the whole of `metadata` over, and `status` too. Keep what an older version has no field for in an annotation, and
-/// test that with [`check_round_trip`](Self::check_round_trip). Fields that the Rust types lack are kept.
+/// test that with [`check_round_trip`](Self::check_round_trip). A field that the Rust types lack is kept if it is in
+/// the stored version, and refused otherwise.
 ///
 /// The CRD stores `Hub`, unless that has `#[kube(storage = false)]`.
 #[must_use]
@@ -55,6 +56,10 @@ struct Version<Hub> {
 enum Failure {
     #[error("the version {0:?} is unknown")]
     UnknownVersion(String),
+    #[error(
+        "the operator does not know the field {path} yet, and would lose it: upgrade the operator, or use {stored}"
+    )]
+    UnknownField { path: String, stored: String },
     #[error("it does not decode: {0}")]
     Mismatch(Mismatch),
     #[error("{}", ErrorChain(&**.0))]
@@ -105,10 +110,15 @@ impl<Hub: CustomResourceExt + DeserializeOwned + Serialize + 'static> Conversion
 impl<Hub> Conversion<Hub> {
     /// The definition of all versions, without the webhook's address.
     pub(super) fn crd(&self) -> Result<CustomResourceDefinition, Error> {
-        let all = || self.versions.iter().flat_map(|version| &version.crd.spec.versions);
-        let stored = all().find(|version| version.storage).or(all().next());
+        let stored = self.stored().crd.spec.versions.first().map_or("", |version| &version.name);
         let crds = self.versions.iter().map(|version| version.crd.clone()).collect();
-        merge_crds(crds, stored.map_or("", |version| &version.name)).map_err(Error::Versions)
+        merge_crds(crds, stored).map_err(Error::Versions)
+    }
+
+    fn stored(&self) -> &Version<Hub> {
+        let is_stored =
+            |version: &&Version<Hub>| version.crd.spec.versions.iter().any(|version| version.storage);
+        self.versions.iter().find(is_stored).unwrap_or(&self.versions[0])
     }
 
     fn version(&self, api_version: &str) -> Result<&Version<Hub>, Failure> {
@@ -122,11 +132,12 @@ impl<Hub> Conversion<Hub> {
         if from.api_version == to.api_version {
             return Ok(object);
         }
-        let convert = |object: &Value| unknown::convert(object, from, to);
+        let convert = |object: &Value| unknown::convert(object, (from, to), &self.stored().api_version);
         let converted = match (convert(&object), from.schema()) {
             (Err(mismatch @ Failure::Mismatch(_)), Some(schema)) => {
                 partial::convert(&object, schema, convert).map_err(|failure| match failure {
                     Failure::Refused(error) => Failure::RefusedPlaceholder(mismatch.to_string(), error),
+                    unknown @ Failure::UnknownField { .. } => unknown,
                     _ => mismatch,
                 })?
             }

@@ -1,9 +1,7 @@
 //! Takes the fields that a Rust type lacks through a conversion. A CRD has such fields while it is newer than the program.
 //!
-//! They keep their place, which is right if the other version has them there too. If it does not, the server prunes them. So
-//! they also travel in an annotation, from which they are put back on the way home. That annotation is a stored format.
-
-use std::collections::BTreeMap;
+//! Nothing tells where they belong in another version. So those of the stored version travel in an annotation, from which
+//! they are put back on the way home. Those of any other version could not be stored, and are refused.
 
 use json_patch::jsonptr::PointerBuf;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps as Schema;
@@ -15,6 +13,7 @@ use super::{
     Failure, Version,
     partial::{item_schema, property, value_schema},
 };
+use crate::webhook::service::abridged;
 
 const ANNOTATION: &str = "kube-runtime/unconverted";
 
@@ -40,73 +39,86 @@ impl Unknown {
         }
         parts
     }
-
-    /// What `converted` has already, stays.
-    fn added_to(&self, converted: &Value) -> Value {
-        edit::apply(&self.with, &self.without, converted)
-    }
 }
 
-pub(super) fn convert<Hub>(object: &Value, from: &Version<Hub>, to: &Version<Hub>) -> Result<Value, Failure> {
+pub(super) fn convert<Hub>(
+    object: &Value,
+    (from, to): (&Version<Hub>, &Version<Hub>),
+    stored: &str,
+) -> Result<Value, Failure> {
     let mut converted = (to.from_hub)((from.to_hub)(object)?)?;
-    let text = object["metadata"]["annotations"][ANNOTATION].as_str();
+    let mut travelling = object["metadata"]["annotations"][ANNOTATION].as_str().map(str::to_owned);
     let unknown = find(object, from)?;
-    if text.is_none() && unknown.is_none() {
+    if travelling.is_none() && unknown.is_empty() {
         return Ok(converted);
     }
 
-    let mut by_version: BTreeMap<String, Unknown> =
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let own = by_version.remove(&to.api_version);
-    let restored =
-        |converted: &Value| own.as_ref().map_or_else(|| converted.clone(), |own| own.added_to(converted));
-    let only_restored = restored(&converted);
-    converted = match unknown {
-        None => only_restored,
-        Some(unknown) => {
-            let in_place = unknown.added_to(&converted);
-            // The other type may have another meaning for such a name.
-            let is_unread = (to.reencode)(&in_place).ok() == (to.reencode)(&converted).ok();
-            let both = if is_unread { restored(&in_place) } else { only_restored.clone() };
-            // Fields that have only come back to where they were from need no annotation.
-            let have_come_home =
-                is_unread && in_place != converted && unknown.added_to(&only_restored) == only_restored;
-            if own.is_none() || !have_come_home {
-                by_version.insert(from.api_version.clone(), unknown);
-            }
-            both
+    if from.api_version == stored {
+        let parts = (!unknown.is_empty()).then(|| Unknown::between(object, &without(object, &unknown)));
+        travelling = parts.map(|parts| json!(parts).to_string());
+    } else {
+        let home = travelling.take_if(|_| to.api_version == stored);
+        if let Some(Unknown { with, without }) = home.and_then(|text| serde_json::from_str(&text).ok()) {
+            converted = edit::apply(&with, &without, &converted);
         }
-    };
-
-    let annotations = &mut converted["metadata"]["annotations"];
-    if !by_version.is_empty() {
-        annotations[ANNOTATION] = json!(by_version).to_string().into();
-    } else if let Value::Object(annotations) = annotations {
-        annotations.remove(ANNOTATION);
+        // The server may have filled in a default that the stored object has too.
+        if let Some(lost) =
+            unknown.iter().find(|path| path.resolve(object).ok() != path.resolve(&converted).ok())
+        {
+            return Err(Failure::UnknownField {
+                path: abridged(lost.as_str()).to_owned(),
+                stored: stored.to_owned(),
+            });
+        }
+    }
+    match (travelling, &mut converted["metadata"]["annotations"]) {
+        (Some(text), annotations) => annotations[ANNOTATION] = text.into(),
+        (None, Value::Object(annotations)) => drop(annotations.remove(ANNOTATION)),
+        (None, _) => {}
     }
     Ok(converted)
 }
 
-fn find<Hub>(object: &Value, version: &Version<Hub>) -> Result<Option<Unknown>, Failure> {
+fn without(object: &Value, paths: &[PointerBuf]) -> Value {
+    let mut rest = object.clone();
+    paths.iter().for_each(|path| drop(path.delete(&mut rest)));
+    rest
+}
+
+/// The paths of the fields that the Rust type lacks.
+fn find<Hub>(object: &Value, version: &Version<Hub>) -> Result<Vec<PointerBuf>, Failure> {
     let mut paths = Vec::new();
     outside_schema(object, version.schema(), &mut PointerBuf::root(), &mut paths);
     if paths.is_empty() {
-        return Ok(None);
+        return Ok(paths);
     }
     // Where the schema allows any field, only the type can tell which it knows. It also reads aliases, and never writes them.
     let seen = (version.reencode)(object)?;
     paths.retain(|path| path.resolve(&seen).is_err());
-    let without = |paths: &[PointerBuf]| {
-        let mut rest = object.clone();
-        paths.iter().for_each(|path| drop(path.delete(&mut rest)));
-        rest
-    };
     let are_unread =
-        |paths: &[PointerBuf]| (version.reencode)(&without(paths)).is_ok_and(|rest| rest == seen);
+        |paths: &[PointerBuf]| (version.reencode)(&without(object, paths)).is_ok_and(|rest| rest == seen);
     if !paths.is_empty() && !are_unread(&paths) {
         paths.retain(|path| are_unread(std::slice::from_ref(path)));
     }
-    Ok((!paths.is_empty()).then(|| Unknown::between(object, &without(&paths))))
+    // There, an empty value is most likely one that the type reads and skips when it writes.
+    let is_empty = |value: &Value| [json!(false), json!(0), json!(""), json!([]), json!({})].contains(value);
+    paths.retain(|path| !(version.allows_any_field_at(path) && path.resolve(object).is_ok_and(is_empty)));
+    Ok(paths)
+}
+
+impl<Hub> Version<Hub> {
+    /// Whether the type's own schema keeps the field at `path`, although it does not name it.
+    fn allows_any_field_at(&self, path: &PointerBuf) -> bool {
+        let mut schema = self.schema();
+        for token in path.tokens() {
+            let Some(parent) = schema else { return false };
+            schema = item_schema(parent).or(property(parent, &token.decoded())).or(value_schema(parent));
+            if schema.is_none() {
+                return parent.x_kubernetes_preserve_unknown_fields == Some(true);
+            }
+        }
+        false
+    }
 }
 
 /// Collects the paths of the fields that `schema` does not name.

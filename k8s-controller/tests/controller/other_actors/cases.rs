@@ -118,6 +118,10 @@ async fn owners_that_are_deleted_as_soon_as_they_are_made_leave_no_child() {
         world.shops.delete(&name, &DeleteParams::default()).await.unwrap();
     };
     stream::iter(0..100).for_each(&flash).await;
+    eventually("the owners to go", || async {
+        world.shops.list(&Default::default()).await.unwrap().items.len() == 1
+    })
+    .await;
     world.pass().await;
     eventually("the children to go", || async {
         let mut left = world.things().await;

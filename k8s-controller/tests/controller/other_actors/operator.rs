@@ -185,7 +185,7 @@ impl Context for Keeper {
 impl ReconcileObserver for Keeper {
     fn reconciled(&self, record: &ReconcileRecord<'_>) {
         let mut findings = self.findings.lock();
-        findings.finished_touch = findings.last_pass.touch;
+        findings.finished_touch = findings.last_pass.touch.max(findings.finished_touch);
         findings.failed_passes += usize::from(record.outcome == Outcome::Failed);
     }
 }

@@ -90,7 +90,9 @@ async fn fields_that_the_types_lack_survive_a_write_in_another_version() {
         "drawers": [{ "name": "a", "lock": "1" }, { "name": "b", "lock": "2" }],
     });
     eventually("the new schema", || async {
-        new.apply("second", &object(&new_kind, &spec)).await.is_ok_and(|stored| stored.data["spec"] == spec)
+        let stored =
+            new.apply("second", &object(&new_kind, &spec)).await.map(|stored| stored.data["spec"].clone());
+        if stored.as_ref().is_ok_and(|stored| *stored == spec) { Ok(()) } else { Err(format!("{stored:?}")) }
     })
     .await;
     let write_old = async |patch: Value| {
@@ -100,14 +102,13 @@ async fn fields_that_the_types_lack_survive_a_write_in_another_version() {
     let stored = write_old(json!({ "metadata": { "labels": { "a": "b" } } })).await;
     assert_eq!((&stored.data["spec"], stored.annotations().len()), (&spec, 0));
 
-    let stored = write_old(
-        json!({ "spec": { "tier": "tin", "boxes": [{ "name": "c" }, { "name": "b" }, { "name": "d" }] } }),
-    )
-    .await;
-    spec["tier"] = "tin".into();
-    assert_eq!(
-        (&stored.data["spec"]["tier"], &stored.data["spec"]["encrypt"]),
-        (&spec["tier"], &spec["encrypt"])
-    );
-    assert_eq!((&stored.data["spec"]["drawers"][1], stored.annotations().len()), (&spec["drawers"][1], 0));
+    let stored = write_old(json!({ "spec": { "every": "5h" } })).await;
+    spec["period"] = "5h0m0s".into();
+    assert_eq!((&stored.data["spec"], stored.annotations().len()), (&spec, 0));
+    let stored = write_old(json!({ "spec": { "boxes": [{ "name": "b" }, { "name": "c" }] } })).await;
+    assert_eq!(stored.data["spec"]["drawers"], json!([spec["drawers"][1], { "name": "c" }]));
+
+    let unknown = Patch::Merge(json!({ "spec": { "tier": "tin" } }));
+    let refusal = old.patch("a", &PatchParams::default(), &unknown).await.unwrap_err();
+    assert!(refusal.to_string().contains("does not know the field /spec/tier"), "{refusal}");
 }
