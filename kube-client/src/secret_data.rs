@@ -31,6 +31,29 @@ const DIAGNOSES: [&str; 14] = [
     "unknown field",
 ];
 
+/// Those that Kubernetes defines.
+const REASONS: [&str; 19] = [
+    "AlreadyExists",
+    "BadRequest",
+    "Conflict",
+    "Expired",
+    "Forbidden",
+    "Gone",
+    "InternalError",
+    "Invalid",
+    "MethodNotAllowed",
+    "NotAcceptable",
+    "NotFound",
+    "RequestEntityTooLarge",
+    "ServerTimeout",
+    "ServiceUnavailable",
+    "StorageReadError",
+    "Timeout",
+    "TooManyRequests",
+    "Unauthorized",
+    "UnsupportedMediaType",
+];
+
 /// How a request bears on Secrets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Secrecy {
@@ -56,6 +79,10 @@ impl Secrecy {
     pub(crate) fn clean(self, status: &mut Status) {
         if self == Self::None {
             return;
+        }
+        // Some webhooks put their whole explanation there.
+        if !REASONS.contains(&status.reason.as_str()) {
+            status.reason.clear();
         }
         let ends = ENDS_OF_ADMISSION.iter().filter_map(|end| Some(status.message.find(end)? + end.len()));
         let is_of_admission =
@@ -115,4 +142,30 @@ fn quotes_only_metadata(cause: &StatusCause) -> bool {
 fn diagnoses(message: &str) -> String {
     let found = Vec::from_iter(DIAGNOSES.into_iter().filter(|phrase| message.contains(phrase)));
     if found.is_empty() { format!("({WITHHELD})") } else { format!("{} ({WITHHELD})", found.join(", ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_webhooks_own_words_go_whatever_field_and_code_it_gives_them() {
+        for code in [400, 403, 409, 422] {
+            let message = "admission webhook \"a.b.c\" denied the request: hunter22 is weak";
+            let mut status = Status::failure(message, "hunter22 is weak").with_code(code);
+            let cause = StatusCause {
+                field: "hunter22".into(),
+                message: "hunter22".into(),
+                reason: "hunter22".into(),
+            };
+            status.details.get_or_insert_default().causes.push(cause);
+            Secrecy::of(&Method::PUT, "/k8s/clusters/c-1/api/v1/namespaces/a/secrets/b").clean(&mut status);
+            assert!(
+                !format!("{status:?}").contains("hunter22") && status.message.contains("a.b.c"),
+                "{status:?}"
+            );
+        }
+        assert!(!Secrecy::Write.clean_warning("hunter22 is weak").contains("hunter22"));
+        assert_eq!(Secrecy::of(&Method::PUT, "/api/v1/namespaces/secrets/configmaps/secrets"), Secrecy::None);
+    }
 }

@@ -23,7 +23,7 @@ pub(super) fn keep(shared: &mut Node, variants: &[Node]) {
     for (position, variant) in variants.iter().enumerate() {
         let mut dropped = Vec::new();
         find_dropped(variant, Some(shared), &mut Vec::new(), &mut dropped);
-        let is_variant = |variable: &str| test_for(variable, variant, &variants[..position], shared.type_);
+        let is_variant = |variable: &str| test_for(variable, variants, position, shared.type_);
         let tests = is_variant("self").zip(is_variant("oldSelf"));
         for (path, rule) in dropped {
             match tests.as_ref().and_then(|(is_now, was_before)| moved(&rule, &path, is_now, was_before)) {
@@ -90,8 +90,9 @@ fn fields_of(path: &[Step<'_>]) -> Option<Vec<String>> {
         .collect()
 }
 
-/// An expression for whether `variable` is of this variant. As in serde, the first variant that fits counts.
-fn test_for(variable: &str, variant: &Node, earlier: &[Node], shared_type: Type) -> Option<String> {
+/// An expression for whether `variable` is of the variant at `position`. As in serde, the first variant that fits counts.
+fn test_for(variable: &str, variants: &[Node], position: usize, shared_type: Type) -> Option<String> {
+    let (earlier, variant) = (&variants[..position], &variants[position]);
     match (shared_type, variant.type_) {
         (Type::IntOrString, Type::Integer) => return Some(format!("type({variable}) == int")),
         (Type::IntOrString, Type::String) => return Some(format!("type({variable}) == string")),
@@ -102,7 +103,12 @@ fn test_for(variable: &str, variant: &Node, earlier: &[Node], shared_type: Type)
     let tag = variant.required.iter().find_map(|name| {
         let values = |variant: &Node| variant.properties.get(name)?.enum_values.clone();
         let [value @ Value::String(_)] = &values(variant)?[..] else { return None };
-        Some(format!("has({0}) && {0} == {value}", field(name)))
+        let may_have_it = |other: &&Node| {
+            other.properties.contains_key(name) && values(other).is_none_or(|values| values.contains(value))
+        };
+        let is_unique = variants.iter().filter(may_have_it).count() == 1;
+        let is_in_all = variants.iter().all(|other| other.required.contains(name));
+        (is_unique && is_in_all).then(|| format!("has({0}) && {0} == {value}", field(name)))
     });
     let fits = |variant: &Node| {
         let tests = Vec::from_iter(variant.required.iter().map(|name| format!("has({})", field(name))));

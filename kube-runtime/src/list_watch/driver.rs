@@ -68,6 +68,8 @@ struct Driver<K> {
     waiting: bool,
     /// A streaming list has just ended, so its response is now an open watch.
     became_watch: bool,
+    /// When a trial list was asked for. It answers no wish for a list until it has begun.
+    trial_asked: Option<Moment>,
 }
 
 impl<K: 'static> Driver<K> {
@@ -83,6 +85,7 @@ impl<K: 'static> Driver<K> {
             timer: None,
             waiting: false,
             became_watch: false,
+            trial_asked: None,
         }
     }
 
@@ -162,12 +165,10 @@ impl<K: 'static> Driver<K> {
 
     fn send(&mut self) -> Option<WatchStep<K>> {
         let request = self.machine.next_request(Instant::now());
-        if self.machine.asks_for_new_list() {
-            self.control.note_asked(if self.machine.may_be_stale() {
-                Moment::LONG_AGO
-            } else {
-                Moment::now()
-            });
+        let asked = if self.machine.may_be_stale() { Moment::LONG_AGO } else { Moment::now() };
+        self.trial_asked = self.machine.is_trial_list().then_some(asked);
+        if self.machine.asks_for_new_list() && self.trial_asked.is_none() {
+            self.control.note_asked(asked);
         }
         self.exchange = Exchange::Opening(open(self.api.clone(), request).boxed());
         None
@@ -177,6 +178,7 @@ impl<K: 'static> Driver<K> {
         self.exchange = response;
         match self.machine.handle_open(Instant::now()) {
             Start::List => {
+                self.trial_asked.take().into_iter().for_each(|asked| self.control.note_asked(asked));
                 self.summary.clear();
                 self.checker = Checker::default();
                 Some(WatchStep::ListStarted)

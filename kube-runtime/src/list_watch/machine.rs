@@ -35,6 +35,10 @@ const LIST_SECONDS: u32 = 60;
 const WATCH_SECONDS: RangeInclusive<u32> = 300..=600;
 /// Watches that break at one version before a list skips past it.
 const BREAKS_BEFORE_RELIST: u32 = 3;
+/// The same for watches that had begun to work when they lost their connection, which is seldom an event's fault.
+const CUTS_BEFORE_RELIST: u32 = 8;
+/// A connection that has lasted this long was not lost to the next event.
+const LONGEST_BREAK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Request {
@@ -202,6 +206,11 @@ impl Machine {
     /// Whether the current request is the first of a list.
     pub(super) fn asks_for_new_list(&self) -> bool {
         matches!(self.phase, Phase::Paging { token: None, .. } | Phase::Streaming)
+    }
+
+    /// Whether nobody has asked for the current list, so that it is not tried again if it fails.
+    pub(super) fn is_trial_list(&self) -> bool {
+        self.suspended_watch.is_some() && self.list_due.is_none()
     }
 
     /// Whether a list may come from the server's cache.
@@ -403,7 +412,9 @@ impl Machine {
         if closed_early || (!is_resumable && !timed_out) {
             self.pacing.handle_refusal(now);
         }
-        if !is_resumable || (self.is_replaying() && !closed_early) {
+        self.breaks += u32::from(self.is_replaying());
+        let replay_has_failed = self.is_replaying() && (!closed_early || self.breaks >= BREAKS_BEFORE_RELIST);
+        if !is_resumable || replay_has_failed {
             self.relist();
         } else if self.silence >= SUSPECT_SILENCE {
             self.silence = Duration::ZERO;
@@ -470,12 +481,13 @@ impl Machine {
             (Phase::Watching { .. }, Fault::Denied | Fault::Other) => self.relist(),
             (Phase::Watching { version: None }, _) => self.relist(),
             (Phase::Watching { .. }, _) => {
-                // A lost connection is no sign of an event that cannot be passed, if the watch had begun to work.
-                let had_begun = self.request.heard || (lasted >= SHORTEST_WATCH && !was_replaying);
+                let is_cut = fault == Fault::Unavailable;
                 let is_harmless =
-                    fault != Fault::Internal && (!was_open || (fault == Fault::Unavailable && had_begun));
+                    fault != Fault::Internal && (!was_open || (is_cut && lasted >= LONGEST_BREAK));
                 self.breaks += u32::from(!is_harmless);
-                if self.breaks >= BREAKS_BEFORE_RELIST {
+                let had_begun = self.request.heard || (lasted >= SHORTEST_WATCH && !was_replaying);
+                let limit = if is_cut && had_begun { CUTS_BEFORE_RELIST } else { BREAKS_BEFORE_RELIST };
+                if !is_harmless && self.breaks >= limit {
                     self.relist();
                 } else if now - *self.unwatched_since.get_or_insert(now) >= LONGEST_UNWATCHED {
                     (self.suspended_watch, self.unwatched_since) = (self.version().map(str::to_owned), None);

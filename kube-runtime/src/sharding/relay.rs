@@ -25,8 +25,9 @@ use super::{
 };
 
 const ANNOTATION: &str = "kube-runtime/triggers";
-/// With names of the greatest length, this many fit an annotation.
 const CAPACITY: usize = 256;
+/// At this length, that many fit an annotation. It has room for any real name.
+const MAX_TRIGGER_BYTES: usize = 900;
 
 /// An object's cluster and namespace, if the trigger has them, and its name.
 type Names = (Option<String>, Option<String>, String);
@@ -74,7 +75,11 @@ impl Default for Relay {
 }
 
 impl Relay {
-    pub(crate) fn send(&self, trigger: Relayed) {
+    pub(crate) fn send(&self, mut trigger: Relayed) {
+        let is_too_long = serde_json::json!(trigger).to_string().len() > MAX_TRIGGER_BYTES;
+        if let Relayed::Trigger { object, .. } = &mut trigger {
+            object.take_if(|_| is_too_long);
+        }
         let mut outbox = self.outbox.lock();
         let mut unwritten = outbox.triggers.iter().rev().take_while(|(_, written)| written.is_none());
         if unwritten.any(|(waiting, _)| *waiting == trigger) {

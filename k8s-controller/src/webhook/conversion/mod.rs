@@ -57,7 +57,7 @@ enum Failure {
     #[error("the version {0:?} is unknown")]
     UnknownVersion(String),
     #[error(
-        "the operator does not know the field {path} yet, and would lose it: upgrade the operator, or use {stored}"
+        "the operator does not know the field {path} yet, and would lose it: upgrade the operator, or set it in {stored}"
     )]
     UnknownField { path: String, stored: String },
     #[error("it does not decode: {0}")]

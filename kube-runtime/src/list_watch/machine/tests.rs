@@ -193,7 +193,7 @@ fn checks_grow_rarer_while_watches_keep_being_cut() {
     let mut delays = Vec::new();
     open_watch(&mut machine, now);
     for _ in 0..7 {
-        machine.handle_fault(Fault::Unavailable, now + SHORTEST_WATCH);
+        machine.handle_fault(Fault::Unavailable, now + LONGEST_BREAK);
         let delay = open_watch(&mut machine, now).unwrap();
         delays.push(delay.as_secs());
         now += delay;
@@ -311,4 +311,27 @@ fn refusals_are_retried_quickly_only_while_the_server_may_be_starting() {
     machine.next_request(Instant::now());
     machine.handle_fault(Fault::Denied, now + START_UP);
     assert!(delay(&machine, now + START_UP) > Duration::from_secs(20));
+}
+
+#[test]
+fn a_watch_that_never_gets_past_its_replay_relists() {
+    for is_replayed in [true, false] {
+        let (mut machine, now) = watching(Config::default());
+        open_watch(&mut machine, now);
+        event(&mut machine, 9, false);
+        machine.handle_end(now);
+        let mut attempts = 0;
+        while let Request::Watch(..) = machine.next_request(now) {
+            machine.handle_open(now);
+            attempts += 1;
+            if is_replayed {
+                assert_eq!(event(&mut machine, 9, false), Verdict::Confirmed);
+                machine.handle_fault(Fault::Unavailable, now);
+            } else {
+                machine.handle_end(now);
+            }
+            assert!(attempts <= CUTS_BEFORE_RELIST);
+        }
+        assert_eq!(attempts, if is_replayed { CUTS_BEFORE_RELIST } else { BREAKS_BEFORE_RELIST });
+    }
 }
