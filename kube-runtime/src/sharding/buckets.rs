@@ -18,7 +18,7 @@ use crate::{fence::Fence, moment::Moment};
 pub(crate) struct BucketState {
     /// When the term began in which reconciles may start now. Other replicas may have worked before that.
     pub(crate) term: Option<Moment>,
-    /// Whether the Leases show the bucket as this replica's, be it draining or past the deadline.
+    /// Whether this replica holds the bucket and has begun to work on it, be it draining or past the deadline.
     pub(crate) is_held: bool,
 }
 

@@ -82,7 +82,10 @@ impl Replica {
                 Holding::Draining { .. } if is_idle(bucket) => Holding::Releasing,
                 unchanged => unchanged,
             };
-            gates.insert(bucket, gate(bucket, *holding, step));
+            // A bucket with a gate gets its clusters, whose first lists would then be from before its term.
+            if !matches!(holding, Holding::Claimed { .. }) {
+                gates.insert(bucket, gate(bucket, *holding, step));
+            }
             if *holding == Holding::Releasing && has_room {
                 self.release(step, id);
             }

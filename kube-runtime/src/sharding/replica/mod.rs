@@ -46,7 +46,7 @@ pub(super) enum Write {
 pub(super) struct Orders {
     /// When all reconciles must have stopped, unless later orders say otherwise.
     pub(super) deadline: Option<Instant>,
-    /// The buckets that this replica holds.
+    /// The buckets that this replica holds, and has begun to work on.
     pub(super) gates: BTreeMap<Bucket, Gate>,
 }
 
