@@ -4,7 +4,10 @@
 //! does not know those values, so it cannot search for them. It keeps what is known to hold none, and drops the rest.
 
 use http::Method;
-use kube_core::{Status, response::StatusCause};
+use kube_core::{
+    Status,
+    response::{StatusCause, reason},
+};
 
 use crate::client::writes::Target;
 
@@ -29,29 +32,6 @@ const DIAGNOSES: [&str; 14] = [
     "the namespace of the provided object does not match",
     "Too long",
     "unknown field",
-];
-
-/// Those that Kubernetes defines.
-const REASONS: [&str; 19] = [
-    "AlreadyExists",
-    "BadRequest",
-    "Conflict",
-    "Expired",
-    "Forbidden",
-    "Gone",
-    "InternalError",
-    "Invalid",
-    "MethodNotAllowed",
-    "NotAcceptable",
-    "NotFound",
-    "RequestEntityTooLarge",
-    "ServerTimeout",
-    "ServiceUnavailable",
-    "StorageReadError",
-    "Timeout",
-    "TooManyRequests",
-    "Unauthorized",
-    "UnsupportedMediaType",
 ];
 
 /// How a request bears on Secrets.
@@ -81,7 +61,7 @@ impl Secrecy {
             return;
         }
         // Some webhooks put their whole explanation there.
-        if !REASONS.contains(&status.reason.as_str()) {
+        if !reason::is_known(&status.reason) {
             status.reason.clear();
         }
         let ends = ENDS_OF_ADMISSION.iter().filter_map(|end| Some(status.message.find(end)? + end.len()));

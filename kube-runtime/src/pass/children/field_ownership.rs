@@ -5,16 +5,16 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube_client::core::ObjectMeta;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{
-    field_set::{self, Owned, set_of},
-    marks::{MANAGED_BY, holds_managed_by, label},
+    field_set::{self, set_of},
+    marks::{MANAGED_BY, holds_label, holds_managed_by, holds_reference, holds_stamp, label},
     named::Knowledge,
     target::{Target, Written},
     wish::is_secret,
 };
-use crate::{owner::OwnerStamp, pass::Error};
+use crate::pass::Error;
 
 const APPLY: &str = "Apply";
 
@@ -67,12 +67,11 @@ impl Target<'_> {
 
     /// Whether an entry is of the write that made the object the owner's, and so of the program.
     fn has_named_owner(&self, entry: &ManagedFieldsEntry, wanted: &ObjectMeta) -> bool {
-        let (metadata, owner_uid) =
-            (Owned::in_set(set_of(entry)).field("metadata"), &self.marks.mark.owner.uid);
+        let owner_uid = &self.marks.mark.owner.uid;
         let mut uid_labels = wanted.labels.iter().flatten().filter(|(_, value)| *value == owner_uid);
-        !metadata.field("ownerReferences").item(&json!({ "uid": owner_uid })).is_nothing()
-            || !metadata.field("annotations").field(OwnerStamp::ANNOTATION).is_nothing()
-            || uid_labels.any(|(key, _)| !metadata.field("labels").field(key).is_nothing())
+        holds_reference(entry, owner_uid)
+            || holds_stamp(entry)
+            || uid_labels.any(|(key, _)| holds_label(entry, key))
     }
 
     pub(super) fn is_own_apply(&self, entry: &ManagedFieldsEntry) -> bool {

@@ -5,6 +5,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
 use kube_client::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::field_set::{Owned, set_of};
 use crate::{
@@ -185,7 +186,23 @@ impl Marks {
 
 /// Whether an entry is of the write that marked an object, or of one that copied or restored it with its labels.
 pub(super) fn holds_managed_by(entry: &ManagedFieldsEntry) -> bool {
-    !Owned::in_set(set_of(entry)).field("metadata").field("labels").field(MANAGED_BY).is_nothing()
+    holds_label(entry, MANAGED_BY)
+}
+
+pub(super) fn holds_label(entry: &ManagedFieldsEntry, key: &str) -> bool {
+    !held_metadata(entry).field("labels").field(key).is_nothing()
+}
+
+pub(super) fn holds_reference(entry: &ManagedFieldsEntry, owner_uid: &str) -> bool {
+    !held_metadata(entry).field("ownerReferences").item(&json!({ "uid": owner_uid })).is_nothing()
+}
+
+pub(super) fn holds_stamp(entry: &ManagedFieldsEntry) -> bool {
+    !held_metadata(entry).field("annotations").field(OwnerStamp::ANNOTATION).is_nothing()
+}
+
+fn held_metadata(entry: &ManagedFieldsEntry) -> Owned<'_> {
+    Owned::in_set(set_of(entry)).field("metadata")
 }
 
 /// The UID in an object's controller reference.

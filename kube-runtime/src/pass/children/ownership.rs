@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_client::core::ObjectMeta;
-use serde_json::json;
 
-use super::{
-    field_set::{Owned, set_of},
-    marks::{MANAGED_BY, Mark, OWNER_UID, RELEASED, annotation, controller_of, holds_managed_by, label},
+use super::marks::{
+    MANAGED_BY, Mark, OWNER_UID, RELEASED, annotation, controller_of, holds_managed_by, holds_reference,
+    holds_stamp, label,
 };
 use crate::{
     Cluster,
@@ -146,13 +145,9 @@ impl PassState {
             latest.creation_timestamp.as_ref().and_then(|time| time.0.checked_sub(LONGEST_CREATE).ok());
         let stamp = OwnerStamp::text_of(&latest);
         let holds_a_sign = |entry: &ManagedFieldsEntry| {
-            let metadata = Owned::in_set(set_of(entry)).field("metadata");
-            let holds_reference =
-                |uid| !metadata.field("ownerReferences").item(&json!({ "uid": uid })).is_nothing();
             label(&latest, MANAGED_BY).is_some() && holds_managed_by(entry)
-                || controller_of(&latest).is_some_and(holds_reference)
-                || stamp.is_some()
-                    && !metadata.field("annotations").field(OwnerStamp::ANNOTATION).is_nothing()
+                || controller_of(&latest).is_some_and(|uid| holds_reference(entry, uid))
+                || stamp.is_some() && holds_stamp(entry)
         };
         let mut own =
             latest.managed_fields.iter().flatten().filter(|entry| entry.manager.as_deref() == Some(manager));
