@@ -62,9 +62,8 @@ pub(super) fn convert<Hub>(
             converted = edit::apply(&with, &without, &converted);
         }
         // The server may have filled in a default that the stored object has too.
-        if let Some(lost) =
-            unknown.iter().find(|path| path.resolve(object).ok() != path.resolve(&converted).ok())
-        {
+        let is_lost = |path: &PointerBuf| path.resolve(object).ok() != path.resolve(&converted).ok();
+        if let Some(lost) = unknown.iter().find(|path| is_lost(path) && !from.may_skip(object, path)) {
             return Err(Failure::UnknownField {
                 path: abridged(lost.as_str()).to_owned(),
                 stored: stored.to_owned(),
@@ -100,13 +99,18 @@ fn find<Hub>(object: &Value, version: &Version<Hub>) -> Result<Vec<PointerBuf>, 
     if !paths.is_empty() && !are_unread(&paths) {
         paths.retain(|path| are_unread(std::slice::from_ref(path)));
     }
-    // There, an empty value is most likely one that the type reads and skips when it writes.
-    let is_empty = |value: &Value| [json!(false), json!(0), json!(""), json!([]), json!({})].contains(value);
-    paths.retain(|path| !(version.allows_any_field_at(path) && path.resolve(object).is_ok_and(is_empty)));
     Ok(paths)
 }
 
 impl<Hub> Version<Hub> {
+    /// Whether the field may be one that the type reads, and skips when it writes because it is empty. Where the schema
+    /// allows any field, nothing tells that from an unknown one, and to refuse it would refuse valid objects.
+    fn may_skip(&self, object: &Value, path: &PointerBuf) -> bool {
+        let is_empty =
+            |value: &Value| [json!(false), json!(0), json!(""), json!([]), json!({})].contains(value);
+        self.allows_any_field_at(path) && path.resolve(object).is_ok_and(is_empty)
+    }
+
     /// Whether the type's own schema keeps the field at `path`, although it does not name it.
     fn allows_any_field_at(&self, path: &PointerBuf) -> bool {
         let mut schema = self.schema();

@@ -20,6 +20,8 @@ use crate::scene::Scene;
 struct VaultSpec {
     period: Duration,
     drawers: Vec<Drawer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plate: Option<Plate>,
 }
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -27,6 +29,8 @@ struct VaultSpec {
 struct OldVaultSpec {
     every: Duration,
     boxes: Vec<Drawer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plate: Option<Plate>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -34,15 +38,24 @@ struct Drawer {
     name: String,
 }
 
+/// Its schema allows any field, and does not name the one that the type has.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+struct Plate {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    lit: bool,
+}
+
 impl From<OldVault> for Vault {
     fn from(OldVault { metadata, spec }: OldVault) -> Self {
-        Self { metadata, spec: VaultSpec { period: spec.every, drawers: spec.boxes } }
+        Self { metadata, spec: VaultSpec { period: spec.every, drawers: spec.boxes, plate: spec.plate } }
     }
 }
 
 impl From<Vault> for OldVault {
     fn from(Vault { metadata, spec }: Vault) -> Self {
-        Self { metadata, spec: OldVaultSpec { every: spec.period, boxes: spec.drawers } }
+        Self { metadata, spec: OldVaultSpec { every: spec.period, boxes: spec.drawers, plate: spec.plate } }
     }
 }
 
@@ -87,6 +100,7 @@ async fn fields_that_the_types_lack_survive_a_write_in_another_version() {
     upgrade_crd(&site).await;
     let mut spec = json!({
         "period": "3h0m0s", "encrypt": true, "tier": "gold",
+        "plate": { "lit": false, "bolted": false, "screws": 0 },
         "drawers": [{ "name": "a", "lock": "1" }, { "name": "b", "lock": "2" }],
     });
     eventually("the new schema", || async {
@@ -107,6 +121,11 @@ async fn fields_that_the_types_lack_survive_a_write_in_another_version() {
     assert_eq!((&stored.data["spec"], stored.annotations().len()), (&spec, 0));
     let stored = write_old(json!({ "spec": { "boxes": [{ "name": "b" }, { "name": "c" }] } })).await;
     assert_eq!(stored.data["spec"]["drawers"], json!([spec["drawers"][1], { "name": "c" }]));
+
+    let stored = write_old(json!({ "spec": { "plate": { "lit": true } } })).await;
+    assert_eq!(stored.data["spec"]["plate"], json!({ "lit": true, "bolted": false, "screws": 0 }));
+    let stored = write_old(json!({ "spec": { "plate": { "lit": false } } })).await;
+    assert_eq!(stored.data["spec"]["plate"], json!({ "bolted": false, "screws": 0 }));
 
     let unknown = Patch::Merge(json!({ "spec": { "tier": "tin" } }));
     let refusal = old.patch("a", &PatchParams::default(), &unknown).await.unwrap_err();
