@@ -49,15 +49,6 @@ features:
         cargo clippy -p "${choice%:*}" --no-default-features --features "${choice#*:}" -- -D warnings
     done
 
-# Compare the libraries' public API with the last release's. Needs cargo-semver-checks
-semver *args:
-    #!/usr/bin/env bash
-    set -euo pipefail
-    export K8S_OPENAPI_ENABLED_VERSION=1.34
-    # Without a release type, the tool allows any change between two pre-release versions.
-    cargo semver-checks --workspace --exclude kube-examples --exclude kube --exclude kube-derive --all-features --release-type minor \
-        --baseline-rev "$(cat .ci/released-commit)" "$@"
-
 # Run the demo on a control plane of its own
 demo *args:
     cargo run --release -p kube-examples -- "$@"

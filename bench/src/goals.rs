@@ -18,7 +18,7 @@ pub fn all(results: &Results) -> Vec<Goal> {
         Wire, WriteRequests,
     };
     use Side::{
-        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica, Packed,
+        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica,
         ThreeReplicas, Unchanged,
     };
     use Work::{
@@ -32,7 +32,7 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let tuned = |work, ours, figure| versus(work, ours, KubeTuned, figure);
     let untuned = |work, figure| versus(work, Unchanged, KubeDefault, figure);
     let go = |work, ours, figure| Some(of(work, ours, figure)? / results.best_go(work, figure)?);
-    let growth = |figure| Some(of(Updates, Packed, figure)? / of(Updates, Packed, Memory)?);
+    let growth = |figure| Some(of(Updates, Decoded, figure)? / of(Updates, Decoded, Memory)?);
     let per_large_pod =
         |depth, figure| Some(of(Work::Large(depth), Informer, figure)? / results.large_pods as f64);
     let scaled = |depth, figure| {
@@ -54,23 +54,19 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "CPU / best client-go", 0.3, go(whole, Informer, Cpu)),
         ("", "wall / best client-go", 0.75, go(whole, Informer, Wall)),
         ("", "the server's CPU / ours with JSON", 0.6, versus(whole, Informer, InformerJson, ServerCpu)),
-        ("", "one read / one of the packed store", 0.6, versus(whole, Informer, Packed, Read)),
-        ("Whole pods, packed store", "memory / tuned kube-rs", 0.1, tuned(whole, Packed, Memory)),
-        ("", "CPU / tuned kube-rs", 0.6, tuned(whole, Packed, Cpu)),
-        ("", "CPU / best client-go", 1.0, go(whole, Packed, Cpu)),
         ("Whole pods, decoded store", "CPU / ours with JSON", 0.7, versus(whole, Decoded, DecodedJson, Cpu)),
         ("Custom resources, packed informer", "memory / tuned kube-rs", 0.1, tuned(custom, Informer, Memory)),
         ("", "CPU / tuned kube-rs", 0.5, tuned(custom, Informer, Cpu)),
-        ("Metadata, packed store", "memory / tuned kube-rs", 0.25, tuned(metadata, Packed, Memory)),
-        ("", "CPU / tuned kube-rs", 0.4, tuned(metadata, Packed, Cpu)),
-        ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Packed, Wall)),
-        ("", "CPU / best client-go", 0.8, go(metadata, Packed, Cpu)),
-        ("", "wall / best client-go", 0.9, go(metadata, Packed, Wall)),
-        ("", "bytes on the wire / default kube-rs", 1.0 / 15.0, versus(metadata, Packed, KubeDefault, Wire)),
+        ("Metadata, packed informer", "memory / tuned kube-rs", 0.25, tuned(metadata, Informer, Memory)),
+        ("", "CPU / tuned kube-rs", 0.4, tuned(metadata, Informer, Cpu)),
+        ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Informer, Wall)),
+        ("", "CPU / best client-go", 0.8, go(metadata, Informer, Cpu)),
+        ("", "wall / best client-go", 0.9, go(metadata, Informer, Wall)),
+        ("", "bytes on the wire / default kube-rs", 1.0 / 15.0, versus(metadata, Informer, KubeDefault, Wire)),
         ("Metadata, decoded store", "memory / tuned kube-rs", 1.0, tuned(metadata, Decoded, Memory)),
         ("", "CPU / tuned kube-rs", 0.33, tuned(metadata, Decoded, Cpu)),
         ("Live updates of whole pods", "CPU / tuned kube-rs", 0.4, tuned(WholeUpdates, Informer, Cpu)),
-        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Packed, Cpu)),
+        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Decoded, Cpu)),
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
         ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),

@@ -245,7 +245,7 @@ impl Bench {
     }
 
     async fn caches(&mut self, depth: Depth) -> Result<()> {
-        let mut sides = vec![Side::Informer, Side::Packed, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
+        let mut sides = vec![Side::Informer, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
         if depth == Depth::Whole {
             sides.extend([Side::InformerJson, Side::DecodedJson]);
         }
@@ -415,7 +415,7 @@ impl Bench {
     }
 
     async fn latency(&mut self) -> Result<()> {
-        for side in [Side::Packed, Side::Decoded, Side::KubeTuned] {
+        for side in [Side::Decoded, Side::KubeTuned] {
             let delays = self.once(Job::Latency { side }).await?.checkpoint.timings;
             self.results.record(Work::Latency, side, delays.into_iter().map(|delay| (Figure::Delay, delay)));
         }
@@ -461,7 +461,7 @@ impl Bench {
 
     async fn updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        let jobs = [Side::Packed, Side::KubeTuned].map(|side| Job::Follow { side, updates });
+        let jobs = [Side::Decoded, Side::KubeTuned].map(|side| Job::Follow { side, updates });
         for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
             let (relisted, inspected) = (worker.next().await?, worker.next().await?);
             worker.stop().await?;

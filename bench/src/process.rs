@@ -50,7 +50,6 @@ impl Worker {
             Side::Unchanged
             | Side::Informer
             | Side::InformerJson
-            | Side::Packed
             | Side::Decoded
             | Side::DecodedJson => beside("worker-ours")?,
             Side::OneReplica | Side::ThreeReplicas => beside("worker-shards")?,

@@ -38,20 +38,18 @@
 
 // The modules form layers. Each imports only from the lines before its own, and from `error`:
 //
-//   1. body, crypto, entries, single_flight, text, url
-//   2. decode, dispatch, pem, retry, stats, yaml
-//   3. auth, whose OIDC refresh alone reaches up, for a client of the issuer
+//   1. body, crypto, entries, single_flight, target, text, url
+//   2. dispatch, pem, retry, secret_data, stats
+//   3. auth, decode
 //   4. config
 //   5. transport
 //   6. client
-//   7. api, compat, discovery
+//   7. api, discovery
 //   8. session, whose items `api` and `client` re-export
 pub mod api;
 mod auth;
 mod body;
 pub mod client;
-#[doc(hidden)]
-pub mod compat;
 pub mod config;
 #[doc(hidden)]
 pub mod crypto;
@@ -68,10 +66,10 @@ mod secret_data;
 mod session;
 mod single_flight;
 mod stats;
+mod target;
 mod text;
 mod transport;
 mod url;
-mod yaml;
 
 pub use api::Api;
 pub use client::Client;

@@ -9,7 +9,7 @@ use kube_core::{
     response::{StatusCause, reason},
 };
 
-use crate::client::writes::Target;
+use crate::target::Target;
 
 const WITHHELD: &str = "the rest is withheld, as it may quote a Secret";
 

@@ -29,7 +29,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     DynamicObject, GroupVersionKind, GroupVersionResource, Resource, Status, TypeMeta,
-    object::null_as_default,
+    nullable::null_as_default,
 };
 
 /// The `kind` of a review.

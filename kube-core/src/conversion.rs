@@ -24,7 +24,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Status, TypeMeta, object::null_as_default};
+use crate::{Status, TypeMeta, nullable::null_as_default};
 
 const KIND: &str = "ConversionReview";
 const API_VERSION: &str = "apiextensions.k8s.io/v1";

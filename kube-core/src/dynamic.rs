@@ -81,12 +81,6 @@ impl Resource for DynamicObject {
     fn optional_types_mut(&mut self) -> Option<&mut Option<TypeMeta>> {
         Some(&mut self.types)
     }
-
-    fn survives_json(&self) -> Option<bool> {
-        let Value::Object(data) = &self.data else { return Some(false) };
-        let type_fields = ["apiVersion", "kind"].iter().filter(|key| data.contains_key(**key)).count();
-        Some(!data.contains_key("metadata") && type_fields <= usize::from(self.types.is_none()))
-    }
 }
 
 // Written out because `flatten` would build every value twice.

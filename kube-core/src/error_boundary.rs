@@ -82,8 +82,4 @@ impl<K: Resource> Resource for DeserializeGuard<K> {
     fn optional_types_mut(&mut self) -> Option<&mut Option<crate::TypeMeta>> {
         self.0.as_mut().ok()?.optional_types_mut()
     }
-
-    fn survives_json(&self) -> Option<bool> {
-        self.0.as_ref().ok()?.survives_json()
-    }
 }

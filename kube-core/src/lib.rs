@@ -53,6 +53,7 @@ pub mod finalizers;
 pub mod gvk;
 pub mod labels;
 pub mod metadata;
+mod nullable;
 pub mod object;
 pub mod owner_ref;
 pub mod params;
@@ -70,6 +71,8 @@ mod type_meta;
 pub mod util;
 mod version;
 pub mod watch;
+#[doc(hidden)]
+pub mod yaml;
 
 pub use cel::{ListMerge, MapMerge, Message, Reason, Rule, StructMerge};
 pub use crd::CustomResourceExt;

@@ -104,10 +104,6 @@ impl<K: Resource> Resource for PartialObjectMeta<K> {
     fn from_metadata() -> Option<fn(ObjectMeta) -> Self> {
         Some(ObjectMeta::into_response_partial)
     }
-
-    fn survives_json(&self) -> Option<bool> {
-        Some(true)
-    }
 }
 
 impl<K> From<PartialObjectMeta<K>> for ObjectMeta {

@@ -3,7 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{ApiResource, Resource, TypeMeta, discovery::kind_from_api_resource, resource::metadata_field};
+use crate::{
+    ApiResource, Resource, TypeMeta, discovery::kind_from_api_resource, nullable::null_as_default,
+    resource::metadata_field,
+};
 
 /// A collection, or one page of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,15 +26,6 @@ pub struct ObjectList<T> {
 fn type_or_plain_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<TypeMeta, D::Error> {
     let types = Option::deserialize(deserializer)?;
     Ok(types.unwrap_or_else(|| TypeMeta { api_version: "v1".into(), kind: "List".into() }))
-}
-
-/// Go writes an empty slice or map as `null`.
-pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 impl<T> ObjectList<T> {

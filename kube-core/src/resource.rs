@@ -100,13 +100,6 @@ pub trait Resource {
         None
     }
 
-    /// Whether deserializing this object's JSON is known to give the object back, leaving aside floats, nulls, deep
-    /// nesting and fractions of seconds. With `None`, a packed store tries it.
-    #[doc(hidden)]
-    fn survives_json(&self) -> Option<bool> {
-        None
-    }
-
     /// The object's kind and version, if it keeps them as data that a list of a built-in kind would leave unset.
     #[doc(hidden)]
     fn optional_types_mut(&mut self) -> Option<&mut Option<TypeMeta>> {
@@ -176,11 +169,6 @@ where
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         self.metadata_mut()
-    }
-
-    fn survives_json(&self) -> Option<bool> {
-        // Other crates can implement these traits too, with serde impls that nobody generated.
-        std::any::type_name::<K>().starts_with("k8s_openapi::").then_some(true)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Status, TypeMeta, object::null_as_default};
+use crate::{Status, TypeMeta, nullable::null_as_default};
 
 /// One message of a watch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -55,8 +55,6 @@ pub mod backoff;
 mod cache;
 mod cluster;
 pub mod clusters;
-#[doc(hidden)]
-pub mod compat;
 pub mod controller;
 pub mod events;
 mod fence;
@@ -90,7 +88,7 @@ pub mod utils {
         backoff::Backoff,
         predicates,
         reflector::Reflect,
-        stream::{Objects as EventDecode, StreamBackoff},
+        stream::{EventDecode, StreamBackoff},
     };
 }
 
@@ -107,7 +105,6 @@ pub mod __private {
         },
         fence::Fence,
         leader::campaign::Candidacy,
-        list_watch::Offline,
         owner::RECORD_PREFIX,
         signals::terminations,
     };

@@ -51,13 +51,13 @@ pub struct ObjectRef<K: Resource> {
     /// The object's namespace. It is ignored for a cluster-scoped kind.
     pub namespace: Option<String>,
     /// What else is known of the object. It is no part of equality.
-    pub extra: Extra,
+    pub extra: ObjectRefExtra,
 }
 
 /// Details of an [`ObjectRef`] that do not identify it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Extra {
+pub struct ObjectRefExtra {
     /// The version that the reference was made from.
     pub resource_version: Option<String>,
     /// The UID of the object that the reference was made from.
@@ -84,7 +84,7 @@ impl<K: Resource> ObjectRef<K> {
     /// [`new`](Self::new) for a kind that is known only at run time.
     #[must_use]
     pub fn new_with(name: &str, dyntype: K::DynamicType) -> Self {
-        Self { dyntype, name: name.to_owned(), namespace: None, extra: Extra::default() }
+        Self { dyntype, name: name.to_owned(), namespace: None, extra: ObjectRefExtra::default() }
     }
 
     /// [`from_obj`](Self::from_obj) for a kind that is known only at run time.
@@ -95,7 +95,7 @@ impl<K: Resource> ObjectRef<K> {
             dyntype,
             name: meta.name.clone().unwrap_or_default(),
             namespace: meta.namespace.clone(),
-            extra: Extra {
+            extra: ObjectRefExtra {
                 resource_version: meta.resource_version.clone(),
                 uid: meta.uid.clone(),
                 cluster: None,
@@ -115,7 +115,7 @@ impl<K: Resource> ObjectRef<K> {
             dyntype,
             name: owner.name.clone(),
             namespace: namespace.map(str::to_owned),
-            extra: Extra { uid: Some(owner.uid.clone()), ..Extra::default() },
+            extra: ObjectRefExtra { uid: Some(owner.uid.clone()), ..ObjectRefExtra::default() },
         })
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     cluster::Cluster,
-    object_ref::{Extra, ObjectRef},
+    object_ref::{ObjectRef, ObjectRefExtra},
 };
 
 /// With a field manager after it, this names the finalizer and the annotation on an owner of stamped children.
@@ -113,7 +113,11 @@ impl OwnerStamp {
             dyntype,
             name: self.name,
             namespace: self.namespace,
-            extra: Extra { resource_version: None, uid: Some(self.uid), cluster: Some(self.cluster) },
+            extra: ObjectRefExtra {
+                resource_version: None,
+                uid: Some(self.uid),
+                cluster: Some(self.cluster),
+            },
         })
     }
 }

@@ -37,10 +37,10 @@ use super::{
     runtime::{
         Controller, WatchStreamExt,
         controller::{self, Action},
-        reflector::{ObjectRef, Store, reflector},
+        reflector::{ObjectRef, Store, reflector, store},
         watcher::{self, Event},
     },
-    store, watch,
+    watch,
 };
 
 type PodMeta = PartialObjectMeta<Pod>;
@@ -111,8 +111,8 @@ pub fn end_on_error<T, E: Debug>(item: Result<T, E>) -> T {
     })
 }
 
-pub fn cache<K: Kind>(events: impl Events<K>, side: Side) -> Store<K> {
-    let (reader, writer) = store(side);
+pub fn cache<K: Kind>(events: impl Events<K>) -> Store<K> {
+    let (reader, writer) = store();
     tokio::spawn(reflector(writer, events).map(end_on_error).for_each(|_| ready(())));
     reader
 }
@@ -147,7 +147,7 @@ async fn follow(client: Client, side: Side, updates: usize) -> Result<()> {
     // A second watcher on the same store is what a store sees of an expired watch, and needs no fault to be staged.
     let (expire, expired) = oneshot::channel::<()>();
     let events = all::<PodMeta>(&client, side).take_until(expired).chain(all(&client, side));
-    let (store, writer) = store(side);
+    let (store, writer) = store();
     let (reached, mut milestones) = mpsc::unbounded_channel();
     let mut applied = 0;
     tokio::spawn(reflector(writer, events).map(end_on_error).for_each(move |event| {
@@ -210,7 +210,7 @@ fn control<K: Kind>(
     side: Side,
     observe: impl Fn(&K) + Send + 'static,
 ) -> impl Stream<Item = ()> + Send + 'static {
-    let (reader, writer) = store(side);
+    let (reader, writer) = store();
     let reconcile = move |object: Arc<K>, _| {
         observe(&object);
         ready(Ok::<_, Infallible>(Action::await_change()))

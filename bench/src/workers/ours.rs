@@ -10,7 +10,7 @@ use kube_client as client;
 use kube_runtime::{
     self as runtime, Clusters, Informer,
     clusters::{ManualProvider, Member},
-    reflector::{self, Store, store::Writer},
+    reflector::Store,
     watcher,
 };
 
@@ -38,7 +38,7 @@ async fn fill_cache<K: Kind>(client: &client::Client, side: Side) -> Result<Stor
     if matches!(side, Side::Informer | Side::InformerJson) {
         return Ok(packed_informer(client).wait_until_ready().await?);
     }
-    let store = jobs::cache(jobs::all(client, side), side);
+    let store = jobs::cache(jobs::all(client, side));
     store.wait_until_ready().await?;
     Ok(store)
 }
@@ -53,10 +53,6 @@ async fn follow_changes<K: Kind>(
     let mut changes = informer.subscribe().map(drop);
     changes.by_ref().take(store.len()).count().await;
     Ok((store, changes))
-}
-
-fn store<K: Kind>(side: Side) -> (Store<K>, Writer<K>) {
-    if side == Side::Packed { reflector::packed_store() } else { reflector::store() }
 }
 
 /// The caches, and what keeps them running.

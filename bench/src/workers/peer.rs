@@ -10,7 +10,7 @@ use kube_rs::{
     self as client,
     runtime::{
         self, WatchStreamExt,
-        reflector::{self, Store, store::Writer},
+        reflector::{self, Store},
         watcher,
     },
 };
@@ -36,7 +36,7 @@ fn configure(config: client::Config, _: Side) -> client::Config {
 }
 
 async fn fill_cache<K: Kind>(client: &client::Client, side: Side) -> Result<Store<K>> {
-    let store = jobs::cache(jobs::all(client, side), side);
+    let store = jobs::cache(jobs::all(client, side));
     store.wait_until_ready().await?;
     Ok(store)
 }
@@ -46,14 +46,10 @@ async fn follow_changes<K: Kind>(
     client: &client::Client,
     side: Side,
 ) -> Result<(Store<K>, impl Stream<Item = ()> + Send + use<K>)> {
-    let (store, writer) = store(side);
+    let (store, writer) = reflector::store();
     let mut events = Box::pin(reflector::reflector(writer, jobs::all(client, side)).map(jobs::end_on_error));
     while !matches!(events.next().await, None | Some(watcher::Event::InitDone)) {}
     Ok((store, events.map(drop)))
-}
-
-fn store<K: Kind>(_: Side) -> (Store<K>, Writer<K>) {
-    reflector::store()
 }
 
 /// The caches, and what keeps them running.

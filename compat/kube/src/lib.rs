@@ -10,7 +10,7 @@
 //! A new program should depend on those crates themselves.
 
 #[cfg(feature = "kube-client")]
-pub use kube_client::{Api, Client, Config, Discovery, Error, Result, api, config, discovery, error};
+pub use kube_client::{Api, Client, Config, Discovery, Error, Result, api, client, config, discovery, error};
 pub use kube_core as core;
 #[cfg(feature = "kube-derive")]
 pub use kube_derive::{CustomResource, KubeSchema, Resource};
@@ -22,33 +22,21 @@ mod traits {
     pub use kube_core::{CustomResourceExt, Resource, ResourceExt};
 }
 
-/// `kube_client::client`, with a builder whose service has kube-rs's type.
-#[cfg(feature = "kube-client")]
-pub mod client {
-    pub use kube_client::client::*;
-    #[doc(inline)]
-    pub use kube_client::compat::ClientBuilder;
-}
+#[cfg(feature = "runtime")]
+mod finalizer;
 
-/// `kube_runtime`, with a `Lookup` that has kube-rs's items, and a `finalizer` that keeps its contract.
-#[cfg(feature = "kube-runtime")]
+/// `kube_runtime`, with a `finalizer()` that keeps kube-rs's contract.
+#[cfg(feature = "runtime")]
 pub mod runtime {
-    #[doc(inline)]
-    pub use kube_runtime::compat::finalizer;
     pub use kube_runtime::*;
+
+    pub use crate::finalizer::finalizer;
 
     /// `kube_runtime::finalizer`, with that function.
     pub mod finalizer {
-        #[doc(inline)]
-        pub use kube_runtime::compat::finalizer;
         pub use kube_runtime::finalizer::*;
-    }
 
-    /// `kube_runtime::reflector`, with that `Lookup`.
-    pub mod reflector {
-        #[doc(inline)]
-        pub use kube_runtime::compat::Lookup;
-        pub use kube_runtime::reflector::*;
+        pub use crate::finalizer::finalizer;
     }
 }
 

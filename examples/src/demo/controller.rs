@@ -50,7 +50,7 @@ pub(crate) async fn show(cluster: &ControlPlane, count: usize) -> Result<()> {
     let (log, mut reconciled) = mpsc::unbounded_channel();
 
     let start = Instant::now();
-    let (reader, writer) = reflector::packed_store();
+    let (reader, writer) = reflector::store();
     let config = watcher::Config::default().without_managed_fields();
     let stream = reflector(writer, metadata_watcher(Api::<Pod>::all(client.clone()), config))
         .applied_objects()
@@ -72,7 +72,7 @@ pub(crate) async fn show(cluster: &ControlPlane, count: usize) -> Result<()> {
         anyhow::Ok(())
     };
     await_pods(count, &|_, _| true).await?;
-    println!("listed and reconciled {count} pods in {:.0?}, from a packed store", start.elapsed());
+    println!("listed and reconciled {count} pods in {:.0?}", start.elapsed());
 
     let pod = reader.find(|_| true).context("there is no pod")?;
     let pods = Api::<Pod>::namespaced(client, &pod.namespace().unwrap_or_default());

@@ -4,13 +4,9 @@ use std::{path::Path, process::Stdio, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
-use kube_client::{Api, Client, Resource, api::ListParams, config::Kubeconfig};
-use kube_runtime::{
-    WatchStreamExt, reflector,
-    watcher::{self, Event, watcher},
-};
+use kube_client::{Api, Client, Resource, api::ListParams, config::Kubeconfig, core::PartialObjectMeta};
+use kube_runtime::{Clusters, Informer, watcher};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::step;
@@ -54,36 +50,31 @@ pub(crate) async fn compare(kubeconfig: &Path) -> Result<()> {
 }
 
 pub(crate) async fn measure(kubeconfig: &Path, form: Form) -> Result<()> {
-    let pods = Api::<Pod>::all(Client::try_from(Kubeconfig::read_from(kubeconfig)?)?);
-    let lean = pods.clone().without_managed_fields();
+    let client = Client::try_from(Kubeconfig::read_from(kubeconfig)?)?;
+    let lean = watcher::Config::default().without_managed_fields();
     let cost = match form {
-        Form::Whole => fill(pods, false).await?,
-        Form::WholePacked => fill(lean, true).await?,
-        Form::Metadata => fill(lean.metadata(), false).await?,
-        Form::MetadataPacked => fill(lean.metadata(), true).await?,
+        Form::Whole => fill::<Pod>(client, watcher::Config::default().with_managed_fields(), false).await?,
+        Form::WholePacked => fill::<Pod>(client, lean, true).await?,
+        Form::Metadata => fill::<PartialObjectMeta<Pod>>(client, lean, false).await?,
+        Form::MetadataPacked => fill::<PartialObjectMeta<Pod>>(client, lean, true).await?,
     };
     println!("{}", serde_json::to_string(&cost)?);
     Ok(())
 }
 
-async fn fill<K>(api: Api<K>, packed: bool) -> Result<Cost>
+async fn fill<K>(client: Client, config: watcher::Config, packed: bool) -> Result<Cost>
 where
-    K: Resource + Clone + std::fmt::Debug + Serialize + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + DeserializeOwned + Send + Sync + 'static,
 {
     // The connection is no part of the cache's cost.
-    api.list(&ListParams::default().limit(1)).await?;
-    let client = api.client().clone();
+    Api::<K>::all(client.clone()).list(&ListParams::default().limit(1)).await?;
     let resident =
         || memory_stats::memory_stats().map(|stats| stats.physical_mem).context("memory cannot be read here");
     let (bytes, memory, start) = (client.stats().bytes_received, resident()?, Instant::now());
 
-    let (reader, writer) = if packed { reflector::packed_store() } else { reflector::store() };
-    let mut events = watcher(api, watcher::Config::default()).reflect(writer).boxed();
-    let listed = async {
-        while !matches!(events.try_next().await?, Some(Event::InitDone) | None) {}
-        Ok(())
-    };
-    step("the list", listed).await?;
+    let builder = Informer::<K>::builder(&Clusters::new("demo", client.clone())).config(config);
+    let informer = if packed { builder.packed() } else { builder }.start();
+    let reader = step("the list", async { Ok(informer.wait_until_ready().await?) }).await?;
     Ok(Cost {
         objects: reader.len(),
         bytes: client.stats().bytes_received - bytes,

@@ -11,6 +11,5 @@ mod kubectl;
 mod programs;
 mod released_children;
 mod released_data;
-mod released_traits;
 mod replica;
 mod tutorial;

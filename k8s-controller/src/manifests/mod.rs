@@ -16,11 +16,10 @@ mod rbac;
 mod uninstall;
 mod workload;
 
-use std::{io, net::SocketAddr, sync::atomic::Ordering, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use k8s_openapi::api::apps::v1::Deployment;
-use kube_client::{Client, client::Body, core::DynamicObject};
-use kube_runtime::__private::Offline;
+use kube_client::{Client, core::DynamicObject};
 use serde::Serialize;
 
 pub(crate) use self::uninstall::Finalizer;
@@ -145,13 +144,7 @@ fn is_crd(object: &DynamicObject) -> bool {
 ///
 /// `namespace` is its default namespace. Give it the one of the manifests, which is the default in the pod too.
 pub fn offline_client(namespace: &str) -> Client {
-    let refuse = |_: http::Request<Body>| {
-        let error = io::Error::new(io::ErrorKind::NotConnected, "this client is only for making manifests");
-        std::future::ready(Err::<http::Response<Body>, _>(error))
-    };
-    let client = Client::new(tower::service_fn(refuse), namespace);
-    client.shared_state::<Offline>().0.store(true, Ordering::Relaxed);
-    client
+    Client::offline(namespace)
 }
 
 /// The name of an object outside the operator's namespace. Installations in two namespaces do not share it.

@@ -14,7 +14,7 @@ pub(super) struct Tracked {
     pub(super) leaders: Vec<LeaderStatus>,
     pub(super) shardings: Vec<Sharding>,
     pub(super) clusters: Vec<Clusters>,
-    pub(super) settings: BTreeMap<String, Arc<dyn Fn() -> settings::Status + Send + Sync>>,
+    pub(super) settings: BTreeMap<String, Arc<dyn Fn() -> settings::SettingsStatus + Send + Sync>>,
 }
 
 impl Tracked {
@@ -56,7 +56,7 @@ fn read_leadership(samples: &mut Samples, lease: &str, leads: bool) {
     samples.merge("leader_election_master_status", help, &[("name", lease)], leads.into(), f64::max);
 }
 
-fn read_sharding(samples: &mut Samples, status: &sharding::Status) {
+fn read_sharding(samples: &mut Samples, status: &sharding::ShardingStatus) {
     let is_blocked = status.blocked_by.is_some();
     for (name, help, value) in [
         ("shard_buckets", "The number of buckets.", status.buckets.into()),

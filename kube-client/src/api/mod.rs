@@ -34,7 +34,6 @@ use kube_core::{
 
 pub use self::{
     list::ListEvent,
-    operations::Restart,
     subresource::{Ephemeral, Evict, Log, Resize},
 };
 #[doc(hidden)]

@@ -5,28 +5,11 @@ use k8s_openapi::api::{
     authentication::v1::TokenRequest,
     core::v1::{Node, ServiceAccount},
 };
+use kube_core::util::Restart;
 use serde_json::json;
 
 use super::{Api, Patch, PatchParams, PostParams};
 use crate::Result;
-
-/// A kind that [`Api::restart`] takes: one whose new pods follow its `spec.template`.
-///
-/// A custom resource can implement either this trait or [`kube_core::util::Restart`], which needs no client.
-///
-/// ```
-/// #[derive(serde::Deserialize)]
-/// struct Rollout {}
-///
-/// impl kube_client::api::Restart for Rollout {}
-///
-/// async fn restart(rollouts: kube_client::Api<Rollout>) -> kube_client::Result<Rollout> {
-///     rollouts.restart("web").await
-/// }
-/// ```
-pub trait Restart {}
-
-impl<K: kube_core::util::Restart> Restart for K {}
 
 impl<K: Restart + serde::de::DeserializeOwned> Api<K> {
     /// Starts a rollout of new pods, by writing the time into the annotation that kubectl uses for it. A ReplicaSet

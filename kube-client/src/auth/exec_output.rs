@@ -3,6 +3,7 @@
 use std::io;
 
 use jiff::fmt::temporal::Pieces;
+use kube_core::yaml::{self, YamlError};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
@@ -10,7 +11,6 @@ use super::{Credential, Expiry, error::InvalidToken, headers::bearer};
 use crate::{
     pem::{Pem, PemError},
     text,
-    yaml::{Document, YamlError},
 };
 
 pub(super) const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -55,7 +55,7 @@ struct ExecCredentialStatus {
 
 pub(super) fn parse(output: &[u8], expected_version: &str) -> Result<Credential, OutputError> {
     let text = text::decode(output)?;
-    let ExecCredential { api_version, kind, status } = Document::parse(&text)?.deserialize()?;
+    let ExecCredential { api_version, kind, status } = yaml::first_document(&text)?.deserialize()?;
     if api_version.as_deref() != Some(expected_version) || kind.is_some_and(|kind| kind != "ExecCredential") {
         return Err(OutputError::WrongType(expected_version.to_owned()));
     }

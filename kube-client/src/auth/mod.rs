@@ -33,7 +33,12 @@ pub(crate) use self::{
     headers::{basic, impersonation},
 };
 use self::{exec::Plugin, oidc::Oidc, static_credentials::StaticCredentials};
-use crate::{entries::AuthInfo, single_flight::SingleFlight};
+use crate::{dispatch::Dispatch, entries::AuthInfo, single_flight::SingleFlight};
+
+/// Opens the way to an OIDC issuer, trusting these roots or else the system's. The transport is built on this module, and so
+/// hands it in.
+pub(crate) type ConnectToIssuer =
+    fn(&http::Uri, Option<Vec<Vec<u8>>>) -> Result<Arc<dyn Dispatch>, tower::BoxError>;
 
 /// What a user presents to the server at one time: a header, a client certificate, or both.
 pub(crate) struct Credential {
@@ -139,6 +144,7 @@ pub(crate) struct Authenticator {
 /// What an authenticator shares with its forks, and with the task of a renewal.
 struct CredentialCache {
     method: AuthMethod,
+    connect_to_issuer: ConnectToIssuer,
     latest: Mutex<Option<Arc<Credential>>>,
 }
 
@@ -147,6 +153,7 @@ impl Authenticator {
     pub(crate) fn new(
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
+        connect_to_issuer: ConnectToIssuer,
     ) -> Result<Option<Arc<Self>>, AuthError> {
         let method = AuthMethod::new(user, exec_timeout)?;
         let Some(method) = method else { return Ok(None) };
@@ -154,7 +161,7 @@ impl Authenticator {
             AuthMethod::Static(static_credentials) => Some(Arc::new(static_credentials.load(None)?)),
             AuthMethod::Exec(_) | AuthMethod::Oidc(_) => None,
         };
-        let cache = Arc::new(CredentialCache { method, latest: Mutex::new(latest) });
+        let cache = Arc::new(CredentialCache { method, connect_to_issuer, latest: Mutex::new(latest) });
         Ok(Some(Arc::new(Self { cache, renewal: SingleFlight::default() })))
     }
 
@@ -165,10 +172,11 @@ impl Authenticator {
     pub(crate) fn shared(
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
+        connect_to_issuer: ConnectToIssuer,
     ) -> Result<Option<Arc<Self>>, AuthError> {
         static IN_USE: Mutex<Vec<Weak<Authenticator>>> = Mutex::new(Vec::new());
 
-        let Some(new) = Self::new(user, exec_timeout)? else { return Ok(None) };
+        let Some(new) = Self::new(user, exec_timeout, connect_to_issuer)? else { return Ok(None) };
         let mut in_use = IN_USE.lock();
         in_use.retain(|authenticator| authenticator.strong_count() > 0);
         let same = in_use.iter().filter_map(Weak::upgrade).find(|old| old.cache.method == new.cache.method);
@@ -222,7 +230,7 @@ impl CredentialCache {
         let last = self.latest.lock().clone();
         let mut next = match &self.method {
             AuthMethod::Exec(plugin) => plugin.run().await?,
-            AuthMethod::Oidc(oidc) => oidc.next(last.as_deref()).await?,
+            AuthMethod::Oidc(oidc) => oidc.next(last.as_deref(), self.connect_to_issuer).await?,
             // This blocks the thread, but only for a few small local files about once a minute.
             AuthMethod::Static(static_credentials) => static_credentials.load(last.as_deref())?,
         };

@@ -4,10 +4,11 @@ use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response};
-use tower::{BoxError, Layer, Service};
+use http_body_util::BodyExt;
+use tower::{BoxError, Layer, Service, ServiceExt, util::BoxService};
 
 use super::{
-    Client,
+    Client, DynBody,
     stack::{InnerService, Stack},
     writes::ServerId,
 };
@@ -98,14 +99,15 @@ impl<S> fmt::Debug for ClientBuilder<S> {
     }
 }
 
-impl TryFrom<Config> for ClientBuilder<Transport> {
+impl TryFrom<Config> for ClientBuilder<BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>> {
     type Error = Error;
 
     fn try_from(config: Config) -> Result<Self> {
         let pipeline = Arc::new(Pipeline::new(&config)?);
+        let box_body = |body: Body| Box::new(body.map_err(BoxError::from)) as Box<DynBody>;
         Ok(Self {
             inner: InnerService::Transport(pipeline.clone()),
-            service: Transport(pipeline),
+            service: Transport(pipeline).map_response(move |response| response.map(box_body)).boxed(),
             default_namespace: config.default_namespace,
             limits: config.limits,
             disable_protobuf: config.disable_protobuf,

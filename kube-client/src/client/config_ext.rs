@@ -7,7 +7,7 @@ use super::middleware::{AuthLayer, BaseUriLayer, ExtraHeadersLayer};
 use crate::{
     Config, Error, Result,
     auth::{self, Authenticator},
-    transport::{dial, tls},
+    transport::{dial, issuer, tls},
 };
 
 /// The parts of a [`Config`], for a tower stack of your own.
@@ -63,7 +63,8 @@ impl ConfigExt for Config {
     }
 
     fn auth_layer(&self) -> Result<Option<AuthLayer>> {
-        let authenticator = Authenticator::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?;
+        let authenticator = Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)
+            .map_err(Error::Auth)?;
         let impersonation =
             auth::impersonation(&self.auth_info).map_err(|error| Error::Auth(error.into()))?;
         Ok((authenticator.is_some() || !impersonation.is_empty())
@@ -77,7 +78,8 @@ impl ConfigExt for Config {
     fn rustls_client_config(&self) -> Result<rustls::ClientConfig> {
         tls::client_config(
             self,
-            Authenticator::shared(&self.auth_info, self.exec_timeout).map_err(Error::Auth)?,
+            Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)
+                .map_err(Error::Auth)?,
         )
         .map_err(Error::RustlsTls)
     }

@@ -8,7 +8,7 @@ mod stack;
 #[doc(hidden)]
 pub mod writes;
 
-use std::{any::Any, fmt, sync::Arc};
+use std::{any::Any, fmt, io, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -28,12 +28,7 @@ pub use crate::{
     body::Body,
     config::limits::Limits,
     stats::{RequestCount, RequestStats},
-    transport::{
-        Transport,
-        dial::ConnectError,
-        middleware,
-        tls::{TlsError, TlsError as RustlsTlsError},
-    },
+    transport::{dial::ConnectError, middleware, tls::RustlsTlsError},
 };
 pub use kube_core::discovery::v2::{
     APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery, APISubresourceDiscovery,
@@ -73,6 +68,7 @@ struct Inner {
     common: Arc<Common>,
     default_namespace: String,
     limits: Limits,
+    is_offline: bool,
 }
 
 /// What a client shares with every client that is derived from it.
@@ -102,6 +98,22 @@ impl Client {
         ClientBuilder::new(service, default_namespace).build()
     }
 
+    /// A client that reaches nothing, for building a program's parts without a cluster, as to print its manifests.
+    /// Every request fails, and watchers make none.
+    pub fn offline(default_namespace: &str) -> Self {
+        let refuse = |_: Request<Body>| {
+            let error = io::Error::new(io::ErrorKind::NotConnected, "this client is offline");
+            std::future::ready(Err::<Response<Body>, _>(error))
+        };
+        let client = Self::new(tower::service_fn(refuse), default_namespace);
+        Self(Arc::new(Inner { is_offline: true, ..Inner::clone(&client.0) }))
+    }
+
+    /// Whether the client was made by [`offline`](Self::offline).
+    pub fn is_offline(&self) -> bool {
+        self.0.is_offline
+    }
+
     /// A client for the cluster that [`Config::infer`] finds.
     pub async fn try_default() -> Result<Self> {
         Config::infer().await.map_err(Error::InferConfig)?.try_into()
@@ -116,7 +128,7 @@ impl Client {
         disable_protobuf: bool,
     ) -> Self {
         let common = Arc::new(Common { server, counters, disable_protobuf, shared_state: Mutex::default() });
-        Self(Arc::new(Inner { dispatcher, common, default_namespace, limits }))
+        Self(Arc::new(Inner { dispatcher, common, default_namespace, limits, is_offline: false }))
     }
 
     /// A client over the same connections, with other limits.

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use kube_core::yaml::{self, YamlError};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -12,11 +13,7 @@ use super::{
     EntryKind, Environment, KubeconfigError, NamedAuthInfo, NamedCluster, NamedContext, NamedExtension,
     Preferences,
 };
-use crate::{
-    entries::debug_fields,
-    text,
-    yaml::{Document, YamlError},
-};
+use crate::{entries::debug_fields, text};
 
 /// The content of a kubeconfig file, or of several merged.
 ///
@@ -192,7 +189,7 @@ impl Kubeconfig {
     fn parse(text: &str, file: Option<&Path>) -> Result<Self, KubeconfigError> {
         let malformed = |reason| KubeconfigError::Parse { file: file.map(Path::to_owned), reason };
         let unreadable = |error: YamlError| malformed(error.to_string());
-        let document = Document::parse(text).map_err(unreadable)?;
+        let document = yaml::first_document(text).map_err(unreadable)?;
         let mut kubeconfig: Self = document.deserialize().map_err(unreadable)?;
         for (field, found, expected) in
             [("kind", &kubeconfig.kind, "Config"), ("apiVersion", &kubeconfig.api_version, "v1")]

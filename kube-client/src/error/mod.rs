@@ -18,7 +18,7 @@ pub use self::session::{SessionError, UpgradeConnectionError};
 use crate::{
     auth::AuthError,
     config::{InferConfigError, KubeconfigError},
-    transport::{dial::ConnectError, tls::TlsError},
+    transport::{dial::ConnectError, tls::RustlsTlsError},
 };
 pub use crate::{
     decode::{DecodeError, ResponseError},
@@ -82,7 +82,7 @@ pub enum Error {
 
     /// TLS cannot be set up.
     #[error("cannot configure TLS: {0}")]
-    RustlsTls(TlsError),
+    RustlsTls(RustlsTlsError),
 
     /// There are no credentials to send.
     #[error("cannot get credentials: {0}")]
@@ -128,6 +128,14 @@ impl From<KubeconfigError> for Error {
 }
 
 impl Error {
+    /// The server's answer, if it refused the request.
+    pub fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Api(status) => Some(status),
+            _ => None,
+        }
+    }
+
     /// A copy of the same variant, for handing one failure to several listeners.
     ///
     /// It is `None` where the error holds one of hyper, of `http` or of the program's own service: none can be copied.

@@ -8,6 +8,7 @@
 mod connection;
 mod deadline;
 pub(crate) mod dial;
+pub(crate) mod issuer;
 pub mod middleware;
 mod pool;
 mod preface;
@@ -58,8 +59,7 @@ const DEFAULT_USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARG
 const MAX_RESENDS: usize = 5;
 
 /// The standard way to a cluster, as a tower service that a [`ClientBuilder`](crate::client::ClientBuilder) can wrap.
-#[derive(Clone)]
-pub struct Transport(pub(crate) Arc<Pipeline>);
+pub(crate) struct Transport(pub(crate) Arc<Pipeline>);
 
 /// Everything that a request passes through, in the order of the module's description.
 pub(crate) struct Pipeline {
@@ -77,8 +77,8 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(config: &Config) -> Result<Self> {
-        let authenticator =
-            Authenticator::new(&config.auth_info, config.exec_timeout).map_err(Error::Auth)?;
+        let authenticator = Authenticator::new(&config.auth_info, config.exec_timeout, issuer::connect)
+            .map_err(Error::Auth)?;
         let dialer = Dialer::new(config, authenticator.clone())?;
         Ok(Self {
             base_uri: BaseUriLayer::new(dialer.server.clone()),
@@ -278,11 +278,5 @@ impl Service<Request<Body>> for Transport {
             _ => self.0.clone(),
         };
         Box::pin(pipeline.dispatch(request).err_into())
-    }
-}
-
-impl fmt::Debug for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transport").field("server", &self.0.pool.dialer().server).finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@
 use http::{Request, Response};
 use tracing::{Span, field::Empty};
 
-use crate::{Error, Result, body::Body, client::writes::Target};
+use crate::{Error, Result, body::Body, target::Target};
 
 /// `resends` counts the earlier attempts.
 pub(super) fn start(request: &Request<Body>, resends: u32) -> Span {

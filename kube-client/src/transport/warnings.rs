@@ -1,18 +1,30 @@
 //! The server's `Warning` headers, such as those about deprecated APIs and unknown fields.
 
-use std::{collections::HashSet, hash::BuildHasher};
+use std::{
+    hash::{BuildHasher, RandomState},
+    num::NonZeroUsize,
+};
 
+use clru::CLruCache;
 use http::{HeaderMap, header::WARNING};
 use parking_lot::Mutex;
 
 use crate::secret_data::Secrecy;
 
-/// How many different warnings are remembered. At that number all are forgotten, and may be logged again.
-const MAX_REMEMBERED: usize = 1024;
+/// How many different warnings are remembered. One that has been forgotten is logged again.
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-/// The hashes of the warnings that have been logged.
-#[derive(Default)]
-pub(super) struct WarningLog(Mutex<HashSet<u64>>);
+pub(super) struct WarningLog {
+    hasher: RandomState,
+    /// The hashes of the warnings that have been logged.
+    seen: Mutex<CLruCache<u64, ()>>,
+}
+
+impl Default for WarningLog {
+    fn default() -> Self {
+        Self { hasher: RandomState::new(), seen: Mutex::new(CLruCache::new(MAX_REMEMBERED)) }
+    }
+}
 
 impl WarningLog {
     pub(super) fn log(&self, headers: &HeaderMap, secrecy: Secrecy) {
@@ -27,12 +39,7 @@ impl WarningLog {
     }
 
     fn is_new(&self, text: &str) -> bool {
-        let mut seen = self.0.lock();
-        let hash = seen.hasher().hash_one(text);
-        if seen.len() >= MAX_REMEMBERED && !seen.contains(&hash) {
-            seen.clear();
-        }
-        seen.insert(hash)
+        self.seen.lock().put(self.hasher.hash_one(text), ()).is_none()
     }
 }
 
@@ -69,10 +76,10 @@ mod tests {
     #[test]
     fn memory_is_bounded() {
         let warnings = WarningLog::default();
-        for number in 0..3 * MAX_REMEMBERED {
+        for number in 0..3 * MAX_REMEMBERED.get() {
             assert!(warnings.is_new(&number.to_string()));
             assert!(!warnings.is_new(&number.to_string()));
-            assert!(warnings.0.lock().len() <= MAX_REMEMBERED);
+            assert!(warnings.seen.lock().len() <= MAX_REMEMBERED.get());
         }
     }
 }

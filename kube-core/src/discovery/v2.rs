@@ -1,8 +1,9 @@
 //! The documents of aggregated discovery, in which one reply describes every kind.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use crate::{ListMeta, ObjectMeta, object::null_as_default};
+use crate::nullable::null_as_default;
 
 /// The `Accept` header that asks `/api` or `/apis` for these documents, or else for the legacy ones.
 pub const ACCEPT_AGGREGATED_DISCOVERY_V2: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\

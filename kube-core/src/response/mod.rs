@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ListMeta, object::null_as_default};
+use crate::{ListMeta, nullable::null_as_default};
 
 /// The outcome of a request that returns no object. It is the body of every API error.
 ///
@@ -136,6 +136,12 @@ impl Status {
     /// Whether a write lost a race, or failed a precondition. A name that is taken is not a conflict.
     pub fn is_conflict(&self) -> bool {
         self.reason == reason::CONFLICT || (self.code == 409 && !self.is_already_exists())
+    }
+
+    /// Whether another writer came first, so that a write which is planned again may succeed: the object has changed, or
+    /// its name was taken. A server-side apply to another manager's field also gets a 409, but no repeat resolves that.
+    pub fn is_lost_race(&self) -> bool {
+        self.code == 409 && !self.causes().iter().any(|cause| cause.reason == "FieldManagerConflict")
     }
 
     /// Whether a create found its name taken.

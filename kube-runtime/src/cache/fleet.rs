@@ -71,7 +71,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
         let server = api.client().server_id();
         let decoder = api.kept_decoder();
         let handle = WatchHandle::join(api, config, form == Form::Packed, |control| {
-            let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::of_frames(decoder)));
+            let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::new(decoder)));
             let cache = Arc::clone(writer.cache());
             cache.set_list_control(Arc::clone(control));
             let scoped = ScopedCache { cache: cache.clone(), scope: Arc::clone(&scope) };

@@ -51,7 +51,7 @@ impl Observer {
         let deleted = |meta: &ObjectMeta| {
             (Event::Delete(identity(meta)), Some(Observation::Deleted(Box::new(identity(meta).metadata))))
         };
-        let (mut event, observation) = match step.decode() {
+        let (event, observation) = match step.decode() {
             None => return Vec::new(),
             Some(Ok(Event::Init)) => (Event::Init, None),
             Some(Ok(Event::InitDone)) => (Event::InitDone, None),
@@ -69,7 +69,7 @@ impl Observer {
             }
         };
 
-        let gone = self.identities.apply_event(&mut event);
+        let gone = self.identities.apply_event(&event);
         let vanished = gone.iter().filter_map(Stored::object);
         let mut observations: Vec<_> =
             vanished.map(|object| Observation::Vanished(Box::new(object.metadata.clone()))).collect();

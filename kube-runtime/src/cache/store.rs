@@ -1,12 +1,6 @@
 //! The reader of one watch cache, or of several together.
 
-use std::{
-    any::Any,
-    collections::BTreeMap,
-    fmt,
-    panic::{RefUnwindSafe, UnwindSafe},
-    sync::Arc,
-};
+use std::{any::Any, collections::BTreeMap, fmt, sync::Arc};
 
 use futures::FutureExt;
 use hashbrown::HashMap;
@@ -100,10 +94,6 @@ pub struct Store<K> {
     /// The informer that handed this store out, which watches for as long as the store is held.
     informer: Option<Arc<dyn Any + Send + Sync>>,
 }
-
-// Programs may read a store inside `catch_unwind`. The informer would forbid that, although a store only holds it.
-impl<K> UnwindSafe for Store<K> {}
-impl<K> RefUnwindSafe for Store<K> {}
 
 impl<K> Store<K> {
     pub(crate) fn of(caches: impl IntoIterator<Item = Arc<WatchCache<K>>>) -> Self {

@@ -7,7 +7,7 @@ use kube_client::Resource;
 
 use super::packed::Packed;
 use crate::{
-    object_ref::{Extra, ObjectKey, ObjectRef, key_of},
+    object_ref::{ObjectKey, ObjectRef, ObjectRefExtra, key_of},
     owner::OwnerStamp,
 };
 
@@ -89,7 +89,7 @@ impl<K: Resource> Stored<K> {
             dyntype,
             name: name.to_owned(),
             namespace: namespace.map(str::to_owned),
-            extra: Extra {
+            extra: ObjectRefExtra {
                 resource_version: self.resource_version().map(str::to_owned),
                 uid: self.uid().map(str::to_owned),
                 cluster: None,

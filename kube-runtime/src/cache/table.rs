@@ -259,10 +259,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
     use kube_client::core::ObjectMeta;
 
-    use crate::{
-        cache::{CacheWriter, Packer},
-        watcher::Event,
-    };
+    use crate::{cache::packed::tests::Writer, watcher::Event};
 
     fn object(number: usize) -> ConfigMap {
         let metadata = ObjectMeta { name: Some(number.to_string()), ..Default::default() };
@@ -280,11 +277,11 @@ mod tests {
         };
         let shrinkings: [&dyn Fn() -> Vec<Event<ConfigMap>>; 2] = [&deletions, &relist];
         for (shrinking, is_packed) in shrinkings.into_iter().flat_map(|it| [(it, false), (it, true)]) {
-            let mut writer = CacheWriter::new(is_packed.then(Packer::of_objects));
-            for mut event in (0..FULL).map(object).map(Event::Apply).chain(shrinking()) {
-                writer.apply_event(&mut event);
+            let mut writer = Writer::new(is_packed);
+            for event in (0..FULL).map(object).map(Event::Apply).chain(shrinking()) {
+                writer.apply(&event);
             }
-            writer.cache().read(|table| {
+            writer.0.cache().read(|table| {
                 assert!(table.slots.capacity() <= super::SMALL_CAPACITY, "{}", table.slots.capacity());
                 for number in remains() {
                     assert!(table.get((None, &number.to_string())).is_some());

@@ -60,10 +60,6 @@ impl<K> CacheWriter<K> {
     pub(crate) fn cache(&self) -> &Arc<WatchCache<K>> {
         &self.cache
     }
-
-    pub(crate) fn is_packed(&self) -> bool {
-        self.packer.is_some()
-    }
 }
 
 impl<K: Resource + DeserializeOwned> CacheWriter<K> {
@@ -138,7 +134,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
             Checked::Metadata(meta) => (meta, None),
         };
         let former = self.former_state(meta, &arrival);
-        let new = match self.packer.as_mut().and_then(|packer| packer.pack_frame(&frame, meta, former)) {
+        let new = match self.packer.as_mut().and_then(|packer| packer.pack(&frame, meta, former)) {
             Some(packed) => Stored::Packed(packed),
             None => Stored::Decoded(Arc::new(frame.decode()?)),
         };
@@ -165,18 +161,16 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
 }
 
 impl<K: Resource + Clone> CacheWriter<K> {
-    /// Applies an event, and returns the objects that it shows to be gone without saying so. The event is left as it
-    /// was.
-    pub(crate) fn apply_event(&mut self, event: &mut Event<K>) -> Vec<Stored<K>> {
+    /// Applies an event, and returns the objects that it shows to be gone without saying so.
+    pub(crate) fn apply_event(&mut self, event: &Event<K>) -> Vec<Stored<K>> {
         match event {
             Event::Apply(object) => {
                 let version = object.meta().resource_version.clone();
                 Vec::from_iter(self.put_object(object, Arrival::Watched { version }))
             }
-            Event::InitApply(object) => match self.arrival_of_listed(object) {
-                Some(arrival) => Vec::from_iter(self.put_object(object, arrival)),
-                None => Vec::new(),
-            },
+            Event::InitApply(object) => {
+                Vec::from_iter(self.put_object(object, self.arrival_of_listed(object)))
+            }
             Event::Delete(object) => {
                 self.delete(object.clone(), object.meta().resource_version.clone());
                 Vec::new()
@@ -190,35 +184,24 @@ impl<K: Resource + Clone> CacheWriter<K> {
     }
 
     /// Returns the object of another UID that had this one's name.
-    fn put_object(&mut self, object: &mut K, arrival: Arrival) -> Option<Stored<K>> {
-        let former = self.is_packed().then(|| self.former_state(object.meta(), &arrival)).flatten();
-        let packed = self.packer.as_mut().and_then(|packer| packer.pack_object(object, former));
-        let new = packed.map_or_else(|| Stored::Decoded(Arc::new(object.clone())), Stored::Packed);
-        self.put(new, Some(object), Checksum::default(), arrival)
+    fn put_object(&mut self, object: &K, arrival: Arrival) -> Option<Stored<K>> {
+        self.put(Stored::Decoded(Arc::new(object.clone())), Some(object), Checksum::default(), arrival)
     }
 
-    /// `None` if the cache is known to hold this very state, which is then spared from the sweep.
-    ///
-    /// The same resourceVersion does not prove that, since a restored server gives it out again. A packed object can
-    /// be compared by its JSON. A decoded one need not be comparable at all, so it is stored again.
-    fn arrival_of_listed(&mut self, object: &mut K) -> Option<Arrival> {
-        let meta = object.meta();
-        let cached = self.cache.read(|table| {
-            table.get(key_of(meta)).filter(|_| table.undecodable(key_of(meta)).is_none()).cloned()
+    /// The same resourceVersion does not prove the same state, since a restored server gives it out again. A decoded
+    /// object need not be comparable at all, so it is stored again in any case.
+    fn arrival_of_listed(&self, object: &K) -> Arrival {
+        let key = key_of(object.meta());
+        let cached = self.cache.read(|table| match table.undecodable(key) {
+            Some(_) => None,
+            None => table.get(key)?.object(),
         });
-        let Some(cached) =
-            cached.filter(|cached| cached.is_at(meta.uid.as_deref(), meta.resource_version.as_deref()))
-        else {
-            return Some(Arrival::Listed);
-        };
-        if self.packer.as_ref().is_some_and(|packer| packer.holds(&cached, object)) {
-            let mut contents = self.cache.write()?;
-            contents.arrivals += 1;
-            contents.table.keep_if(cached.key(), |_, _| true);
-            return None;
+        match cached {
+            Some(cached) if cached.meta().resource_version.is_some() && cached.meta() == object.meta() => {
+                Arrival::Repeated
+            }
+            _ => Arrival::Listed,
         }
-        let is_same_metadata = cached.object().is_some_and(|cached| cached.meta() == object.meta());
-        Some(if is_same_metadata { Arrival::Repeated } else { Arrival::Listed })
     }
 }
 
@@ -249,7 +232,10 @@ impl<K: Resource> CacheWriter<K> {
     /// The cached state that an arriving object replaces. A first list is spared the lookup.
     fn former_state(&self, meta: &ObjectMeta, arrival: &Arrival) -> Option<Stored<K>> {
         let may_be_cached = self.may_hold_listed || matches!(arrival, Arrival::Watched { .. });
-        may_be_cached.then(|| self.cache.get(key_of(meta)))?
+        if !may_be_cached {
+            return None;
+        }
+        self.cache.get(key_of(meta))
     }
 
     /// Stores an object, and returns the one of another UID that had its name. `decoded` is the same object, if at hand.

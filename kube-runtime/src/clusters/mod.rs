@@ -40,7 +40,7 @@ pub(crate) use provider::Shortcut;
 pub use provider::{Announcement, Member, Provider};
 pub use providers::{KubeconfigFiles, KubeconfigSecrets, ManualProvider, Namespaces};
 pub use set::{Clusters, NameCollision};
-pub use status::{ClusterStatus, LookupError, NotSynced, ProviderStatus, Status};
+pub use status::{ClusterSetStatus, ClusterStatus, LookupError, NotSynced, ProviderStatus};
 
 pub use crate::cluster::Cluster;
 use crate::cluster::ClusterId;

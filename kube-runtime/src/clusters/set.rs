@@ -9,8 +9,8 @@ use kube_client::core::Selector;
 use tokio::sync::watch;
 
 use super::{
-    Cluster, ClusterStatus, LookupError, Probing, Provider, SetChange, Status, inventory::Inventory,
-    runner::ProviderRunner,
+    Cluster, ClusterSetStatus, ClusterStatus, LookupError, Probing, Provider, SetChange,
+    inventory::Inventory, runner::ProviderRunner,
 };
 
 type Filter = Arc<dyn Fn(&Cluster) -> bool + Send + Sync>;
@@ -170,12 +170,12 @@ impl Clusters {
     }
 
     /// The health of every provider and cluster.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ClusterSetStatus {
         self.status_of(Inventory::clusters)
     }
 
-    pub(super) fn status_of(&self, clusters: fn(&Inventory) -> Vec<ClusterStatus>) -> Status {
-        let mut status = Status { providers: Vec::new(), clusters: Vec::new() };
+    pub(super) fn status_of(&self, clusters: fn(&Inventory) -> Vec<ClusterStatus>) -> ClusterSetStatus {
+        let mut status = ClusterSetStatus { providers: Vec::new(), clusters: Vec::new() };
         for view in self.views.iter() {
             let (provider, clusters) =
                 view.provider.read(|inventory| (inventory.status(), clusters(inventory)));

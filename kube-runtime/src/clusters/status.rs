@@ -3,14 +3,14 @@ use super::{Cause, Cluster, ClusterId};
 /// A snapshot of a set's health, for readiness checks and metrics.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Status {
+pub struct ClusterSetStatus {
     /// The set's providers.
     pub providers: Vec<ProviderStatus>,
     /// The set's clusters, sorted by name.
     pub clusters: Vec<ClusterStatus>,
 }
 
-impl Status {
+impl ClusterSetStatus {
     /// Whether the inventory of every provider has been complete. Unreachable clusters do not count.
     ///
     /// # Errors

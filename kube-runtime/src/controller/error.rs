@@ -1,8 +1,4 @@
-use std::{
-    panic::{RefUnwindSafe, UnwindSafe},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use kube_client::{core::DynamicObject, error::DecodeError};
 
@@ -65,10 +61,6 @@ pub enum RunnerError {
     #[error("the store's writer was dropped before the store was ready")]
     WriterDropped,
 }
-
-// Programs may use an error inside `catch_unwind`. It never changes once made, so a panic cannot leave it half done.
-impl UnwindSafe for RunnerError {}
-impl RefUnwindSafe for RunnerError {}
 
 /// The text of a caught panic.
 pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {

@@ -1,8 +1,8 @@
 //! Notices an object that keeps triggering itself: each run writes something, and that very write starts the next.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
-use hashbrown::HashMap;
+use clru::CLruCache;
 use kube_client::{client::writes::Written, core::ObjectMeta};
 use tokio::time::Instant;
 
@@ -12,7 +12,7 @@ use crate::{cache::CacheId, predicates::hash_of};
 /// An operator that goes through phases triggers itself a few times, and then rests.
 pub(super) const RUNS_IN_A_LOOP: u32 = 20;
 /// While this many objects are remembered, no other is taken up. Those in a loop keep their places, and one is enough.
-const REMEMBERED_OBJECTS: usize = 4096;
+const REMEMBERED_OBJECTS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// An object that has not run again for this long gives up its place.
 const MEMORY: Duration = Duration::from_secs(120);
 /// Of a run's writes, the last this many are remembered.
@@ -26,12 +26,16 @@ struct LastRun {
     ended: Instant,
 }
 
-#[derive(Default)]
 pub(super) struct LoopDetector {
     /// By the hash of the key.
-    last_runs: HashMap<u64, LastRun>,
-    next_purge: Option<Instant>,
+    last_runs: CLruCache<u64, LastRun>,
     has_found_one: bool,
+}
+
+impl Default for LoopDetector {
+    fn default() -> Self {
+        Self { last_runs: CLruCache::new(REMEMBERED_OBJECTS), has_found_one: false }
+    }
 }
 
 impl LoopDetector {
@@ -43,7 +47,7 @@ impl LoopDetector {
         reasons: &[ReconcileReason],
     ) -> u32 {
         // Nearly always there are none, and the hash is spared.
-        let last = if self.last_runs.is_empty() { None } else { self.last_runs.remove(&hash_of(key)) };
+        let last = if self.last_runs.is_empty() { None } else { self.last_runs.pop(&hash_of(key)) };
         let Some(last) = last else { return 0 };
         let is_own_write = |reason: &ReconcileReason| {
             let (uid, version) = match reason {
@@ -78,16 +82,13 @@ impl LoopDetector {
             *self = Self { has_found_one: true, ..Self::default() };
             return true;
         }
-        self.last_runs.insert(hash_of(key), LastRun { written, streak, ended: now });
+        self.last_runs.put(hash_of(key), LastRun { written, streak, ended: now });
         false
     }
 
-    fn has_room(&mut self, now: Instant) -> bool {
-        if self.last_runs.len() >= REMEMBERED_OBJECTS && self.next_purge.is_none_or(|due| now >= due) {
-            self.last_runs.retain(|_, last| now - last.ended < MEMORY);
-            self.next_purge = Some(now + MEMORY);
-        }
-        self.last_runs.len() < REMEMBERED_OBJECTS
+    fn has_room(&self, now: Instant) -> bool {
+        !self.last_runs.is_full()
+            || self.last_runs.back().is_some_and(|(_, oldest)| now - oldest.ended >= MEMORY)
     }
 }
 
@@ -100,7 +101,7 @@ mod tests {
         let (mut detector, cluster, now) = (LoopDetector::default(), CacheId::next(), Instant::now());
         let mut found_in = Vec::new();
         for round in 0..RUNS_IN_A_LOOP + 3 {
-            for name in (0..REMEMBERED_OBJECTS + 100).map(|number| number.to_string()) {
+            for name in (0..REMEMBERED_OBJECTS.get() + 100).map(|number| number.to_string()) {
                 let key = Key::new(cluster, (None, &name));
                 let (uid, resource_version) = (Some(name.clone()), Some(round.to_string()));
                 let object = ObjectMeta { uid, resource_version, ..ObjectMeta::default() };
@@ -110,7 +111,7 @@ mod tests {
                     Written { uid: name.clone(), name, version, labels: None, is_terminating: false };
                 found_in
                     .extend(detector.note_writes(&key, streak, [&written].into_iter(), now).then_some(round));
-                assert!(detector.last_runs.len() <= REMEMBERED_OBJECTS);
+                assert!(detector.last_runs.len() <= REMEMBERED_OBJECTS.get());
             }
         }
         assert_eq!(found_in, [RUNS_IN_A_LOOP]);

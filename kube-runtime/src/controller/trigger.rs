@@ -1,7 +1,9 @@
 //! Turns streams of objects into streams of triggers.
 
+use std::num::NonZeroUsize;
+
+use clru::CLruCache;
 use futures::{Stream, TryStream, TryStreamExt, stream};
-use hashbrown::HashMap;
 use kube_client::Resource;
 
 use super::{ReconcileReason, ReconcileRequest};
@@ -12,9 +14,8 @@ use crate::{
     time_slice::SlicedFilterMap,
 };
 
-/// A stream of objects does not say which are deleted, so the owners of at least this many recent children are
-/// remembered, and of at most twice as many.
-const REMEMBERED_CHILDREN: usize = 50_000;
+/// A stream of objects does not say which are deleted, so the owners of only this many recent children are remembered.
+const REMEMBERED_CHILDREN: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 
 /// Triggers each object of the stream itself.
 pub fn trigger_self<K, S>(
@@ -77,13 +78,12 @@ type Remembered = (Option<Box<str>>, Option<Box<str>>, Box<str>);
 /// The owners that each child had when it last came.
 struct OwnerMemory<Owner: Resource> {
     dyntype: Owner::DynamicType,
-    recent: HashMap<u64, Box<[Remembered]>>,
-    older: HashMap<u64, Box<[Remembered]>>,
+    by_child: CLruCache<u64, Box<[Remembered]>>,
 }
 
 impl<Owner: Resource<DynamicType: Clone>> OwnerMemory<Owner> {
     fn new(dyntype: Owner::DynamicType) -> Self {
-        Self { dyntype, recent: HashMap::new(), older: HashMap::new() }
+        Self { dyntype, by_child: CLruCache::new(REMEMBERED_CHILDREN) }
     }
 
     /// The child's present and former owners.
@@ -96,7 +96,7 @@ impl<Owner: Resource<DynamicType: Clone>> OwnerMemory<Owner> {
         };
         let present: Box<[Remembered]> = owners.iter().map(remember).collect();
         let key = hash_of(&key_of(meta));
-        let former = self.recent.remove(&key).or_else(|| self.older.remove(&key)).unwrap_or_default();
+        let former = self.by_child.pop(&key).unwrap_or_default();
         for (cluster, namespace, name) in former.into_iter().filter(|owner| !present.contains(owner)) {
             let mut owner = ObjectRef::new_with(&name, self.dyntype.clone());
             owner.namespace = namespace.map(String::from);
@@ -104,10 +104,7 @@ impl<Owner: Resource<DynamicType: Clone>> OwnerMemory<Owner> {
             owners.push(owner);
         }
         if !present.is_empty() {
-            if self.recent.len() >= REMEMBERED_CHILDREN {
-                self.older = std::mem::take(&mut self.recent);
-            }
-            self.recent.insert(key, present);
+            self.by_child.put(key, present);
         }
         owners
     }

@@ -4,11 +4,12 @@
 //! series starts again as a new Event, and an evicted rate limit starts again with a full burst.
 
 use std::{
-    collections::HashMap,
     hash::{BuildHasher, RandomState},
+    num::NonZeroUsize,
     time::Duration,
 };
 
+use clru::CLruCache;
 use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::Instant;
 
@@ -19,15 +20,15 @@ const SERIES_IDLE: Duration = Duration::from_secs(6 * 60);
 const BURST: u32 = 25;
 /// After a burst, one write is allowed this often.
 const REFILL: Duration = Duration::from_secs(30);
-/// The most entries in each table. A full table evicts the half that was used longest ago.
-const CAPACITY: usize = 4096;
+/// The most entries in each table.
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// `S` is whatever the driver keeps for each series.
 pub(super) struct Correlator<S> {
     hasher: RandomState,
-    series: LruTable<OpenSeries<S>>,
+    series: CLruCache<u64, OpenSeries<S>>,
     /// A token bucket for each object, type and reason, stored as the time when it will be full again.
-    buckets: LruTable<Instant>,
+    buckets: CLruCache<u64, Instant>,
 }
 
 struct OpenSeries<S> {
@@ -36,14 +37,15 @@ struct OpenSeries<S> {
     count: i32,
     /// The hash of the object that the Event is about.
     object: u64,
+    last_seen: Instant,
 }
 
 impl<S: Clone> Correlator<S> {
     pub(super) fn new() -> Self {
         Self {
             hasher: RandomState::new(),
-            series: LruTable(HashMap::new()),
-            buckets: LruTable(HashMap::new()),
+            series: CLruCache::new(CAPACITY),
+            buckets: CLruCache::new(CAPACITY),
         }
     }
 
@@ -62,52 +64,36 @@ impl<S: Clone> Correlator<S> {
         let series_key = self.hasher.hash_one((bucket_key, &event.action, &event.note, related));
 
         let allowed = self.take_token(bucket_key, now);
-        let (state, count) = match self.series.0.remove(&series_key) {
-            Some((open, used)) if now - used < SERIES_IDLE => (open.state, open.count.saturating_add(1)),
+        let (state, count) = match self.series.pop(&series_key) {
+            Some(open) if now - open.last_seen < SERIES_IDLE => (open.state, open.count.saturating_add(1)),
             _ if allowed => (start_series(), 1),
             _ => return None,
         };
-        self.series.insert(series_key, OpenSeries { state: state.clone(), count, object }, now);
+        self.series.put(series_key, OpenSeries { state: state.clone(), count, object, last_seen: now });
         allowed.then_some((state, count))
     }
 
     /// Takes a token for one write, if the bucket has one.
     fn take_token(&mut self, bucket_key: u64, now: Instant) -> bool {
-        let mut full_at = self.buckets.0.get(&bucket_key).map_or(now, |(full_at, _)| now.max(*full_at));
+        let mut full_at = self.buckets.peek(&bucket_key).map_or(now, |full_at| now.max(*full_at));
         let has_token = full_at - now <= REFILL * (BURST - 1);
         if has_token {
             full_at += REFILL;
         }
-        self.buckets.insert(bucket_key, full_at, now);
+        self.buckets.put(bucket_key, full_at);
         has_token
     }
 
     /// Ends an object's series. Its rate limits stay.
     pub(super) fn forget(&mut self, regarding: &ObjectReference) {
         let forgotten = self.hasher.hash_one(identity(regarding));
-        self.series.0.retain(|_, (open, _)| open.object != forgotten);
+        self.series.retain(|_, open| open.object != forgotten);
     }
 }
 
 /// Leaves out the resource version, which changes between repeats.
 fn identity(object: &ObjectReference) -> [&Option<String>; 6] {
     [&object.api_version, &object.kind, &object.namespace, &object.name, &object.uid, &object.field_path]
-}
-
-/// Values with the time of their last use.
-struct LruTable<V>(HashMap<u64, (V, Instant)>);
-
-impl<V> LruTable<V> {
-    fn insert(&mut self, key: u64, value: V, now: Instant) {
-        if self.0.len() >= CAPACITY && !self.0.contains_key(&key) {
-            let mut by_age: Vec<_> = self.0.iter().map(|(key, (_, used))| (*used, *key)).collect();
-            let (older_half, _, _) = by_age.select_nth_unstable(CAPACITY / 2);
-            for (_, key) in older_half {
-                self.0.remove(key);
-            }
-        }
-        self.0.insert(key, (value, now));
-    }
 }
 
 #[cfg(test)]
@@ -152,12 +138,14 @@ mod tests {
     #[test]
     fn memory_is_bounded_and_a_busy_series_survives() {
         let mut correlator = Clocked::new();
-        for second in 0..3 * CAPACITY as u64 {
+        for second in 0..3 * CAPACITY.get() as u64 {
             correlator.count(second, &second.to_string(), "Failed", "note");
             if second % 100 == 0 {
                 assert_eq!(correlator.count(second, "busy", "Failed", "note"), Some(second as i32 / 100 + 1));
             }
-            assert!(correlator.0.series.0.len() <= CAPACITY && correlator.0.buckets.0.len() <= CAPACITY);
+            assert!(
+                correlator.0.series.len() <= CAPACITY.get() && correlator.0.buckets.len() <= CAPACITY.get()
+            );
         }
     }
 }

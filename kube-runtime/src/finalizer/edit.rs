@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Settled, has, reverted::REVERTED_EDITS};
+use super::{Settled, has, reverted::RevertedEdits};
 use crate::{backoff::ExponentialBackoff, own_writes::Journal, owner::has_only_library_finalizers};
 
 const MAX_CONFLICTS: u32 = 10;
@@ -144,17 +144,18 @@ impl Edit<'_> {
         let name = meta.name.as_deref().unwrap_or_default();
         let key =
             BuildHasherDefault::<DefaultHasher>::new().hash_one((&meta.namespace, name, &meta.uid, self));
-        if REVERTED_EDITS.lock().is_backing_off(key, Instant::now()) {
+        let reverted = api.client().shared_state::<RevertedEdits>();
+        if reverted.is_backing_off(key, Instant::now()) {
             return Err(self.reverted());
         }
         let patch =
             json!({ "metadata": { "resourceVersion": meta.resource_version, "finalizers": finalizers } });
         let stored = api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
         if self.plan(stored.meta()).is_some() {
-            REVERTED_EDITS.lock().record(key, Instant::now());
+            reverted.record(key, Instant::now());
             return Err(self.reverted());
         }
-        REVERTED_EDITS.lock().forget(key);
+        reverted.forget(key);
         Ok(stored)
     }
 

@@ -13,7 +13,7 @@ use std::{
 };
 
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
-use kube_client::{Api, Client, api::PostParams};
+use kube_client::{Api, Client, api::PostParams, core::Status};
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
@@ -269,7 +269,7 @@ impl LeaderElection {
             };
             lease.spec = Some(record::released(record, Timestamp::now()));
             match self.leases.replace(&self.name, &PostParams::default(), &lease).await {
-                Err(error) if is_race(&error) => {}
+                Err(error) if error.status().is_some_and(Status::is_lost_race) => {}
                 Err(error) => return Err(error),
                 Ok(_) => {
                     self.status.saw_holder(None);
@@ -359,7 +359,9 @@ impl LeaderElection {
     ) -> kube_client::Result<Bid> {
         if let Some(lease) = cached {
             match self.claim(candidate, Some(*lease)).await {
-                Err(error) if is_race(&error) || is_not_found(&error) => {}
+                Err(error)
+                    if error.status().is_some_and(Status::is_lost_race)
+                        || error.status().is_some_and(Status::is_not_found) => {}
                 result => return result,
             }
         }
@@ -374,7 +376,7 @@ impl LeaderElection {
             return Ok(Bid::Declined);
         }
         match self.claim(candidate, current).await {
-            Err(error) if is_race(&error) => Ok(Bid::Raced),
+            Err(error) if error.status().is_some_and(Status::is_lost_race) => Ok(Bid::Raced),
             result => result,
         }
     }
@@ -408,12 +410,4 @@ impl fmt::Debug for LeaderElection {
 
 pub(crate) fn no_answer(limit: Duration) -> String {
     format!("the API server did not answer within {limit:?}")
-}
-
-pub(crate) fn is_race(error: &kube_client::Error) -> bool {
-    matches!(error, kube_client::Error::Api(status) if status.code == 409)
-}
-
-pub(crate) fn is_not_found(error: &kube_client::Error) -> bool {
-    matches!(error, kube_client::Error::Api(status) if status.code == 404)
 }

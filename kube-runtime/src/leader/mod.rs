@@ -17,7 +17,7 @@ pub(crate) mod record;
 mod status;
 pub(crate) mod timings;
 
+pub(crate) use election::no_answer;
 pub use election::{Error, LeaderElection};
-pub(crate) use election::{is_not_found, is_race, no_answer};
 pub use status::LeaderStatus;
 pub use timings::InvalidTimings;

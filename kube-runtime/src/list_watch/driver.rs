@@ -2,10 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -30,17 +27,14 @@ use crate::{moment::Moment, own_writes::number};
 
 const END_MARKER: &str = "k8s.io/initial-events-end";
 
-/// Set on a client that reaches nothing. Its watchers stay idle, since their errors would only fill the log.
-#[derive(Debug, Default)]
-pub struct Offline(pub AtomicBool);
-
 /// Lists and watches for as long as it is polled. The stream never ends.
 pub(crate) fn steps<K: 'static>(
     api: Api<K>,
     config: Config,
     control: Arc<ListControl>,
 ) -> impl Stream<Item = WatchStep<K>> + Send + Unpin {
-    let is_offline = api.client().shared_state::<Offline>().0.load(Ordering::Relaxed);
+    // The errors of such a client would only fill the log.
+    let is_offline = api.client().is_offline();
     let mut driver = Driver::new(api, config, control);
     futures::stream::poll_fn(
         move |cx| if is_offline { Poll::Pending } else { driver.poll_step(cx).map(Some) },

@@ -22,7 +22,6 @@ mod summary;
 
 pub use self::{
     config::{Config, InitialListStrategy, ListSemantic},
-    driver::Offline,
     error::{Error, Result},
     event::Event,
 };

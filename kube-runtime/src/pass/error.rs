@@ -169,10 +169,7 @@ impl Error {
     /// The server's answer, if it refused a request.
     pub fn status(&self) -> Option<&Status> {
         let Self::Request { error, .. } = self else { return None };
-        match &**error {
-            kube_client::Error::Api(status) => Some(status),
-            _ => None,
-        }
+        error.status()
     }
 
     pub(super) fn is_forbidden(&self) -> bool {
@@ -181,7 +178,7 @@ impl Error {
 
     /// Whether the object was made, changed or deleted since the write was planned.
     pub(super) fn is_lost_race(&self) -> bool {
-        self.status().is_some_and(|status| status.code == 409 || status.is_not_found())
+        self.status().is_some_and(|status| status.is_lost_race() || status.is_not_found())
     }
 }
 

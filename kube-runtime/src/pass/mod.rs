@@ -36,7 +36,7 @@
 //! # }
 //! ```
 
-mod bounded;
+mod by_size;
 mod children;
 mod error;
 mod kinds;

@@ -27,7 +27,7 @@ impl Pass {
     ///
     /// When that object changes, appears or goes, the reconciled object is reconciled again. That lasts until one of
     /// its passes succeeds without this read. A request is made only if the object has changed since any pass last read
-    /// it, or has been crowded out of the 32 to 64 MiB that the controller remembers. None is made for a `PartialObjectMeta`.
+    /// it, or has been crowded out of the 64 MiB that the controller remembers. None is made for a `PartialObjectMeta`.
     ///
     /// # Errors
     ///

@@ -3,18 +3,25 @@
 //! An object is used only for the exact UID and resourceVersion that a metadata cache shows. To forget one costs a read.
 //! The last writes are small and are kept apart, so that large objects cannot crowd them out, which would cost writes.
 
-use std::sync::{Arc, Weak};
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, Weak},
+};
 
+use clru::CLruCache;
 use hashbrown::HashMap;
 use kube_client::core::{ApiResource, DynamicObject, ObjectMeta};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{bounded::BoundedMap, merge_patch::merge_patch};
+use super::{
+    by_size::{ByteSize, SizedCache, sized_cache},
+    merge_patch::merge_patch,
+};
 use crate::{Cluster, moment::Moment, object_ref::ObjectKey, predicates::hash_of};
 
-/// The budget of the objects, and that of the last writes.
-const BUDGET_BYTES: usize = 32 << 20;
+const OBJECT_BYTES: NonZeroUsize = NonZeroUsize::new(64 << 20).unwrap();
+const LAST_WRITES: NonZeroUsize = NonZeroUsize::new(1 << 19).unwrap();
 /// What an entry costs besides its object.
 const ENTRY_BYTES: usize = 128;
 
@@ -70,17 +77,17 @@ pub(super) struct Wanted<'a> {
 type Turn = tokio::sync::Mutex<()>;
 
 pub(crate) struct Remembered {
-    objects: Mutex<BoundedMap<(Slot, Form), Entry>>,
+    objects: Mutex<SizedCache<(Slot, Form), Entry>>,
     /// Each with the hash of the child's UID.
-    last_writes: Mutex<BoundedMap<Slot, (u64, LastWrite)>>,
+    last_writes: Mutex<CLruCache<Slot, (u64, LastWrite)>>,
     fetches: Mutex<HashMap<Slot, Weak<Turn>>>,
 }
 
 impl Default for Remembered {
     fn default() -> Self {
         Self {
-            objects: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
-            last_writes: Mutex::new(BoundedMap::new(BUDGET_BYTES)),
+            objects: Mutex::new(sized_cache(OBJECT_BYTES)),
+            last_writes: Mutex::new(CLruCache::new(LAST_WRITES)),
             fetches: Mutex::default(),
         }
     }
@@ -107,8 +114,9 @@ impl Remembered {
 
     fn put_json(&self, key: (Slot, Form), metadata: &ObjectMeta, json: &[u8], asked: Moment) {
         let compressed_json: Arc<[u8]> = lz4_flex::compress_prepend_size(json).into();
-        let bytes = ENTRY_BYTES + compressed_json.len();
-        self.objects.lock().insert(key, Entry { state: state_of(metadata), asked, compressed_json }, bytes);
+        let entry = Entry { state: state_of(metadata), asked, compressed_json };
+        // It fails only for an object that is larger than the whole budget.
+        let _ = self.objects.lock().put_with_weight(key, entry);
     }
 
     /// The object in the wanted state, and in the version of the API that `resource` names.
@@ -162,7 +170,7 @@ impl Remembered {
     }
 
     pub(super) fn note_write(&self, slot: Slot, child: &ObjectMeta, write: LastWrite) {
-        self.last_writes.lock().insert(slot, (hash_of(&child.uid.as_deref()), write), ENTRY_BYTES);
+        self.last_writes.lock().put(slot, (hash_of(&child.uid.as_deref()), write));
     }
 
     pub(super) fn last_write(&self, slot: Slot, child: &ObjectMeta) -> Option<LastWrite> {
@@ -196,10 +204,16 @@ impl Remembered {
         if last_writes.get(&slot).is_some_and(|(written, _)| *written != hash_of(&uid)) {
             return;
         }
-        last_writes.remove(&slot);
+        last_writes.pop(&slot);
         let mut objects = self.objects.lock();
-        objects.remove(&(slot, Form::Whole));
-        objects.remove(&(slot, Form::Difference));
+        objects.pop(&(slot, Form::Whole));
+        objects.pop(&(slot, Form::Difference));
+    }
+}
+
+impl ByteSize for Entry {
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.compressed_json.len()
     }
 }
 

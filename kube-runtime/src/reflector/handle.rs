@@ -30,7 +30,7 @@ pub struct ReflectHandle<K> {
 }
 
 impl<K> ReflectHandle<K> {
-    pub(super) fn new(cache: Arc<WatchCache<K>>) -> Self {
+    pub(crate) fn new(cache: Arc<WatchCache<K>>) -> Self {
         let capacity = Some(Arc::new(AtomicUsize::new(OWNER_STATES)));
         let interest = Interest { capacity, ..Interest::changes(Detail::Owners) };
         let subscription = Subscription::of_cache(&cache, interest);

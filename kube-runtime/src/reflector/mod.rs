@@ -18,11 +18,11 @@ use self::store::Writer;
 pub use self::{
     handle::ReflectHandle,
     lookup::Lookup,
-    store::{Store, packed_store, store, store_shared},
+    store::{Store, store, store_shared},
 };
 pub use crate::{
     cache::Index,
-    object_ref::{Extra, Extra as ObjectRefExtra, ObjectRef},
+    object_ref::{ObjectRef, ObjectRefExtra},
 };
 use crate::{
     cache::Stored,
@@ -46,7 +46,7 @@ use crate::{
 /// use kube_runtime::{metadata_watcher, reflector, watcher};
 ///
 /// # async fn example(pods: Api<Pod>) -> Result<(), Box<dyn std::error::Error>> {
-/// let (reader, writer) = reflector::packed_store();
+/// let (reader, writer) = reflector::store();
 /// let events = metadata_watcher(pods, watcher::Config::default().without_managed_fields());
 /// tokio::spawn(reflector(writer, events).for_each(|_| async {}));
 /// reader.wait_until_ready().await?;
@@ -93,13 +93,13 @@ where
             }
             // What is offered before this poll comes from some other watcher.
             ListControl::take_offered();
-            let Some(mut item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
+            let Some(item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
             if matches!(item, Ok(Event::InitDone))
                 && let Some(control) = ListControl::take_offered()
             {
                 this.writer.0.cache().set_list_control(control);
             }
-            let gone = match &mut item {
+            let gone = match &item {
                 Ok(event) => this.writer.0.apply_event(event),
                 Err(error) => Vec::from_iter(this.writer.0.apply_error(error, Visibility::Events)),
             };

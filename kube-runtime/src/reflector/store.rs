@@ -3,14 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use kube_client::Resource;
-use serde::{Serialize, de::DeserializeOwned};
 
 use super::ReflectHandle;
 pub use crate::cache::{Store, WriterDropped};
-use crate::{
-    cache::{CacheWriter, Packer},
-    watcher::Event,
-};
+use crate::{cache::CacheWriter, watcher::Event};
 
 /// An empty store, and the writer that fills it.
 #[must_use]
@@ -24,21 +20,6 @@ pub fn store<K>() -> (Store<K>, Writer<K>) {
 #[must_use]
 pub fn store_shared<K>(_buffer_size: usize) -> (Store<K>, Writer<K>) {
     store()
-}
-
-/// An empty store that keeps its objects encoded and compressed, and the writer that fills it.
-///
-/// Readers see the same [`Store`]. Each read decodes the objects that it returns, so prefer [`store()`] for a cache
-/// that is small, or that reconciles scan whole. Keys, label selectors, indexes and owners are looked up without
-/// decoding.
-///
-/// An object that does not come back the same from its own JSON is kept decoded, with one warning per store. The
-/// store cannot notice what [`Serialize`] never mentions: a `#[serde(skip)]` field comes back as its default, and a
-/// `Time` outside the metadata in whole seconds. Use [`store()`] for a type that depends on such data.
-#[must_use]
-pub fn packed_store<K: Resource + Serialize + DeserializeOwned>() -> (Store<K>, Writer<K>) {
-    let writer = Writer(CacheWriter::new(Some(Packer::of_objects())));
-    (writer.as_reader(), writer)
 }
 
 /// The one writer of a [`Store`]. It is usually handed to a [`reflector`](crate::reflector()).
@@ -74,7 +55,7 @@ impl<K: Resource + Clone> Writer<K> {
     /// Listed objects are written in place as they come. [`Event::InitDone`] removes those that the list did not hold,
     /// and makes the store ready.
     pub fn apply_watcher_event(&mut self, event: &Event<K>) {
-        self.0.apply_event(&mut event.clone());
+        self.0.apply_event(event);
     }
 }
 
@@ -86,9 +67,6 @@ impl<K> Default for Writer<K> {
 
 impl<K> fmt::Debug for Writer<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer")
-            .field("store", &self.as_reader())
-            .field("packed", &self.0.is_packed())
-            .finish()
+        f.debug_struct("Writer").field("store", &self.as_reader()).finish()
     }
 }

@@ -25,14 +25,14 @@ pub struct Settings<T> {
 
 pub(super) struct Published<T> {
     pub(super) value: ArcSwap<T>,
-    pub(super) status: Mutex<Status>,
+    pub(super) status: Mutex<SettingsStatus>,
     pub(super) changed: watch::Sender<()>,
 }
 
 /// A snapshot of how [`Settings`] are doing, for metrics and diagnosis.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Status {
+pub struct SettingsStatus {
     /// The ConfigMap, as `namespace/name` if it comes from the API.
     pub config_map: String,
     /// Whether it exists.
@@ -84,7 +84,7 @@ impl<T> Settings<T> {
     }
 
     /// Rejections, unknown keys and the health of the watch.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> SettingsStatus {
         self.published.status.lock().clone()
     }
 }

@@ -30,6 +30,6 @@ mod tracker;
 mod values;
 
 pub use builder::{Builder, StartError};
-pub use handle::{Settings, Status};
+pub use handle::{Settings, SettingsStatus};
 pub use source::{FixedSource, ManualSource, Source, Subscription, Update};
 pub use values::{Invalid, Values};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use super::{Invalid, Status};
+use super::{Invalid, SettingsStatus};
 
 pub(super) struct Parsed<T> {
     pub(super) value: T,
@@ -17,12 +17,12 @@ pub(super) struct Tracker<T> {
     default: Option<Arc<T>>,
     current: Option<Arc<T>>,
     last_parsed: Option<Arc<ConfigMap>>,
-    pub(super) status: Status,
+    pub(super) status: SettingsStatus,
 }
 
 impl<T: PartialEq> Tracker<T> {
     pub(super) fn new(config_map: String, default: Option<T>) -> Self {
-        let status = Status {
+        let status = SettingsStatus {
             config_map,
             exists: false,
             rejected: false,

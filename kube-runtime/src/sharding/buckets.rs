@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Error, Status,
+    Error, ShardingStatus,
     layout::{Bucket, Layout},
     relay::Relay,
     replica::{Gate, Orders},
@@ -34,7 +34,7 @@ pub(crate) struct Buckets {
 
 struct Report {
     is_operated: bool,
-    status: Status,
+    status: ShardingStatus,
     holders: Vec<Option<String>>,
 }
 
@@ -42,7 +42,7 @@ impl Buckets {
     pub(super) fn new(layout: Layout, lease_name: &str) -> Self {
         // Even an invalid layout gives every object a bucket.
         let numbers = 0..layout.buckets.max(1);
-        let status = Status {
+        let status = ShardingStatus {
             lease_name: lease_name.to_owned(),
             buckets: layout.buckets,
             owned: 0,
@@ -100,10 +100,10 @@ impl Buckets {
         self.report.lock().holders.get(usize::from(number))?.clone()
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub(super) fn status(&self) -> ShardingStatus {
         // The fences are asked, since they close by the clock even if the task that renews is stuck.
         let owned = self.fences.iter().map(|fence| u16::from(fence.is_open())).sum();
-        Status { owned, is_leader: self.leader.is_open(), ..self.report.lock().status.clone() }
+        ShardingStatus { owned, is_leader: self.leader.is_open(), ..self.report.lock().status.clone() }
     }
 
     pub(super) fn operate(self: &Arc<Self>) -> Result<Operation, Error> {

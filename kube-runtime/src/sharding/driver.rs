@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     LeaderElection,
-    leader::{campaign::Candidacy, is_not_found, is_race, no_answer},
+    leader::{campaign::Candidacy, no_answer},
 };
 
 /// Regular steps in each period of renewal. They notice what is due by the clock, and no deadline relies on them.
@@ -121,11 +121,11 @@ async fn send(leases: &Api<Lease>, name: String, write: Write) -> Result<(), Str
         Write::Put(mut lease) if lease.metadata.resource_version.is_none() => {
             lease.metadata.name = Some(name);
             // Here "not found" means the namespace, which is a failure.
-            let created = leases.create(&PostParams::default(), &lease).await;
-            return created
-                .err()
-                .filter(|error| !is_race(error))
-                .map_or(Ok(()), |error| Err(error.to_string()));
+            return match leases.create(&PostParams::default(), &lease).await {
+                Ok(_) => Ok(()),
+                Err(kube_client::Error::Api(status)) if status.is_lost_race() => Ok(()),
+                Err(error) => Err(error.to_string()),
+            };
         }
         Write::Put(lease) => leases.replace(&name, &PostParams::default(), &lease).await.map(drop),
         Write::Delete(Lease { metadata, .. }) => {
@@ -134,7 +134,8 @@ async fn send(leases: &Api<Lease>, name: String, write: Write) -> Result<(), Str
         }
     };
     match result {
-        Err(error) if !is_race(&error) && !is_not_found(&error) => Err(error.to_string()),
-        _ => Ok(()),
+        Ok(()) => Ok(()),
+        Err(kube_client::Error::Api(status)) if status.is_lost_race() || status.is_not_found() => Ok(()),
+        Err(error) => Err(error.to_string()),
     }
 }

@@ -50,7 +50,7 @@ pub(crate) use self::{
     layout::Layout,
     relay::Relayed,
 };
-pub use self::{layout::ShardBy, status::Status};
+pub use self::{layout::ShardBy, status::ShardingStatus};
 use crate::{
     LeaderElection,
     fence::Fence,
@@ -126,7 +126,7 @@ impl Sharding {
     }
 
     /// What this replica holds, and what keeps it from working.
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> ShardingStatus {
         self.buckets.status()
     }
 

@@ -1,7 +1,7 @@
 /// A snapshot of one replica's part in a [`Sharding`](super::Sharding), for metrics and health checks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Status {
+pub struct ShardingStatus {
     /// The name of the election's Lease, with which the names of all others begin.
     pub lease_name: String,
     /// The number of buckets.

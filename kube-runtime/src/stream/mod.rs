@@ -6,7 +6,7 @@ mod objects;
 use futures::{Stream, StreamExt, TryStream};
 use kube_client::Resource;
 
-pub use self::{backoff::StreamBackoff, objects::Objects};
+pub use self::{backoff::StreamBackoff, objects::EventDecode};
 use crate::{
     backoff::{Backoff, ExponentialBackoff},
     predicates::{Predicate, PredicateCache, PredicateConfig},
@@ -37,19 +37,19 @@ pub trait WatchStreamExt: Stream + Sized {
     }
 
     /// The objects that were listed, created or changed.
-    fn applied_objects<K>(self) -> Objects<Self>
+    fn applied_objects<K>(self) -> EventDecode<Self>
     where
         Self: Stream<Item = watcher::Result<Event<K>>>,
     {
-        Objects::new(self, false)
+        EventDecode::new(self, false)
     }
 
     /// The objects that were listed, created, changed or deleted.
-    fn touched_objects<K>(self) -> Objects<Self>
+    fn touched_objects<K>(self) -> EventDecode<Self>
     where
         Self: Stream<Item = watcher::Result<Event<K>>>,
     {
-        Objects::new(self, true)
+        EventDecode::new(self, true)
     }
 
     /// Changes each object, for instance to drop fields before a reflector caches it.

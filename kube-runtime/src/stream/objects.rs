@@ -18,14 +18,14 @@ pin_project_lite::pin_project! {
     /// The stream of [`applied_objects`](super::WatchStreamExt::applied_objects) and
     /// [`touched_objects`](super::WatchStreamExt::touched_objects).
     #[must_use = "streams do nothing unless polled"]
-    pub struct Objects<S> {
+    pub struct EventDecode<S> {
         #[pin]
         events: S,
         with_deletes: bool,
     }
 }
 
-impl<S> Objects<S> {
+impl<S> EventDecode<S> {
     pub(super) fn new(events: S, with_deletes: bool) -> Self {
         Self { events, with_deletes }
     }
@@ -58,11 +58,11 @@ impl<S> Objects<S> {
             };
             passes.then_some(item)
         });
-        Objects::new(events, self.with_deletes)
+        EventDecode::new(events, self.with_deletes)
     }
 }
 
-impl<S: Stream<Item = watcher::Result<Event<K>>>, K> Stream for Objects<S> {
+impl<S: Stream<Item = watcher::Result<Event<K>>>, K> Stream for EventDecode<S> {
     type Item = watcher::Result<K>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -79,8 +79,8 @@ impl<S: Stream<Item = watcher::Result<Event<K>>>, K> Stream for Objects<S> {
     }
 }
 
-impl<S> fmt::Debug for Objects<S> {
+impl<S> fmt::Debug for EventDecode<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Objects").field("with_deletes", &self.with_deletes).finish_non_exhaustive()
+        f.debug_struct("EventDecode").field("with_deletes", &self.with_deletes).finish_non_exhaustive()
     }
 }

@@ -10,13 +10,13 @@ use std::{
 use kube_client::pem::{Pem, PemError};
 use rustls::sign::CertifiedKey;
 
-use super::Status;
+use super::CertificateStatus;
 
 /// The kubelet swaps a symbolic link above the files, which a watch on them would miss.
 const POLL: Duration = Duration::from_secs(1);
 
 /// While the files are missing, damaged or of two different renewals, the former certificate stays in use.
-pub(super) async fn follow(folder: PathBuf, status: Status<'_>) -> Infallible {
+pub(super) async fn follow(folder: PathBuf, status: CertificateStatus<'_>) -> Infallible {
     let mut current = None;
     loop {
         let (folder, known) = (folder.clone(), current.clone());

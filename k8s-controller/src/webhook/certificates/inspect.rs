@@ -1,4 +1,4 @@
-//! What a certificate is good for, as the TLS library's verifier sees it.
+//! What a certificate is good for.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 use webpki::{EndEntityCert, KeyUsage};
+use x509_cert::{Certificate, der::Decode};
 
 fn leaf(key: &CertifiedKey) -> Option<EndEntityCert<'_>> {
     EndEntityCert::try_from(key.cert.first()?).ok()
@@ -20,12 +21,10 @@ fn verify(leaf: &EndEntityCert<'_>, anchors: &[TrustAnchor<'_>], seconds: u64) -
     leaf.verify_for_usage(algorithms, anchors, &[], time, KeyUsage::server_auth(), None, None).map(drop)
 }
 
-/// The last second of validity, since 1970. The verifier tells it when it is asked about the end of time.
+/// The last second of validity, since 1970.
 pub(super) fn expiry(key: &CertifiedKey) -> Option<u64> {
-    match verify(&leaf(key)?, &[], u64::MAX) {
-        Err(webpki::Error::CertExpired { not_after, .. }) => Some(not_after.as_secs()),
-        _ => None,
-    }
+    let leaf = Certificate::from_der(key.cert.first()?).ok()?;
+    Some(leaf.tbs_certificate().validity().not_after.to_unix_duration().as_secs())
 }
 
 /// It is judged at the certificate's own last second, so the answer does not depend on a clock.

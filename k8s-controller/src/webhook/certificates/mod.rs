@@ -15,7 +15,7 @@ use std::{
 use kube_client::Client;
 
 pub use self::serving::{NotReady, Readiness};
-use self::{managed::Keeper, serving::Status};
+use self::{managed::Keeper, serving::CertificateStatus};
 use super::{
     Error,
     server::{Address, Target},
@@ -96,7 +96,7 @@ impl Certificates {
         readiness: &Readiness,
         metrics: &Metrics,
     ) -> Infallible {
-        let status = Status { readiness, metrics };
+        let status = CertificateStatus { readiness, metrics };
         match self.0 {
             Source::Files(folder) => files::follow(folder, status).await,
             Source::Managed { client, lifetime } => {

@@ -117,12 +117,12 @@ impl ResolvesServerCert for Serving {
 
 /// Where a source of certificates reports.
 #[derive(Clone, Copy)]
-pub(super) struct Status<'a> {
+pub(super) struct CertificateStatus<'a> {
     pub(super) readiness: &'a Readiness,
     pub(super) metrics: &'a Metrics,
 }
 
-impl Status<'_> {
+impl CertificateStatus<'_> {
     /// New connections get this certificate. Open ones are not touched.
     pub(super) fn serve(self, key: &Arc<CertifiedKey>) {
         let mut state = self.readiness.serving.0.lock();

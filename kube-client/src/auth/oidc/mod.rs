@@ -10,7 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{
-    AuthError, Credential, Expiry, InvalidUser, headers::bearer, static_credentials::StaticCredentials,
+    AuthError, ConnectToIssuer, Credential, Expiry, InvalidUser, headers::bearer,
+    static_credentials::StaticCredentials,
 };
 
 /// A token is given up this long before it expires, so that it does not expire on its way.
@@ -59,11 +60,15 @@ impl Oidc {
     }
 
     /// `last` has expired or was rejected.
-    pub(super) async fn next(&self, last: Option<&Credential>) -> Result<Credential, AuthError> {
+    pub(super) async fn next(
+        &self,
+        last: Option<&Credential>,
+        connect: ConnectToIssuer,
+    ) -> Result<Credential, AuthError> {
         let is_current = |token: &&String| expiry(token).is_none_or(|expiry| Timestamp::now() < expiry);
         let token = match self.settings.get("id-token").filter(|_| last.is_none()).filter(is_current) {
             Some(configured) => configured.clone(),
-            None => self.refresh().await.map_err(AuthError::OidcRefresh)?,
+            None => self.refresh(connect).await.map_err(AuthError::OidcRefresh)?,
         };
         let certificate = self.certificate.as_ref().map(|certificate| certificate.load(last)).transpose()?;
         // If a new token looks expired, a clock is wrong. The server's 401 then says when it is, in place of a refresh for
@@ -75,7 +80,7 @@ impl Oidc {
     }
 
     #[cfg(not(feature = "oidc"))]
-    async fn refresh(&self) -> Result<String, String> {
+    async fn refresh(&self, _: ConnectToIssuer) -> Result<String, String> {
         Err("that needs kube-client's feature `oidc`; without it, run kubectl once or log in again"
             .to_owned())
     }

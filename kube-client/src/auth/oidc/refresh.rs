@@ -1,6 +1,6 @@
 //! Trades a refresh token for an ID token at the issuer. No message here quotes a token or an answer's body.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use http::{
     Request, StatusCode, Uri,
@@ -11,9 +11,12 @@ use kube_core::error_chain::ErrorChain;
 use serde::Deserialize;
 
 use super::Oidc;
-use crate::{Client, Config, auth::basic, config::Environment, pem::PemSource, url};
+use crate::{
+    auth::{ConnectToIssuer, basic},
+    pem::{PemError, PemSource},
+    url,
+};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 /// What is used of the issuer's description, and of the token endpoint's answer.
@@ -48,19 +51,27 @@ impl State {
 }
 
 impl Oidc {
-    pub(super) async fn refresh(&self) -> Result<String, String> {
+    pub(super) async fn refresh(&self, connect: ConnectToIssuer) -> Result<String, String> {
         let mut state = self.refresher.lock().await;
         if let Some((time, cause)) = &state.last_failure
             && time.elapsed() < PAUSE_AFTER_FAILURE
         {
             return Err(cause.clone());
         }
-        let outcome = self.ask_issuer(&mut state.refresh_token).await;
+        let outcome = Issuer { settings: &self.settings, connect }.refresh(&mut state.refresh_token).await;
         state.last_failure = outcome.clone().err().map(|cause| (tokio::time::Instant::now(), cause));
         outcome
     }
+}
 
-    async fn ask_issuer(&self, refresh_token: &mut Option<String>) -> Result<String, String> {
+struct Issuer<'a> {
+    /// Those of the kubeconfig's `auth-provider`.
+    settings: &'a HashMap<String, String>,
+    connect: ConnectToIssuer,
+}
+
+impl Issuer<'_> {
+    async fn refresh(&self, refresh_token: &mut Option<String>) -> Result<String, String> {
         let token = refresh_token.as_deref().ok_or("there is no refresh-token; log in again")?;
         let issuer = self.required("idp-issuer-url")?.trim_end_matches('/');
         let description = Request::get(secure_url(
@@ -137,33 +148,23 @@ impl Oidc {
             .header(ACCEPT, "application/json")
             .body(body.into_bytes().into())
             .map_err(|it| describe(&it))?;
-        let client = Client::try_from(self.config_for(request.uri())?).map_err(|it| describe(&it))?;
-        let (head, body) = client.send(request).await.map_err(|it| describe(&it))?.into_parts();
+        let roots = self.roots().map_err(|error| error.to_string())?;
+        let connection = (self.connect)(request.uri(), roots).map_err(|it| describe(&*it))?;
+        let (head, body) = connection.dispatch(request).await.map_err(|it| describe(&it))?.into_parts();
         let body =
             Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(|it| describe(&*it))?.to_bytes();
         Ok((head.status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
-    /// It has the environment's proxy, and nothing of the cluster's settings.
-    fn config_for(&self, url: &Uri) -> Result<Config, String> {
-        let mut origin = url::without_secrets(url).into_parts();
-        origin.path_and_query = Some(http::uri::PathAndQuery::from_static("/"));
-        let mut config = Config::new(Uri::from_parts(origin).map_err(|error| error.to_string())?);
-        (config.call_timeout, config.default_retry) = (Some(TIMEOUT), false);
-        Environment::current().apply_to(&mut config).map_err(|error| error.to_string())?;
-
+    fn roots(&self) -> Result<Option<Vec<Vec<u8>>>, PemError> {
         let setting = |key| self.settings.get(key).map(String::as_str);
         // As in kubectl, the data wins if both are set.
         let data = setting("idp-certificate-authority-data");
         let path = setting("idp-certificate-authority").filter(|_| data.is_none());
-        let read = || {
-            PemSource::choose("idp-certificate-authority", path, data)?
-                .map(|it| it.read()?.certificates())
-                .transpose()
+        let Some(source) = PemSource::choose("idp-certificate-authority", path, data)? else {
+            return Ok(None);
         };
-        let roots = read().map_err(|error| error.to_string())?;
-        config.root_cert = roots.map(|roots| roots.iter().map(|der| der.to_vec()).collect());
-        Ok(config)
+        Ok(Some(source.read()?.certificates()?.iter().map(|der| der.to_vec()).collect()))
     }
 }
 

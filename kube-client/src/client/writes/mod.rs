@@ -4,7 +4,6 @@
 
 mod outcome;
 mod server;
-mod target;
 
 use std::{any::Any, sync::Arc};
 
@@ -15,9 +14,9 @@ pub(super) use self::outcome::Answer;
 pub use self::{
     outcome::{Outcome, Written},
     server::ServerId,
-    target::{Target, Verb, Write},
 };
 use crate::Client;
+pub use crate::target::{Target, Verb, Write};
 
 tokio::task_local! {
     static OBSERVER: Arc<dyn WriteObserver>;

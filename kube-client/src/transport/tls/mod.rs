@@ -15,7 +15,7 @@ use crate::{Config, auth::Authenticator, crypto};
 /// Why TLS cannot be set up from a [`Config`].
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum TlsError {
+pub enum RustlsTlsError {
     /// The certificates to trust cannot be read, or none of them is valid.
     #[error("no usable certificate authority: {0}")]
     Roots(String),
@@ -29,7 +29,7 @@ pub enum TlsError {
     Provider(String),
 }
 
-impl TlsError {
+impl RustlsTlsError {
     pub(crate) fn duplicate(&self) -> Self {
         match self {
             Self::Roots(reason) => Self::Roots(reason.clone()),
@@ -43,11 +43,11 @@ impl TlsError {
 pub(crate) fn client_config(
     config: &Config,
     authenticator: Option<Arc<Authenticator>>,
-) -> Result<ClientConfig, TlsError> {
-    let verifier = Verifier::new(config).map_err(|error| TlsError::Roots(error.to_string()))?;
+) -> Result<ClientConfig, RustlsTlsError> {
+    let verifier = Verifier::new(config).map_err(|error| RustlsTlsError::Roots(error.to_string()))?;
     let builder = ClientConfig::builder_with_provider(crypto::provider())
         .with_safe_default_protocol_versions()
-        .map_err(|error| TlsError::Provider(error.to_string()))?
+        .map_err(|error| RustlsTlsError::Provider(error.to_string()))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     let mut tls = match authenticator {
@@ -59,6 +59,6 @@ pub(crate) fn client_config(
     Ok(tls)
 }
 
-pub(crate) fn server_name(name: &str) -> Result<ServerName<'static>, TlsError> {
-    name.to_owned().try_into().map_err(|_| TlsError::ServerName(name.to_owned()))
+pub(crate) fn server_name(name: &str) -> Result<ServerName<'static>, RustlsTlsError> {
+    name.to_owned().try_into().map_err(|_| RustlsTlsError::ServerName(name.to_owned()))
 }

@@ -7,7 +7,7 @@ use rustls::{RootCertStore, pki_types::CertificateDer};
 
 use crate::pem::{PemError, PemSource};
 
-/// Why there are no certificates to trust. It is public as [`TlsError::Roots`].
+/// Why there are no certificates to trust. It is public as [`RustlsTlsError::Roots`].
 #[derive(Debug, thiserror::Error)]
 pub(super) enum RootsError {
     #[error("none of the given certificates is valid X.509")]

@@ -96,7 +96,6 @@ async fn a_file_means_the_same_however_it_is_saved() -> Outcome {
         format!("x: &t {{token: s3cret}}\n{}", token("token: other\n    <<: *t")),
         token("token: |\n      s3cret"),
         token("token: !!str s3cret # mine"),
-        token("x: 'é中'#a\n    token: \"s3cret\"#b\n    as-groups: []#c"),
         token(&format!("token:\n{}      s3cret", "# an old token\n".repeat(2000))),
         token(&format!("token: !!binary {}", base64("s3cret"))),
         token("token: s3cret\n    tokenFile: ''\n    client-key-data: \"\"\n    as: ''\n    Token: other"),

@@ -6,7 +6,9 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Packed, format::Format, lz4::IndexedText, siblings::Compressor, workspace::Workspace};
+use kube_client::api::KeptDecoder;
+
+use super::{Packed, lz4::IndexedText, siblings::Compressor, workspace::Workspace};
 use crate::cache::{Stored, table::Table};
 
 /// The dictionaries that a store's objects use. There is one more while an old one is being retired.
@@ -23,7 +25,7 @@ const SLOTS_PER_WRITE: usize = 16;
 /// All that it takes to get an object back from its record.
 pub(super) struct Dictionary<K> {
     pub(super) content: IndexedText,
-    pub(super) format: Format<K>,
+    pub(super) decoder: KeptDecoder<K>,
 }
 
 pub(super) struct Dictionaries<K> {
@@ -42,9 +44,9 @@ pub(super) struct Dictionaries<K> {
 }
 
 impl<K> Dictionaries<K> {
-    pub(super) fn new(format: Format<K>) -> Self {
+    pub(super) fn new(decoder: KeptDecoder<K>) -> Self {
         Self {
-            current: Arc::new(Dictionary { content: IndexedText::default(), format }),
+            current: Arc::new(Dictionary { content: IndexedText::default(), decoder }),
             former: Vec::new(),
             retiring: Vec::new(),
             cursor: 0,
@@ -129,7 +131,7 @@ impl<K> Dictionaries<K> {
             }
         }
         let candidate =
-            Arc::new(Dictionary { content: IndexedText::new(content.into()), format: self.current.format });
+            Arc::new(Dictionary { content: IndexedText::new(content.into()), decoder: self.current.decoder });
         let sizes = late.iter().map(|sample| sample.size_with(&candidate, workspace));
         let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
         (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)

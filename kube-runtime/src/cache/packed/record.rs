@@ -5,7 +5,7 @@
 //! 1. four `u16` lengths: of the name, the UID, the resourceVersion, and the name's `generateName` prefix;
 //! 2. the `u32` second of its creation, or zero;
 //! 3. the texts of the name, the UID and the resourceVersion;
-//! 4. the `u32` length of the object in its store's [`Format`](super::format::Format), and that as one LZ4 block.
+//! 4. the `u32` length of the object in its [kept form](kube_client::api::Frame::keep), and that as one LZ4 block.
 
 use std::{num::NonZeroU32, sync::Arc};
 
@@ -139,7 +139,7 @@ impl<K> Packed<K> {
     where
         K: Resource,
     {
-        let decoded = Workspace::with(|workspace| self.dictionary().format.decode(self.plain(workspace)?));
+        let decoded = Workspace::with(|workspace| self.dictionary().decoder.decode(self.plain(workspace)?));
         let Some(mut object) = decoded else {
             let (kind, name) = (std::any::type_name::<K>(), self.key().1);
             tracing::error!(kind, name, "a packed object no longer decodes");
@@ -166,13 +166,6 @@ impl<K> Packed<K> {
 
     fn creation_second(&self) -> Option<NonZeroU32> {
         NonZeroU32::new(u32::from_le_bytes(*self.bytes[CREATED_AT..].first_chunk()?))
-    }
-
-    /// Whether what is held outside the compressed part agrees with `meta`, apart from the name, UID and resourceVersion.
-    pub(super) fn has_lifted_fields_of(&self, meta: &ObjectMeta) -> bool {
-        self.shared.is_that_of(meta)
-            && length_of(&self.bytes, PREFIX) == prefix_length(meta)
-            && self.creation_second() == creation_second(meta)
     }
 
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {

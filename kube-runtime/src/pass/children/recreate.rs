@@ -20,7 +20,7 @@ use super::{
     target::{Target, delete},
     wish::clear_server_fields,
 };
-use crate::{backoff::ExponentialBackoff, pass::Error};
+use crate::{backoff::ExponentialBackoff, pass::Error, pass::by_size::ByteSize};
 
 /// Each attempt interrupts the child, and putting it back reconciles its owner at once.
 const AFTER_REFUSAL: ExponentialBackoff =
@@ -36,6 +36,16 @@ pub(super) struct Replacement {
     wish: u64,
     earlier_attempts: u32,
     stage: Stage,
+}
+
+impl ByteSize for Replacement {
+    fn bytes(&self) -> usize {
+        let content = match &self.stage {
+            Stage::Deleted { former, .. } => former.data.to_string().len(),
+            Stage::PutBack { refusal, .. } => refusal.message.len(),
+        };
+        content + size_of::<DynamicObject>()
+    }
 }
 
 #[derive(Clone)]
@@ -92,17 +102,19 @@ impl Target<'_> {
     }
 
     fn keep_replacement(&self, replacement: Replacement) {
-        let bytes = match &replacement.stage {
-            Stage::Deleted { former, .. } => former.data.to_string().len(),
-            Stage::PutBack { refusal, .. } => refusal.message.len(),
-        };
-        let bytes = bytes + size_of::<DynamicObject>();
-        self.state.declared.children.replacements.lock().insert(self.location.slot(), replacement, bytes);
+        // The server stores no object that is as large as the budget.
+        let _ = self
+            .state
+            .declared
+            .children
+            .replacements
+            .lock()
+            .put_with_weight(self.location.slot(), replacement);
     }
 
     /// The child has been created, or the former one was not deleted after all.
     pub(super) fn end_replacement(&self) {
-        self.state.declared.children.replacements.lock().remove(&self.location.slot());
+        self.state.declared.children.replacements.lock().pop(&self.location.slot());
     }
 
     /// A create has failed with `error`. If it was that of a replacement, puts the former child back, and says so.

@@ -82,7 +82,7 @@ fn first_item(text: &str) -> Result<(Option<Node>, &str), Invalid> {
     let (item, after) = text.split_at(quoted_length + item_length(after_quote));
     let item = item.trim_end();
     if item == quoted {
-        Ok((Some(document::unquote(quoted)?), after))
+        Ok((Some(document::parse(quoted)?), after))
     } else if item.ends_with(['"', '\'']) {
         Err(refuse(item, "is ambiguous: put a comma between items"))
     } else {

@@ -11,7 +11,7 @@ pub(super) enum Node {
     Null,
     /// A scalar that its document presents as a string.
     Text(String),
-    /// A scalar that looks like a number or a boolean, as it was written.
+    /// An unquoted scalar of a document, as it was written.
     Literal(String),
     List(Vec<Node>),
     Map(BTreeMap<String, Node>),

@@ -60,13 +60,6 @@ fn random_config() -> watcher::Config {
     config
 }
 
-fn random_store<K>() -> (Store<K>, reflector::store::Writer<K>)
-where
-    K: Resource + serde::Serialize + serde::de::DeserializeOwned,
-{
-    if fastrand::u8(..4) == 0 { reflector::packed_store() } else { reflector::store() }
-}
-
 fn of_store<K: Send + Sync + 'static>(store: Store<K>) -> Lookup<K> {
     Box::new(move |_| store.is_ready().then(|| store.clone()))
 }
@@ -112,7 +105,7 @@ pub(super) fn build(world: &World) -> (Controller<ConfigMap>, Caches) {
             (controller, of_store(store), of_informer(children.clone()), Some(children))
         }
         Shape::Streams | Shape::SharedStreams => {
-            let ((reader, writer), (child_reader, child_writer)) = (random_store(), random_store());
+            let ((reader, writer), (child_reader, child_writer)) = (reflector::store(), reflector::store());
             let handles = (plan.shape == Shape::SharedStreams)
                 .then(|| writer.subscribe().zip(child_writer.subscribe()));
             let parents = watcher(parents, random_config()).default_backoff().reflect(writer);

@@ -79,7 +79,7 @@ impl Group {
         );
     }
 
-    fn working(&self) -> impl Iterator<Item = (usize, kube_runtime::sharding::Status)> {
+    fn working(&self) -> impl Iterator<Item = (usize, kube_runtime::sharding::ShardingStatus)> {
         let working = self.replicas.iter().filter(|(_, replica)| !replica.shutdown.is_cancelled());
         working.map(|(number, replica)| (*number, replica.sharding.status()))
     }

@@ -14,7 +14,7 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
 use kube_client::{
     Api, Client,
-    core::{ApiResource, DynamicObject},
+    core::{ApiResource, DynamicObject, Status},
 };
 use kube_runtime::watcher;
 use rustls::pki_types::UnixTime;
@@ -25,7 +25,7 @@ use self::{
     secret::Contents,
     targets::Snapshot,
 };
-use super::{Status, inspect};
+use super::{CertificateStatus, inspect};
 use crate::{
     permissions::Need,
     webhook::server::{Address, Target},
@@ -59,7 +59,7 @@ impl Problem {
 
     /// Whether another replica has written first.
     fn is_lost_race(&self) -> bool {
-        matches!(self, Self::Request { source, .. } if matches!(&**source, kube_client::Error::Api(status) if status.code == 409))
+        matches!(self, Self::Request { source, .. } if source.status().is_some_and(Status::is_lost_race))
     }
 }
 
@@ -84,7 +84,7 @@ pub(super) struct Keeper<'a> {
     /// The last intact state of the Secret.
     remembered: Option<Arc<Contents>>,
     started: Instant,
-    status: Status<'a>,
+    status: CertificateStatus<'a>,
 }
 
 /// How a round ended.
@@ -101,7 +101,7 @@ impl<'a> Keeper<'a> {
         address: &'a Address,
         targets: Vec<Target>,
         lifetime: Duration,
-        status: Status<'a>,
+        status: CertificateStatus<'a>,
     ) -> Self {
         let secrets = Api::namespaced(client.clone(), &address.namespace);
         Self {

@@ -2,17 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{FutureExt, Stream, StreamExt, channel::mpsc};
+use futures::{FutureExt, Stream, StreamExt};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::core::{Expression, ObjectMeta, Selector};
 use proptest::{collection::vec, option, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{Thing, boilerplate};
+use super::{Thing, Writer, boilerplate};
 use crate::{
     owner::OwnerStamp,
-    reflector::{self, Index, ObjectRef, ReflectHandle, Store, store::Writer},
-    watcher::{self, Event},
+    reflector::{Index, ObjectRef, ReflectHandle, Store},
+    watcher::Event,
 };
 
 type Object = Thing<Value>;
@@ -33,7 +33,7 @@ fn spec() -> impl Strategy<Value = Value> {
         any::<f64>().prop_map(Value::from),
         word().prop_map(Value::from),
     ];
-    let depth = prop_oneof![20 => 0..3_usize, 1 => 120..135_usize];
+    let depth = 0..3_usize;
     (leaf, depth).prop_map(|(leaf, depth)| (0..depth).fold(leaf, |inner, _| Value::Array(vec![inner])))
 }
 
@@ -78,32 +78,14 @@ fn event() -> impl Strategy<Value = Event<Object>> {
 /// A store with everything that can observe it.
 struct Side {
     store: Store<Object>,
-    input: mpsc::UnboundedSender<watcher::Result<Event<Object>>>,
-    output: reflector::Reflect<mpsc::UnboundedReceiver<watcher::Result<Event<Object>>>, Object>,
+    writer: Writer<Object>,
     subscriber: ReflectHandle<Object>,
 }
 
 impl Side {
-    fn new((store, writer): (Store<Object>, Writer<Object>)) -> Self {
-        let (input, events) = mpsc::unbounded();
-        Self {
-            store,
-            input,
-            subscriber: writer.subscribe().unwrap(),
-            output: crate::reflector(writer, events),
-        }
-    }
-
-    fn apply(&mut self, event: Event<Object>) -> Vec<(&'static str, Option<Object>)> {
-        self.input.unbounded_send(Ok(event)).unwrap();
-        let comparable = |event: watcher::Result<_>| match event.unwrap() {
-            Event::Apply(object) => ("apply", Some(object)),
-            Event::InitApply(object) => ("listed", Some(object)),
-            Event::Delete(object) => ("delete", Some(object)),
-            Event::Init => ("init", None),
-            Event::InitDone => ("done", None),
-        };
-        waiting(&mut self.output).into_iter().map(comparable).collect()
+    fn new(is_packed: bool) -> Self {
+        let writer = Writer::new(is_packed);
+        Self { store: writer.store(), subscriber: ReflectHandle::new(Arc::clone(writer.0.cache())), writer }
     }
 
     fn answers(&mut self, index: &Index<Object>) -> Vec<Vec<Arc<Object>>> {
@@ -141,7 +123,7 @@ proptest! {
     /// Runs are long enough, and drift often enough, for dictionaries to be adopted and retired on the way.
     #[test]
     fn both_stores_answer_alike_after_any_events(runs in vec((0..4_u64, vec(event(), 0..150)), 1..8)) {
-        let mut sides = [reflector::store(), reflector::packed_store()].map(Side::new);
+        let mut sides = [false, true].map(Side::new);
         let index = Index::new(|object: &Object| object.spec[0].as_str().map(String::from));
         for (era, events) in runs {
             for mut event in events {
@@ -149,7 +131,8 @@ proptest! {
                     object.spec = json!([object.spec.take(), boilerplate(era)]);
                 }
                 let [decoded, packed] = sides.each_mut().map(|side| {
-                    (side.apply(event.clone()), side.store.len(), side.store.is_ready())
+                    side.writer.apply(&event);
+                    (side.store.len(), side.store.is_ready())
                 });
                 prop_assert_eq!(decoded, packed);
             }

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::core::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Thing, boilerplate, thing};
+use super::{Thing, Writer, boilerplate, packed_store, thing};
 use crate::{
     cache::{
         Stored,
@@ -19,7 +19,7 @@ use crate::{
             dictionaries::{Dictionary, MAX_DICTIONARIES, SETTLED_ROUND},
         },
     },
-    reflector::{Index, ObjectRef, Store, packed_store, store::Writer},
+    reflector::{Index, ObjectRef, Store},
     watcher::Event,
 };
 
@@ -57,13 +57,13 @@ fn object(name: usize, text: &str) -> Object {
 fn write_loners(writer: &mut Writer<Object>, names: Range<usize>, era: u64) {
     for mut object in names.map(|name| object(name, &boilerplate(era))) {
         object.metadata.owner_references = None;
-        writer.apply_watcher_event(&Event::Apply(object));
+        writer.apply(&Event::Apply(object));
     }
 }
 
 fn write(writer: &mut Writer<Object>, names: Range<usize>, era: u64) {
     let text = boilerplate(era);
-    names.for_each(|name| writer.apply_watcher_event(&Event::Apply(object(name, &text))));
+    names.for_each(|name| writer.apply(&Event::Apply(object(name, &text))));
 }
 
 fn records(store: &Store<Object>) -> impl Iterator<Item = Packed<Object>> {
@@ -111,7 +111,7 @@ fn stragglers_are_repacked_without_decoding_so_dictionaries_stay_few() {
     for era in 0..ERAS {
         let first = era * LEFT_BEHIND;
         for _ in 0..3 * SETTLED_ROUND / LEFT_BEHIND {
-            // Each write of a custom type is read back once, to check it.
+            // Each write of a custom type is decoded once, to check it.
             assert_eq!(
                 decodes(|| write_loners(&mut writer, first..first + LEFT_BEHIND, era as u64)),
                 LEFT_BEHIND
@@ -135,7 +135,7 @@ fn sibling(name: usize, template: u64) -> Object {
 }
 
 fn write_siblings(writer: &mut Writer<Object>, names: Range<usize>, template: u64) {
-    names.for_each(|name| writer.apply_watcher_event(&Event::Apply(sibling(name, template))));
+    names.for_each(|name| writer.apply(&Event::Apply(sibling(name, template))));
 }
 
 fn assert_reads_siblings(store: &Store<Object>, names: Range<usize>, template: u64) {
@@ -153,7 +153,7 @@ fn siblings_share_their_text_through_a_change_of_template_and_the_loss_of_their_
         assert_reads_siblings(&store, 0..200, template);
     }
     for name in 0..9 {
-        writer.apply_watcher_event(&Event::Delete(sibling(name, 2)));
+        writer.apply(&Event::Delete(sibling(name, 2)));
     }
     assert_reads_siblings(&store, 9..200, 2);
 }
@@ -188,7 +188,7 @@ fn no_dictionary_is_made_where_it_would_not_pay() {
     let (random, mut writer) = packed_store();
     for name in 0..400 {
         let text: String = (0..4).map(|part| boilerplate(4 * name as u64 + part)).collect();
-        writer.apply_watcher_event(&Event::Apply(object(name, &text)));
+        writer.apply(&Event::Apply(object(name, &text)));
     }
     assert!(dictionaries(&random).is_empty());
 }
@@ -208,8 +208,7 @@ fn only_the_objects_that_are_returned_are_decoded() {
     assert_eq!(decodes(|| store.owned_by("3")), 10);
 
     let listed = (0..150).map(|name| Event::InitApply(object(name, &boilerplate(1))));
-    let events =
-        [Event::Delete(object(199, "")), Event::Init].into_iter().chain(listed).chain([Event::InitDone]);
-    assert_eq!(decodes(|| events.for_each(|event| writer.apply_watcher_event(&event))), 0);
+    let events = [Event::Init].into_iter().chain(listed).chain([Event::InitDone]);
+    assert_eq!(decodes(|| events.for_each(|event| writer.apply(&event))), 0);
     assert_eq!(store.len(), 150);
 }

@@ -5,8 +5,9 @@ use std::fmt;
 use serde::de::{self, Expected, Unexpected};
 use serde_saphyr::granit_parser::ScanError;
 
+/// Why a text cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum YamlError {
+pub enum YamlError {
     #[error("line {}, column {}: {}", .0.marker().line(), .0.marker().col() + 1, .0.info())]
     Syntax(ScanError),
     #[error("line {line}: {error}")]
@@ -17,9 +18,13 @@ pub(crate) enum YamlError {
 
 /// Why well-formed YAML makes no tree.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum TreeError {
+pub enum TreeError {
     #[error("the document, with its aliases expanded, exceeds the limit of {mebibytes} MiB")]
     TooLarge { mebibytes: usize },
+    #[error("aliases expand to over the limit of {mebibytes} MiB")]
+    TooManyAliases { mebibytes: usize },
+    #[error("the key {0:?} is repeated. If another document begins before it, put a line `---` there")]
+    RepeatedKey(String),
     #[error("nesting exceeds the limit of {levels} levels")]
     TooDeep { levels: usize },
     #[error("an alias refers to itself")]
@@ -43,7 +48,7 @@ impl TreeError {
 /// A value does not fit the type that serde asks for.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub(crate) struct ShapeError {
+pub struct ShapeError {
     message: String,
     /// The line of the innermost value that the error passed through.
     pub(super) line: Option<usize>,

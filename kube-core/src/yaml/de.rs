@@ -8,9 +8,11 @@ use serde::{
     },
     forward_to_deserialize_any,
 };
+use serde_json::Number;
 
 use super::{
     error::ShapeError,
+    scalar,
     tree::{Content, Node},
 };
 
@@ -28,12 +30,13 @@ impl Node {
     }
 }
 
-/// The booleans of YAML 1.1.
-fn boolean(text: &str) -> Option<bool> {
-    match text {
-        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => Some(true),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "n" | "N" | "off" | "Off" | "OFF" => Some(false),
-        _ => None,
+fn visit_number<'de, V: Visitor<'de>>(number: &Number, visitor: V) -> Result<V::Value, ShapeError> {
+    if let Some(signed) = number.as_i64() {
+        visitor.visit_i64(signed)
+    } else if let Some(unsigned) = number.as_u64() {
+        visitor.visit_u64(unsigned)
+    } else {
+        visitor.visit_f64(number.as_f64().unwrap_or_default())
     }
 }
 
@@ -52,12 +55,10 @@ impl<'de> Deserializer<'de> for &Node {
         let outcome = match &self.content {
             Content::Null => visitor.visit_unit(),
             Content::Plain(text) => {
-                if let Some(value) = boolean(text) {
+                if let Some(value) = scalar::boolean(text) {
                     visitor.visit_bool(value)
-                } else if let Ok(value) = text.parse() {
-                    visitor.visit_i64(value)
-                } else if let Some(value) = text.parse().ok().filter(|value: &f64| value.is_finite()) {
-                    visitor.visit_f64(value)
+                } else if let Some(number) = scalar::number(text) {
+                    visit_number(&number, visitor)
                 } else {
                     visitor.visit_str(text)
                 }
@@ -139,8 +140,16 @@ impl<'de> Deserializer<'de> for &Node {
         }
     }
 
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, ShapeError> {
+        self.locate(visitor.visit_newtype_struct(self))
+    }
+
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct newtype_struct tuple
+        i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char bytes byte_buf unit unit_struct tuple
         tuple_struct identifier ignored_any
     }
 }
