@@ -1,15 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
 use kube_client::{Client, Resource};
-use kube_runtime::{
-    backoff::ExponentialBackoff,
-    controller::{Action, Failure},
-    pass::Warning,
-};
+use kube_runtime::controller::Action;
+pub use kube_runtime::controller::PassError as Error;
 
 use crate::{
-    Error, Phase, TraceMetadata,
-    events::{Event, EventType},
+    events::Event,
+    observe::{Pass, Phase},
 };
 
 /// What a [`Controller`](crate::Controller) does with each object of one kind. Implement it under `#[async_trait]`.
@@ -20,7 +17,7 @@ use crate::{
 pub trait Context {
     /// The kind. With `PartialObjectMeta<K>`, only metadata is fetched and cached.
     type Resource: Resource + Send + Sync + 'static;
-    /// The error of `apply` and `cleanup`. [`Failure`] serves where a program has none of its own.
+    /// The error of `apply` and `cleanup`. [`Failure`](crate::Failure) serves where a program has none of its own.
     type Error: std::error::Error;
 
     /// A finalizer, such as `example.com/backups`, that is added before the first `apply` and holds up the object's
@@ -33,7 +30,7 @@ pub trait Context {
         &self,
         client: Client,
         resource: &Self::Resource,
-        trace: &mut TraceMetadata,
+        pass: &mut Pass,
     ) -> Result<Option<Action>, Self::Error>;
 
     /// Undoes what `apply` did, however far that got. The finalizer is removed after `Ok(None)` or
@@ -43,9 +40,9 @@ pub trait Context {
         &self,
         client: Client,
         resource: &Self::Resource,
-        trace: &mut TraceMetadata,
+        pass: &mut Pass,
     ) -> Result<Option<Action>, Self::Error> {
-        let _ = (client, resource, trace);
+        let _ = (client, resource, pass);
         Ok(None)
     }
 
@@ -55,8 +52,8 @@ pub trait Context {
         Action::requeue(Duration::from_secs(fastrand::u64(40 * 60..=60 * 60)))
     }
 
-    /// What follows an error: by default a retry after a jittered delay that doubles from 1 s to 256 s, unless the
-    /// error holds a [`Failure`] that says otherwise.
+    /// What follows an error: by default the controller's [backoff](kube_runtime::Config::backoff), which doubles from 1 s to
+    /// 256 s unless you set another. Or the error holds a [`Failure`](crate::Failure) that says otherwise.
     ///
     /// `retries` is 0 at the first failure, and counts the retries that waited out their delay since the last success.
     fn error_action(
@@ -65,9 +62,8 @@ pub trait Context {
         error: &Error<Self::Error>,
         retries: u32,
     ) -> Action {
-        let _ = resource;
-        let backoff = ExponentialBackoff::new(Duration::from_secs(1), Duration::from_secs(256));
-        Failure::action_in(error).unwrap_or_else(|| Action::requeue(backoff.delay_after(retries)))
+        let _ = (resource, retries);
+        error.default_action()
     }
 
     /// The Event for an error, if the controller has a recorder. By default it is a Warning, `ReconcileFailed` or
@@ -82,25 +78,7 @@ pub trait Context {
         error: &Error<Self::Error>,
     ) -> Option<Event> {
         let _ = resource;
-        (!error.is_conflict()).then(|| Event::failure(phase, error.display_chain()))
-    }
-}
-
-impl Event {
-    /// The Warning for something that the library has found about the children.
-    pub(crate) fn warning(Warning { reason, note }: Warning) -> Self {
-        let (reason, action) = (format!("{reason:?}"), "Reconcile".into());
-        Self { type_: EventType::Warning, reason, action, note: Some(note), related: None }
-    }
-
-    /// The Warning for a failed pass.
-    pub(crate) fn failure(phase: Phase, note: String) -> Self {
-        let action = match phase {
-            Phase::Init | Phase::Apply => "Reconcile",
-            Phase::Cleanup | Phase::Delete => "Cleanup",
-        };
-        let reason = format!("{action}Failed");
-        Self { type_: EventType::Warning, reason, action: action.into(), note: Some(note), related: None }
+        error.default_event(phase).map(Event::from)
     }
 }
 
@@ -111,6 +89,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
+    use crate::Failure;
 
     struct Plain;
 
@@ -119,7 +98,7 @@ mod tests {
         type Resource = ConfigMap;
         type Error = io::Error;
 
-        async fn apply(&self, _: Client, _: &ConfigMap, _: &mut TraceMetadata) -> io::Result<Option<Action>> {
+        async fn apply(&self, _: Client, _: &ConfigMap, _: &mut Pass) -> io::Result<Option<Action>> {
             Ok(None)
         }
     }
@@ -142,13 +121,8 @@ mod tests {
     }
 
     #[test]
-    fn the_default_delays_are_jittered_and_bounded() {
+    fn the_default_resync_is_jittered_and_bounded() {
         fastrand::seed(1);
         assert_spread_over(2400.0..=3600.0, || Plain.success_action(&ConfigMap::default()));
-        let error = Error::ControllerError(io::Error::other("no"));
-        for (retries, longest) in [(0, 1.0), (3, 8.0), (8, 256.0), (u32::MAX, 256.0)] {
-            let action = || Arc::new(Plain).error_action(Arc::default(), &error, retries);
-            assert_spread_over(longest * 0.75..=longest, action);
-        }
     }
 }

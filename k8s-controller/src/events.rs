@@ -13,7 +13,8 @@ pub const MAX_NOTE_BYTES: usize = 1024;
 /// How long publishing may take, unless [`EventRecorder::with_timeout`] says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Something that happened to an object.
+/// Something that happened to an object. It is the runtime's [`Event`](runtime::Event), with the field names that
+/// k8s-controller 0.15's programs write.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// `Warning` if it needs attention.
@@ -26,6 +27,18 @@ pub struct Event {
     pub note: Option<String>,
     /// A second object that took part.
     pub related: Option<ObjectReference>,
+}
+
+impl From<Event> for runtime::Event {
+    fn from(Event { type_, reason, action, note, related }: Event) -> Self {
+        Self { type_, reason, action, note, secondary: related }
+    }
+}
+
+impl From<runtime::Event> for Event {
+    fn from(runtime::Event { type_, reason, action, note, secondary }: runtime::Event) -> Self {
+        Self { type_, reason, action, note, related: secondary }
+    }
 }
 
 /// Why an Event was not published.
@@ -81,7 +94,7 @@ impl EventRecorder {
         event: &Event,
     ) -> Result<(), PublishError> {
         let subject = resource.object_ref(&Default::default());
-        self.publish_about(&subject, event.clone()).await
+        self.publish_about(&subject, &event.clone().into()).await
     }
 
     /// Ends the series about `resource`, so that the next repeat is an Event of its own.
@@ -96,10 +109,9 @@ impl EventRecorder {
     pub(crate) async fn publish_about(
         &self,
         subject: &ObjectReference,
-        Event { type_, reason, action, note, related }: Event,
+        event: &runtime::Event,
     ) -> Result<(), PublishError> {
-        let event = runtime::Event { type_, reason, action, note, secondary: related };
-        match tokio::time::timeout(self.timeout, self.recorder.publish(&event, subject)).await {
+        match tokio::time::timeout(self.timeout, self.recorder.publish(event, subject)).await {
             Ok(published) => published.map_err(PublishError::Kube),
             Err(_elapsed) => Err(PublishError::Timeout(self.timeout)),
         }

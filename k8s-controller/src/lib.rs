@@ -3,7 +3,7 @@
 //! Implement [`Context`], hand it to a [`Controller`], and run that alone or in a [`Manager`].
 //!
 //! ```no_run
-//! use k8s_controller::{Context, Controller, Manager, Outcome, TraceMetadata};
+//! use k8s_controller::{Context, Controller, Manager, Outcome, Pass};
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use kube_client::{Client, ResourceExt};
 //! use kube_runtime::{controller::Action, watcher};
@@ -19,9 +19,9 @@
 //!         &self,
 //!         _: Client,
 //!         map: &ConfigMap,
-//!         trace: &mut TraceMetadata,
+//!         pass: &mut Pass,
 //!     ) -> Result<Option<Action>, Self::Error> {
-//!         let step = trace.step("print");
+//!         let step = pass.step("print");
 //!         println!("{}", map.name_any());
 //!         step.finish(Outcome::Completed);
 //!         Ok(None)
@@ -40,7 +40,6 @@
 pub mod conditions;
 mod context;
 mod controller;
-mod error;
 pub mod events;
 mod explain;
 mod listener;
@@ -60,9 +59,8 @@ pub use kube_runtime::{LeaderElection, Sharding, controller::Failure, pass, shar
 #[cfg(feature = "prometheus")]
 pub use self::metrics::PrometheusMetrics;
 pub use self::{
-    context::Context,
+    context::{Context, Error},
     controller::Controller,
-    error::Error,
     manager::Manager,
     observe::{
         Outcome, Pass, Phase, ReconcileObserver, ReconcileRecord, Recorded, Step, StepRecord, TraceMetadata,

@@ -1,4 +1,4 @@
-//! Walks and prints the chain of an error's sources, for all crates of this workspace.
+//! Walks and prints the chain of an error's sources.
 
 use std::{error::Error, fmt};
 
@@ -17,6 +17,15 @@ pub fn links<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (
 pub fn statuses<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a Status> {
     links(error)
         .filter_map(|link| link.downcast_ref::<Box<Status>>().map(AsRef::as_ref).or(link.downcast_ref()))
+}
+
+/// The text of a caught panic.
+pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {
+    let text = payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or("(no message)").to_owned()
 }
 
 /// Displays an error and its sources on one line.

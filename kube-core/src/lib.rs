@@ -47,7 +47,6 @@ pub mod dynamic;
 #[doc(hidden)]
 pub mod edit;
 pub mod error_boundary;
-#[doc(hidden)]
 pub mod error_chain;
 pub mod finalizers;
 pub mod gvk;

@@ -47,39 +47,36 @@
 //! | take settings from a ConfigMap | [`Settings`] |
 //! | clean up, report or wait | [`finalizer()`], [`events`], [`wait`] |
 //! | own objects in another cluster or namespace | [`owner`] |
-//! | see why something is not ready | [`controller::Monitor`], [`WatchHealth`] |
+//! | hear of each pass, or see why something is not ready | [`observe`], [`WatchHealth`] |
 
 #![warn(missing_debug_implementations)]
 
-pub mod backoff;
+// Each of these imports only from those before it. docs/architecture.md follows one event through them.
+//
+//   object       names, keys and versions
+//   watch        lists and watches, and the watcher
+//   events       the recorder of Kubernetes Events
+//   clusters     sets of clusters, and their providers
+//   cache        the one table of objects, as a store, a reflector or an informer
+//   stream       the extension trait over watchers and reflectors
+//   settings     a ConfigMap as a live value
+//   consistency  the wait for a reconcile's own writes
+//   leadership   elections, sharding and the fence
+//   observe      observers and monitors
+//   reconcile    the life cycle of one run: finalizer, pass, children, reads and status
+//   controller   the builder, sources, queue and engine
 mod cache;
-mod cluster;
 pub mod clusters;
+mod consistency;
 pub mod controller;
 pub mod events;
-mod fence;
-pub mod finalizer;
-mod health;
-pub mod informer;
-pub mod leader;
-mod list_watch;
-mod moment;
-mod object_ref;
-mod own_writes;
-pub mod owner;
-pub mod pass;
-pub mod predicates;
-pub mod reflector;
-mod scope;
+mod leadership;
+mod object;
+pub mod observe;
+mod reconcile;
 pub mod settings;
-pub mod sharding;
-mod shared_watch;
-mod signals;
-mod slot_index;
 pub mod stream;
-mod time_slice;
-pub mod wait;
-pub mod watcher;
+mod watch;
 
 /// The path under which programs written for kube-rs import these.
 pub mod utils {
@@ -92,36 +89,28 @@ pub mod utils {
     };
 }
 
-/// What `k8s-controller` needs of this crate. It is no part of the API, and changes without notice.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::{
-        controller::{
-            access::{Access, Usage},
-            error::panic_message,
-            inquiry::{Inquirer, Question, Standing, Wait},
-            monitor::Ability,
-            narration::{DropCause, Happening, Listener},
-        },
-        fence::Fence,
-        leader::campaign::Candidacy,
-        owner::RECORD_PREFIX,
-        signals::terminations,
-    };
-}
-
 pub use self::{
-    clusters::{Cluster, Clusters},
+    cache::{
+        informer::{self, Informer},
+        reflector::{self, reflector},
+    },
+    clusters::{Cluster, Clusters, owner},
     controller::{Config, Controller},
-    finalizer::finalizer,
-    health::WatchHealth,
-    informer::Informer,
-    leader::LeaderElection,
-    predicates::{Predicate, PredicateConfig},
-    reflector::reflector,
+    leadership::{
+        leader::{self, LeaderElection},
+        sharding::{self, Sharding},
+    },
+    reconcile::{
+        finalizer::{self, finalizer},
+        pass,
+    },
     settings::Settings,
-    sharding::Sharding,
     stream::WatchStreamExt,
-    wait::conditions,
-    watcher::{metadata_watcher, watcher},
+    watch::{
+        backoff,
+        health::WatchHealth,
+        predicates::{self, Predicate, PredicateConfig},
+        wait::{self, conditions},
+        watcher::{self, metadata_watcher, watcher},
+    },
 };

@@ -8,6 +8,7 @@ mod database_sharded;
 mod database_webhooks;
 mod fleet;
 mod kubectl;
+mod layers;
 mod programs;
 mod released_children;
 mod released_data;

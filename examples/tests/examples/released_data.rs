@@ -105,8 +105,9 @@ async fn an_owner_stamp_names_its_owner_and_triggers_it() -> Result<()> {
 async fn a_finalizer_is_not_added_again_and_leads_to_a_cleanup() -> Result<()> {
     let maps = api_in_new_namespace::<ConfigMap>().await?;
     let created = maps.create(&Default::default(), &serde_json::from_str(FINALIZED)?).await?;
-    let added = finalizer::add(&maps, "example.com/backups", Arc::new(created)).await?;
-    assert!(!added.unwrap().written);
+    let apply = |_| ready(Ok::<_, Infallible>(Action::await_change()));
+    finalizer(&maps, "example.com/backups", Arc::new(created.clone()), apply).await?;
+    assert_eq!(maps.get("finalized").await?, created);
 
     maps.delete("finalized", &Default::default()).await?;
     let mut cleaned_up = false;

@@ -1,7 +1,7 @@
 //! The pages under `/debug/objects`, which tell why an object was reconciled, or why it was not.
 
 mod history;
-mod listener;
+mod observer;
 mod pages;
 
 use std::{fmt::Display, sync::Arc, time::Duration};
@@ -10,21 +10,17 @@ use bytes::Bytes;
 use futures::future::join_all;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri, header};
 use kube_runtime::{
-    __private::{Inquirer, Question, Standing},
     controller::Monitor,
+    observe::{DebugQuery, QueueState, ReconcileObserver},
 };
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
 use self::{
     history::History,
-    listener::ControllerListener,
     pages::{LISTED_OBJECTS, ObjectPage, Overview, printable},
 };
-use crate::{
-    observe::Observers,
-    response::{text, typed},
-};
+use crate::response::{text, typed};
 
 pub(crate) const ROOT: &str = "/debug/objects";
 /// In a path, this stands for the namespace of a cluster-scoped object.
@@ -38,22 +34,14 @@ pub(crate) fn is_its_path(path: &str) -> bool {
 
 pub(crate) struct Explainer {
     history: Arc<History>,
-    controllers: Vec<(String, Inquirer)>,
+    controllers: Vec<(String, Monitor)>,
 }
 
 impl Explainer {
-    /// Begins to keep the history of controllers that have not started yet, and will report to `observers`.
-    pub(crate) fn attach<'a>(
-        controllers: impl Iterator<Item = (&'a str, &'a Monitor)>,
-        observers: &mut Observers,
-    ) -> Self {
+    /// Also gives the observer that keeps the controllers' history.
+    pub(crate) fn new(controllers: Vec<(String, Monitor)>) -> (Self, Arc<dyn ReconcileObserver>) {
         let history = Arc::<History>::default();
-        observers.add(history.clone());
-        let attach = |(name, monitor): (&str, &Monitor)| {
-            let listener = ControllerListener { controller: name.to_owned(), history: history.clone() };
-            (name.to_owned(), monitor.explain_to(Arc::new(listener)))
-        };
-        Self { controllers: controllers.map(attach).collect(), history }
+        (Self { history: Arc::clone(&history), controllers }, history)
     }
 
     pub(crate) async fn answer(&self, uri: &Uri, headers: &HeaderMap) -> Response<Bytes> {
@@ -83,14 +71,14 @@ impl Explainer {
     }
 
     async fn overview(&self) -> Overview {
-        let longest_waiting = self.controllers.iter().map(|(name, inquirer)| async move {
-            (name.clone(), ask(inquirer, Question::LongestWaiting(LISTED_OBJECTS)).await)
+        let longest_waiting = self.controllers.iter().map(|(name, monitor)| async move {
+            (name.clone(), ask(monitor, DebugQuery::LongestWaiting(LISTED_OBJECTS)).await)
         });
         Overview::new(join_all(longest_waiting).await, self.history.summaries())
     }
 
     async fn object(&self, controller: &str, namespace: &str, name: &str) -> Result<ObjectPage, String> {
-        let Some((_, inquirer)) = self.controllers.iter().find(|(known, _)| known == controller) else {
+        let Some((_, monitor)) = self.controllers.iter().find(|(known, _)| known == controller) else {
             let known: Vec<_> = self.controllers.iter().map(|(name, _)| &**name).collect();
             return Err(format!(
                 "no controller is named {controller:?}; the controllers are {}",
@@ -98,13 +86,13 @@ impl Explainer {
             ));
         };
         let namespace = Some(namespace).filter(|namespace| *namespace != NO_NAMESPACE);
-        let standings = ask(inquirer, Question::Object(namespace.map(str::to_owned), name.to_owned())).await;
+        let states = ask(monitor, DebugQuery::Object(namespace.map(str::to_owned), name.to_owned())).await;
         let mut records = self.history.records_of(controller, (namespace, name));
         if namespace.is_some() {
             // A trigger that lacks its namespace was probably meant for this object, whose page is where one looks.
             records.extend(self.history.records_of(controller, (None, name)));
         }
-        ObjectPage::new(controller, (namespace, name), standings, records).ok_or_else(|| {
+        ObjectPage::new(controller, (namespace, name), states, records).ok_or_else(|| {
             format!(
                 "{controller} has no object {}/{name} in its cache or its history. Check that the object exists, \
                  that the controller's namespaces and selectors cover it, and that /readyz is ok. If the work is \
@@ -116,8 +104,8 @@ impl Explainer {
 }
 
 /// `None` if the controller does not answer.
-async fn ask(inquirer: &Inquirer, question: Question) -> Option<Vec<Standing>> {
-    tokio::time::timeout(ANSWER_PATIENCE, inquirer.ask(question)).await.ok().flatten()
+async fn ask(monitor: &Monitor, query: DebugQuery) -> Option<Vec<QueueState>> {
+    tokio::time::timeout(ANSWER_PATIENCE, monitor.query(query)).await.ok().flatten()
 }
 
 fn render(page: &(impl Display + Serialize), as_json: bool) -> Response<Bytes> {

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
-use kube_runtime::__private::{Standing, Wait};
+use kube_runtime::observe::{QueueState, Wait};
 use serde::Serialize;
 
 use super::{
@@ -45,26 +45,25 @@ struct Line {
 }
 
 impl ObjectPage {
-    /// `standings` is `None` if the controller did not answer. The result is `None` if nothing is known of the object.
+    /// `states` is `None` if the controller did not answer. The result is `None` if nothing is known of the object.
     pub(super) fn new(
         controller: &str,
         (namespace, name): (Option<&str>, &str),
-        standings: Option<Vec<Standing>>,
+        states: Option<Vec<QueueState>>,
         records: Vec<(String, Record)>,
     ) -> Option<Self> {
-        let cached_in = standings.iter().flatten().map(|standing| &*standing.cluster);
+        let cached_in = states.iter().flatten().map(|queued| &*queued.cluster);
         let mut clusters: BTreeSet<&str> =
             cached_in.chain(records.iter().map(|(cluster, _)| &**cluster)).collect();
-        if clusters.is_empty() && standings.is_none() {
+        if clusters.is_empty() && states.is_none() {
             clusters.insert("unknown");
         }
         let in_cluster = |cluster: &str| {
-            let standing =
-                standings.as_ref().map(|all| all.iter().find(|standing| standing.cluster == cluster));
-            let (waits_for, state, next_run) = match standing {
+            let queued = states.as_ref().map(|all| all.iter().find(|queued| queued.cluster == cluster));
+            let (waits_for, state, next_run) = match queued {
                 None => ("unknown", NO_ANSWER.to_owned(), None),
                 Some(None) => ("object", "the controller's cache does not hold it".to_owned(), None),
-                Some(Some(standing)) => describe(standing),
+                Some(Some(queued)) => describe(queued),
             };
             let here = || records.iter().filter(|(name, _)| name == cluster).map(|(_, record)| record);
             let counts = here().next().map(|record| record.counts).unwrap_or_default();
@@ -96,9 +95,9 @@ impl ObjectPage {
 }
 
 /// A stable word for what an object waits for, the same as a sentence, and the time to its next run if that is known.
-fn describe(standing: &Standing) -> (&'static str, String, Option<Duration>) {
+fn describe(queued: &QueueState) -> (&'static str, String, Option<Duration>) {
     let in_bucket;
-    let (word, sentence, next_run) = match standing.wait {
+    let (word, sentence, next_run) = match queued.wait {
         Wait::Trigger => ("trigger", "at rest: it waits for a trigger", None),
         Wait::Run => ("run", "it is being reconciled", None),
         Wait::Shutdown => ("shutdown", "the controller is shutting down", None),
@@ -121,8 +120,9 @@ fn describe(standing: &Standing) -> (&'static str, String, Option<Duration>) {
         Wait::Retry(left) => {
             ("retry", "it waits for a trigger, or for its retry after a failure", Some(left))
         }
+        _ => ("unknown", "it waits", None),
     };
-    let pending = standing.triggered_for.map(|age| format!("; a trigger has been waiting for {age:.1?}"));
+    let pending = queued.triggered_for.map(|age| format!("; a trigger has been waiting for {age:.1?}"));
     (word, format!("{sentence}{}", pending.unwrap_or_default()), next_run)
 }
 
@@ -182,7 +182,7 @@ struct Row {
 impl Overview {
     /// `queues` has each controller's objects that have waited longest, or `None` if it did not answer.
     pub(super) fn new(
-        queues: Vec<(String, Option<Vec<Standing>>)>,
+        queues: Vec<(String, Option<Vec<QueueState>>)>,
         counts: Vec<(Arc<ObjectId>, Counts)>,
     ) -> Self {
         let most = |count_of: fn(&Counts) -> u64, what: &str| -> Vec<Row> {
@@ -203,10 +203,10 @@ impl Overview {
             .iter()
             .flat_map(|(controller, all)| all.iter().flatten().map(move |it| (controller, it)))
             .collect();
-        queued.sort_by_key(|(_, standing)| Reverse(standing.triggered_for));
-        let queued = queued.into_iter().take(LISTED_OBJECTS).map(|(controller, standing)| {
-            let Standing { cluster, namespace, name, .. } = standing.clone();
-            Row { controller: controller.clone(), cluster, namespace, name, detail: describe(standing).1 }
+        queued.sort_by_key(|(_, queued)| Reverse(queued.triggered_for));
+        let queued = queued.into_iter().take(LISTED_OBJECTS).map(|(controller, queued)| {
+            let QueueState { cluster, namespace, name, .. } = queued.clone();
+            Row { controller: controller.clone(), cluster, namespace, name, detail: describe(queued).1 }
         });
         Self {
             failing: most(|counts| counts.failures, "failed passes in a row"),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube_runtime::__private::{Ability, Candidacy};
+use kube_runtime::{leader::Candidacy, observe::Ability};
 use tokio::time::Instant;
 
 /// A replica whose caches are still syncing, without a fault, leaves the lease to a warm standby for this long. It

@@ -1,9 +1,10 @@
 //! How a manager's replicas divide the work: one does all, or each does its share.
 
 use kube_runtime::{
-    __private::{Ability, Candidacy, Fence},
     LeaderElection, Sharding,
     controller::Monitor,
+    leader::{Candidacy, Fence},
+    observe::Ability,
     sharding,
 };
 use tokio::{sync::watch, time::Instant};

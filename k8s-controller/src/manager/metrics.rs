@@ -54,7 +54,7 @@ impl Manager {
         if let Some(server) = self.webhooks.0.take() {
             self.webhooks.0 = Some(server.with_metrics(&metrics));
         }
-        self.observers.add(metrics);
+        self.observers.push(metrics);
         Ok(registry)
     }
 }

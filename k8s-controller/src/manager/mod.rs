@@ -22,9 +22,15 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube_client::Resource;
-use kube_runtime::{__private::Fence, Sharding, controller::Monitor, leader, sharding};
+use kube_runtime::{
+    Sharding,
+    controller::Monitor,
+    leader::{self, Fence},
+    sharding,
+};
 use serde::de::DeserializeOwned;
 use tokio::net::TcpListener;
+
 /// What a [task](Manager::task) is given.
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;
@@ -35,8 +41,7 @@ use self::{
     tasks::Task,
 };
 use crate::{
-    Context, Controller, LeaderElection, ReconcileObserver, listener::Listen, observe::Observers,
-    permissions::ControllerUsage,
+    Context, Controller, LeaderElection, ReconcileObserver, listener::Listen, permissions::ControllerUsage,
 };
 
 /// Why a [`Manager`] did not start, or stopped without being asked to.
@@ -108,6 +113,8 @@ pub enum Error {
     #[error("cannot serve the webhooks")]
     Webhooks(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
+
+type Observers = Vec<Arc<dyn ReconcileObserver>>;
 
 /// Runs a controller with the manager's observers and sharding, which may not be known when it is added.
 type Start = Box<dyn FnOnce(&Observers, Option<&Sharding>) -> BoxFuture<'static, ()> + Send>;
@@ -244,7 +251,7 @@ impl Manager {
 
     /// Reports the passes of every controller to `observer`, besides any other.
     pub fn observer(mut self, observer: Arc<dyn ReconcileObserver>) -> Self {
-        self.observers.add(observer);
+        self.observers.push(observer);
         self
     }
 

@@ -7,7 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-use kube_runtime::__private::terminations;
+use kube_runtime::controller::termination_signals;
 use tokio_util::sync::CancellationToken;
 
 use super::Error;
@@ -17,7 +17,7 @@ pub(super) fn of_trigger_or_signals(
 ) -> Result<BoxStream<'static, ()>, Error> {
     match trigger {
         Some(trigger) => Ok(stream::once(trigger).boxed()),
-        None => terminations().map_err(Error::Signals),
+        None => termination_signals().map_err(Error::Signals),
     }
 }
 

@@ -12,7 +12,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use kube_client::core::error_chain::ErrorChain;
-use kube_runtime::{__private::Candidacy, controller::Monitor};
+use kube_runtime::{controller::Monitor, leader::Candidacy};
 use tokio::{net::TcpListener, runtime::Handle, sync::watch, time::sleep};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
@@ -170,14 +170,17 @@ impl Manager {
         &mut self,
         heartbeat: &Heartbeat,
     ) -> Result<Option<(TcpListener, Routes)>, Error> {
-        let monitors = self.controllers.iter().map(|it| (&*it.name, &it.monitor));
+        let controllers: Vec<_> =
+            self.controllers.iter().map(|it| (it.name.clone(), it.monitor.clone())).collect();
+        let (explainer, history) = self.explains.then(|| Explainer::new(controllers.clone())).unzip();
+        self.observers.extend(history);
         let routes = Routes {
-            explainer: self.explains.then(|| Explainer::attach(monitors, &mut self.observers)),
+            explainer,
             own: std::mem::take(&mut self.routes),
             runtime: Handle::current(),
             checks: std::mem::take(&mut self.checks),
             webhooks: self.webhooks.readiness(),
-            controllers: self.controllers.iter().map(|it| (it.name.clone(), it.monitor.clone())).collect(),
+            controllers,
             coordination: self.coordination.clone(),
             draining: self.draining.clone(),
             heartbeat: heartbeat.clone(),

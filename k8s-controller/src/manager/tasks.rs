@@ -3,7 +3,8 @@
 use std::{error::Error as StdError, time::Duration};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use kube_runtime::__private::{Fence, panic_message};
+use kube_client::core::error_chain::panic_message;
+use kube_runtime::leader::Fence;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 

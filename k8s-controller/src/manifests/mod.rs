@@ -22,11 +22,10 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube_client::{Client, core::DynamicObject};
 use serde::Serialize;
 
-pub(crate) use self::uninstall::Finalizer;
 pub(crate) use self::workload::{WebhookPort, Workload};
 #[cfg(doc)]
 use crate::Manager;
-use crate::permissions::Need;
+use crate::permissions::{Finalizer, Need};
 
 /// Why manifests cannot be made, or uninstalled.
 #[derive(Debug, thiserror::Error)]

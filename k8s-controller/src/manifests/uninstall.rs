@@ -15,21 +15,11 @@ use kube_runtime::finalizer;
 use serde_json::json;
 
 use super::{Error, Manifests, erase, is_crd, kind_of};
+use crate::permissions::Finalizer;
 
 /// Longer than a pod's grace period.
 const PODS_PATIENCE: Duration = Duration::from_secs(120);
 const PODS_POLL: Duration = Duration::from_millis(500);
-
-/// A finalizer that the operator puts on the objects of a kind.
-#[derive(Clone, Debug)]
-pub(crate) struct Finalizer {
-    pub(crate) kind: ApiResource,
-    /// Where the operator reconciles that kind. `None` stands for all namespaces.
-    pub(crate) namespace: Option<String>,
-    /// Other objects of the kind may be those of another installation.
-    pub(crate) selectors: ListParams,
-    pub(crate) name: String,
-}
 
 impl Manifests {
     /// Removes the operator, and nothing of its users. The namespace, the CRDs, the custom resources and their children

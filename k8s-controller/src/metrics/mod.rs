@@ -8,7 +8,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube_runtime::{
     Clusters, LeaderElection, Settings, Sharding,
-    controller::{Monitor, NotReady, QueueObserver},
+    controller::{Monitor, NotReady},
 };
 use parking_lot::Mutex;
 use prometheus::{
@@ -142,30 +142,22 @@ impl ReconcileObserver for PrometheusMetrics {
         self.step_seconds.with_label_values(&labels[..2]).observe(step.duration.as_secs_f64());
     }
 
-    fn controller_started(&self, controller: &str, monitor: &Monitor) -> Option<Arc<dyn QueueObserver>> {
+    fn controller_started(&self, controller: &str, monitor: &Monitor) {
         let controllers = &mut self.tracked.lock().controllers;
         // A program that builds its controller anew for each term as leader must not pile them up.
         controllers.retain(|(_, monitor)| !matches!(monitor.check_ready(), Err(NotReady::Stopped)));
         controllers.push((controller.to_owned(), monitor.clone()));
-        Some(Arc::new(QueueTimes {
-            waited: self.queue_seconds.with_label_values(&[controller; 2]),
-            worked: self.work_seconds.with_label_values(&[controller; 2]),
-        }))
-    }
-}
-
-struct QueueTimes {
-    waited: Histogram,
-    worked: Histogram,
-}
-
-impl QueueObserver for QueueTimes {
-    fn run_started(&self, waited: Duration) {
-        self.waited.observe(waited.as_secs_f64());
+        // A standby has these series too.
+        self.queue_seconds.with_label_values(&[controller; 2]);
+        self.work_seconds.with_label_values(&[controller; 2]);
     }
 
-    fn run_finished(&self, took: Duration) {
-        self.worked.observe(took.as_secs_f64());
+    fn run_started(&self, controller: &str, waited: Duration) {
+        self.queue_seconds.with_label_values(&[controller; 2]).observe(waited.as_secs_f64());
+    }
+
+    fn run_finished(&self, controller: &str, took: Duration) {
+        self.work_seconds.with_label_values(&[controller; 2]).observe(took.as_secs_f64());
     }
 }
 

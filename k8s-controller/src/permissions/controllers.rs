@@ -1,10 +1,13 @@
 //! The permissions that follow from what a controller reconciles, watches, manages and reads.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_runtime::__private::{Access, RECORD_PREFIX, Usage};
+use kube_client::{api::ListParams, core::ApiResource};
+use kube_runtime::{
+    controller::{Access, Usage},
+    owner::RECORD_PREFIX,
+};
 
 use super::Need;
-use crate::manifests::Finalizer;
 
 const EVENTS: (&str, &str) = ("events.k8s.io", "events");
 const EVENT_VERBS: &[&str] = &["create", "patch"];
@@ -14,6 +17,17 @@ pub(crate) struct ControllerUsage {
     pub(crate) accesses: Vec<Access>,
     pub(crate) finalizer: Option<&'static str>,
     pub(crate) field_manager: Option<String>,
+}
+
+/// A finalizer that the operator puts on the objects of a kind.
+#[derive(Clone, Debug)]
+pub(crate) struct Finalizer {
+    pub(crate) kind: ApiResource,
+    /// Where the operator reconciles that kind. `None` stands for all namespaces.
+    pub(crate) namespace: Option<String>,
+    /// Other objects of the kind may be those of another installation.
+    pub(crate) selectors: ListParams,
+    pub(crate) name: String,
 }
 
 /// Whether the controller is sure to use a permission.

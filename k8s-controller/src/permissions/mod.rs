@@ -9,7 +9,11 @@ use kube_client::Client;
 
 #[cfg(feature = "webhook")]
 pub(crate) use self::controllers::needs_to_watch;
-pub(crate) use self::{check::report_missing, controllers::ControllerUsage, rules::Rules};
+pub(crate) use self::{
+    check::report_missing,
+    controllers::{ControllerUsage, Finalizer},
+    rules::Rules,
+};
 
 /// One verb on one resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -197,7 +197,6 @@ impl Client {
     /// Its connections and credential renewals are tasks of the runtime that uses it, which needs the I/O and time
     /// drivers. It waits for no task of another runtime, unless one of the program's own layers does. A revocable view
     /// stays revocable. Layers must pass on a request's extensions, and a service of the program's own is used as it is.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_own_connections(&self) -> Client {
         self.with_dispatcher(self.0.dispatcher.clone().with_own_connections())
@@ -225,7 +224,6 @@ impl Client {
     }
 
     /// Whether both are derived from one client: as clones, as revocable views, or by the `with_` methods.
-    #[doc(hidden)]
     pub fn same_connection(&self, other: &Client) -> bool {
         Arc::ptr_eq(&self.0.common, &other.0.common)
     }

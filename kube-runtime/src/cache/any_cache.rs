@@ -12,7 +12,10 @@ use super::{
     Current, Follower, MetadataIndex, Stored, WatchCache, index::IndexSource, label_index,
     watch_cache::Contents,
 };
-use crate::{health::WatchHealth, list_watch::ListControl, moment::Moment, object_ref::ObjectKey};
+use crate::{
+    object::ObjectKey,
+    watch::{health::WatchHealth, list_watch::ListControl, moment::Moment},
+};
 
 /// How far a cache has got.
 pub(crate) struct Progress {
@@ -59,7 +62,7 @@ impl Progress {
 }
 
 /// What a cache holds under one name, at one instant.
-pub(crate) struct Sighting {
+pub(crate) struct ObservedVersion {
     /// The object's UID and resourceVersion, also if it does not decode.
     pub(crate) object: Option<(String, String)>,
     /// The resourceVersion up to which the cache is complete.
@@ -72,7 +75,7 @@ pub(crate) trait AnyCache: Send + Sync {
 
     fn watch_health(&self, cluster: &str, kind: &str) -> WatchHealth;
 
-    fn sighting(&self, key: ObjectKey<'_>) -> Sighting;
+    fn observed_version(&self, key: ObjectKey<'_>) -> ObservedVersion;
 
     fn follow(&self, key: ObjectKey<'_>) -> Arc<Follower>;
 
@@ -102,11 +105,11 @@ impl<K: Resource + Send + Sync> AnyCache for WatchCache<K> {
         self.health(cluster, kind)
     }
 
-    fn sighting(&self, key: ObjectKey<'_>) -> Sighting {
+    fn observed_version(&self, key: ObjectKey<'_>) -> ObservedVersion {
         let identity = |uid: Option<&str>, version: Option<&str>| {
             (uid.unwrap_or_default().to_owned(), version.unwrap_or_default().to_owned())
         };
-        self.inspect(|contents| Sighting {
+        self.inspect(|contents| ObservedVersion {
             object: contents.table.current(key, &mut 0).map(|current| match current {
                 Current::Object(stored) => identity(stored.uid(), stored.resource_version()),
                 Current::Undecodable(error) => {

@@ -8,7 +8,7 @@ use super::{
     Delta, Interest, NoticeKind, Store, Stored,
     change_queue::{ChangeQueue, UNMERGED},
 };
-use crate::{cluster::Cluster, list_watch::Error, object_ref::OwnedKey};
+use crate::{clusters::Cluster, object::OwnedKey, watch::list_watch::Error};
 
 /// Errors that wait. Older ones give way.
 const MAX_ERRORS: usize = 16;

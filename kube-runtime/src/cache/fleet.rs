@@ -27,10 +27,12 @@ use super::{
     registry::Registration, subscription::Inbox,
 };
 use crate::{
-    cluster::Cluster,
-    health::WatchHealth,
-    list_watch::{Config, Error},
-    shared_watch::WatchHandle,
+    clusters::Cluster,
+    watch::{
+        health::WatchHealth,
+        list_watch::{Config, Error},
+        shared::WatchHandle,
+    },
 };
 
 /// How an informer wants its objects kept.

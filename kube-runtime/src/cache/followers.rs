@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, futures::Notified};
 
-use crate::{object_ref::ObjectKey, predicates::hash_of};
+use crate::object::{ObjectKey, hash_of};
 
 /// The deletions under one name that a follower remembers.
 const REMEMBERED_DELETIONS: usize = 16;

@@ -21,12 +21,14 @@ mod departures;
 mod fleet;
 mod followers;
 mod index;
+pub mod informer;
 mod label_index;
 mod notice;
-mod observe;
 mod packed;
+pub mod reflector;
 mod registry;
 mod scope;
+pub(crate) mod slot_index;
 mod store;
 mod stored;
 mod subscription;
@@ -35,14 +37,13 @@ mod watch_cache;
 mod writer;
 
 pub(crate) use self::{
-    any_cache::{AnyCache, Progress, Sighting},
+    any_cache::{AnyCache, ObservedVersion, Progress},
     change_queue::Detail,
     departures::Departure,
     fleet::{CachedWatch, FleetCache, Form},
     followers::Follower,
     index::MetadataIndex,
     notice::{CacheId, Delta, Notice, NoticeKind},
-    observe::{Observation, Observer, observe},
     packed::Packer,
     registry::{ScopedCache, caches_of, caches_on},
     scope::WatchScope,

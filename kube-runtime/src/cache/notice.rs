@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Store, Stored};
-use crate::{cluster::Cluster, list_watch::Error, object_ref::OwnedKey};
+use crate::{clusters::Cluster, object::OwnedKey, watch::list_watch::Error};
 
 /// One stay of a cluster in a cache. A cluster that rotates its connection, or leaves a filtered set and returns, is
 /// listed anew and gets a new id.

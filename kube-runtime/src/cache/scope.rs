@@ -8,8 +8,8 @@ use kube_client::{
 };
 
 use crate::{
-    list_watch::Config,
-    object_ref::{ObjectKey, key_of},
+    object::{ObjectKey, key_of},
+    watch::list_watch::Config,
 };
 
 #[derive(Debug)]

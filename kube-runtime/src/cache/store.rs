@@ -9,8 +9,8 @@ use tokio::sync::watch;
 
 use super::{AnyCache, Current, Index, Stored, WatchCache, index::IndexSource};
 use crate::{
-    cluster::Cluster,
-    object_ref::{ObjectKey, ObjectRef, OwnedKey},
+    clusters::Cluster,
+    object::{ObjectKey, ObjectRef, OwnedKey},
 };
 
 /// The store's writer was dropped before the first list was complete.

@@ -7,8 +7,8 @@ use kube_client::Resource;
 
 use super::packed::Packed;
 use crate::{
-    object_ref::{ObjectKey, ObjectRef, ObjectRefExtra, key_of},
-    owner::OwnerStamp,
+    clusters::owner::OwnerStamp,
+    object::{ObjectKey, ObjectRef, ObjectRefExtra, key_of},
 };
 
 pub(crate) enum Stored<K> {

@@ -21,7 +21,7 @@ use super::{
     CacheId, Delta, Detail, Notice, NoticeKind, Store, Stored, WatchCache,
     cluster_queue::{ClusterQueue, FormerStates, Next},
 };
-use crate::cluster::Cluster;
+use crate::clusters::Cluster;
 
 /// What a subscriber wants to hear of.
 #[derive(Clone)]

@@ -11,11 +11,9 @@ use slab::Slab;
 use super::{
     Stored,
     index::{IndexBuild, IndexSource, Postings},
-};
-use crate::{
-    object_ref::{ObjectKey, OwnedKey},
     slot_index::{KeyHash, SlotIndex},
 };
+use crate::object::{ObjectKey, OwnedKey};
 
 /// A table with room for no more than this many objects is not worth compacting.
 const SMALL_CAPACITY: usize = 64;

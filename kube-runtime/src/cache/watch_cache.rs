@@ -22,10 +22,12 @@ use super::{
     table::{Current, Table},
 };
 use crate::{
-    health::{HealthTracker, WatchHealth},
-    list_watch::{Error, ListControl},
-    moment::Moment,
-    object_ref::{ObjectKey, OwnedKey},
+    object::{ObjectKey, OwnedKey},
+    watch::{
+        health::{HealthTracker, WatchHealth},
+        list_watch::{Error, ListControl},
+        moment::Moment,
+    },
 };
 
 /// An index that lags the table by no more than this many objects catches up under the write lock.

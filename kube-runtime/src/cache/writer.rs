@@ -23,9 +23,11 @@ use super::{
     watch_cache::Contents,
 };
 use crate::{
-    health::Visibility,
-    list_watch::{Error, Event, WatchStep},
-    object_ref::{OwnedKey, key_of},
+    object::{OwnedKey, key_of},
+    watch::{
+        health::Visibility,
+        list_watch::{Error, Event, WatchStep},
+    },
 };
 
 /// How an object arrived.

@@ -35,7 +35,7 @@ impl Clusters {
     /// Nothing queues up for a slow reader: it gets the difference between what it last saw and the
     /// present, so it may never hear of a cluster that came and went in between.
     pub fn changes(&self) -> impl Stream<Item = Change> + Send + Sync + Unpin + use<> {
-        let news = Arc::new(Mutex::new(News::default()));
+        let news = Arc::new(Mutex::new(ReplicaLog::default()));
         let listening = self.listen({
             let news = Arc::clone(&news);
             move |change| news.lock().record(change)
@@ -57,7 +57,7 @@ impl Clusters {
 
 /// What one reader has been told, and what has happened since.
 #[derive(Default)]
-struct News {
+struct ReplicaLog {
     seen: BTreeMap<String, ClusterStatus>,
     /// The latest state of each cluster that has changed. `None` for one that the reader has seen, and that has left.
     unread: BTreeMap<String, Option<ClusterStatus>>,
@@ -65,7 +65,7 @@ struct News {
     waker: Option<Waker>,
 }
 
-impl News {
+impl ReplicaLog {
     fn record(&mut self, change: SetChange<'_>) {
         match change {
             SetChange::Present(status) => {

@@ -21,9 +21,11 @@
 
 mod cause;
 mod changes;
+mod cluster;
 mod fan_out;
 mod inventory;
 mod listener;
+pub mod owner;
 mod probe;
 mod provider;
 mod providers;
@@ -42,5 +44,5 @@ pub use providers::{KubeconfigFiles, KubeconfigSecrets, ManualProvider, Namespac
 pub use set::{Clusters, NameCollision};
 pub use status::{ClusterSetStatus, ClusterStatus, LookupError, NotSynced, ProviderStatus};
 
-pub use crate::cluster::Cluster;
-use crate::cluster::ClusterId;
+pub use self::cluster::Cluster;
+pub(crate) use self::cluster::{ClusterId, ConnectionId};

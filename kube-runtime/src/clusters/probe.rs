@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{Cause, Cluster};
-use crate::backoff::{Backoff, ExponentialBackoff};
+use crate::watch::backoff::{Backoff, ExponentialBackoff};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);

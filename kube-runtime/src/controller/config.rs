@@ -1,19 +1,20 @@
 use std::time::Duration;
 
-use crate::backoff::ExponentialBackoff;
+use crate::watch::backoff::ExponentialBackoff;
 
 const DEFAULT_CONCURRENCY: u16 = 64;
 
 /// How a controller runs its reconciles.
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub(super) debounce: Duration,
+    pub(crate) debounce: Duration,
     /// `None` unless the program chose one.
-    pub(super) concurrency: Option<u16>,
-    pub(super) reconcile_timeout: Option<Duration>,
-    pub(super) shutdown_timeout: Duration,
-    pub(super) backoff: ExponentialBackoff,
-    pub(super) waits_for_own_writes: bool,
+    pub(crate) concurrency: Option<u16>,
+    pub(crate) reconcile_timeout: Option<Duration>,
+    pub(crate) shutdown_timeout: Duration,
+    /// `None` unless the program chose one.
+    pub(crate) backoff: Option<ExponentialBackoff>,
+    pub(crate) waits_for_own_writes: bool,
 }
 
 impl Default for Config {
@@ -24,7 +25,7 @@ impl Default for Config {
             reconcile_timeout: None,
             // Kubernetes kills a pod 30 s after SIGTERM by default, and a lease is still to be released.
             shutdown_timeout: Duration::from_secs(25),
-            backoff: ExponentialBackoff::new(Duration::from_millis(50), Duration::from_secs(300)),
+            backoff: None,
             waits_for_own_writes: true,
         }
     }
@@ -49,7 +50,7 @@ impl Config {
         self
     }
 
-    pub(super) fn concurrency_limit(&self) -> usize {
+    pub(crate) fn concurrency_limit(&self) -> usize {
         self.concurrency.unwrap_or(DEFAULT_CONCURRENCY).into()
     }
 
@@ -67,11 +68,11 @@ impl Config {
         self
     }
 
-    /// Sets each object's delays after a panic, a timeout, or an error under
-    /// [`run_requests`](super::Controller::run_requests). By default they double from 50 ms to 5 minutes.
+    /// Sets each object's delays after an error, a panic or a timeout. By default they double from 50 ms to 5 minutes,
+    /// or are those of the [reconciler](super::Reconciler::DEFAULT_BACKOFF).
     #[must_use]
     pub fn backoff(mut self, backoff: ExponentialBackoff) -> Self {
-        self.backoff = backoff;
+        self.backoff = Some(backoff);
         self
     }
 

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use kube_client::{core::DynamicObject, error::DecodeError};
 
-use crate::{cluster::Cluster, object_ref::ObjectRef};
+use crate::{clusters::Cluster, object::ObjectRef};
 
 /// Something that went wrong in a running controller. The controller goes on.
 #[derive(Debug, thiserror::Error)]
@@ -60,13 +60,4 @@ pub enum RunnerError {
     /// The writer of the controller's store was dropped before the store was ready, so the controller ends.
     #[error("the store's writer was dropped before the store was ready")]
     WriterDropped,
-}
-
-/// The text of a caught panic.
-pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {
-    let text = payload
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| payload.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("(no message)").to_owned()
 }

@@ -57,6 +57,22 @@ where
     ran
 }
 
+/// Adds [`MINE`], and gives the object that `Apply` ran on, if it did.
+async fn add(
+    api: &Api<ConfigMap>,
+    object: Arc<ConfigMap>,
+) -> Result<Option<Arc<ConfigMap>>, Error<io::Error>> {
+    let mut applied = None;
+    let reconcile = |event| {
+        if let Event::Apply(object) = event {
+            applied = Some(object);
+        }
+        ready(Ok(Action::await_change()))
+    };
+    kube_runtime::finalizer(api, MINE, object, reconcile).await?;
+    Ok(applied)
+}
+
 #[tokio::test]
 async fn a_cleanup_that_asks_for_a_requeue_keeps_its_finalizer() -> Result<()> {
     let (_cluster, api) = setup().await?;
@@ -167,7 +183,7 @@ async fn a_failed_cleanup_keeps_the_finalizer_and_metadata_is_enough_to_remove_i
 async fn a_stale_object_never_recreates_or_touches_its_successor() -> Result<()> {
     let (_cluster, api) = setup().await?;
     let without = create(&api, &[]).await?;
-    let with = finalizer::add(&api, MINE, without.clone()).await?.unwrap().object;
+    let with = add(&api, without.clone()).await?.unwrap();
     finalizer::remove(&api, MINE, with.clone()).await?;
     api.delete("it", &DeleteParams::default()).await?;
     assert_eq!(pass(&api, MINE, without.clone()).await, None);
@@ -187,7 +203,7 @@ async fn nothing_is_added_to_an_object_whose_deletion_has_begun_meanwhile() -> R
     let stale = create(&api, &[THEIRS]).await?;
     api.delete("it", &DeleteParams::default()).await?;
     assert_eq!(pass(&api, MINE, stale.clone()).await, None);
-    assert!(finalizer::add(&api, MINE, stale).await?.is_none());
+    assert!(add(&api, stale).await?.is_none());
     assert_eq!(api.get("it").await?.finalizers(), [THEIRS]);
     Ok(())
 }
@@ -197,7 +213,7 @@ async fn an_api_of_the_wrong_namespace_is_an_error_and_not_a_vanished_object() -
     let (_cluster, api) = setup().await?;
     let object = create(&api, &[]).await?;
     let elsewhere = Api::namespaced(api.into_client(), "default");
-    assert!(finalizer::add(&elsewhere, MINE, object).await.is_err());
+    assert!(add(&elsewhere, object).await.is_err());
     Ok(())
 }
 
@@ -253,7 +269,7 @@ async fn an_edit_that_admission_reverts_is_an_error_with_backoff() -> Result<()>
 
     let api = Api::<ConfigMap>::namespaced(proxy.client().await?, &cluster.namespace().await?);
     let latest = async || Arc::new(api.get("it").await.unwrap());
-    let error = finalizer::add(&api, MINE, create(&api, &[]).await?).await.unwrap_err();
+    let error = add(&api, create(&api, &[]).await?).await.unwrap_err();
     assert!(error.to_string().contains("webhook or policy strips the finalizer example.com/mine"), "{error}");
 
     // Far more calls than the backoff allows writes, however slow the machine is.
@@ -265,7 +281,7 @@ async fn an_edit_that_admission_reverts_is_an_error_with_backoff() -> Result<()>
     assert!(writes() as u64 <= 5 + started.elapsed().as_secs(), "{} writes", writes());
 
     api.patch("it", &PatchParams::default(), &exempt).await?;
-    eventually("the finalizer to stay", || async { finalizer::add(&api, MINE, latest().await).await }).await;
+    eventually("the finalizer to stay", || async { add(&api, latest().await).await }).await;
     assert_eq!(latest().await.finalizers(), [MINE]);
 
     let api = Api::<ConfigMap>::namespaced(proxy.client().await?, &cluster.namespace().await?);

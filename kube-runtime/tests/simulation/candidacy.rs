@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use kube_client::Api;
 use kube_runtime::{
-    __private::{Ability, Candidacy, Fence},
     Controller, LeaderElection,
+    leader::{Candidacy, Fence},
+    observe::Ability,
 };
 use tokio::{sync::watch, time::sleep};
 

@@ -13,8 +13,6 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use backup::Backup;
-pub use etcd::EtcdVersion;
 use futures::{
     FutureExt,
     channel::oneshot,
@@ -27,8 +25,11 @@ use k8s_openapi::{
 use kube_client::{Client, Config};
 use local::Local;
 
+pub use backup::Backup;
+pub use etcd::EtcdVersion;
+
 use crate::{
-    CertifiedKey, Error, Installation, Result, User,
+    CertifiedKey, Error, Result, User,
     access::{self, Endpoint},
     admin::Admin,
     allow,
@@ -230,25 +231,6 @@ impl ControlPlane {
     /// Several tests may install the same CRD at once.
     pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
         Admin(self.client().await?).install_crd(crd).await
-    }
-
-    /// Applies an operator's manifests, which are YAML documents, to a local server. It waits until their CRDs, roles and
-    /// webhook configurations are in force. No pod is started: run the operator yourself, and connect it through the result.
-    ///
-    /// Webhooks hold for the whole server. On a shared one, they must match no other test's objects.
-    ///
-    /// ```no_run
-    /// # async fn test(manifests: &str, webhook_address: std::net::SocketAddr) -> Result<(), kube_testkit::Error> {
-    /// let cluster = kube_testkit::ControlPlane::start().await?;
-    /// let installation = cluster.install(manifests).await?;
-    /// let operators_client = installation.client().await?;
-    /// installation.add_endpoint(webhook_address);
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub async fn install(&self, manifests: &str) -> Result<Installation> {
-        self.require_local()?;
-        Installation::apply(self, manifests).await
     }
 
     /// Makes a user with these rights in the whole cluster, and waits until they are in force.

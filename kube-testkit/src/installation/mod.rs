@@ -24,8 +24,29 @@ pub struct Installation {
     authority: Authority,
 }
 
+impl ControlPlane {
+    /// Applies an operator's manifests, which are YAML documents, to a local server. It waits until their CRDs, roles and
+    /// webhook configurations are in force. No pod is started: run the operator yourself, and connect it through the result.
+    ///
+    /// Webhooks hold for the whole server. On a shared one, they must match no other test's objects.
+    ///
+    /// ```no_run
+    /// # async fn test(manifests: &str, webhook_address: std::net::SocketAddr) -> Result<(), kube_testkit::Error> {
+    /// let cluster = kube_testkit::ControlPlane::start().await?;
+    /// let installation = cluster.install(manifests).await?;
+    /// let operators_client = installation.client().await?;
+    /// installation.add_endpoint(webhook_address);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn install(&self, manifests: &str) -> Result<Installation> {
+        self.require_local()?;
+        Installation::apply(self, manifests).await
+    }
+}
+
 impl Installation {
-    pub(crate) async fn apply(cluster: &ControlPlane, manifests: &str) -> Result<Self> {
+    async fn apply(cluster: &ControlPlane, manifests: &str) -> Result<Self> {
         let mut objects: Vec<Value> =
             serde_saphyr::from_multiple(manifests).map_err(Error::request("read the manifests"))?;
         let balancer = Balancer::start()?;

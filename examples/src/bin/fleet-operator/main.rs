@@ -71,11 +71,8 @@ async fn manager(client: Client, namespace: &str, spokes: Clusters) -> anyhow::R
 
     let copier = Copier { spokes: spokes.clone(), tuning: tuning.clone() };
     let copier = Controller::for_informer(&spreads, copier).with_name("copier").reads::<ConfigMap>();
-    let copier = copier.with_controller(|runtime| {
-        runtime
-            .manages_informer(&copies)
-            .reconcile_all_on(spokes.changes().map(drop))
-            .reconcile_all_on(tuning.changes())
+    let copier = copier.manages_informer(&copies).with_controller(|runtime| {
+        runtime.reconcile_all_on(spokes.changes().map(drop)).reconcile_all_on(tuning.changes())
     });
 
     // The suffix tells replicas on one host apart.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kube_client::Resource;
-use kube_runtime::{__private::Access, Informer};
+use kube_runtime::{Informer, controller::Access};
 
 /// An informer, whatever its kind.
 #[async_trait]

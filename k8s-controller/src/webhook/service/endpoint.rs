@@ -6,8 +6,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_client::Client;
-use kube_runtime::__private::panic_message;
+use kube_client::{Client, core::error_chain::panic_message};
 use tokio::{
     runtime::Handle,
     sync::{OnceCell, Semaphore},

@@ -19,7 +19,7 @@ use super::{
     siblings::{Base, Compressor},
     workspace::Workspace,
 };
-use crate::{cache::Owners, object_ref::ObjectKey};
+use crate::{cache::Owners, object::ObjectKey};
 
 /// The number of texts: the name, the UID and the resourceVersion.
 const FIELDS: usize = 3;

@@ -7,9 +7,11 @@ use kube_client::{Api, Resource, api::ObjectMeta};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cache::{Observation, observe},
     clusters::{Announcement, Cause},
-    watcher,
+    watch::{
+        follow::{Observation, follow},
+        watcher,
+    },
 };
 
 /// How the objects of one kind stand for clusters.
@@ -30,7 +32,7 @@ pub(super) fn announcements<C: Catalogue>(
     catalogue: C,
 ) -> impl Stream<Item = Announcement> + Send + use<C> {
     let mut announcer = Announcer { catalogue, known: BTreeMap::new() };
-    observe(api, watcher::Config::default().labels(selector).without_managed_fields())
+    follow(api, watcher::Config::default().labels(selector).without_managed_fields())
         .filter_map(move |observation| ready(announcer.handle(observation)))
 }
 

@@ -3,7 +3,11 @@
 //! It is a polled stream and no task, because a reconciler may borrow. Only the futures that the reconciler returns
 //! are spawned. While reports wait to be taken, it does nothing more, so a slow reader cannot make them pile up.
 
+mod debug;
+mod loops;
 mod one_run;
+mod runs;
+mod verdict;
 
 use std::{
     collections::VecDeque,
@@ -14,33 +18,42 @@ use std::{
 };
 
 use futures::{FutureExt, Stream, future::BoxFuture};
-use kube_client::Resource;
-use tokio::time::{Instant, Sleep, sleep_until};
+use kube_client::{Resource, core::ApiResource};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, Sleep, sleep_until},
+};
 
-use super::{
-    Action, Config, Controller, Error, Primary, QueueObserver, Request, RunnerError,
-    backlog::{Backlog, InputFault},
-    health_source::HealthSource,
-    holds::Holds,
-    input::Inputs,
-    inquiry::{Audience, Inquiries, Wait},
+use self::{
     loops::LoopDetector,
-    monitor::StatusWriter,
-    narration::Narrator,
-    queue::{Lane, Queue, Turn},
     runs::{Ending, Runs},
-    shard::Shard,
-    shutdown::{Shutdown, Stage},
-    start_gate::Blocker,
-    tombstones::Tombstones,
     verdict::Report,
+};
+use super::{
+    Config, Controller, Error, RunnerError,
+    backlog::{Backlog, InputFault, tombstones::Tombstones},
+    builder::Primary,
+    gate::{
+        holds::Holds,
+        shard::Shard,
+        shutdown::{Shutdown, Stage},
+        start::Blocker,
+    },
+    queue::{Lane, Queue, Turn},
+    source::Inputs,
 };
 use crate::{
     cache::{CacheId, WriterDropped},
-    fence::Fence,
-    moment::Moment,
-    pass::Declared,
-    time_slice::{TimeSlice, yield_to_runtime},
+    leadership::fence::Fence,
+    observe::{Observers, Wait, health_source::HealthSource, monitor::StatusWriter, query::PendingQuery},
+    reconcile::{
+        Action, Request, UndecodableReports,
+        pass::{Declared, Pass},
+    },
+    watch::{
+        moment::Moment,
+        time_slice::{TimeSlice, yield_to_runtime},
+    },
 };
 
 /// Runs that are prepared before any of them is spawned.
@@ -62,7 +75,7 @@ pub(super) enum Passes {
     Spared,
 }
 
-/// `reconcile` starts a run. `on_error` may choose what follows a failed one, in place of the backoff.
+/// `reconcile` starts a run. `on_error` chooses what follows a failed one.
 pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     reconcile: R,
     on_error: P,
@@ -87,8 +100,10 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     reports: VecDeque<Report<K, E>>,
     finished: bool,
     status: StatusWriter,
-    observers: Vec<Arc<dyn QueueObserver>>,
-    inquiries: Option<Inquiries>,
+    queries: mpsc::Receiver<PendingQuery>,
+    undecodable: UndecodableReports,
+    /// What a request holds if [`Passes::Spared`].
+    no_pass: Pass,
     loops: LoopDetector,
     /// Monitors hold it weakly.
     _store_health: Option<Arc<dyn HealthSource>>,
@@ -101,13 +116,15 @@ impl<K, R, P, E, Fut> Engine<K, R, P, E>
 where
     K: Resource<DynamicType: Clone> + Send + Sync + 'static,
     R: FnMut(Request<K>) -> Fut,
-    P: Fn(Arc<K>, &E) -> Option<Action>,
+    P: Fn(Arc<K>, &E) -> Action,
     Fut: Future<Output = Result<Action, E>> + Send + 'static,
     E: Send + 'static,
 {
     pub(super) fn new(controller: Controller<K>, reconcile: R, on_error: P, passes: Passes) -> Self {
         let (controller, declared) = controller.declared();
         let Controller {
+            name,
+            queries,
             primary,
             store,
             dyntype,
@@ -122,16 +139,15 @@ where
         } = controller;
         let is_fleet =
             matches!(&primary, Primary::Informer { coverage } if !coverage.clusters.is_one_client());
-        let audience = status.lock().audience.take();
-        let (listener, inquiries) =
-            audience.map(|Audience { listener, inquiries }| (listener, inquiries)).unzip();
-        let narrator = Narrator { kind: K::kind(&dyntype).into_owned(), listener };
+        let observers =
+            Observers { controller: name, kind: ApiResource::erase::<K>(&dyntype), all: observers };
+        observers.notify(|observer| observer.controller_started(&observers.controller, &status.monitor()));
         let is_of_a_share =
             matches!(&primary, Primary::Informer { coverage } if coverage.clusters.is_share());
         match &buckets {
             Some(buckets) => buckets.allow_drain(config.shutdown_timeout),
             None if is_of_a_share => tracing::warn!(
-                kind = narrator.kind,
+                kind = observers.kind.kind,
                 "a controller that is not sharded has only this replica's share of the clusters, so the others \
                  are never reconciled. Shard it, or give it the clusters of a provider without `share_of`"
             ),
@@ -139,7 +155,7 @@ where
         }
         let queue = Queue::new(config.concurrency_limit(), config.debounce, is_fleet);
         let tombstones = declared.owner_guard().filter(|_| passes == Passes::Given).map(Tombstones::new);
-        let mut backlog = Backlog::new(queue, narrator, buckets.map(Shard::new), tombstones);
+        let mut backlog = Backlog::new(queue, Arc::new(observers), buckets.map(Shard::new), tombstones);
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
             Primary::Stream { id, cluster, health } => {
@@ -169,8 +185,9 @@ where
             reports: VecDeque::new(),
             finished: false,
             status,
-            observers,
-            inquiries,
+            queries,
+            undecodable: UndecodableReports::default(),
+            no_pass: Pass::default(),
             loops: LoopDetector::default(),
             _store_health: store_health,
         }
@@ -217,7 +234,7 @@ where
             has_more |= self.start_runs(cx, TimeSlice::start());
         }
 
-        self.answer_inquiries(cx, stage);
+        self.answer_queries(cx, stage);
 
         let queue = &self.backlog.queue;
         let is_spent = self.inputs.have_ended() && !queue.has_wanted();
@@ -225,7 +242,7 @@ where
         if is_drained && stage == Stage::Running && self.backlog.shard.is_some() {
             // The objects that wait for a bucket are in no queue, so an empty one does not mean that all have run.
             tracing::warn!(
-                kind = self.backlog.narrator.kind,
+                kind = self.backlog.observers.kind.kind,
                 "the inputs of a sharded controller have ended, so it stops, and objects that wait for their bucket \
                  are not reconciled. Give it streams that do not end, and stop it with `graceful_shutdown_on`"
             );
@@ -245,16 +262,19 @@ where
         has_more
     }
 
-    fn answer_inquiries(&mut self, cx: &mut Context<'_>, stage: Stage) {
-        let Some(inquiries) = &mut self.inquiries else { return };
-        inquiries.answer(cx, &self.backlog, || {
-            if stage > Stage::Running {
-                return Some(Wait::Shutdown);
-            }
-            let is_on_standby = !self.standby.is_empty()
-                || leaders_fence(&self.backlog).is_some_and(|fence| !fence.is_open());
-            is_on_standby.then_some(Wait::Lease)
-        });
+    fn answer_queries(&mut self, cx: &mut Context<'_>, stage: Stage) {
+        while let Poll::Ready(Some((query, answer))) = self.queries.poll_recv(cx) {
+            let is_fenced = leaders_fence(&self.backlog).is_some_and(|fence| !fence.is_open());
+            let halt = if stage > Stage::Running {
+                Some(Wait::Shutdown)
+            } else if is_fenced || !self.standby.is_empty() {
+                Some(Wait::Lease)
+            } else {
+                None
+            };
+            // Whoever asked may have given up.
+            let _ = answer.send(debug::answer(query, &self.backlog, halt));
+        }
     }
 
     fn poll_standby(&mut self, cx: &mut Context<'_>) {
@@ -423,7 +443,7 @@ impl<K, R, P, E, Fut> Stream for Engine<K, R, P, E>
 where
     K: Resource<DynamicType: Clone> + Send + Sync + 'static,
     R: FnMut(Request<K>) -> Fut,
-    P: Fn(Arc<K>, &E) -> Option<Action>,
+    P: Fn(Arc<K>, &E) -> Action,
     Fut: Future<Output = Result<Action, E>> + Send + 'static,
     E: Send + 'static,
 {

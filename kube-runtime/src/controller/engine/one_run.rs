@@ -6,29 +6,32 @@ use std::{
     time::Duration,
 };
 
-use kube_client::Resource;
+use kube_client::{Resource, core::error_chain::panic_message};
 use tokio::time::Instant;
 
-use super::{Engine, Passes};
+use super::{
+    Engine, Passes,
+    loops::RUNS_IN_A_LOOP,
+    runs::{Ending, Launch, Run},
+    verdict::judge,
+};
 use crate::{
-    Cluster,
-    backoff::deadline,
     cache::{CacheId, Current},
+    consistency::{Journal, NotedWrite, OnWrite, PrimaryCaches, catch_up},
     controller::{
-        Action, Error, Request, RunnerError,
-        error::panic_message,
-        loops::RUNS_IN_A_LOOP,
-        narration::{DropCause, Happening},
-        primary_clusters::is_namespaced,
+        Error, RunnerError,
+        backlog::primary_clusters::is_namespaced,
+        gate::start::Blocker,
         queue::{Key, Next, Turn},
-        runs::{Ending, Launch, Run},
-        start_gate::Blocker,
-        verdict::judge,
     },
-    fence::Permit,
-    object_ref::{ObjectKey, ObjectRef},
-    own_writes::{Journal, NotedWrite, OnWrite, PrimaryCaches, catch_up},
-    pass::{Pass, PassState},
+    leadership::fence::Permit,
+    object::ObjectRef,
+    observe::{ControllerEvent, DropCause, Subject, WriteRecord},
+    reconcile::{
+        Action, DEFAULT_BACKOFF, Request,
+        pass::{Pass, PassState},
+    },
+    watch::backoff::deadline,
 };
 
 /// How often an object that stays undecodable is reported. Kubernetes drops an Event after an hour.
@@ -38,7 +41,7 @@ impl<K, R, P, E, Fut> Engine<K, R, P, E>
 where
     K: Resource<DynamicType: Clone> + Send + Sync + 'static,
     R: FnMut(Request<K>) -> Fut,
-    P: Fn(Arc<K>, &E) -> Option<Action>,
+    P: Fn(Arc<K>, &E) -> Action,
     Fut: Future<Output = Result<Action, E>> + Send + 'static,
     E: Send + 'static,
 {
@@ -63,10 +66,10 @@ where
             permit = shard.permit(cache, &cluster, (namespace, name));
             if permit.is_none() {
                 for reason in &reasons {
-                    self.backlog.tell(
+                    self.backlog.notify(
                         cache,
                         (namespace, name),
-                        Happening::Dropped(reason, DropCause::NotOwned),
+                        ControllerEvent::Dropped(reason, DropCause::NotOwned),
                     );
                 }
                 self.backlog.queue.finish(entry, Next::Rest, now);
@@ -88,6 +91,9 @@ where
             let mut object = Box::new(object.erase());
             let (next, error) = match current {
                 Some(Current::Undecodable(error)) => {
+                    if self.passes == Passes::Given {
+                        self.undecodable.report(&self.backlog.observers, &cluster, &error);
+                    }
                     object.extra.uid.clone_from(&error.metadata().uid);
                     object.extra.resource_version.clone_from(&error.metadata().resource_version);
                     let error = RunnerError::Undecodable { object, cluster, source: error };
@@ -99,7 +105,11 @@ where
                     let lacks_namespace = is_namespaced::<K>() && namespace.is_none_or(str::is_empty);
                     let cause = if lacks_namespace { DropCause::NoNamespace } else { DropCause::NoObject };
                     for reason in &reasons {
-                        self.backlog.tell(cache, (namespace, name), Happening::Dropped(reason, cause));
+                        self.backlog.notify(
+                            cache,
+                            (namespace, name),
+                            ControllerEvent::Dropped(reason, cause),
+                        );
                     }
                     (Next::Rest, Error::ObjectNotFound(object))
                 }
@@ -120,14 +130,20 @@ where
         );
         self.backlog.echoes.note_run(key, object.meta());
         let streak = self.loops.streak(key, object.meta(), &reasons);
-        let on_write = self.narration_of_writes(&cluster, (namespace, name));
         let attempt = self.backlog.queue.attempt(entry, object.meta().uid.as_deref());
         let limit = self.config.reconcile_timeout.map(|limit| (deadline(now, limit), limit));
+        let observers = &self.backlog.observers;
+        let subject =
+            || Subject { observers: Arc::clone(observers), cluster: cluster.clone(), object: object.clone() };
+        let on_write = (!observers.is_empty()).then(|| report_writes(subject()));
         let journal = Journal::new(self.config.waits_for_own_writes, on_write);
         let pass = (self.passes == Passes::Given).then(|| {
-            let (declared, object, journal) =
-                (Arc::clone(&self.declared), Arc::clone(&object), Arc::clone(&journal));
-            let mut state = PassState::new(declared, cluster.clone(), object, journal);
+            let mut state = PassState::new(
+                Arc::clone(&self.declared),
+                cluster.clone(),
+                object.clone(),
+                Arc::clone(&journal),
+            );
             state.is_of_deleted_object = is_of_deleted_object;
             Arc::new(state)
         });
@@ -137,12 +153,13 @@ where
             reasons,
             attempt,
             deadline: limit.map(|(deadline, _)| deadline),
-            pass: pass.clone().map(Pass::new).unwrap_or_default(),
+            pass: match &pass {
+                Some(state) => Pass::new(Arc::clone(state), subject()),
+                None => self.no_pass.clone(),
+            },
         };
         let status_slot = self.status.lock().run_starts.insert(now);
-        for observer in &self.observers {
-            observer.run_started(waited);
-        }
+        observers.notify(|observer| observer.run_started(&observers.controller, waited));
         let run = Run { entry, cache, cluster, object, attempt, journal, pass, status_slot, streak, span };
         match run.span.in_scope(|| catch_unwind(AssertUnwindSafe(|| (self.reconcile)(request)))) {
             Ok(work) => Some(Launch { run, work, limit, permit }),
@@ -153,23 +170,13 @@ where
         }
     }
 
-    fn narration_of_writes(&self, cluster: &Cluster, (namespace, name): ObjectKey<'_>) -> Option<OnWrite> {
-        let listener = self.backlog.narrator.listener.clone()?;
-        let (cluster, namespace, name) =
-            (cluster.name().to_owned(), namespace.map(str::to_owned), name.to_owned());
-        Some(Box::new(move |verb, target, outcome| {
-            listener.hear(&cluster, (namespace.as_deref(), &name), Happening::Wrote(verb, target, outcome));
-        }))
-    }
-
     pub(super) fn end(&mut self, run: Run<K>, ending: Ending<E>, now: Instant) {
         if matches!(ending, Ending::Returned(Err(_)) | Ending::Panicked(_) | Ending::TimedOut(_)) {
             run.span.record("otel.status_code", "ERROR");
         }
         let started = self.status.lock().run_starts.remove(run.status_slot);
-        for observer in &self.observers {
-            observer.run_finished(now - started);
-        }
+        let observers = &self.backlog.observers;
+        observers.notify(|observer| observer.run_finished(&observers.controller, now - started));
         self.hold_for_writes(&run, now);
         if let Some(pass) = run.pass.as_ref().filter(|_| !self.declared.read.is_empty()) {
             pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
@@ -179,7 +186,8 @@ where
             self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
         let has_succeeded = matches!(ending, Ending::Returned(Ok(_)));
-        let (mut next, report) = judge(&run, ending, &self.dyntype, &self.config.backoff, &self.on_error);
+        let backoff = self.config.backoff.clone().unwrap_or(DEFAULT_BACKOFF);
+        let (mut next, report) = judge(&run, ending, &self.dyntype, &backoff, &self.on_error);
         if run.pass.as_ref().is_some_and(|pass| pass.is_of_deleted_object) {
             next = self.end_cleanup_after_deletion(&run, has_succeeded).unwrap_or(next);
         }
@@ -233,7 +241,7 @@ where
             return;
         }
         if self.loops.note_writes(key, run.streak, writes.iter().filter_map(NotedWrite::stored), now) {
-            let (kind, (namespace, name)) = (&*self.backlog.narrator.kind, key.names());
+            let (kind, (namespace, name)) = (&*self.backlog.observers.kind.kind, key.names());
             tracing::warn!(
                 kind,
                 namespace,
@@ -246,4 +254,11 @@ where
             );
         }
     }
+}
+
+fn report_writes(subject: Subject) -> OnWrite {
+    Box::new(move |verb, target, outcome| {
+        let event = ControllerEvent::Wrote(WriteRecord::new(verb, target, outcome));
+        subject.observers.object_event(subject.cluster.name(), (subject.namespace(), subject.name()), event);
+    })
 }

@@ -1,22 +1,22 @@
-use crate::object_ref::ObjectKey;
+use crate::object::ObjectKey;
 
 /// An object in a cluster. A start-up queues every object, so the names share one allocation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(in crate::controller) struct Key<C> {
-    pub(in crate::controller) cluster: C,
+pub(crate) struct Key<C> {
+    pub(crate) cluster: C,
     /// The namespace and a slash, if there is one, and then the name.
     path: Box<str>,
     name_start: usize,
 }
 
 impl<C> Key<C> {
-    pub(in crate::controller) fn new(cluster: C, (namespace, name): ObjectKey<'_>) -> Self {
+    pub(crate) fn new(cluster: C, (namespace, name): ObjectKey<'_>) -> Self {
         let path = namespace
             .map_or_else(|| name.into(), |namespace| [namespace, "/", name].concat().into_boxed_str());
         Self { cluster, name_start: path.len() - name.len(), path }
     }
 
-    pub(in crate::controller) fn names(&self) -> ObjectKey<'_> {
+    pub(crate) fn names(&self) -> ObjectKey<'_> {
         let (before, name) = self.path.split_at(self.name_start);
         (before.strip_suffix('/'), name)
     }

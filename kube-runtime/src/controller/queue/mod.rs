@@ -23,10 +23,10 @@ use self::{
     lanes::{Lanes, Ticket},
     reasons::Reasons,
 };
-use super::ReconcileReason;
 use crate::{
-    backoff::deadline,
-    slot_index::{KeyHash, SlotIndex},
+    cache::slot_index::{KeyHash, SlotIndex},
+    observe::ReconcileReason,
+    watch::backoff::deadline,
 };
 
 /// Triggers that never pause still run after this many debounce periods.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Alarm, Key, Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::controller) enum Position {
+pub(crate) enum Position {
     /// Nothing is planned.
     Idle,
     Running,
@@ -22,7 +22,7 @@ pub(in crate::controller) enum Position {
 
 impl<C: Copy + Ord + Hash> Queue<C> {
     /// Also gives since when a run has been wanted.
-    pub(in crate::controller) fn position(&self, key: &Key<C>) -> (Position, Option<Instant>) {
+    pub(crate) fn position(&self, key: &Key<C>) -> (Position, Option<Instant>) {
         let Some(id) = self.find(self.by_key.hash(key), key) else { return (Position::Idle, None) };
         let entry = &self.entries[id];
         let position = match entry.alarm {
@@ -39,7 +39,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
     }
 
     /// Up to `count` objects that have been wanted for longest, the longest first.
-    pub(in crate::controller) fn longest_wanted(&self, count: usize) -> Vec<Key<C>> {
+    pub(crate) fn longest_wanted(&self, count: usize) -> Vec<Key<C>> {
         let wanted = self.entries.iter().filter_map(|(id, entry)| Some((entry.wanted.as_ref()?.since, id)));
         let mut wanted: Vec<_> = wanted.collect();
         wanted.sort_unstable();

@@ -1,4 +1,4 @@
-use crate::controller::ReconcileReason;
+use crate::observe::ReconcileReason;
 
 const MAX_REASONS: usize = 8;
 

@@ -12,10 +12,12 @@ use tokio::runtime::Handle;
 
 use super::{Source, Update, topic::Topic};
 use crate::{
-    cache::{Observation, Observer},
     clusters::Cause,
-    shared_watch::WatchHandle,
-    watcher,
+    watch::{
+        follow::{Observation, Tracker},
+        shared::WatchHandle,
+        watcher,
+    },
 };
 
 /// An `Api` of all namespaces stands for the client's default namespace, since a name alone would be ambiguous.
@@ -49,8 +51,8 @@ fn join_watch(api: Api<ConfigMap>, name: &str) -> WatchHandle<ConfigMap, Arc<Top
         let topic = Topic::new(None);
         let mut publisher =
             Publisher { config_map, topic: Arc::clone(&topic), latest: Update::Missing, failing: false };
-        let mut observer = Observer::new();
-        let sink = move |step| observer.handle_step(step).into_iter().for_each(|seen| publisher.handle(seen));
+        let mut tracker = Tracker::default();
+        let sink = move |step| tracker.handle_step(step).into_iter().for_each(|seen| publisher.handle(seen));
         (topic, sink)
     });
     watch.start(&Handle::current());

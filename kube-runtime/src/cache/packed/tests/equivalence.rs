@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::{Thing, Writer, boilerplate};
 use crate::{
-    owner::OwnerStamp,
-    reflector::{Index, ObjectRef, ReflectHandle, Store},
-    watcher::Event,
+    cache::reflector::{Index, ObjectRef, ReflectHandle, Store},
+    clusters::owner::OwnerStamp,
+    watch::watcher::Event,
 };
 
 type Object = Thing<Value>;

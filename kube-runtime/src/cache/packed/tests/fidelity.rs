@@ -13,8 +13,8 @@ use kube_client::{
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Thing, packed_store, thing};
-use crate::{cache::Stored, watcher::Event};
+use super::{Thing, packed_cache, thing};
+use crate::{cache::Stored, watch::watcher::Event};
 
 /// Also checks that it comes back the same.
 #[track_caller]
@@ -22,7 +22,7 @@ fn is_packed<K>(object: K) -> bool
 where
     K: Resource<DynamicType = ()> + Clone + Debug + PartialEq + Serialize + DeserializeOwned + 'static,
 {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     writer.apply(&Event::Apply(object.clone()));
     assert_eq!(*store.state()[0], object);
     matches!(store.stored(|_| true)[0], Stored::Packed(_))

@@ -17,7 +17,7 @@ use serde_json::json;
 use super::Packer;
 use crate::{
     cache::{CacheWriter, Store},
-    list_watch::{Event, WatchStep},
+    watch::list_watch::{Event, WatchStep},
 };
 
 /// Fills a cache as an informer does, with the JSON that a server would send.
@@ -46,7 +46,7 @@ impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + 'static> Wri
     }
 }
 
-fn packed_store<K>() -> (Store<K>, Writer<K>)
+fn packed_cache<K>() -> (Store<K>, Writer<K>)
 where
     K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + 'static,
 {

@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::core::Selector;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Thing, Writer, boilerplate, packed_store, thing};
+use super::{Thing, Writer, boilerplate, packed_cache, thing};
 use crate::{
     cache::{
         Stored,
@@ -18,9 +18,9 @@ use crate::{
             Packed,
             dictionaries::{Dictionary, MAX_DICTIONARIES, SETTLED_ROUND},
         },
+        reflector::{Index, ObjectRef, Store},
     },
-    reflector::{Index, ObjectRef, Store},
-    watcher::Event,
+    watch::watcher::Event,
 };
 
 thread_local!(static DECODED: Cell<usize> = const { Cell::new(0) });
@@ -88,7 +88,7 @@ fn dictionaries(store: &Store<Object>) -> Vec<Weak<Dictionary<Object>>> {
 
 #[test]
 fn the_dictionary_follows_drift_and_the_old_one_is_freed() {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     write_loners(&mut writer, 0..500, 1);
     assert!(mean_size(&store) < 100, "{}", mean_size(&store));
     let first = dictionaries(&store);
@@ -106,7 +106,7 @@ fn the_dictionary_follows_drift_and_the_old_one_is_freed() {
 fn stragglers_are_repacked_without_decoding_so_dictionaries_stay_few() {
     const ERAS: usize = 7;
     const LEFT_BEHIND: usize = 100;
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     let mut seen = Vec::new();
     for era in 0..ERAS {
         let first = era * LEFT_BEHIND;
@@ -146,7 +146,7 @@ fn assert_reads_siblings(store: &Store<Object>, names: Range<usize>, template: u
 
 #[test]
 fn siblings_share_their_text_through_a_change_of_template_and_the_loss_of_their_base() {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     for template in [1, 2] {
         write_siblings(&mut writer, 0..200, template);
         assert!(mean_size(&store) < 250, "{}", mean_size(&store));
@@ -160,7 +160,7 @@ fn siblings_share_their_text_through_a_change_of_template_and_the_loss_of_their_
 
 #[test]
 fn a_base_keeps_no_retired_dictionary_alive() {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     write_loners(&mut writer, 1000..1500, 1);
     write_siblings(&mut writer, 0..50, 1);
     let first = dictionaries(&store);
@@ -174,18 +174,18 @@ fn a_base_keeps_no_retired_dictionary_alive() {
 
 #[test]
 fn an_only_child_is_not_compressed_against_its_own_past() {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     (0..3).for_each(|_| write_siblings(&mut writer, 0..1, 1));
     assert!(records(&store).all(|record| record.uses_dictionary_alone()));
 }
 
 #[test]
 fn no_dictionary_is_made_where_it_would_not_pay() {
-    let (small, mut writer) = packed_store();
+    let (small, mut writer) = packed_cache();
     (0..200).for_each(|_| write(&mut writer, 0..2, 1));
     assert!(dictionaries(&small).is_empty());
 
-    let (random, mut writer) = packed_store();
+    let (random, mut writer) = packed_cache();
     for name in 0..400 {
         let text: String = (0..4).map(|part| boilerplate(4 * name as u64 + part)).collect();
         writer.apply(&Event::Apply(object(name, &text)));
@@ -195,7 +195,7 @@ fn no_dictionary_is_made_where_it_would_not_pay() {
 
 #[test]
 fn only_the_objects_that_are_returned_are_decoded() {
-    let (store, mut writer) = packed_store();
+    let (store, mut writer) = packed_cache();
     let by_text = Index::new(|object: &Object| [object.spec.0.clone()]);
     assert!(store.by_index(&by_text, "none").is_empty());
     assert_eq!(decodes(|| write(&mut writer, 0..200, 1)), 200);

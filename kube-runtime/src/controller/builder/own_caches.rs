@@ -1,0 +1,80 @@
+//! The informers that a controller makes for itself, and the choice of how they keep their objects.
+//!
+//! The choice depends on calls that come after the informers are made, so they are reopened whenever it changes. That
+//! costs nothing, as none has started before the controller runs.
+
+use std::sync::Arc;
+
+use kube_client::{Api, Resource};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    cache::{Form, informer::Informer},
+    watch::watcher,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Primary,
+    Secondary,
+}
+
+#[derive(Default)]
+struct Choice {
+    /// What the program asked for.
+    packed: Option<bool>,
+    /// Whether the program took the primary's store. It may scan that in every reconcile, which would decode it all.
+    store_is_taken: bool,
+}
+
+impl Choice {
+    fn form(&self, role: Role) -> Form {
+        match self.packed {
+            Some(true) => Form::Packed,
+            Some(false) => Form::Decoded,
+            None if role == Role::Primary && self.store_is_taken => Form::Decoded,
+            None => Form::Smallest,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct OwnCaches {
+    choice: Arc<Mutex<Choice>>,
+    reopeners: Vec<Box<dyn Fn() + Send>>,
+}
+
+impl OwnCaches {
+    pub(crate) fn informer<K>(
+        &mut self,
+        role: Role,
+        api: Api<K>,
+        config: watcher::Config,
+        dyntype: K::DynamicType,
+    ) -> Informer<K>
+    where
+        K: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + Sync + 'static,
+    {
+        let choice = Arc::clone(&self.choice);
+        let informer = Informer::standalone(api, config, dyntype, move || choice.lock().form(role));
+        let follower = informer.downgrade();
+        self.reopeners
+            .push(Box::new(move || follower.upgrade().iter().for_each(|follower| follower.reopen())));
+        informer
+    }
+
+    pub(crate) fn set_packed(&self, packed: bool) {
+        self.choice.lock().packed = Some(packed);
+        self.reopen();
+    }
+
+    pub(crate) fn note_store_taken(&self) {
+        self.choice.lock().store_is_taken = true;
+        self.reopen();
+    }
+
+    fn reopen(&self) {
+        self.reopeners.iter().for_each(|reopen| reopen());
+    }
+}

@@ -1,0 +1,193 @@
+//! Server-side apply of a child, unless it is known to change nothing.
+
+use kube_client::core::{DynamicObject, ObjectMeta};
+
+use super::{
+    Children,
+    marks::Mark,
+    repair::{Mended, Refusal},
+    target::{Target, Written},
+    wish::{self, hash_of_content},
+};
+use crate::{
+    object::hash_of,
+    reconcile::pass::{
+        Error,
+        kinds::Kind,
+        location::Location,
+        remembered::{LastWrite, state_of},
+    },
+    watch::moment::Moment,
+};
+
+/// An apply that names a version creates a missing object, and conflicts with one that is at any other version. No
+/// object is at this one, which is that of an empty etcd. So it makes an apply create, and never update.
+const VERSION_OF_NO_OBJECT: &str = "1";
+
+impl Children {
+    pub(super) async fn apply_erased(
+        &self,
+        kind: &Kind,
+        mut wanted: DynamicObject,
+    ) -> Result<(Location, DynamicObject), Error> {
+        wish::normalize(&mut wanted, &kind.resource);
+        let mut target = self.target(kind, &mut wanted.metadata)?;
+        let digest = target.wish_for(&wanted);
+        let unmarked = wanted.metadata.clone();
+        loop {
+            let present = target.present().await?;
+            match &present {
+                Some(present) => target.prepare_update(present, Some(&unmarked)).await?,
+                None => target.prepare_create().await?,
+            }
+            wanted.metadata.clone_from(&unmarked);
+            target.mark(&mut wanted.metadata);
+            // The marks count too: a successor applies the same wish.
+            let wish = hash_of(&(digest, target.mode.is_exact, serde_json::json!(wanted.metadata)));
+
+            let written = match &present {
+                None => match target.send_apply(&wanted, None, false).await {
+                    Ok(written) => {
+                        target.end_replacement();
+                        Some(written)
+                    }
+                    Err(error) => target.retry_create_after(error).await.map(|()| None)?,
+                },
+                Some(present) => {
+                    if let Some(unchanged) = target.as_last_applied(present, &wanted, wish).await? {
+                        return Ok((target.location, unchanged));
+                    }
+                    match Box::pin(target.apply_over(present, &wanted, wish)).await {
+                        Ok(written) => written,
+                        Err(error) => target.retry_after(error).map(|()| None)?,
+                    }
+                }
+            };
+            if let Some(Written { mut object, asked }) = written {
+                object.metadata.managed_fields = None;
+                target.note_applied(&wanted, wish, &object, asked);
+                return Ok((target.location, object));
+            }
+        }
+    }
+}
+
+impl Target<'_> {
+    /// Puts the hash of a normalized wish into the marks, and returns it.
+    pub(super) fn wish_for(&mut self, wanted: &DynamicObject) -> u64 {
+        let digest = wish::digest(wanted);
+        self.digest = digest;
+        // Annotations are shown where a Secret's data is not, and a weak password could be guessed from its hash.
+        if !wish::is_secret(&self.location.resource) {
+            self.marks.mark.wish = Some(format!("{digest:016x}"));
+        }
+        digest
+    }
+
+    /// Applies over exactly the state `checked`, or creates.
+    async fn send_apply(
+        &self,
+        wanted: &DynamicObject,
+        checked: Option<&ObjectMeta>,
+        wants_managed_fields: bool,
+    ) -> Result<Written, Error> {
+        let mut sent = wanted.clone();
+        (sent.metadata.uid, sent.metadata.resource_version) = match checked {
+            Some(checked) => (checked.uid.clone(), checked.resource_version.clone()),
+            None => (None, Some(VERSION_OF_NO_OBJECT.to_owned())),
+        };
+        let api =
+            if wants_managed_fields { self.location.api_with_managed_fields() } else { self.location.api() };
+        self.write("apply", api.apply(self.manager(), &sent)).await
+    }
+
+    /// Brings an existing child in line. `None` means that it has changed or was deleted, so the caller looks again.
+    async fn apply_over(
+        &mut self,
+        present: &ObjectMeta,
+        wanted: &DynamicObject,
+        wish: u64,
+    ) -> Result<Option<Written>, Error> {
+        let last = self.state.declared.remembered.last_write(self.location.slot(), present);
+        let is_adoption = Mark::of(present).is_none();
+        let mut present = present.clone();
+        if is_adoption {
+            match self.take_over_fields(&present, &wanted.metadata).await? {
+                Some(latest) => present = latest,
+                None => return self.count_race().map(|()| None),
+            }
+        }
+
+        let wants_managed_fields = last.is_none() || is_adoption || self.mode.is_exact;
+        let mut written = match self.send_apply(wanted, Some(&present), wants_managed_fields).await {
+            Ok(written) => written,
+            Err(error) => {
+                let is_known_wish = last.is_some_and(|last| last.wish == wish);
+                let has_wish_changed = self.has_wish_changed(&present).unwrap_or(!is_known_wish);
+                let refusal =
+                    Refusal { error, present: &present, wanted, replacement: wanted, has_wish_changed };
+                match self.mend(refusal).await? {
+                    Mended::Changed => return Ok(None),
+                    Mended::AsItWas(child) => child,
+                    // The apply makes the fields ours again. Admission can make a child that no apply is valid for.
+                    Mended::Updated(child) => {
+                        match self.send_apply(wanted, Some(&child.object.metadata), true).await {
+                            Err(error) if error.status().is_some_and(|status| status.is_invalid()) => child,
+                            result => result?,
+                        }
+                    }
+                }
+            }
+        };
+        if self.mode.is_exact {
+            written = self.remove_foreign_fields(written, wanted).await?;
+        }
+        self.become_sole_owner(written, is_adoption).await.map(Some)
+    }
+
+    /// The child, if the same was last applied to it and nothing but its status has changed since.
+    async fn as_last_applied(
+        &self,
+        present: &ObjectMeta,
+        wanted: &DynamicObject,
+        wish: u64,
+    ) -> Result<Option<DynamicObject>, Error> {
+        let (remembered, slot) = (&self.state.declared.remembered, self.location.slot());
+        let Some(last) = remembered.last_write(slot, present).filter(|last| last.wish == wish) else {
+            return Ok(None);
+        };
+        if last.state == state_of(present) {
+            if let Some(child) = remembered.recall_applied(slot, wanted, self.watch.wanting(present)) {
+                return Ok(Some(child));
+            }
+        } else if !last.has_status {
+            // Most changes to a child with a status are its own controller's reports, for which a read is enough. Any
+            // change to another child is drift.
+            return Ok(None);
+        }
+        let asked = Moment::now();
+        let latest = self.location.get().await?;
+        self.learn_of(latest.as_ref());
+        let Some(child) = latest.filter(|child| hash_of_content(child) == last.content) else {
+            return Ok(None);
+        };
+        self.note_applied(wanted, wish, &child, asked);
+        Ok(Some(child))
+    }
+
+    fn note_applied(&self, wanted: &DynamicObject, wish: u64, child: &DynamicObject, asked: Moment) {
+        let (remembered, slot) = (&self.state.declared.remembered, self.location.slot());
+        remembered.put_applied(slot, wanted, child, asked);
+        self.note_write(wish, child);
+    }
+
+    pub(super) fn note_write(&self, wish: u64, child: &DynamicObject) {
+        let write = LastWrite {
+            wish,
+            content: hash_of_content(child),
+            state: state_of(&child.metadata),
+            has_status: child.data.get("status").is_some(),
+        };
+        self.state.declared.remembered.note_write(self.location.slot(), &child.metadata, write);
+    }
+}
