@@ -37,7 +37,6 @@
 //! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`. The feature `webhook` adds the
 //! module of that name. It also turns on serde_json's `float_roundtrip`, so that a conversion changes no number.
 
-pub mod conditions;
 mod context;
 mod controller;
 pub mod events;
@@ -54,6 +53,8 @@ mod thread;
 #[cfg(feature = "webhook")]
 pub mod webhook;
 
+#[doc(inline)]
+pub use kube_client::core::conditions;
 pub use kube_runtime::{LeaderElection, Sharding, controller::Failure, pass, sharding::ShardBy};
 
 #[cfg(feature = "prometheus")]

@@ -13,6 +13,7 @@ pub use crate::discovery::ApiResource;
 use crate::{
     Resource, TypeMeta,
     discovery::kind_from_api_resource,
+    object::ReadStatus,
     redact::{self, Mismatch},
     resource::metadata_field,
 };
@@ -71,6 +72,21 @@ impl DynamicObject {
     pub fn try_parse<K: Resource + DeserializeOwned>(self) -> Result<K, ParseDynamicObjectError> {
         let value = serde_json::to_value(self).map_err(|error| Mismatch::at_root(&error));
         value.and_then(|value| redact::from_value(&value)).map_err(ParseDynamicObjectError)
+    }
+}
+
+impl Default for DynamicObject {
+    /// An object with no type, name or field.
+    fn default() -> Self {
+        Self { types: None, metadata: ObjectMeta::default(), data: Value::Object(Map::new()) }
+    }
+}
+
+impl ReadStatus for DynamicObject {
+    type Status = Value;
+
+    fn read_status(&self) -> Option<&Value> {
+        self.data.get("status")
     }
 }
 

@@ -17,6 +17,8 @@
 //! | --- | --- |
 //! | Names, labels and owners, without the rest | [`PartialObjectMeta`] |
 //! | A kind that is chosen at run time | [`DynamicObject`] and [`ApiResource`] |
+//! | The objects of a YAML or JSON file | [`manifest`] |
+//! | To know whether an object is ready, or to say so | [`readiness`], [`conditions`] |
 //! | A kind of your own | [`crd`] |
 //! | Rules that the server checks for it | [`cel`] |
 //! | The messages of webhooks | [`admission`], [`conversion`] |
@@ -39,6 +41,7 @@ pub mod __private;
 pub mod admission;
 mod attach;
 pub mod cel;
+pub mod conditions;
 pub mod conversion;
 pub mod crd;
 pub mod discovery;
@@ -51,12 +54,14 @@ pub mod error_chain;
 pub mod finalizers;
 pub mod gvk;
 pub mod labels;
+pub mod manifest;
 pub mod metadata;
 mod nullable;
 pub mod object;
 pub mod owner_ref;
 pub mod params;
 mod path;
+pub mod readiness;
 #[doc(hidden)]
 pub mod redact;
 pub mod request;
@@ -89,7 +94,7 @@ pub use metadata::{ListMeta, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt
 pub use object::{NotUsed, Object, ObjectList};
 pub use owner_ref::{AlreadyOwnedError, OwnerRefExt};
 pub use request::Request;
-pub use resource::{DynamicResourceScope, NamespaceScope, Resource, ResourceExt};
+pub use resource::{DynamicResourceScope, NamespaceScope, Resource, ResourceExt, StaticKind};
 pub use response::Status;
 pub use type_meta::TypeMeta;
 pub use version::Version;

@@ -91,6 +91,24 @@ pub trait HasStatus {
     fn status_mut(&mut self) -> &mut Option<Self::Status>;
 }
 
+/// An object whose `status` can be read: one that [has a typed status](HasStatus), or a
+/// [`DynamicObject`](crate::DynamicObject), whose status is JSON.
+pub trait ReadStatus {
+    /// The type of the status.
+    type Status;
+
+    /// The observed state, if any has been written.
+    fn read_status(&self) -> Option<&Self::Status>;
+}
+
+impl<K: HasStatus> ReadStatus for K {
+    type Status = K::Status;
+
+    fn read_status(&self) -> Option<&Self::Status> {
+        self.status()
+    }
+}
+
 /// An object whose kind is chosen at run time, with a spec `P` and a status `U` of your own.
 ///
 /// Types that name only the fields you read make a small view of a large kind.

@@ -21,6 +21,21 @@ impl NamespaceScope for DynamicResourceScope {}
 
 impl k8s_openapi::ResourceScope for DynamicResourceScope {}
 
+/// A [`Resource::DynamicType`] that may follow from the Rust type alone, as `()` does.
+///
+/// It lets one function take both typed objects and [`DynamicObject`](crate::DynamicObject)s, whose kind it has to learn
+/// in another way.
+pub trait StaticKind: Sized {
+    /// `None` if the kind is chosen at run time.
+    fn of_type() -> Option<Self>;
+}
+
+impl<T: Default> StaticKind for T {
+    fn of_type() -> Option<Self> {
+        Some(T::default())
+    }
+}
+
 /// A kind of object that an API server stores.
 ///
 /// Every k8s-openapi type with an [`ObjectMeta`] implements it, and the derive macros implement it for yours.

@@ -1,6 +1,7 @@
 //! The examples against a real API server.
 #![allow(clippy::unwrap_used)]
 
+mod bundle;
 mod compat;
 mod convergence;
 mod database;

@@ -1,7 +1,7 @@
 //! The kinds that a controller follows besides its own. Each method is that of the runtime's controller.
 
-use kube_client::{Api, Resource};
-use kube_runtime::{Informer, reflector::ObjectRef, watcher};
+use kube_client::{Api, Resource, core::PartialObjectMeta};
+use kube_runtime::{Clusters, Informer, Predicate, reflector::ObjectRef, watcher};
 use serde::de::DeserializeOwned;
 
 use super::Controller;
@@ -20,6 +20,35 @@ where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
         self.with_controller(|runtime| runtime.manages::<Child>())
+    }
+
+    /// Declares a kind of children [whose CRD may be missing](kube_runtime::Controller::manages_if_served).
+    pub fn manages_if_served<Child>(self) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(|runtime| runtime.manages_if_served::<Child>())
+    }
+
+    /// Declares a kind of children whose updates [count only if they pass a predicate](kube_runtime::Controller::manages_when).
+    pub fn manages_when<Child>(
+        self,
+        predicate: impl Predicate<PartialObjectMeta<Child>> + Send + Sync + 'static,
+    ) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(|runtime| runtime.manages_when::<Child>(predicate))
+    }
+
+    /// Lets passes have [children of any kind](kube_runtime::Controller::manages_any).
+    pub fn manages_any(self) -> Self {
+        self.with_controller(|runtime| runtime.manages_any())
+    }
+
+    /// Lets passes have children of any kind [in other clusters](kube_runtime::Controller::manages_any_in).
+    pub fn manages_any_in(self, clusters: &Clusters) -> Self {
+        self.with_controller(|runtime| runtime.manages_any_in(clusters))
     }
 
     /// Declares a kind of children in [the clusters and namespaces of an informer](kube_runtime::Controller::manages_informer).
@@ -43,6 +72,35 @@ where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
         self.with_controller(|runtime| runtime.reads::<Other>())
+    }
+
+    /// Declares a kind to read [whose CRD may be missing](kube_runtime::Controller::reads_if_served).
+    pub fn reads_if_served<Other>(self) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(|runtime| runtime.reads_if_served::<Other>())
+    }
+
+    /// Declares a kind to read whose updates [count only if they pass a predicate](kube_runtime::Controller::reads_when).
+    pub fn reads_when<Other>(
+        self,
+        predicate: impl Predicate<PartialObjectMeta<Other>> + Send + Sync + 'static,
+    ) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.with_controller(|runtime| runtime.reads_when::<Other>(predicate))
+    }
+
+    /// Lets passes [read any kind](kube_runtime::Controller::reads_any).
+    pub fn reads_any(self) -> Self {
+        self.with_controller(|runtime| runtime.reads_any())
+    }
+
+    /// Lets passes read any kind [in other clusters](kube_runtime::Controller::reads_any_in).
+    pub fn reads_any_in(self, clusters: &Clusters) -> Self {
+        self.with_controller(|runtime| runtime.reads_any_in(clusters))
     }
 
     /// Declares a kind that passes may read in [the clusters and namespaces of an informer](kube_runtime::Controller::reads_informer).

@@ -41,12 +41,12 @@ pub struct Controller<C: Context> {
 impl<C, K> Controller<C>
 where
     C: Context<Resource = K, Error: Send + Sync + 'static> + Send + Sync + 'static,
-    K: Resource<DynamicType: Clone + Default> + Clone + fmt::Debug + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType: Clone> + Clone + fmt::Debug + DeserializeOwned + Send + Sync + 'static,
 {
     /// A controller of a namespaced kind in one namespace.
     pub fn namespaced(client: Client, context: C, namespace: &str, config: watcher::Config) -> Self
     where
-        K: Resource<Scope = NamespaceResourceScope>,
+        K: Resource<Scope = NamespaceResourceScope, DynamicType: Default>,
     {
         Self::on(Runtime::<C>::new(Api::namespaced(client, namespace), config), context)
     }
@@ -54,7 +54,7 @@ where
     /// A controller of a namespaced kind in all namespaces.
     pub fn namespaced_all(client: Client, context: C, config: watcher::Config) -> Self
     where
-        K: Resource<Scope = NamespaceResourceScope>,
+        K: Resource<Scope = NamespaceResourceScope, DynamicType: Default>,
     {
         Self::on(Runtime::<C>::new(Api::all(client), config), context)
     }
@@ -62,9 +62,14 @@ where
     /// A controller of a cluster-scoped kind.
     pub fn cluster(client: Client, context: C, config: watcher::Config) -> Self
     where
-        K: Resource<Scope = ClusterResourceScope>,
+        K: Resource<Scope = ClusterResourceScope, DynamicType: Default>,
     {
         Self::on(Runtime::<C>::new(Api::all(client), config), context)
+    }
+
+    /// A controller of what `api` covers, for a kind that is known only at run time, such as a `DynamicObject`'s.
+    pub fn new_with(api: Api<K>, context: C, config: watcher::Config, dyntype: K::DynamicType) -> Self {
+        Self::on(Runtime::<C>::new_with(api, config, dyntype), context)
     }
 
     /// A controller of an informer's objects, in all its present and future clusters. The context's client, and
@@ -80,7 +85,10 @@ where
         context: C,
         objects: impl Stream<Item = watcher::Result<K>> + Send + 'static,
         reader: Store<K>,
-    ) -> Self {
+    ) -> Self
+    where
+        K::DynamicType: Default,
+    {
         Self::on(Runtime::<C>::for_stream(objects, reader).with_client(client), context)
     }
 
@@ -94,6 +102,11 @@ where
             events: None,
             may_span_clusters: false,
         }
+    }
+
+    /// Lets the controller [wait for its own CRD](kube_runtime::Controller::if_served), while the others run.
+    pub fn if_served(self) -> Self {
+        self.with_controller(|runtime| runtime.if_served())
     }
 
     /// Sets the name in records, spans and metrics. By default it is the finalizer's, or else the kind.
@@ -158,6 +171,7 @@ where
     pub(crate) fn usage(&self) -> ControllerUsage {
         ControllerUsage {
             accesses: self.runtime.accesses(),
+            manages_children: self.runtime.manages_children(),
             finalizer: C::FINALIZER_NAME,
             field_manager: self.runtime.field_manager_name(),
         }

@@ -115,6 +115,11 @@ fn describe(queued: &QueueState) -> (&'static str, String, Option<Duration>) {
         Wait::Takeover => ("takeover", "it waits for the caches to catch up with the former owner", None),
         Wait::OwnWrites => ("writes", "it waits for the caches to show its last pass's writes", None),
         Wait::Slot => ("slot", "it waits for a slot: the controller is at its concurrency limit", None),
+        Wait::RateLimit => ("rate-limit", "it waits for its turn: the controller is at its rate limit", None),
+        Wait::Paused => ("paused", "it is paused by its annotation kube-runtime/paused", None),
+        Wait::NotBefore(left) => {
+            ("not-before", "its last pass has put off the next one, whatever triggers it", Some(left))
+        }
         Wait::Debounce(left) => ("debounce", "it waits for its triggers to pause", Some(left)),
         Wait::Requeue(left) => ("requeue", "it waits for a trigger, or for its requeue", Some(left)),
         Wait::Retry(left) => {

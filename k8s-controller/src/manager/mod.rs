@@ -192,7 +192,7 @@ impl Manager {
     pub fn add<C, K>(mut self, controller: Controller<C>) -> Self
     where
         C: Context<Resource = K, Error: Send + Sync + 'static> + Send + Sync + 'static,
-        K: Resource<DynamicType: Clone + Default + Send> + Clone + fmt::Debug + DeserializeOwned,
+        K: Resource<DynamicType: Clone + Send> + Clone + fmt::Debug + DeserializeOwned,
         K: Send + Sync + 'static,
     {
         let draining = self.draining.clone().cancelled_owned();
@@ -221,7 +221,7 @@ impl Manager {
     pub fn add_unsharded<C, K>(self, controller: Controller<C>) -> Self
     where
         C: Context<Resource = K, Error: Send + Sync + 'static> + Send + Sync + 'static,
-        K: Resource<DynamicType: Clone + Default + Send> + Clone + fmt::Debug + DeserializeOwned,
+        K: Resource<DynamicType: Clone + Send> + Clone + fmt::Debug + DeserializeOwned,
         K: Send + Sync + 'static,
     {
         let mut manager = self.add(controller);

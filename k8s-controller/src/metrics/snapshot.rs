@@ -24,7 +24,7 @@ impl Tracked {
         let mut sets = self.clusters.clone();
         for (name, monitor) in &self.controllers {
             read_queue(&mut common, name, monitor);
-            read_write_waits(&mut own, name, monitor);
+            read_waits(&mut own, name, monitor);
             read_watches(&mut own, name, monitor.watches());
             sets.extend(monitor.clusters());
         }
@@ -85,7 +85,7 @@ fn read_queue(samples: &mut Samples, controller: &str, monitor: &Monitor) {
     samples.merge(longest, "The age of the oldest run under way.", &labels, oldest, f64::max);
 }
 
-fn read_write_waits(samples: &mut Samples, controller: &str, monitor: &Monitor) {
+fn read_waits(samples: &mut Samples, controller: &str, monitor: &Monitor) {
     let queue = monitor.queue();
     for (name, help, value) in [
         (
@@ -93,6 +93,7 @@ fn read_write_waits(samples: &mut Samples, controller: &str, monitor: &Monitor) 
             "Runs that wait for caches to show earlier writes.",
             queue.awaiting_writes as u64,
         ),
+        ("paused_objects", "Objects whose passes are paused by an annotation.", queue.paused as u64),
         ("write_waits_total", "Runs that had to wait for earlier writes.", queue.write_waits),
         ("write_wait_lists_total", "Lists that waits for writes asked for.", queue.write_wait_lists),
         ("write_waits_given_up_total", "Caches that did not catch up in time.", queue.write_waits_given_up),

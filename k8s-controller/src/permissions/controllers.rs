@@ -15,6 +15,8 @@ const EVENT_VERBS: &[&str] = &["create", "patch"];
 pub(crate) struct ControllerUsage {
     /// That of the controller's own kind is first.
     pub(crate) accesses: Vec<Access>,
+    /// Also if their kinds are not among the accesses.
+    pub(crate) manages_children: bool,
     pub(crate) finalizer: Option<&'static str>,
     pub(crate) field_manager: Option<String>,
 }
@@ -61,12 +63,12 @@ impl ControllerUsage {
                     // To recover from a conflict. It shows nothing that `list` does not.
                     add(Possible, kind, &["get"]);
                     // An owner holds the record of its children.
-                    if self.finalizer.is_some() || self.manages_children() {
+                    if self.finalizer.is_some() || self.manages_children {
                         add(Sure, kind, &["patch"]);
                     }
                     // Only some clusters ask for it before an owner reference may have `blockOwnerDeletion`.
                     let finalizers = format!("{}/finalizers", kind.1);
-                    if self.manages_children() {
+                    if self.manages_children {
                         add(Possible, (kind.0, &finalizers), &["update"]);
                     }
                     let status = format!("{}/status", kind.1);
@@ -90,7 +92,7 @@ impl ControllerUsage {
         else {
             return Vec::new();
         };
-        let of_children = self.field_manager.as_ref().filter(|_| self.manages_children());
+        let of_children = self.field_manager.as_ref().filter(|_| self.manages_children);
         let names = self
             .finalizer
             .map(str::to_owned)
@@ -107,15 +109,11 @@ impl ControllerUsage {
         names.flat_map(in_each_namespace).collect()
     }
 
-    fn manages_children(&self) -> bool {
-        self.accesses.iter().any(|access| access.usage == Usage::Managed)
-    }
-
     /// The field manager under which both would take each other's children, and records, for their own.
     pub(crate) fn shared_field_manager(&self, other: &Self) -> Option<&str> {
         let have_same_owners = self.accesses.first()?.may_overlap(other.accesses.first()?);
         let is_shared =
-            self.field_manager == other.field_manager && self.manages_children() && other.manages_children();
+            self.field_manager == other.field_manager && self.manages_children && other.manages_children;
         self.field_manager.as_deref().filter(|_| have_same_owners && is_shared)
     }
 }

@@ -89,7 +89,7 @@ async fn an_objects_page_shows_its_triggers_writes_steps_passes_and_next_run_and
 async fn the_overview_lists_what_fails_waits_and_runs_most() {
     let scene = Scene::new().await;
     let controller = scene.controller::<false>(&scene.client);
-    let controller = controller.with_controller(|it| it.with_config(Config::default().concurrency(1)));
+    let controller = controller.with_concurrency(1);
     let running = Running::start(manager().add(controller)).await;
     let of = |name| path(&scene, "ConfigMap", name);
     scene.put("burnt", "fail", "").await;
@@ -137,13 +137,12 @@ async fn an_object_that_does_not_run_says_what_it_waits_for() {
 
     let no_secrets = proxy.inject(Match::any().path_contains("/secrets"), Fault::status(403));
     let secrets = Api::<Secret>::namespaced(client.clone(), &scene.namespace);
-    let unsynced =
-        scene.controller::<false>(&client).with_controller(|it| it.owns(secrets, Default::default()));
+    let unsynced = scene.controller::<false>(&client).owns(secrets, Default::default());
     once_waiting_for(&Running::start(manager().add(unsynced)).await, &cake, "sync").await;
     no_secrets.remove();
 
     let patient = Config::default().debounce(Duration::from_secs(600));
-    let debounced = scene.controller::<false>(&client).with_controller(|it| it.with_config(patient));
+    let debounced = scene.controller::<false>(&client).with_config(patient);
     once_waiting_for(&Running::start(manager().add(debounced)).await, &cake, "debounce").await;
 
     let leader = Running::start(elected("a").add(scene.controller::<false>(&scene.client))).await;

@@ -165,7 +165,7 @@ async fn a_lost_lease_stops_passes_while_a_mapper_holds_the_controllers_task() {
             let controller =
                 Controller::namespaced(client, Script::<false>::new(&log), &namespace, own_maps())
                     .with_observer(log)
-                    .with_controller(|inner| inner.watches(secrets, Default::default(), mapper));
+                    .watches(secrets, Default::default(), mapper);
             manager.add(controller)
         })
         .await;
@@ -196,7 +196,7 @@ async fn the_lease_is_kept_past_the_shutdown_deadline_while_a_pass_cannot_be_sto
         .start(&scene, move |manager, client| {
             let impatient = Config::default().shutdown_timeout(Duration::from_millis(1));
             let controller = Controller::namespaced(client, Blocking(barrier), &namespace, own_maps());
-            manager.add(controller.with_controller(|inner| inner.with_config(impatient)))
+            manager.add(controller.with_config(impatient))
         })
         .await;
     program.barrier.holds(1).await;
@@ -218,7 +218,7 @@ async fn a_replica_that_can_run_no_controller_leaves_the_lease_to_one_that_can()
         let election = election(&client, &scene.namespace, identity);
         let controller =
             Controller::namespaced(client, Script::<false>::new(log), &scene.namespace, own_maps())
-                .with_controller(|inner| inner.owns(secrets, Default::default()));
+                .owns(secrets, Default::default());
         Running::start(Manager::new("bakery").leader_election(election).add(controller)).await
     };
     let rules = [

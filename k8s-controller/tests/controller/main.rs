@@ -3,6 +3,7 @@
 
 #[path = "../../../kube-runtime/tests/runtime/admission.rs"]
 mod admission;
+mod dynamic;
 mod events;
 mod explain;
 mod installing;

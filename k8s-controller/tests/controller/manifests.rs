@@ -90,7 +90,8 @@ async fn a_fleet_needs_no_rule_at_home_and_a_stream_is_taken_to_cover_the_cluste
     let owned = Api::<Deployment>::namespaced(client.clone(), "shop");
     let namespaces =
         Controller::cluster(client.clone(), Script::<false, Namespace>::new(&log), Default::default())
-            .with_controller(|runtime| runtime.manages_informer(&spokes).owns(owned, Default::default()));
+            .manages_informer(&spokes)
+            .owns(owned, Default::default());
     let expected = [
         // `patch` is for the record of the children in the fleet.
         "*: /namespaces[] get,list,patch,watch",
@@ -208,4 +209,26 @@ async fn an_operator_works_under_its_own_manifests() {
     scene.delete("cake").await;
     eventually("the finalizer to go", || async { scene.maps.get_opt("cake").await.unwrap().is_none() }).await;
     running.shows("/readyz", 200, "ok").await;
+}
+
+#[tokio::test]
+async fn optional_kinds_are_granted_and_any_kind_grants_only_the_record_on_the_owner() {
+    let controller = || {
+        let script = Script::<false>::new(&Default::default());
+        Controller::namespaced(offline_client("home"), script, "shop", Default::default())
+            .with_field_manager("bakery")
+    };
+    let rules_of = |controller| rules(&manifests_of(Manager::new("bakery").add(controller)));
+    assert_eq!(
+        rules_of(controller().manages_if_served::<Service>().reads_if_served::<Secret>()),
+        rules_of(controller().manages::<Service>().reads::<Secret>())
+    );
+    assert_eq!(
+        rules_of(controller().manages_any().reads_any()),
+        [
+            "shop: /configmaps[] get,list,patch,watch",
+            "shop: /configmaps/finalizers[] update",
+            "shop: events.k8s.io/events[] create,patch",
+        ]
+    );
 }

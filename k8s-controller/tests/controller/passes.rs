@@ -11,6 +11,7 @@ use kube_client::{
 };
 use kube_runtime::{
     Informer,
+    backoff::ExponentialBackoff,
     controller::{Action, Config, ReconcileReason},
 };
 use kube_testkit::{Fault, FaultProxy, Match, eventually};
@@ -101,7 +102,8 @@ async fn without_a_finalizer_of_its_own_a_context_has_its_far_children_removed_i
     let secrets = Api::<Secret>::namespaced(client.clone(), &far.namespace);
     let informer = Informer::new(secrets.metadata(), Default::default());
     let controller = Controller::namespaced(client, Exporter, &scene.namespace, own_maps())
-        .with_controller(|runtime| runtime.with_field_manager("exporter").manages_informer(&informer))
+        .with_field_manager("exporter")
+        .manages_informer(&informer)
         .with_observer(scene.log.clone())
         .with_event_recorder(scene.recorder(&scene.client));
     let _controller = spawn(controller.run());
@@ -196,7 +198,7 @@ async fn a_panic_or_a_timeout_fails_and_is_retried() {
         let scene = Scene::new().await;
         scene.put(name, name, "").await;
         let limit = Config::default().reconcile_timeout(Duration::from_millis(500));
-        let controller = scene.controller::<false>(&scene.client).with_controller(|it| it.with_config(limit));
+        let controller = scene.controller::<false>(&scene.client).with_config(limit);
         let controller = controller.with_observer(Arc::new(Clumsy));
         let _controller = spawn(controller.with_event_recorder(scene.recorder(&scene.client)).run());
 
@@ -251,4 +253,34 @@ async fn a_finalizer_that_admission_strips_or_puts_back_fails_the_pass() {
     eventually("a second retry", || async { scene.log.retries.lock().contains(&2) }).await;
     let expected = ["stripped init failed", "held cleanup failed"];
     assert!(scene.log.summaries().iter().all(|pass| expected.contains(&pass.as_str())));
+}
+
+#[tokio::test]
+async fn the_controllers_backoff_governs_a_contexts_errors() {
+    struct Failing;
+
+    #[async_trait::async_trait]
+    impl Context for Failing {
+        type Resource = ConfigMap;
+        type Error = Failure;
+
+        async fn apply(
+            &self,
+            _: Client,
+            _: &Self::Resource,
+            _: &mut Pass,
+        ) -> Result<Option<Action>, Self::Error> {
+            Err("never".into())
+        }
+    }
+
+    let scene = Scene::new().await;
+    scene.put("cake", "", "").await;
+    let quick = ExponentialBackoff::new(Duration::from_millis(1), Duration::from_millis(2));
+    let controller = Controller::namespaced(scene.client.clone(), Failing, &scene.namespace, own_maps());
+    let _running = spawn(
+        controller.with_config(Config::default().backoff(quick)).with_observer(scene.log.clone()).run(),
+    );
+    // By default, twenty retries take an hour.
+    eventually("twenty retries", || async { scene.log.summaries().len() > 20 }).await;
 }

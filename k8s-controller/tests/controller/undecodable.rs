@@ -53,7 +53,8 @@ async fn operator(scene: &Scene, log: &Arc<Log>) -> (Informer<Plan>, Running) {
     let secrets = Api::<Secret>::namespaced(client, &scene.namespace);
     let controller = Controller::for_informer(&plans, Script::<false, Plan>::new(log))
         .with_observer(log.clone())
-        .with_controller(|inner| inner.owns(secrets, Default::default()).with_config(one_at_a_time()));
+        .owns(secrets, Default::default())
+        .with_config(one_at_a_time());
     (plans, Running::start(Manager::new("bakery").add(controller)).await)
 }
 

@@ -4,7 +4,7 @@ pub mod v2;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupVersionKind, Resource, TypeMeta};
+use crate::{GroupVersionKind, Resource, StaticKind, TypeMeta};
 
 /// Where a kind lives on the server. It is the dynamic type of [`DynamicObject`](crate::DynamicObject).
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,6 +46,12 @@ impl ApiResource {
 
     pub(crate) fn type_meta(&self) -> TypeMeta {
         TypeMeta { api_version: self.api_version.clone(), kind: self.kind.clone() }
+    }
+}
+
+impl StaticKind for ApiResource {
+    fn of_type() -> Option<Self> {
+        None
     }
 }
 

@@ -16,6 +16,25 @@ pub enum YamlError {
     Shape { line: usize, error: serde_path_to_error::Error<ShapeError> },
 }
 
+impl YamlError {
+    /// Counted from 1.
+    pub fn line(&self) -> usize {
+        match self {
+            Self::Syntax(error) => error.marker().line(),
+            Self::Tree { line, .. } | Self::Shape { line, .. } => *line,
+        }
+    }
+
+    /// The message, for a caller who names the line in another way.
+    pub fn without_line(&self) -> String {
+        match self {
+            Self::Syntax(error) => format!("{} (column {})", error.info(), error.marker().col() + 1),
+            Self::Tree { error, .. } => error.to_string(),
+            Self::Shape { error, .. } => error.to_string(),
+        }
+    }
+}
+
 /// Why well-formed YAML makes no tree.
 #[derive(Debug, thiserror::Error)]
 pub enum TreeError {

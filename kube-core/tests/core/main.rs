@@ -4,5 +4,7 @@
 #[cfg(feature = "derive")]
 mod derive;
 mod duration;
+mod manifest;
+mod readiness;
 mod requests;
 mod types;

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     object::ObjectKey,
-    watch::{health::WatchHealth, list_watch::ListControl, moment::Moment},
+    watch::{health::WatchHealth, list_watch::ListControl, moment::Moment, presence::Serving},
 };
 
 /// How far a cache has got.
@@ -23,6 +23,7 @@ pub(crate) struct Progress {
     /// Nothing will change it any more.
     pub(crate) is_closed: bool,
     pub(crate) is_failing: bool,
+    pub(crate) serving: Serving,
     /// When the latest complete list was asked for, if that is known.
     pub(crate) listed: Option<Moment>,
     pub(crate) list_ended: Option<Instant>,
@@ -37,6 +38,10 @@ pub(crate) struct Progress {
 impl Progress {
     pub(crate) fn was_listed_after(&self, moment: Moment) -> bool {
         self.listed > Some(moment)
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.is_optional())
     }
 
     /// When the watch last broke off or listed. The server may have had another definition of the kind before.
@@ -75,6 +80,9 @@ pub(crate) trait AnyCache: Send + Sync {
 
     fn watch_health(&self, cluster: &str, kind: &str) -> WatchHealth;
 
+    /// A write has shown that the kind's CRD is being deleted, which no watch of the kind does.
+    fn note_ending(&self);
+
     fn observed_version(&self, key: ObjectKey<'_>) -> ObservedVersion;
 
     fn follow(&self, key: ObjectKey<'_>) -> Arc<Follower>;
@@ -103,6 +111,12 @@ impl<K: Resource + Send + Sync> AnyCache for WatchCache<K> {
 
     fn watch_health(&self, cluster: &str, kind: &str) -> WatchHealth {
         self.health(cluster, kind)
+    }
+
+    fn note_ending(&self) {
+        if self.progress().serving == Serving::Served {
+            self.set_serving(Serving::Ending);
+        }
     }
 
     fn observed_version(&self, key: ObjectKey<'_>) -> ObservedVersion {
@@ -164,6 +178,7 @@ fn progress_of<K>(contents: &Contents<K>) -> Progress {
         is_synced: contents.is_synced(),
         is_closed: contents.is_closed(),
         is_failing: contents.health.is_failing(Instant::now()),
+        serving: contents.serving,
         listed: contents.listed,
         list_ended: contents.list_ended,
         is_amid_list: contents.listing,

@@ -44,6 +44,7 @@ pub(super) struct ClusterQueue<K> {
     pub(super) has_turn: bool,
     changes: ChangeQueue<K>,
     skipped: bool,
+    serving_changed: bool,
     sync: SyncState,
     former: FormerStates<K>,
     undecodable: BTreeSet<OwnedKey>,
@@ -68,6 +69,7 @@ impl<K> ClusterQueue<K> {
             has_turn: false,
             changes: ChangeQueue::default(),
             skipped: false,
+            serving_changed: false,
             sync: if watches == 0 { SyncState::After(0) } else { SyncState::Listing(watches) },
             former,
             undecodable: BTreeSet::new(),
@@ -86,6 +88,10 @@ impl<K> ClusterQueue<K> {
             SyncState::Listing(watches) => SyncState::Listing(watches - 1),
             done => done,
         };
+    }
+
+    pub(super) fn push_serving_changed(&mut self) {
+        self.serving_changed = true;
     }
 
     pub(super) fn push_error(&mut self, error: Error) {
@@ -113,6 +119,9 @@ impl<K> ClusterQueue<K> {
         }
         if std::mem::take(&mut self.skipped) {
             return Some(Next::Notice(NoticeKind::Skipped));
+        }
+        if std::mem::take(&mut self.serving_changed) {
+            return Some(Next::Notice(NoticeKind::ServingChanged));
         }
         if self.sync == SyncState::After(0) {
             self.sync = SyncState::Announced;

@@ -31,6 +31,7 @@ use crate::{
     watch::{
         health::WatchHealth,
         list_watch::{Config, Error},
+        presence::Presence,
         shared::WatchHandle,
     },
 };
@@ -68,11 +69,11 @@ pub(crate) struct CachedWatch<K>(WatchHandle<K, WatchView<K>>);
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
     /// Joins the watch for this request, or prepares a new one.
-    pub(crate) fn join(api: Api<K>, config: &Config, form: Form) -> Self {
+    pub(crate) fn join(api: Api<K>, config: &Config, form: Form, presence: Presence) -> Self {
         let scope = Arc::new(WatchScope::new(api.resource_url(), api.namespace(), config));
         let server = api.client().server_id();
         let decoder = api.kept_decoder();
-        let handle = WatchHandle::join(api, config, form == Form::Packed, |control| {
+        let handle = WatchHandle::join(api, config, form == Form::Packed, presence, |control| {
             let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::new(decoder)));
             let cache = Arc::clone(writer.cache());
             cache.set_list_control(Arc::clone(control));

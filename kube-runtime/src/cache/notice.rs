@@ -38,6 +38,8 @@ pub(crate) enum NoticeKind<K> {
     Changed(Delta<K>),
     /// States that the subscriber wanted to hear of were dropped, because it had fallen too far behind.
     Skipped,
+    /// The server has begun or ceased to serve an optional kind.
+    ServingChanged,
     /// The object exists, but its present state does not decode.
     Undecodable(OwnedKey),
     Failed(Error),

@@ -27,6 +27,7 @@ use crate::{
         health::{HealthTracker, WatchHealth},
         list_watch::{Error, ListControl},
         moment::Moment,
+        presence::Serving,
     },
 };
 
@@ -61,6 +62,7 @@ pub(super) struct Contents<K> {
     /// When it ended.
     pub(super) list_ended: Option<Instant>,
     pub(super) control: Option<Arc<ListControl>>,
+    pub(super) serving: Serving,
     /// The objects that have arrived, changed or not.
     pub(super) arrivals: u64,
     pub(super) followers: Followers,
@@ -76,6 +78,10 @@ impl<K> Contents<K> {
 
     pub(super) fn is_closed(&self) -> bool {
         self.readiness.closed
+    }
+
+    pub(super) fn is_optional(&self) -> bool {
+        self.control.as_ref().is_some_and(|control| control.is_optional())
     }
 
     /// The subscribers that are left, each with its id for this cache's cluster.
@@ -142,6 +148,7 @@ impl<K> WatchCache<K> {
             listed: None,
             list_ended: None,
             control: None,
+            serving: Serving::Served,
             arrivals: 0,
             followers: Followers::default(),
             readiness: Readiness::default(),
@@ -167,6 +174,19 @@ impl<K> WatchCache<K> {
     /// Names the watcher that feeds the cache.
     pub(crate) fn set_list_control(&self, control: Arc<ListControl>) {
         self.contents.write().control = Some(control);
+    }
+
+    /// Any reconcile may have asked whether the kind is served, so subscribers hear of a new answer.
+    pub(super) fn set_serving(&self, serving: Serving) {
+        let Some(mut contents) = self.write() else { return };
+        let former = std::mem::replace(&mut contents.serving, serving);
+        if former != serving && contents.is_synced() {
+            contents.for_each_subscriber(|inbox, id| inbox.update(id, ClusterQueue::push_serving_changed));
+        }
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        self.inspect(Contents::is_optional)
     }
 
     pub(crate) fn add_departure_listener(&self, listener: DepartureListener<K>) {
@@ -265,6 +285,8 @@ impl<K> WatchCache<K> {
         let contents = self.contents.read();
         WatchHealth {
             synced: contents.is_synced(),
+            optional: contents.is_optional(),
+            served: contents.serving == Serving::Served,
             objects: contents.table.len(),
             undecodable_objects: contents.table.undecodable_keys().len(),
             ..contents.health.health(cluster, kind, Instant::now())

@@ -27,6 +27,7 @@ use crate::{
     watch::{
         health::Visibility,
         list_watch::{Error, Event, WatchStep},
+        presence::Serving,
     },
 };
 
@@ -77,7 +78,10 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
 
     fn try_step(&mut self, step: WatchStep<K>) -> Result<(), Error> {
         match step {
-            WatchStep::ListStarted => self.begin_list(),
+            WatchStep::ListStarted => {
+                self.cache.set_serving(Serving::Served);
+                self.begin_list();
+            }
             WatchStep::Listed(frame) => {
                 let checksum = self.checksum(&frame);
                 // A first list has nothing to compare with, so it need not read each identity twice.
@@ -87,7 +91,17 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
                 }
             }
             WatchStep::ListFinished { version } => drop(self.finish_list(version, Visibility::Steps)),
+            WatchStep::Unserved => {
+                // First, so that the runs which the deletions cause do not make those objects again.
+                self.cache.set_serving(Serving::Unserved);
+                self.begin_list();
+                self.finish_list(None, Visibility::Steps);
+                if let Some(mut contents) = self.cache.write() {
+                    contents.health.record_unserved();
+                }
+            }
             WatchStep::Connected => {
+                self.cache.set_serving(Serving::Served);
                 if let Some(mut contents) = self.cache.write() {
                     contents.health.record_connection(Instant::now());
                 }

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use crate::watch::backoff::ExponentialBackoff;
 
@@ -10,6 +10,7 @@ pub struct Config {
     pub(crate) debounce: Duration,
     /// `None` unless the program chose one.
     pub(crate) concurrency: Option<u16>,
+    pub(crate) rate_limit: Option<(NonZeroU32, Duration)>,
     pub(crate) reconcile_timeout: Option<Duration>,
     pub(crate) shutdown_timeout: Duration,
     /// `None` unless the program chose one.
@@ -22,6 +23,7 @@ impl Default for Config {
         Self {
             debounce: Duration::ZERO,
             concurrency: None,
+            rate_limit: None,
             reconcile_timeout: None,
             // Kubernetes kills a pod 30 s after SIGTERM by default, and a lease is still to be released.
             shutdown_timeout: Duration::from_secs(25),
@@ -52,6 +54,14 @@ impl Config {
 
     pub(crate) fn concurrency_limit(&self) -> usize {
         self.concurrency.unwrap_or(DEFAULT_CONCURRENCY).into()
+    }
+
+    /// Starts at most `runs` reconciles in any `period`, of all objects together. The others wait in the queue, where
+    /// their triggers merge. There is no limit by default, or with 0 runs. Each replica counts for itself.
+    #[must_use]
+    pub fn rate_limit(mut self, runs: u32, period: Duration) -> Self {
+        self.rate_limit = NonZeroU32::new(runs).map(|runs| (runs, period));
+        self
     }
 
     /// Cancels a reconcile that takes longer than this, and retries it with backoff. There is no limit by default.

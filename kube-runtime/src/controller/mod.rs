@@ -29,6 +29,7 @@ pub use self::{
 #[doc(inline)]
 pub use crate::{
     consistency::in_current_reconcile,
+    object::PAUSED,
     observe::{Monitor, NotReady, QueueStatus, ReconcileReason},
     reconcile::{Action, Failure, PassError, Reconciler, Request},
 };

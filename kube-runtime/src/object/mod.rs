@@ -1,12 +1,17 @@
 //! What tells one object, or one of its states, from the others.
 
+mod pause;
 mod reference;
 mod scope;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-pub use self::reference::{ObjectRef, ObjectRefExtra};
+pub use self::{
+    pause::PAUSED,
+    reference::{ObjectRef, ObjectRefExtra},
+};
 pub(crate) use self::{
+    pause::is_paused,
     reference::{ObjectKey, OwnedKey, key_of},
     scope::is_cluster_scoped,
 };

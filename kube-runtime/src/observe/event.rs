@@ -107,6 +107,11 @@ pub enum DropCause {
     NoNamespace,
     /// The object's bucket is not this replica's.
     NotOwned,
+    /// The object is [paused](crate::controller::PAUSED). It runs when the pause ends.
+    Paused,
+    /// The object's last run has [ruled out another](crate::controller::Action::not_before) so soon. It runs when that
+    /// time has passed.
+    TooSoon,
 }
 
 impl fmt::Display for DropCause {
@@ -117,6 +122,8 @@ impl fmt::Display for DropCause {
             Self::NoObject => "the controller's cache holds no such object",
             Self::NoCluster => "no cluster of the controller holds such an object",
             Self::NotOwned => "this replica does not have the object's bucket",
+            Self::Paused => "the object is paused",
+            Self::TooSoon => "the last pass has put off the next one",
             Self::NoNamespace => "it names no namespace, and the kind is namespaced",
         })
     }

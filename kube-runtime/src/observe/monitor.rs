@@ -37,6 +37,8 @@ pub struct QueueStatus {
     pub unfinished_work: Duration,
     /// The age of the oldest.
     pub longest_running: Duration,
+    /// Objects whose passes are [paused](crate::controller::PAUSED).
+    pub paused: usize,
     /// Runs asked for so far. Triggers that were merged count once.
     pub added: u64,
     /// Retries that were planned after failures, so far.
@@ -141,6 +143,13 @@ impl Monitor {
         self.0.lock().sources.iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// Adds the source of an input that the controller gets while it runs, and drops those of such inputs that have ended.
+    pub(crate) fn add_source(&self, source: Weak<dyn HealthSource>) {
+        let sources = &mut self.0.lock().sources;
+        sources.retain(|source| source.strong_count() > 0);
+        sources.push(source);
+    }
+
     /// Asks the controller what objects wait for. `None` if it has stopped.
     ///
     /// The controller answers between two rounds of its work, so this waits for as long as its stream is not polled.
@@ -164,7 +173,8 @@ impl Monitor {
     }
 
     /// Whether the controller knows its clusters, and its watches [are ready](WatchHealth::is_ready). Watches
-    /// [in a fleet](WatchHealth::in_fleet) do not count, since each holds up only its own cluster.
+    /// [in a fleet](WatchHealth::in_fleet) do not count, since each holds up only its own cluster. Nor do
+    /// [optional](WatchHealth::optional) ones.
     pub fn check_ready(&self) -> Result<(), NotReady> {
         if self.0.lock().stopped {
             return Err(NotReady::Stopped);
@@ -173,7 +183,8 @@ impl Monitor {
             clusters.status().check_synced().map_err(NotReady::Inventory)?;
         }
         // A watch with an error says more than one that is merely slow.
-        let unready = self.watches().into_iter().filter(|watch| !watch.in_fleet && !watch.is_ready());
+        let counted = self.watches().into_iter().filter(|watch| !watch.in_fleet && !watch.optional);
+        let unready = counted.filter(|watch| !watch.is_ready());
         unready
             .min_by_key(|watch| watch.error.is_none())
             .map_or(Ok(()), |watch| Err(NotReady::Watch(Box::new(watch))))
@@ -199,7 +210,8 @@ impl Monitor {
         if self.0.lock().any_cluster_started {
             return Ability::Able;
         }
-        let is_stuck = self.watches().iter().any(|watch| !watch.synced && watch.error.is_some());
+        let is_stuck =
+            self.watches().iter().any(|watch| !watch.optional && !watch.synced && watch.error.is_some());
         if is_stuck { Ability::Unable } else { Ability::Starting }
     }
 

@@ -37,6 +37,12 @@ pub enum Wait {
     OwnWrites,
     /// The controller is at its limit of runs.
     Slot,
+    /// The controller is at its [rate limit](crate::Config::rate_limit).
+    RateLimit,
+    /// It has the annotation [`PAUSED`](crate::controller::PAUSED).
+    Paused,
+    /// Its last run has [ruled out another](crate::controller::Action::not_before) for this much longer.
+    NotBefore(Duration),
     /// Its triggers must pause for this much longer.
     Debounce(Duration),
     /// Its last run asked for another, which is due in this long.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::observe::Outcome;
 
-/// What a controller does with an object after reconciling it. A change to the object runs it again in any case.
+/// What a controller does with an object after reconciling it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Action(Next);
 
@@ -10,6 +10,7 @@ pub struct Action(Next);
 enum Next {
     AwaitChange,
     Requeue(Duration),
+    NotBefore(Duration),
     BackOff,
 }
 
@@ -18,6 +19,13 @@ impl Action {
     #[must_use]
     pub const fn requeue(delay: Duration) -> Self {
         Self(Next::Requeue(delay))
+    }
+
+    /// Runs the object again after `delay` and no sooner, whatever triggers it meanwhile. Only the start of its deletion
+    /// cuts the wait short. The wait is not stored, so it ends with the process.
+    #[must_use]
+    pub const fn not_before(delay: Duration) -> Self {
+        Self(Next::NotBefore(delay))
     }
 
     /// Does nothing until the object, or one related to it, changes.
@@ -32,12 +40,20 @@ impl Action {
         Self(Next::BackOff)
     }
 
-    /// The delay of a [`requeue`](Self::requeue).
+    /// The delay of a [`requeue`](Self::requeue) or a [`not_before`](Self::not_before).
     #[must_use]
     pub const fn requeue_after(&self) -> Option<Duration> {
         match self.0 {
-            Next::Requeue(delay) => Some(delay),
+            Next::Requeue(delay) | Next::NotBefore(delay) => Some(delay),
             Next::AwaitChange | Next::BackOff => None,
+        }
+    }
+
+    /// The delay of a [`not_before`](Self::not_before).
+    pub(crate) fn least_delay(&self) -> Option<Duration> {
+        match self.0 {
+            Next::NotBefore(delay) => Some(delay),
+            Next::AwaitChange | Next::Requeue(_) | Next::BackOff => None,
         }
     }
 

@@ -10,8 +10,7 @@ type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// A reconciler's error of any type, which may say how it is to be retried.
 ///
-/// With it, a small operator needs no error type of its own. `?` converts the errors of the client, of a
-/// [`Pass`](crate::pass::Pass), of clusters, informers, JSON and I/O, and plain text. For others, use [`new`](Self::new).
+/// With it, a small operator needs no error type of its own: `?` converts any error, an `anyhow::Error` and plain text.
 ///
 /// A reconciler can also return one inside any other error, such as an `anyhow::Error`: the controller looks for it
 /// along the chain of sources. Other errors are retried with backoff. Under `run` your error policy decides, and can
@@ -75,29 +74,17 @@ impl Failure {
     }
 }
 
-/// A conversion from every error would conflict with the one from `Failure` itself.
-macro_rules! converts_from {
-    ($($error:ty),* $(,)?) => {$(
-        impl From<$error> for Failure {
-            fn from(error: $error) -> Self {
-                Self::new(error)
-            }
-        }
-    )*};
+impl<E: Into<BoxError> + Unpin> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(error)
+    }
 }
 
-converts_from! {
-    kube_client::Error,
-    crate::pass::Error,
-    crate::clusters::LookupError,
-    crate::clusters::NotSynced,
-    crate::informer::ReadError,
-    serde_json::Error,
-    std::io::Error,
-    BoxError,
-    String,
-    &str,
-}
+/// The bound never holds, so a `Failure` is not `Unpin`, as nearly every other error is. Only that keeps the conversion
+/// above apart from the standard one of each type into itself.
+impl Unpin for Failure where for<'a> Failure: Unimplemented {}
+
+pub trait Unimplemented {}
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -30,6 +30,10 @@ use super::{
 };
 use crate::observe::{Outcome, Phase, ReconcileReason};
 
+/// A CRD can go between a pass's question and its write, and the next pass gets the new answer. A program that never asks
+/// fails after this many.
+const EXCUSED_ATTEMPTS: u32 = 2;
+
 const REPEATED_CONFLICT: &str = "a write keeps meeting a conflict; the controller's log has the details";
 
 /// Makes an edit of the finalizers. It hides the bounds on `K` that only a reconciler with a finalizer needs to meet.
@@ -194,6 +198,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         report: &mut Report,
     ) -> Result<Done<K>, PassError<R::Error>> {
         let pass = &request.pass;
+        pass.resume_watches();
         if pass.is_of_deleted_object() {
             Box::pin(pass.clean_up_after_deletion()).await.map_err(FinalizerError::RemoveChildren)?;
             return Ok(Done::with(Action::await_change()));
@@ -206,6 +211,9 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         let done = match result {
             Err(error) if report.phase == Phase::Apply && pass.is_overtaken_by_deletion(error.inner()) => {
                 Done::Finished(Action::await_change(), Outcome::Skipped)
+            }
+            Err(_) if pass.has_met_unserved_kind() && request.attempt <= EXCUSED_ATTEMPTS => {
+                Done::Finished(Action::back_off(), Outcome::Skipped)
             }
             result => result?,
         };

@@ -30,6 +30,10 @@ pub struct WatchHealth {
     pub selector: String,
     /// Whether the first list is complete.
     pub synced: bool,
+    /// Whether the kind is optional, or is watched on demand. Such a watch's faults do not make a controller unready.
+    pub optional: bool,
+    /// False while the server does not serve an optional kind. The watch then counts as synced, and is empty.
+    pub served: bool,
     /// Why the watch fails now.
     pub error: Option<String>,
     /// How long the current failure has lasted. Where a stream would not show its end, this counts only up to its
@@ -69,6 +73,7 @@ impl fmt::Display for WatchHealth {
         }
         write!(f, " on cluster {} ", self.cluster)?;
         match (self.synced, &self.error) {
+            (true, None) if !self.served => write!(f, "waits for the server to serve that kind"),
             (true, None) => write!(f, "is healthy"),
             (true, Some(error)) => write!(f, "is failing: {error}"),
             (false, None) => write!(f, "has not synced yet"),
@@ -179,6 +184,11 @@ impl HealthTracker {
         self.failure = None;
     }
 
+    /// The server has said that it does not serve an optional kind, so there is nothing to watch.
+    pub(crate) fn record_unserved(&mut self) {
+        self.failure = None;
+    }
+
     /// An object arrived, and it is not known whether by a list or by a watch.
     pub(crate) fn record_object(&mut self, now: Instant) {
         self.failure.take_if(|failure| !failure.refused);
@@ -216,6 +226,8 @@ impl HealthTracker {
             namespace: None,
             selector: String::new(),
             synced: true,
+            optional: false,
+            served: true,
             error: failure.map(|failure| failure.message.clone()),
             failing_for: failure.map_or(Duration::ZERO, |failure| failure.duration(now)),
             objects: 0,

@@ -11,6 +11,7 @@ pub(crate) mod health;
 pub(crate) mod list_watch;
 pub(crate) mod moment;
 pub mod predicates;
+pub(crate) mod presence;
 pub(crate) mod shared;
 pub(crate) mod time_slice;
 pub mod wait;

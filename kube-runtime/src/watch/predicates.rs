@@ -9,7 +9,7 @@ use kube_client::{Resource, core::ObjectMeta};
 use tokio::time::Instant;
 
 use super::watcher;
-use crate::object::{hash_of, key_of};
+use crate::object::{hash_of, is_paused, key_of};
 
 /// Passes changes of the spec, for kinds that have a generation, and every change for other kinds.
 pub fn generation<K: Resource>(object: &K) -> Option<u64> {
@@ -128,7 +128,7 @@ impl<P> PredicateCache<P> {
         Self { predicate, ttl: config.ttl, seen: HashMap::new(), purge_at: 0 }
     }
 
-    /// Whether the object is new, has a new UID, began to be deleted, or has another hash.
+    /// Whether the object is new, has a new UID, began to be deleted, was paused or resumed, or has another hash.
     pub(crate) fn passes<K: Resource>(&mut self, object: &K, now: Instant) -> bool
     where
         P: Predicate<K>,
@@ -142,7 +142,8 @@ impl<P> PredicateCache<P> {
             self.purge_at = 2 * self.seen.len() + 64;
         }
         let meta = object.meta();
-        let hash = hash_of(&(property, key_of(meta), &meta.uid, meta.deletion_timestamp.is_some()));
+        let hash =
+            hash_of(&(property, key_of(meta), &meta.uid, meta.deletion_timestamp.is_some(), is_paused(meta)));
         let before = self.seen.insert(hash_of(&key_of(meta)), (hash, now));
         let passes = before.is_none_or(|(old, seen)| old != hash || now - seen >= self.ttl);
         if !passes {

@@ -18,7 +18,10 @@ use slab::Slab;
 use tokio::{runtime::Handle, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::list_watch::{self, Config, ListControl, ListSemantic, WatchStep};
+use super::{
+    list_watch::{self, Config, ListControl, ListSemantic, WatchStep},
+    presence::Presence,
+};
 
 /// What makes two requests equal, besides the connection and the Rust types.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,6 +31,7 @@ struct WatchKey {
     fields: Option<String>,
     managed_fields: bool,
     packed: bool,
+    presence: Presence,
     /// Whether the first list may be stale. A request that needs the newest state cannot join such a watch.
     may_be_stale: bool,
 }
@@ -94,6 +98,7 @@ impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
         api: Api<K>,
         config: &Config,
         packed: bool,
+        presence: Presence,
         create: impl FnOnce(&Arc<ListControl>) -> (V, S),
     ) -> Self
     where
@@ -105,13 +110,14 @@ impl<K: 'static, V: Send + Sync + 'static> WatchHandle<K, V> {
             fields: config.field_selector.clone().filter(|selector| !selector.is_empty()),
             managed_fields: config.managed_fields != Some(false) && api.keeps_managed_fields(),
             packed,
+            presence,
             may_be_stale: config.list_semantic == ListSemantic::Any,
         };
         let registry = api.client().shared_state::<Registry<K, V>>();
         let mut registry = registry.0.lock();
         let fresh_key = WatchKey { may_be_stale: false, ..key.clone() };
         let watch = registry.find(&fresh_key).or_else(|| registry.find(&key)).unwrap_or_else(|| {
-            let control = Arc::default();
+            let control = Arc::new(ListControl::new(presence));
             let (view, sink) = create(&control);
             let (holders, changes) = watch::channel(Slab::with_capacity(1));
             let config = Config { managed_fields: Some(key.managed_fields), ..config.clone() };

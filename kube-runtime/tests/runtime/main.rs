@@ -13,6 +13,7 @@ mod fleet;
 mod informer;
 mod leader;
 mod newer_crd;
+mod optional;
 mod own_writes;
 mod packed;
 mod reads;

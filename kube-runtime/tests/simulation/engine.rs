@@ -17,6 +17,7 @@ use kube_runtime::{
     Config, Controller, WatchStreamExt,
     backoff::ExponentialBackoff,
     controller::{Action, Error, Failure, NotReady, ReconcileReason, Request, RunnerError},
+    observe::{ReconcileObserver, ReconcileRecord, StepRecord},
     reflector::{self, ObjectRef},
     watcher::{self, Event},
 };
@@ -273,4 +274,30 @@ async fn a_controller_ends_with_its_streams() {
             [reports]
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_observer_hears_of_the_steps_and_the_end_of_a_plain_functions_pass() {
+    struct Heard(Mutex<Vec<String>>);
+
+    impl ReconcileObserver for Heard {
+        fn step_finished(&self, step: &StepRecord<'_>) {
+            self.0.lock().push(format!("step {} {}", step.step, step.outcome));
+        }
+
+        fn reconciled(&self, pass: &ReconcileRecord<'_>) {
+            self.0.lock().push(format!("pass {} {} {:?}", pass.name, pass.outcome, pass.error));
+        }
+    }
+
+    let heard = Arc::new(Heard(Mutex::default()));
+    let reconcile = |request: Request<ConfigMap>, _| async move {
+        let _unfinished = request.pass.step("bake");
+        Err::<Action, _>(Failure::terminal("no oven"))
+    };
+    let controller = controller_of(&server_with(["cake"])).with_observer(heard.clone());
+    within(1, &mut controller.run_requests(reconcile, Arc::new(()))).await;
+    let heard = heard.0.lock();
+    assert!(heard.len() == 2 && heard[1].starts_with("pass cake failed Some(\"no oven"), "{heard:?}");
+    assert_eq!(heard[0], "step bake abandoned");
 }

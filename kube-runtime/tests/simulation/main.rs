@@ -11,6 +11,7 @@ mod growth;
 mod inputs;
 mod model;
 mod own_writes;
+mod pacing;
 mod promise;
 mod seeds;
 mod sharding;

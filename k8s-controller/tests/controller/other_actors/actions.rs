@@ -247,6 +247,7 @@ impl Model {
     /// Only their children protect the keys from now on, and `prune` may delete a Job that is no longer named.
     async fn lose_record(&mut self) {
         let (children, keeps_jobs) = (self.children().await, self.world.keeper.style.keeps_jobs);
+        self.note_unrecorded(&children);
         self.protected.retain(|key, protection| {
             protection.is_recorded = false;
             (keeps_jobs || !JOBS.contains(&key.as_str()))
@@ -254,6 +255,16 @@ impl Model {
                     child.object.name_any().contains(key) && serial_of(&child.object) <= protection.newest
                 })
         });
+    }
+
+    fn note_unrecorded(&mut self, children: &[Thing]) {
+        if self.world.keeper.style.is_dynamic {
+            // Each pass names the other kinds in the owner's namespace.
+            let may_be_unnamed = |child: &&Thing| {
+                child.is::<ConfigMap>() || child.object.namespace().as_ref() == Some(&self.world.far)
+            };
+            self.unrecorded.extend(children.iter().filter(may_be_unnamed).map(Thing::uid));
+        }
     }
 
     async fn delete_owner(&mut self, policy: Policy) {
@@ -320,7 +331,9 @@ impl Model {
         for child in children {
             let mut child = child.exported();
             child.object.metadata.owner_references = None;
-            self.excused.extend(self.world.create(&child).await.map(|created| created.uid()));
+            let created = Vec::from_iter(self.world.create(&child).await);
+            self.excused.extend(created.iter().map(Thing::uid));
+            self.note_unrecorded(&created);
         }
         if lacks_owner && !is_owner_first {
             self.world.shops.create(&PostParams::default(), &restored).await.unwrap();

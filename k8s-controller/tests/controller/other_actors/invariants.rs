@@ -3,7 +3,8 @@
 //! 1. Nothing was deleted or changed that the operator did not make or adopt.
 //! 2. No child of `create_once` was made again while it, or the owner's record, survived.
 //! 3. The children are as the program asked, or the owner has an Event with one of the [`Cause`]s.
-//! 4. Nothing is left once the owner has gone, unless it was orphaned, or restored and never adopted.
+//! 4. Nothing is left once the owner has gone, unless it was orphaned, or restored and never adopted. A child of an
+//!    undeclared kind may also be left if someone has removed the owner's record.
 //! 5. An idle pass makes no request.
 
 use http::Method;
@@ -171,6 +172,9 @@ impl Model {
                 },
             ));
         }
+        // A batch that fails keeps `prune` from removing anything.
+        let is_prune_held_up =
+            self.world.keeper.style.is_dynamic && causes.iter().any(|(wanted, _)| wanted.kind == "ConfigMap");
         for child in
             children.iter().filter(|child| !wanted.iter().any(|wanted| self.stands_for(child, wanted)))
         {
@@ -178,7 +182,7 @@ impl Model {
                 && self.world.keeper.style.keeps_jobs
                 && child.object.labels().contains_key("kube-runtime/managed-by");
             let is_allowed = if is_of(child, owner) { is_kept } else { self.excused.contains(&child.uid()) };
-            if !is_allowed {
+            if !is_allowed && !is_prune_held_up && !self.unrecorded.contains(&child.uid()) {
                 return Err(format!("not wanted: {child:?}"));
             }
         }
@@ -237,7 +241,8 @@ impl Model {
     async fn find_leftovers(&self) -> Result<(), String> {
         let mut left = self.children().await;
         left.retain(|child| {
-            !self.excused.contains(&child.uid()) || !child.object.owner_references().is_empty()
+            let may_stay = self.excused.contains(&child.uid()) || self.unrecorded.contains(&child.uid());
+            !may_stay || !child.object.owner_references().is_empty()
         });
         if left.is_empty() { Ok(()) } else { Err(format!("{left:?}")) }
     }

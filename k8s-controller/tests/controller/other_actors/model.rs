@@ -27,6 +27,9 @@ pub(super) struct Model {
     pub(super) foreign: BTreeMap<String, Thing>,
     /// The UIDs of what was orphaned or restored, and has not been seen adopted since. It may outlive the owner.
     pub(super) excused: BTreeSet<String>,
+    /// The UIDs of children whose kinds the owner's record may lack, through no fault of the operator. Unless it declares
+    /// those kinds or names them again, it cannot know of them.
+    pub(super) unrecorded: BTreeSet<String>,
     /// The keys of `create_once` whose child or record has survived since they were last seen fulfilled.
     pub(super) protected: BTreeMap<String, Protection>,
     pub(super) backup: Option<Backup>,
@@ -66,14 +69,19 @@ impl Drop for Model {
 
 async fn run(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let style =
-        Style { derives_names: rng.bool(), keeps_jobs: rng.bool(), has_far_password: rng.u8(..3) == 0 };
+    let style = Style {
+        derives_names: rng.bool(),
+        keeps_jobs: rng.bool(),
+        has_far_password: rng.u8(..3) == 0,
+        is_dynamic: seed % 3 == 2,
+    };
     let mut model = Model {
         history: vec![format!("seed {seed}: {style:?}")],
         world: World::new(style).await,
         rng,
         foreign: BTreeMap::new(),
         excused: BTreeSet::new(),
+        unrecorded: BTreeSet::new(),
         protected: BTreeMap::new(),
         backup: None,
         has_zone_changed: false,

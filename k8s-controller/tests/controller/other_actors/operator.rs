@@ -10,9 +10,14 @@ use k8s_openapi::api::{
     batch::v1::Job,
     core::v1::{ConfigMap, Pod, Secret, Service},
 };
-use kube_client::{Api, Client, ResourceExt};
+use kube_client::{Api, Client, ResourceExt, core::DynamicObject};
 use kube_core::CustomResource;
-use kube_runtime::{Informer, controller::Action, pass::JobState, watcher};
+use kube_runtime::{
+    Informer,
+    controller::Action,
+    pass::{self, Children, JobState},
+    watcher,
+};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -42,6 +47,8 @@ pub(super) struct Style {
     pub(super) derives_names: bool,
     pub(super) keeps_jobs: bool,
     pub(super) has_far_password: bool,
+    /// Whether it declares no kind, and applies `DynamicObject`s in stages.
+    pub(super) is_dynamic: bool,
 }
 
 /// What the operator's processes have seen.
@@ -75,20 +82,46 @@ pub(super) struct Keeper {
 impl Keeper {
     pub(super) fn controller(self, client: Client, home: &str) -> Controller<Self> {
         self.findings.lock().last_note.clear();
+        let controller = Controller::namespaced(client.clone(), self.clone(), home, Default::default())
+            .with_event_recorder(Arc::new(EventRecorder::new(client.clone(), "keeper".into())))
+            .with_observer(Arc::new(self.clone()));
+        if self.style.is_dynamic {
+            return controller.manages_any();
+        }
         let labelled = || watcher::Config::default().labels("kube-runtime/managed-by");
         let maps =
             Informer::new(Api::<ConfigMap>::namespaced(client.clone(), &self.far).metadata(), labelled());
-        let secrets =
-            Informer::new(Api::<Secret>::namespaced(client.clone(), &self.far).metadata(), labelled());
-        Controller::namespaced(client.clone(), self.clone(), home, Default::default())
+        let secrets = Informer::new(Api::<Secret>::namespaced(client, &self.far).metadata(), labelled());
+        controller
             .manages::<ConfigMap>()
             .manages::<Secret>()
             .manages::<Service>()
             .manages::<Pod>()
             .manages::<Job>()
-            .with_controller(|runtime| runtime.manages_informer(&maps).manages_informer(&secrets))
-            .with_event_recorder(Arc::new(EventRecorder::new(client, "keeper".into())))
-            .with_observer(Arc::new(self))
+            .manages_informer(&maps)
+            .manages_informer(&secrets)
+    }
+
+    /// The result of each child, or of all together if they are one batch.
+    async fn put(&self, children: &Children, objects: Vec<(u8, Value)>) -> Vec<Result<(), pass::Error>> {
+        if self.style.is_dynamic {
+            let in_stage = |(stage, mut object): (u8, Value)| {
+                object["metadata"]["annotations"] = json!({ pass::STAGE: stage.to_string() });
+                typed::<DynamicObject>(object)
+            };
+            return vec![
+                children.apply_all(Vec::from_iter(objects.into_iter().map(in_stage))).await.map(drop),
+            ];
+        }
+        let mut results = Vec::new();
+        for (_, object) in objects {
+            results.push(match object["kind"].as_str().unwrap() {
+                "Service" => children.apply(typed::<Service>(object)).await.map(drop),
+                "Pod" => children.apply(typed::<Pod>(object)).await.map(drop),
+                _ => children.apply(typed::<ConfigMap>(object)).await.map(drop),
+            });
+        }
+        results
     }
 
     /// A child that is to be made once, with a new serial number.
@@ -121,23 +154,25 @@ impl Context for Keeper {
         let mut found = LastPass { touch: serial_of(shop), ..LastPass::default() };
         let mut results = Vec::new();
 
+        let object = |kind: &str, name: &str, field: &str, content: Value| json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name }, field: content });
         let map = |suffix: &str| {
-            typed::<ConfigMap>(
-                json!({ "metadata": { "name": format!("{name}-{suffix}") }, "data": { "text": spec.text } }),
-            )
+            object("ConfigMap", &format!("{name}-{suffix}"), "data", json!({ "text": spec.text }))
         };
         for number in 0..spec.maps {
-            results.push(near.apply(map(&number.to_string())).await.map(drop));
+            results.extend(self.put(&near, vec![(number, map(&number.to_string()))]).await);
         }
         if spec.far {
-            results.push(far.apply(map("far")).await.map(drop));
+            results.extend(self.put(&far, vec![(0, map("far"))]).await);
         }
-        let service =
-            json!({ "metadata": { "name": name }, "spec": { "ports": [{ "name": "web", "port": 80 }] } });
-        results.push(near.recreating().apply(typed::<Service>(service)).await.map(drop));
+        let service = object("Service", &name, "spec", json!({ "ports": [{ "name": "web", "port": 80 }] }));
         let containers = json!([{ "name": "a", "image": "a" }]);
-        let pod = json!({ "metadata": { "name": name }, "spec": { "containers": containers, "nodeSelector": { "zone": spec.zone } } });
-        results.push(near.recreating().apply(typed::<Pod>(pod)).await.map(drop));
+        let pod = object(
+            "Pod",
+            &name,
+            "spec",
+            json!({ "containers": containers, "nodeSelector": { "zone": spec.zone } }),
+        );
+        results.extend(self.put(&near.recreating(), vec![(0, service), (1, pod)]).await);
 
         let passwords = [("password", &near), ("token", &far)];
         for (key, children) in &passwords[..1 + usize::from(self.style.has_far_password)] {

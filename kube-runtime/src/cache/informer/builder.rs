@@ -8,7 +8,7 @@ use crate::{
     cache::{CachedWatch, FleetCache, Form, Index},
     clusters::{Cluster, Clusters},
     object::is_cluster_scoped,
-    watch::watcher,
+    watch::{presence::Presence, watcher},
 };
 
 /// The choices of an [`Informer`] beyond its watcher's configuration.
@@ -28,6 +28,7 @@ pub struct Builder<K: Resource> {
     config: watcher::Config,
     namespaces: Option<Arc<BTreeSet<String>>>,
     form: Form,
+    presence: Presence,
     indexes: Vec<Index<K>>,
 }
 
@@ -57,6 +58,13 @@ where
         self
     }
 
+    /// Makes the kind optional. While a server does not serve it, its cache there counts as synced and is empty, and the
+    /// server is asked again every 10 s. No controller waits for such an informer before it starts.
+    pub fn if_served(mut self) -> Self {
+        self.presence = Presence::Optional;
+        self
+    }
+
     /// Keeps an index from the start, in every cluster, so that no [lookup](crate::reflector::Store::by_index) has to
     /// build it first.
     pub fn index(mut self, index: &Index<K>) -> Self {
@@ -73,7 +81,7 @@ where
     }
 
     fn unstarted(self) -> Informer<K> {
-        let Self { clusters, dyntype, mut config, namespaces, form, indexes } = self;
+        let Self { clusters, dyntype, mut config, namespaces, form, presence, indexes } = self;
         let coverage = Coverage {
             clusters,
             namespaces: namespaces.clone().filter(|_| !is_cluster_scoped::<K>()),
@@ -89,7 +97,8 @@ where
                 .collect();
             // For a cluster-scoped kind, every namespace gives the same request.
             apis.dedup_by(|a, b| a.resource_url() == b.resource_url());
-            let watches: Vec<_> = apis.into_iter().map(|api| CachedWatch::join(api, &config, form)).collect();
+            let watches: Vec<_> =
+                apis.into_iter().map(|api| CachedWatch::join(api, &config, form, presence)).collect();
             for watch in &watches {
                 indexes.iter().for_each(|index| watch.add_index(index));
             }
@@ -129,7 +138,8 @@ where
         K::DynamicType: Default,
     {
         config.managed_fields.get_or_insert(false);
-        Self::standalone(api, config, K::DynamicType::default(), || Form::Decoded).started()
+        Self::standalone(api, config, K::DynamicType::default(), || (Form::Decoded, Presence::Required))
+            .started()
     }
 
     /// Begins an informer over the present and future members of `clusters`.
@@ -148,33 +158,57 @@ where
             config: Default::default(),
             namespaces: None,
             form: Form::Decoded,
+            presence: Presence::Required,
             indexes: Vec::new(),
         }
     }
 
-    /// An informer that starts when it is first subscribed to. `form` is asked now, and at each
+    /// An informer that starts when it is first subscribed to. `choices` is asked now, and at each
     /// [`reopen`](ClusterFollower::reopen).
     pub(crate) fn standalone(
         api: Api<K>,
         config: watcher::Config,
         dyntype: K::DynamicType,
-        form: impl Fn() -> Form + Send + Sync + 'static,
+        choices: impl Fn() -> (Form, Presence) + Send + Sync + 'static,
     ) -> Self {
         let clusters = Clusters::standalone(Cluster::standalone(Some(api.client().clone())));
         let namespaces = api.namespace().map(|namespace| Arc::new(BTreeSet::from([namespace.to_owned()])));
         Self::unstarted(
             Coverage { clusters, namespaces, selectors: selectors_of(&config) },
             dyntype,
-            move |_| vec![CachedWatch::join(api.clone(), &config, form())],
+            move |_| {
+                let (form, presence) = choices();
+                vec![CachedWatch::join(api.clone(), &config, form, presence)]
+            },
         )
     }
 
     /// A packed informer of the places that another covers, which starts when it is first subscribed to.
-    pub(crate) fn covering(Coverage { clusters, namespaces, .. }: Coverage, config: watcher::Config) -> Self
-    where
-        K::DynamicType: Default,
-    {
-        Builder { namespaces, config, form: Form::Smallest, ..Self::builder(&clusters) }.unstarted()
+    pub(crate) fn covering(
+        Coverage { clusters, namespaces, .. }: Coverage,
+        dyntype: K::DynamicType,
+        config: watcher::Config,
+        presence: Presence,
+    ) -> Self {
+        let builder = Self::builder_with(&clusters, dyntype);
+        Builder { namespaces, config, form: Form::Smallest, presence, ..builder }.unstarted()
+    }
+
+    /// A packed informer of an optional kind, in exactly this namespace of each cluster or in all. The Rust type need not
+    /// know the kind's scope. It starts when it is first subscribed to.
+    pub(crate) fn exactly(
+        clusters: Clusters,
+        namespace: Option<String>,
+        dyntype: K::DynamicType,
+        config: watcher::Config,
+    ) -> Self {
+        let namespaces = namespace.clone().map(|namespace| Arc::new(BTreeSet::from([namespace])));
+        let coverage = Coverage { clusters, namespaces, selectors: selectors_of(&config) };
+        let (config, kind) = (config.without_managed_fields(), dyntype.clone());
+        Self::unstarted(coverage, dyntype, move |cluster| {
+            let api = cluster.connection().map(|client| Api::in_scope(client, namespace.as_deref(), &kind));
+            Vec::from_iter(api.map(|api| CachedWatch::join(api, &config, Form::Smallest, Presence::Optional)))
+        })
     }
 
     fn unstarted(

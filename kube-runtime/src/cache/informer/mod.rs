@@ -21,6 +21,7 @@ pub use self::{builder::Builder, change::Change};
 use super::{Delta, Detail, Interest, Notice, NoticeKind, ScopedCache, Store, Subscription, WriterDropped};
 use crate::{
     clusters::{Cause, Cluster, Clusters, LookupError},
+    object::is_paused,
     watch::{health::WatchHealth, predicates::Predicate},
 };
 
@@ -33,6 +34,12 @@ pub(crate) struct Coverage {
     /// `None` stands for all.
     pub(crate) namespaces: Option<Arc<BTreeSet<String>>>,
     pub(crate) selectors: Selectors,
+}
+
+impl Coverage {
+    pub(crate) fn all_of(clusters: Clusters) -> Self {
+        Self { clusters, namespaces: None, selectors: Selectors::default() }
+    }
 }
 
 /// The label selector and the field selector of a watch.
@@ -155,7 +162,8 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     /// A handle to the same cache whose subscribers and controllers hear only of the updates for which
-    /// `matters(before, after)` holds. Additions, deletions and the start of a deletion always pass.
+    /// `matters(before, after)` holds. Additions, deletions, the start of a deletion and the start or end of a
+    /// [pause](crate::controller::PAUSED) always pass.
     #[must_use]
     pub fn when(&self, matters: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
         let earlier = self.filter.clone();
@@ -212,7 +220,15 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         let (Some(old), Some(new)) = (old.object(), new.object()) else { return true };
         let starts_deletion =
             old.meta().deletion_timestamp.is_none() && new.meta().deletion_timestamp.is_some();
-        starts_deletion || catch_unwind(AssertUnwindSafe(|| filter(&old, &new))).unwrap_or(true)
+        let toggles_pause = is_paused(old.meta()) != is_paused(new.meta());
+        starts_deletion
+            || toggles_pause
+            || catch_unwind(AssertUnwindSafe(|| filter(&old, &new))).unwrap_or(true)
+    }
+
+    /// Whether [`when`](Self::when) may keep changes from a controller.
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.filter.is_some()
     }
 
     /// The objects of all clusters, ready or not. It does not keep the watches alive.

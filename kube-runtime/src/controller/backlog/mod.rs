@@ -2,6 +2,7 @@
 
 mod echoes;
 pub(super) mod primary_clusters;
+pub(super) mod suspensions;
 pub(super) mod tombstones;
 
 use std::{
@@ -18,6 +19,7 @@ use tokio::time::Instant;
 use self::{
     echoes::Echoes,
     primary_clusters::{PrimaryClusters, is_namespaced},
+    suspensions::Suspensions,
     tombstones::Tombstones,
 };
 use super::{
@@ -31,6 +33,7 @@ use crate::{
     leadership::sharding::{Relayed, ShardBy},
     object::{ObjectKey, ObjectRef},
     observe::{ControllerEvent, DropCause, Observers, ReconcileReason},
+    reconcile::pass::OnDemand,
     watch::{moment::Moment, watcher},
 };
 
@@ -51,6 +54,9 @@ pub(crate) struct Backlog<K> {
     pub(crate) echoes: Echoes,
     /// `None` for a controller without children.
     pub(crate) tombstones: Option<Tombstones<K>>,
+    pub(crate) suspensions: Suspensions,
+    /// `None` for a controller whose kinds are all declared.
+    pub(crate) on_demand: Option<Arc<OnDemand>>,
     pub(crate) faults: Vec<InputFault>,
     pub(crate) observers: Arc<Observers>,
     has_warned_of_namespace: bool,
@@ -77,6 +83,8 @@ impl<K: Resource + 'static> Backlog<K> {
             shard,
             echoes: Echoes::default(),
             tombstones,
+            suspensions: Suspensions::default(),
+            on_demand: None,
             faults: Vec::new(),
             observers,
             has_warned_of_namespace: false,
@@ -120,6 +128,7 @@ impl<K: Resource + 'static> Backlog<K> {
             && shard.poll_terms(cx)
         {
             shard.review(self.clusters.iter().map(|(id, _)| id));
+            self.suspensions.retain(|key| shard.may_run(&self.clusters, key.cluster, key.names()));
             self.queue.retain(|key| {
                 let may_run = shard.may_run(&self.clusters, key.cluster, key.names());
                 if let Some(primary) = self.clusters.get(key.cluster).filter(|_| !may_run) {
@@ -172,6 +181,10 @@ impl<K: Resource + 'static> Backlog<K> {
         self.gate.remove(id, &cluster);
         self.shard.iter_mut().for_each(|shard| shard.cluster_left(id));
         self.tombstones.iter_mut().for_each(|tombstones| tombstones.cluster_left(id));
+        self.suspensions.retain(|key| key.cluster != id);
+        if let Some(on_demand) = &self.on_demand {
+            on_demand.release_all_in(cluster.name());
+        }
         self.departed.insert(id);
     }
 
@@ -235,11 +248,20 @@ impl<K: Resource + 'static> Backlog<K> {
         // The name may have been taken again, by an object that has triggers of its own.
         if !self.clusters.holds(&key) {
             self.notify(id, names, ControllerEvent::Deleted);
+            self.forget_object(&key);
             if !self.tombstones.as_ref().is_some_and(|all| all.contains(&key)) {
                 self.queue.forget(&key);
             }
         }
         self.clusters.note_change();
+    }
+
+    /// Drops what was kept from one run to the next for an object that does not exist.
+    pub(crate) fn forget_object(&mut self, key: &Key<CacheId>) {
+        self.suspensions.forget(key);
+        if let (Some(on_demand), Some(primary)) = (&self.on_demand, self.clusters.get(key.cluster)) {
+            on_demand.release(primary.cluster.name(), key.names());
+        }
     }
 
     /// Something else asks for an object. Without a `lane`, that is start-up work until the object's cluster has started.

@@ -136,6 +136,8 @@ pub(crate) struct Accesses {
     placed: Vec<Access>,
     /// These cover the same places as the controller's own kind, whose client may be given later.
     beside_primary: Vec<Access>,
+    /// Whether passes may have children of kinds that are named nowhere here.
+    pub(crate) has_any_children: bool,
 }
 
 impl Accesses {

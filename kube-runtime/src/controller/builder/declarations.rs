@@ -1,6 +1,6 @@
 //! The kinds that a controller's passes may write as children, or read.
 
-use std::sync::Arc;
+use std::{convert::identity, sync::Arc};
 
 use kube_client::{
     Resource,
@@ -10,18 +10,23 @@ use kube_client::{
 use super::{
     Primary,
     access::{Access, Accesses, Usage},
+    mappers::Mappers,
 };
 use crate::{
     cache::{
-        Detail, Stored,
-        informer::{Change, Coverage, Informer},
+        Detail,
+        informer::{Coverage, Informer},
     },
     clusters::Clusters,
-    controller::Controller,
-    object::parse_version,
-    reconcile::pass::{Declared, FieldManager, Kinds, MANAGED_BY, Mark, Readers, Remembered},
-    watch::watcher,
+    controller::{Controller, source::SecondaryInformer},
+    reconcile::pass::{Declared, FieldManager, Kinds, OnDemand, Readers, Remembered, Role},
+    watch::{predicates::Predicate, presence::Presence, watcher},
 };
+
+/// A pass may have read any state, by a selector that matches no other.
+const DETAIL_OF_READS: Detail = Detail::EveryState;
+
+type Metadata<K> = Informer<PartialObjectMeta<K>>;
 
 /// Adds an input once the controller's client and field manager are final.
 type Deferred<K> = Box<dyn FnOnce(Controller<K>) -> Controller<K> + Send>;
@@ -64,18 +69,57 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     ///
     /// If the controller's own kind is one of Kubernetes', it also needs [`with_field_manager`](Self::with_field_manager).
     #[must_use]
-    pub fn manages<Child>(mut self) -> Self
+    pub fn manages<Child>(self) -> Self
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.declarations.accesses.add_beside_primary::<Child>(Usage::Managed);
-        self.at_start(|controller| {
-            // Without a field manager, each use of children fails and says why.
-            let Ok(manager) = controller.field_manager() else { return controller };
-            let config = watcher::Config::default().labels(&format!("{MANAGED_BY}={}", manager.as_str()));
-            let children = controller.metadata_beside_primary::<Child>(config);
-            controller.manages_informer(&children)
+        self.manages_beside_primary::<Child>(Presence::Required, identity)
+    }
+
+    /// [`manages`](Self::manages) for a kind whose CRD may be missing, come or go. The controller does not wait for it.
+    /// A pass asks [`is_served`](crate::pass::Pass::is_served), and all objects are reconciled when that answer changes.
+    #[must_use]
+    pub fn manages_if_served<Child>(self) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.manages_beside_primary::<Child>(Presence::Optional, identity)
+    }
+
+    /// [`manages`](Self::manages), where an update of a child reconciles its owner only if it passes one of the
+    /// [`predicates`](crate::predicates). With `predicates::generation`, a child's reports of its status do not.
+    #[must_use]
+    pub fn manages_when<Child>(
+        self,
+        predicate: impl Predicate<PartialObjectMeta<Child>> + Send + Sync + 'static,
+    ) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.manages_beside_primary::<Child>(Presence::Required, |children| children.when_changed(predicate))
+    }
+
+    /// Lets passes have children of any kind, typed or as `DynamicObject`s, in the controller's clusters.
+    ///
+    /// A kind is watched from when a pass first names it until no owner has such a child. A controller of some namespaces
+    /// watches each namespace that holds a child on its own. The owner records its kinds, so that a later process prunes
+    /// them without having named them. Generated RBAC grants nothing on these kinds.
+    #[must_use]
+    pub fn manages_any(mut self) -> Self {
+        self.declarations.accesses.has_any_children = true;
+        self.at_start(|mut controller| {
+            let coverage = controller.primary_coverage();
+            controller.declarations.managed.add_any(coverage);
+            controller
         })
+    }
+
+    /// [`manages_any`](Self::manages_any) in other clusters.
+    #[must_use]
+    pub fn manages_any_in(mut self, clusters: &Clusters) -> Self {
+        self.declarations.accesses.has_any_children = true;
+        self.declarations.managed.add_any(Coverage::all_of(clusters.clone()));
+        self
     }
 
     /// Declares a kind of children in the clusters and namespaces of an informer, which is best one of
@@ -86,32 +130,58 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
         self.declarations.managed.add(children);
-        let forget_outdated = self.forgetting_outdated(children);
-        let (owners, dyntype) = (self.owners_of_change(), self.dyntype.clone());
-        self.with_secondary(children, Usage::Managed, Detail::Owners, move |change| {
-            forget_outdated(change);
-            let mut owners = owners(change);
-            // A restored or orphaned child has only its mark.
-            if owners.is_empty() {
-                let marks = change.states().filter_map(|child| Mark::of(child.meta()));
-                owners.extend(marks.filter_map(|mark| mark.owner.into_ref(dyntype.clone())));
-            }
-            owners
-        })
+        let to_owners = self.mappers().to_owners(children);
+        self.with_secondary(children, Usage::Managed, Detail::Owners, to_owners)
     }
 
     /// Declares a kind that passes may [read](crate::pass::Pass::read), in the clusters and namespaces that the
     /// controller watches. Reading whole objects needs the right to `get`.
     #[must_use]
-    pub fn reads<Other>(mut self) -> Self
+    pub fn reads<Other>(self) -> Self
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.declarations.accesses.add_beside_primary::<Other>(Usage::Read);
-        self.at_start(|controller| {
-            let others = controller.metadata_beside_primary::<Other>(watcher::Config::default());
-            controller.reads_informer(&others)
+        self.reads_beside_primary::<Other>(Presence::Required, identity)
+    }
+
+    /// [`reads`](Self::reads) for a kind whose CRD may be missing, come or go. Without it, the kind has no objects.
+    #[must_use]
+    pub fn reads_if_served<Other>(self) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.reads_beside_primary::<Other>(Presence::Optional, identity)
+    }
+
+    /// [`reads`](Self::reads), where an update reconciles the readers only if it passes one of the
+    /// [`predicates`](crate::predicates). A read gives the latest state all the same.
+    #[must_use]
+    pub fn reads_when<Other>(
+        self,
+        predicate: impl Predicate<PartialObjectMeta<Other>> + Send + Sync + 'static,
+    ) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.reads_beside_primary::<Other>(Presence::Required, |others| others.when_changed(predicate))
+    }
+
+    /// Lets passes read any kind, typed or [by its name](crate::pass::Pass::of_kind), in the controller's clusters. A kind
+    /// is watched for as long as some object's last pass has read it. Generated RBAC grants nothing on these kinds.
+    #[must_use]
+    pub fn reads_any(self) -> Self {
+        self.at_start(|mut controller| {
+            let coverage = controller.primary_coverage();
+            controller.declarations.read.add_any(coverage);
+            controller
         })
+    }
+
+    /// [`reads_any`](Self::reads_any) in other clusters.
+    #[must_use]
+    pub fn reads_any_in(mut self, clusters: &Clusters) -> Self {
+        self.declarations.read.add_any(Coverage::all_of(clusters.clone()));
+        self
     }
 
     /// Declares a kind that passes may read in the clusters and namespaces of an informer, which is best one of
@@ -122,14 +192,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
         self.declarations.read.add(others);
-        let forget_outdated = self.forgetting_outdated(others);
-        let readers = Arc::clone(&self.declarations.readers);
-        let (kind, dyntype) = (ApiResource::erase::<Other>(others.dyntype()), self.dyntype.clone());
-        // A pass may have read any state, by a selector that matches no other.
-        self.with_secondary(others, Usage::Read, Detail::EveryState, move |change| {
-            forget_outdated(change);
-            readers.of(change, &kind, &dyntype)
-        })
+        let to_readers = self.mappers().to_readers(others);
+        self.with_secondary(others, Usage::Read, DETAIL_OF_READS, to_readers)
     }
 
     /// Sets the name under which children are applied and labelled. It must be a valid label value.
@@ -151,6 +215,49 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         [own].into_iter().chain(self.declarations.accesses.all(&coverage)).collect()
     }
 
+    /// Whether any kind of children is declared.
+    pub fn manages_children(&self) -> bool {
+        self.declarations.accesses.has_any_children
+            || self.accesses().iter().any(|access| access.usage == Usage::Managed)
+    }
+
+    /// `adapt` may add a filter to the kind's informer.
+    fn manages_beside_primary<Child>(
+        mut self,
+        presence: Presence,
+        adapt: impl FnOnce(Metadata<Child>) -> Metadata<Child> + Send + 'static,
+    ) -> Self
+    where
+        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.declarations.accesses.add_beside_primary::<Child>(Usage::Managed);
+        self.at_start(move |controller| {
+            // Without a field manager, each use of children fails and says why.
+            let Ok(manager) = controller.field_manager() else { return controller };
+            let config = manager.selecting_children();
+            let children =
+                Informer::covering(controller.primary_coverage(), Default::default(), config, presence);
+            controller.manages_informer(&adapt(children))
+        })
+    }
+
+    fn reads_beside_primary<Other>(
+        mut self,
+        presence: Presence,
+        adapt: impl FnOnce(Metadata<Other>) -> Metadata<Other> + Send + 'static,
+    ) -> Self
+    where
+        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
+    {
+        self.declarations.accesses.add_beside_primary::<Other>(Usage::Read);
+        self.at_start(move |controller| {
+            let config = watcher::Config::default();
+            let others =
+                Informer::covering(controller.primary_coverage(), Default::default(), config, presence);
+            controller.reads_informer(&adapt(others))
+        })
+    }
+
     fn at_start(mut self, add_input: impl FnOnce(Self) -> Self + Send + 'static) -> Self {
         self.declarations.deferred.push(Box::new(add_input));
         self
@@ -161,14 +268,17 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         for add_input in std::mem::take(&mut self.declarations.deferred) {
             self = add_input(self);
         }
+        let takes_any = self.declarations.managed.takes_any() || self.declarations.read.takes_any();
+        let on_demand = takes_any.then(|| Arc::new(self.on_demand()));
         let manager = self.field_manager();
         let Declarations { managed, read, readers, remembered, has_own_finalizer, .. } =
             std::mem::take(&mut self.declarations);
         let declared = Declared {
             owner_kind: ApiResource::erase::<K>(&self.dyntype),
             manager,
-            managed,
-            read,
+            managed: Arc::new(managed),
+            read: Arc::new(read),
+            on_demand,
             readers,
             remembered,
             children: Default::default(),
@@ -187,41 +297,37 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         FieldManager::new(self.declarations.chosen_manager.clone(), &ApiResource::erase::<K>(&self.dyntype))
     }
 
-    fn metadata_beside_primary<Other>(&self, config: watcher::Config) -> Informer<PartialObjectMeta<Other>>
-    where
-        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
-    {
-        Informer::covering(self.primary_coverage(), config)
+    fn on_demand(&mut self) -> OnDemand {
+        let (inputs, monitor, mappers) = (self.inputs.sender(), self.monitor(), self.mappers());
+        OnDemand::new(Box::new(move |role, informer, released| {
+            monitor.add_source(informer.downgrade());
+            match role {
+                Role::Managed => {
+                    let input = SecondaryInformer::new(informer, Detail::Owners, mappers.to_owners(informer));
+                    inputs.add(input, released);
+                }
+                Role::Read => {
+                    let input =
+                        SecondaryInformer::new(informer, DETAIL_OF_READS, mappers.to_readers(informer));
+                    inputs.add(input, released);
+                }
+            }
+        }))
+    }
+
+    fn mappers(&self) -> Mappers<K> {
+        let Declarations { readers, remembered, .. } = &self.declarations;
+        Mappers {
+            dyntype: self.dyntype.clone(),
+            readers: Arc::clone(readers),
+            remembered: Arc::clone(remembered),
+        }
     }
 
     fn primary_coverage(&self) -> Coverage {
         match &self.primary {
             Primary::Informer { coverage } => coverage.clone(),
-            Primary::Stream { cluster, .. } => Coverage {
-                clusters: Clusters::standalone(cluster.clone()),
-                namespaces: None,
-                selectors: Default::default(),
-            },
-        }
-    }
-
-    /// Frees a remembered object when it goes, and when its version falls back. A server that was restored from a backup
-    /// will give the remembered version to another state.
-    fn forgetting_outdated<Other>(
-        &self,
-        others: &Informer<Other>,
-    ) -> impl Fn(&Change<Other>) + Send + use<K, Other>
-    where
-        Other: Resource + Send + Sync + 'static,
-    {
-        let (remembered, kind) =
-            (Arc::clone(&self.declarations.remembered), ApiResource::erase::<Other>(others.dyntype()));
-        move |Change { cluster, delta }| {
-            let Some(old) = &delta.old else { return };
-            let version = |state: &Stored<Other>| state.resource_version().and_then(parse_version);
-            if delta.new.as_ref().is_none_or(|new| version(new) <= version(old)) {
-                remembered.forget(cluster, &kind, old.key(), old.uid());
-            }
+            Primary::Stream { cluster, .. } => Coverage::all_of(Clusters::standalone(cluster.clone())),
         }
     }
 }

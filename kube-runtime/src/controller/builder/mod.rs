@@ -2,6 +2,7 @@
 
 pub(super) mod access;
 mod declarations;
+mod mappers;
 mod own_caches;
 mod run;
 mod secondary;
@@ -257,6 +258,16 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     #[must_use]
     pub fn with_packed_caches(self, packed: bool) -> Self {
         self.own_caches.set_packed(packed);
+        self
+    }
+
+    /// Lets the controller wait for its own CRD. While the server does not serve the kind, the controller has no objects,
+    /// reports no error and counts as ready. It begins within 10 s of the CRD's arrival.
+    ///
+    /// It is for a controller of [`new`](Self::new). An informer has [its own choice](crate::informer::Builder::if_served).
+    #[must_use]
+    pub fn if_served(self) -> Self {
+        self.own_caches.make_primary_optional();
         self
     }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     cache::{Form, informer::Informer},
-    watch::watcher,
+    watch::{presence::Presence, watcher},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,9 +26,14 @@ struct Choice {
     packed: Option<bool>,
     /// Whether the program took the primary's store. It may scan that in every reconcile, which would decode it all.
     store_is_taken: bool,
+    primary_presence: Presence,
 }
 
 impl Choice {
+    fn presence(&self, role: Role) -> Presence {
+        if role == Role::Primary { self.primary_presence } else { Presence::Required }
+    }
+
     fn form(&self, role: Role) -> Form {
         match self.packed {
             Some(true) => Form::Packed,
@@ -57,7 +62,10 @@ impl OwnCaches {
         K: Resource<DynamicType: Clone> + Clone + DeserializeOwned + Send + Sync + 'static,
     {
         let choice = Arc::clone(&self.choice);
-        let informer = Informer::standalone(api, config, dyntype, move || choice.lock().form(role));
+        let informer = Informer::standalone(api, config, dyntype, move || {
+            let choice = choice.lock();
+            (choice.form(role), choice.presence(role))
+        });
         let follower = informer.downgrade();
         self.reopeners
             .push(Box::new(move || follower.upgrade().iter().for_each(|follower| follower.reopen())));
@@ -66,6 +74,11 @@ impl OwnCaches {
 
     pub(crate) fn set_packed(&self, packed: bool) {
         self.choice.lock().packed = Some(packed);
+        self.reopen();
+    }
+
+    pub(crate) fn make_primary_optional(&self) {
+        self.choice.lock().primary_presence = Presence::Optional;
         self.reopen();
     }
 

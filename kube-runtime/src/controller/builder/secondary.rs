@@ -63,23 +63,10 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone> + Send + Sync + 'static,
     {
-        let owners = self.owners_of_change();
-        self.with_secondary(children, Usage::Watched, Detail::Owners, owners)
-    }
-
-    /// A mapper to the present and former owners of a changed object.
-    pub(crate) fn owners_of_change<Child: Resource>(
-        &self,
-    ) -> impl Fn(&Change<Child>) -> Vec<ObjectRef<K>> + Send + use<K, Child> {
         let dyntype = self.dyntype.clone();
-        move |change| {
-            let new = change.delta.new.as_ref().map(|stored| stored.owners());
-            let old = change.delta.old.as_ref().map(|stored| stored.owners()).filter(|old| Some(*old) != new);
-            old.into_iter()
-                .chain(new)
-                .flat_map(|owners| owners.of_kind(change.namespace(), &dyntype))
-                .collect()
-        }
+        self.with_secondary(children, Usage::Watched, Detail::Owners, move |change| {
+            owners_of_change(change, &dyntype)
+        })
     }
 
     /// Follows the owned objects of a stream.
@@ -323,7 +310,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// [`reconcile_on`](Self::reconcile_on) with reasons, as [`trigger_others`](super::trigger_others) and its kin
+    /// [`reconcile_on`](Self::reconcile_on) with reasons, as [`trigger_others`](crate::controller::trigger_others) and its kin
     /// give them.
     #[must_use]
     pub fn triggered_by(
@@ -345,4 +332,14 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             .push(StreamInput::new(ticks, |(), backlog: &mut Backlog<K>| backlog.trigger_all_everywhere()));
         self
     }
+}
+
+/// The present and former owners of a changed object.
+pub(super) fn owners_of_change<K: Resource<DynamicType: Clone>, Child: Resource>(
+    change: &Change<Child>,
+    dyntype: &K::DynamicType,
+) -> Vec<ObjectRef<K>> {
+    let new = change.delta.new.as_ref().map(|stored| stored.owners());
+    let old = change.delta.old.as_ref().map(|stored| stored.owners()).filter(|old| Some(*old) != new);
+    old.into_iter().chain(new).flat_map(|owners| owners.of_kind(change.namespace(), dyntype)).collect()
 }

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 use crate::{
     cache::CacheId,
     controller::{
-        backlog::Backlog,
-        gate::shard::Refusal,
+        backlog::{Backlog, suspensions::Suspension},
+        gate::{rate_limit::RateLimit, shard::Refusal},
         queue::{Key, Position},
     },
     observe::{DebugQuery, QueueState, Wait},
@@ -18,6 +18,7 @@ pub(super) fn answer<K: Resource + 'static>(
     query: DebugQuery,
     backlog: &Backlog<K>,
     halt: Option<Wait>,
+    rate_limit: Option<&RateLimit>,
 ) -> Vec<QueueState> {
     let keys: Vec<_> = match query {
         DebugQuery::LongestWaiting(count) => backlog.queue.longest_wanted(count),
@@ -26,10 +27,15 @@ pub(super) fn answer<K: Resource + 'static>(
             keys.filter(|key| backlog.clusters.holds(key)).collect()
         }
     };
-    keys.iter().filter_map(|key| state_of(backlog, key, halt.clone())).collect()
+    keys.iter().filter_map(|key| state_of(backlog, key, halt.clone(), rate_limit)).collect()
 }
 
-fn state_of<K>(backlog: &Backlog<K>, key: &Key<CacheId>, halt: Option<Wait>) -> Option<QueueState> {
+fn state_of<K>(
+    backlog: &Backlog<K>,
+    key: &Key<CacheId>,
+    halt: Option<Wait>,
+    rate_limit: Option<&RateLimit>,
+) -> Option<QueueState> {
     let (primary, now) = (backlog.clusters.get(key.cluster)?, Instant::now());
     let (position, wanted_since) = backlog.queue.position(key);
     let refusal = backlog.shard.as_ref().and_then(|shard| {
@@ -39,7 +45,11 @@ fn state_of<K>(backlog: &Backlog<K>, key: &Key<CacheId>, halt: Option<Wait>) -> 
             Refusal::CatchingUp => Wait::Sync,
         })
     });
-    let wait = match (position, halt.or(refusal)) {
+    let suspension = backlog.suspensions.of(key, now).map(|suspension| match suspension {
+        Suspension::Paused => Wait::Paused,
+        Suspension::NotYet(left) => Wait::NotBefore(left),
+    });
+    let wait = match (position, halt.or(refusal).or(suspension)) {
         (Position::Running, _) => Wait::Run,
         (_, Some(halt)) => halt,
         _ if !primary.started => Wait::Sync,
@@ -49,7 +59,10 @@ fn state_of<K>(backlog: &Backlog<K>, key: &Key<CacheId>, halt: Option<Wait>) -> 
         (Position::Retry(due), _) => Wait::Retry(due - now),
         (Position::Held, _) => Wait::OwnWrites,
         (Position::Closed, _) => Wait::Takeover,
-        (Position::Ready, _) => Wait::Slot,
+        (Position::Ready, _) => match rate_limit.and_then(|limit| limit.exhausted_until(now)) {
+            Some(_) => Wait::RateLimit,
+            None => Wait::Slot,
+        },
     };
     let (namespace, name) = key.names();
     Some(QueueState {

@@ -35,6 +35,7 @@ use super::{
     builder::Primary,
     gate::{
         holds::Holds,
+        rate_limit::RateLimit,
         shard::Shard,
         shutdown::{Shutdown, Stage},
         start::Blocker,
@@ -89,6 +90,7 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     store_sync: Option<StoreSync>,
     standby: Vec<BoxFuture<'static, ()>>,
     holds: Holds,
+    rate_limit: Option<RateLimit>,
     shutdown: Shutdown,
     backlog: Backlog<K>,
     /// Where the next object probably is. A start-up reconciles objects in the order of their list.
@@ -156,6 +158,7 @@ where
         let queue = Queue::new(config.concurrency_limit(), config.debounce, is_fleet);
         let tombstones = declared.owner_guard().filter(|_| passes == Passes::Given).map(Tombstones::new);
         let mut backlog = Backlog::new(queue, Arc::new(observers), buckets.map(Shard::new), tombstones);
+        backlog.on_demand.clone_from(&declared.on_demand);
         let (store_sync, store_health) = match primary {
             Primary::Informer { .. } => (None, None),
             Primary::Stream { id, cluster, health } => {
@@ -169,6 +172,7 @@ where
             on_error,
             dyntype,
             may_exceed_limit: is_fleet && config.concurrency.is_none(),
+            rate_limit: config.rate_limit.map(|(runs, period)| RateLimit::new(runs, period)),
             config,
             declared: Arc::new(declared),
             passes,
@@ -254,6 +258,7 @@ where
         status.any_cluster_started = self.backlog.clusters.any_started();
         status.queue.live = queue.depth(Lane::Live);
         status.queue.background = queue.depth(Lane::Background);
+        status.queue.paused = self.backlog.suspensions.paused_count();
         status.queue.added = queue.added;
         status.queue.awaiting_writes = queue.held_up;
         status.queue.write_waits = queue.held_up_total;
@@ -273,7 +278,7 @@ where
                 None
             };
             // Whoever asked may have given up.
-            let _ = answer.send(debug::answer(query, &self.backlog, halt));
+            let _ = answer.send(debug::answer(query, &self.backlog, halt, self.rate_limit.as_ref()));
         }
     }
 
@@ -380,6 +385,10 @@ where
         // Spawning one by one would wake another thread for each run, only for it to sleep again before the next.
         let mut launches = Vec::new();
         loop {
+            if let Some(time) = self.rate_limit.as_ref().and_then(|limit| limit.exhausted_until(now)) {
+                recheck_at = Some(time);
+                break;
+            }
             let permit = match fence.as_ref().map(|fence| fence.poll_permit(cx)) {
                 Some(Poll::Pending) => break,
                 Some(Poll::Ready(permit)) => Some(permit),

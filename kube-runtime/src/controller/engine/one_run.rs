@@ -6,27 +6,32 @@ use std::{
     time::Duration,
 };
 
-use kube_client::{Resource, core::error_chain::panic_message};
+use kube_client::{
+    Resource,
+    core::{DynamicObject, error_chain::panic_message},
+    error::DecodeError,
+};
 use tokio::time::Instant;
 
 use super::{
     Engine, Passes,
     loops::RUNS_IN_A_LOOP,
     runs::{Ending, Launch, Run},
-    verdict::judge,
+    verdict::{Verdict, judge},
 };
 use crate::{
     cache::{CacheId, Current},
+    clusters::Cluster,
     consistency::{Journal, NotedWrite, OnWrite, PrimaryCaches, catch_up},
     controller::{
         Error, RunnerError,
-        backlog::primary_clusters::is_namespaced,
+        backlog::{primary_clusters::is_namespaced, suspensions::Suspension},
         gate::start::Blocker,
         queue::{Key, Next, Turn},
     },
     leadership::fence::Permit,
     object::ObjectRef,
-    observe::{ControllerEvent, DropCause, Subject, WriteRecord},
+    observe::{ControllerEvent, DropCause, ReconcileReason, Subject, WriteRecord},
     reconcile::{
         Action, DEFAULT_BACKOFF, Request,
         pass::{Pass, PassState},
@@ -36,6 +41,8 @@ use crate::{
 
 /// How often an object that stays undecodable is reported. Kubernetes drops an Event after an hour.
 const UNDECODABLE_REMINDER: Duration = Duration::from_secs(5 * 60);
+/// How soon a pass is repeated that waits for something of which no watch will tell.
+const RECHECK: Duration = Duration::from_secs(20);
 
 impl<K, R, P, E, Fut> Engine<K, R, P, E>
 where
@@ -65,14 +72,7 @@ where
         if let Some(shard) = &self.backlog.shard {
             permit = shard.permit(cache, &cluster, (namespace, name));
             if permit.is_none() {
-                for reason in &reasons {
-                    self.backlog.notify(
-                        cache,
-                        (namespace, name),
-                        ControllerEvent::Dropped(reason, DropCause::NotOwned),
-                    );
-                }
-                self.backlog.queue.finish(entry, Next::Rest, now);
+                self.skip(entry, &reasons, DropCause::NotOwned, Next::Rest, now);
                 return None;
             }
         }
@@ -86,38 +86,25 @@ where
             Some(Current::Undecodable(_)) | None => None,
         };
         let Some(object) = object else {
-            let mut object = ObjectRef::<K>::new_with(name, self.dyntype.clone()).in_cluster(cluster.name());
-            object.namespace = namespace.map(str::to_owned);
-            let mut object = Box::new(object.erase());
-            let (next, error) = match current {
-                Some(Current::Undecodable(error)) => {
-                    if self.passes == Passes::Given {
-                        self.undecodable.report(&self.backlog.observers, &cluster, &error);
-                    }
-                    object.extra.uid.clone_from(&error.metadata().uid);
-                    object.extra.resource_version.clone_from(&error.metadata().resource_version);
-                    let error = RunnerError::Undecodable { object, cluster, source: error };
-                    (Next::Requeue(UNDECODABLE_REMINDER), Error::RunnerError(error))
-                }
-                _ => {
-                    self.declared.readers.forget(cluster.name(), (namespace, name));
-                    self.declared.children.strays.forget_departures(cluster.name(), (namespace, name));
-                    let lacks_namespace = is_namespaced::<K>() && namespace.is_none_or(str::is_empty);
-                    let cause = if lacks_namespace { DropCause::NoNamespace } else { DropCause::NoObject };
-                    for reason in &reasons {
-                        self.backlog.notify(
-                            cache,
-                            (namespace, name),
-                            ControllerEvent::Dropped(reason, cause),
-                        );
-                    }
-                    (Next::Rest, Error::ObjectNotFound(object))
-                }
-            };
-            self.reports.push_back(Err(error));
-            self.backlog.queue.finish(entry, next, now);
+            match current {
+                Some(Current::Undecodable(error)) => self.skip_undecodable(entry, cluster, error, now),
+                _ => self.skip_missing(entry, &cluster, &reasons, now),
+            }
             return None;
         };
+        let can_be_paused = self.passes == Passes::Given;
+        let suspension = self.backlog.suspensions.judge(key, object.meta(), can_be_paused, now);
+        if let Some(suspension) = suspension.filter(|_| !is_of_deleted_object) {
+            let (cause, next) = match suspension {
+                Suspension::Paused => (DropCause::Paused, Next::Rest),
+                Suspension::NotYet(left) => (DropCause::TooSoon, Next::Postponed(left)),
+            };
+            self.skip(entry, &reasons, cause, next, now);
+            return None;
+        }
+        if let Some(rate_limit) = &mut self.rate_limit {
+            rate_limit.note_run(now);
+        }
 
         let span = tracing::info_span!(
             "object",
@@ -170,6 +157,52 @@ where
         }
     }
 
+    /// Ends a turn without a run.
+    fn skip(
+        &mut self,
+        entry: usize,
+        reasons: &[ReconcileReason],
+        cause: DropCause,
+        next: Next,
+        now: Instant,
+    ) {
+        let key = self.backlog.queue.key(entry);
+        for reason in reasons {
+            self.backlog.notify(key.cluster, key.names(), ControllerEvent::Dropped(reason, cause));
+        }
+        self.backlog.queue.finish(entry, next, now);
+    }
+
+    fn skip_missing(&mut self, entry: usize, cluster: &Cluster, reasons: &[ReconcileReason], now: Instant) {
+        let key = self.backlog.queue.key(entry).clone();
+        self.backlog.forget_object(&key);
+        self.declared.readers.forget(cluster.name(), key.names());
+        self.declared.children.strays.forget_departures(cluster.name(), key.names());
+        self.reports.push_back(Err(Error::ObjectNotFound(self.reference(entry, cluster))));
+        let lacks_namespace = is_namespaced::<K>() && key.names().0.is_none_or(str::is_empty);
+        let cause = if lacks_namespace { DropCause::NoNamespace } else { DropCause::NoObject };
+        self.skip(entry, reasons, cause, Next::Rest, now);
+    }
+
+    fn skip_undecodable(&mut self, entry: usize, cluster: Cluster, error: Arc<DecodeError>, now: Instant) {
+        if self.passes == Passes::Given {
+            self.undecodable.report(&self.backlog.observers, &cluster, &error);
+        }
+        let mut object = self.reference(entry, &cluster);
+        object.extra.uid.clone_from(&error.metadata().uid);
+        object.extra.resource_version.clone_from(&error.metadata().resource_version);
+        let error = RunnerError::Undecodable { object, cluster, source: error };
+        self.reports.push_back(Err(Error::RunnerError(error)));
+        self.backlog.queue.finish(entry, Next::Requeue(UNDECODABLE_REMINDER), now);
+    }
+
+    fn reference(&self, entry: usize, cluster: &Cluster) -> Box<ObjectRef<DynamicObject>> {
+        let (namespace, name) = self.backlog.queue.key(entry).names();
+        let mut object = ObjectRef::<K>::new_with(name, self.dyntype.clone()).in_cluster(cluster.name());
+        object.namespace = namespace.map(str::to_owned);
+        Box::new(object.erase())
+    }
+
     pub(super) fn end(&mut self, run: Run<K>, ending: Ending<E>, now: Instant) {
         if matches!(ending, Ending::Returned(Err(_)) | Ending::Panicked(_) | Ending::TimedOut(_)) {
             run.span.record("otel.status_code", "ERROR");
@@ -178,16 +211,22 @@ where
         let observers = &self.backlog.observers;
         observers.notify(|observer| observer.run_finished(&observers.controller, now - started));
         self.hold_for_writes(&run, now);
-        if let Some(pass) = run.pass.as_ref().filter(|_| !self.declared.read.is_empty()) {
-            pass.keep_reads(matches!(ending, Ending::Returned(Ok(_))));
-            self.declared.readers.purge(|cluster, names| self.backlog.clusters.holds_in(cluster, names));
+        let has_succeeded = matches!(ending, Ending::Returned(Ok(_)));
+        if let Some(pass) = &run.pass {
+            self.keep_dependencies(&run, pass, has_succeeded);
         }
         if self.backlog.clusters.get(run.cache).is_none() {
             self.backlog.gate.unblock(&Blocker::FormerRun(run.cluster.name().to_owned()));
         }
-        let has_succeeded = matches!(ending, Ending::Returned(Ok(_)));
         let backoff = self.config.backoff.clone().unwrap_or(DEFAULT_BACKOFF);
-        let (mut next, report) = judge(&run, ending, &self.dyntype, &backoff, &self.on_error);
+        let Verdict { mut next, least_delay, report } =
+            judge(&run, ending, &self.dyntype, &backoff, &self.on_error);
+        let key = self.backlog.queue.key(run.entry);
+        if let Some(delay) = least_delay {
+            self.backlog.suspensions.set_earliest(key.clone(), run.object.meta(), deadline(now, delay));
+        } else if run.pass.as_ref().is_some_and(|pass| pass.wants_recheck()) {
+            next = next.within(RECHECK);
+        }
         if run.pass.as_ref().is_some_and(|pass| pass.is_of_deleted_object) {
             next = self.end_cleanup_after_deletion(&run, has_succeeded).unwrap_or(next);
         }
@@ -196,6 +235,19 @@ where
         }
         self.backlog.queue.finish(run.entry, next, now);
         self.reports.extend(report);
+    }
+
+    /// Keeps what a pass has read and watched, so that a change of it runs the object again.
+    fn keep_dependencies(&self, run: &Run<K>, pass: &PassState, has_succeeded: bool) {
+        if !self.declared.read.is_empty() {
+            pass.keep_reads(has_succeeded);
+            self.declared.readers.purge(|cluster, names| self.backlog.clusters.holds_in(cluster, names));
+        }
+        // An object that went during its run has had its watches released, and nothing would release them again.
+        if self.declared.on_demand.is_some() && self.backlog.clusters.holds(self.backlog.queue.key(run.entry))
+        {
+            pass.keep_watches(has_succeeded);
+        }
     }
 
     /// A cleanup that fails is retried, unless it would hold up another object of the same name, which then runs at once.

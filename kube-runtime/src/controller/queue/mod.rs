@@ -84,6 +84,20 @@ pub(super) enum Next {
     Rest,
     Requeue(Duration),
     Retry(Duration),
+    /// It has not run after all, and is due after this long. Its failures still count.
+    Postponed(Duration),
+}
+
+impl Next {
+    /// The same, but within `longest`.
+    pub(super) fn within(self, longest: Duration) -> Self {
+        match self {
+            Self::Rest => Self::Requeue(longest),
+            Self::Requeue(delay) => Self::Requeue(delay.min(longest)),
+            Self::Retry(delay) => Self::Retry(delay.min(longest)),
+            Self::Postponed(_) => self,
+        }
+    }
 }
 
 pub(super) struct Queue<C> {
@@ -277,7 +291,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
         let entry = &mut self.entries[id];
         let Some(lane) = entry.running.take() else { return };
         self.lanes.release(entry.key.cluster);
-        if !matches!(next, Next::Retry(_)) {
+        if !matches!(next, Next::Retry(_) | Next::Postponed(_)) {
             entry.retries = 0;
         }
         // A trigger that came during the run is sooner than any requeue, and that run decides anew.
@@ -285,7 +299,7 @@ impl<C: Copy + Ord + Hash> Queue<C> {
             let alarm = match next {
                 Next::Rest => None,
                 Next::Requeue(delay) if delay >= RESYNC => Some((delay, Alarm::Requeue(Lane::Background))),
-                Next::Requeue(delay) => Some((delay, Alarm::Requeue(lane))),
+                Next::Requeue(delay) | Next::Postponed(delay) => Some((delay, Alarm::Requeue(lane))),
                 Next::Retry(delay) => Some((delay, Alarm::Retry(lane))),
             };
             self.set_alarm(id, alarm.map(|(delay, alarm)| (deadline(now, delay), alarm)));

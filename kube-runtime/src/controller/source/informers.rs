@@ -2,7 +2,10 @@
 //!
 //! Both subscribe when they are first polled, so a controller that is only built watches nothing and queues nothing.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    task::{Context, Poll, ready},
+};
 
 use hashbrown::HashMap;
 use kube_client::Resource;
@@ -69,6 +72,7 @@ impl<K: Resource + Send + Sync + 'static> PrimaryInformer<K> {
             NoticeKind::Failed(error) => backlog.watch_failed(error),
             // It asked for each object's latest state alone.
             NoticeKind::Skipped => {}
+            NoticeKind::ServingChanged => {}
         }
     }
 }
@@ -105,11 +109,15 @@ where
         Self { informer: informer.clone(), detail, mapper, subscription: None, unsynced: HashMap::new() }
     }
 
-    fn subscription<K: Resource>(&mut self, backlog: &Backlog<K>) -> &Subscription<Other> {
+    /// Starts the watches, and misses no change from now on. `object_count` follows the controller's own objects.
+    pub(crate) fn subscribe(
+        &mut self,
+        object_count: impl FnOnce() -> Arc<AtomicUsize>,
+    ) -> &Subscription<Other> {
         self.subscription.get_or_insert_with(|| {
             // Skipped states cost a run of every object. With room for as many changes as there are objects, that
             // comes to no more than one run for each change.
-            let capacity = Some(backlog.clusters.object_count());
+            let capacity = Some(object_count());
             self.informer.notices(Interest { detail: self.detail, faults: true, capacity })
         })
     }
@@ -121,6 +129,7 @@ where
         I: IntoIterator<Item = ObjectRef<K>>,
     {
         match kind {
+            NoticeKind::Joined(store) if store.caches().iter().any(|cache| cache.is_optional()) => {}
             NoticeKind::Joined(_) => {
                 let blocker = Blocker::unsynced_watch_on(&cluster);
                 backlog.gate.block(blocker.clone());
@@ -138,8 +147,8 @@ where
                 backlog.trigger_mapped(|| (self.mapper)(&change), reason, Some(&change.cluster), Some(lane));
             }
             NoticeKind::Changed(delta) => self.drop_change(&Change { cluster, delta }, backlog),
-            // What the skipped states pointed to is unknown.
-            NoticeKind::Skipped => backlog.trigger_all(),
+            // What the skipped states pointed to is unknown, and so is who has asked whether the kind is served.
+            NoticeKind::Skipped | NoticeKind::ServingChanged => backlog.trigger_all(),
             NoticeKind::Failed(error) => backlog.watch_failed(error),
             NoticeKind::Relabelled | NoticeKind::Undecodable(_) => {}
         }
@@ -184,12 +193,12 @@ where
     I: IntoIterator<Item = ObjectRef<K>>,
 {
     fn poll_item(&mut self, cx: &mut Context<'_>, backlog: &mut Backlog<K>) -> Poll<Option<()>> {
-        let notice = ready!(self.subscription(backlog).poll_next(cx));
+        let notice = ready!(self.subscribe(|| backlog.clusters.object_count()).poll_next(cx));
         Poll::Ready(notice.map(|notice| self.handle(notice, backlog)))
     }
 
     fn take_membership(&mut self, backlog: &mut Backlog<K>) {
-        while let Some(notice) = self.subscription(backlog).next_membership() {
+        while let Some(notice) = self.subscribe(|| backlog.clusters.object_count()).next_membership() {
             self.handle(notice, backlog);
         }
     }

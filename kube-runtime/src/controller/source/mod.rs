@@ -1,15 +1,18 @@
 //! The sources of a controller's triggers, which take turns.
 
 mod informers;
+mod on_demand;
 mod streams;
 pub(super) mod trigger;
 
 use std::task::{Context, Poll};
 
 use kube_client::Resource;
+use tokio::sync::mpsc;
 
 pub(super) use self::{
     informers::{PrimaryInformer, SecondaryInformer},
+    on_demand::InputSender,
     streams::{StreamInput, handle_primary_item, with_undecodable},
 };
 use super::backlog::Backlog;
@@ -35,15 +38,24 @@ pub(super) struct Inputs<K: Resource> {
     /// The primary input is first, until it ends.
     inputs: Vec<Box<dyn Input<K>>>,
     next: usize,
+    /// Those that passes add while the controller runs.
+    arriving: Option<mpsc::UnboundedReceiver<Box<dyn Input<K>>>>,
 }
 
 impl<K: Resource> Inputs<K> {
     pub(super) fn new(primary: impl Input<K> + 'static) -> Self {
-        Self { inputs: vec![Box::new(primary)], next: 0 }
+        Self { inputs: vec![Box::new(primary)], next: 0, arriving: None }
     }
 
     pub(super) fn push(&mut self, input: impl Input<K> + 'static) {
         self.inputs.push(Box::new(input));
+    }
+
+    /// A way to add inputs later. There is one at a time.
+    pub(super) fn sender(&mut self) -> InputSender<K> {
+        let (sender, arriving) = mpsc::unbounded_channel();
+        self.arriving = Some(arriving);
+        InputSender(sender)
     }
 
     pub(super) fn have_ended(&self) -> bool {
@@ -64,6 +76,11 @@ impl<K: Resource> Inputs<K> {
         backlog: &mut Backlog<K>,
         slice: TimeSlice,
     ) -> bool {
+        while let Some(Poll::Ready(Some(input))) =
+            self.arriving.as_mut().map(|arriving| arriving.poll_recv(cx))
+        {
+            self.inputs.push(input);
+        }
         let mut taken = 0;
         let mut pending_in_a_row = 0;
         'inputs: while pending_in_a_row < self.inputs.len() {

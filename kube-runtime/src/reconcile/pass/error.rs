@@ -13,7 +13,7 @@ use crate::{
 #[non_exhaustive]
 pub enum Error {
     /// A request failed.
-    #[error("cannot {verb} {object}: {}{}", advice(error), ErrorChain(&**error))]
+    #[error("cannot {verb} {it}: {}{}", advice(error), ErrorChain(&**error), it = ObjectName::of(object))]
     #[non_exhaustive]
     Request {
         /// What was tried, such as `apply`. It is for people, and its wording may change.
@@ -24,7 +24,7 @@ pub enum Error {
         error: Box<kube_client::Error>,
     },
     /// The name of a child is taken by an object that is not the owner's. That object was left alone.
-    #[error("{child} exists and does not belong to this {owner_kind}{reason}")]
+    #[error("{it} exists and does not belong to this {owner_kind}{reason}", it = ObjectName::of(child))]
     #[non_exhaustive]
     Foreign {
         /// The object that has the name.
@@ -36,7 +36,7 @@ pub enum Error {
     },
     /// The program asks for something else than before, which the server would accept as a new object, but in no update.
     /// [`recreating`](super::Children::recreating) replaces such a child.
-    #[error("an immutable field of {child} would change, so it has to be recreated: {status}")]
+    #[error("an immutable field of {it} would change, so it has to be recreated: {status}", it = ObjectName::of(child))]
     #[non_exhaustive]
     Immutable {
         /// The child, which is unchanged.
@@ -45,7 +45,7 @@ pub enum Error {
         status: Box<Status>,
     },
     /// A child was deleted to be recreated, the server refused the new one, and the former one was put back.
-    #[error("{child} cannot be recreated, so it was put back as it was: {status}")]
+    #[error("{it} cannot be recreated, so it was put back as it was: {status}", it = ObjectName::of(child))]
     #[non_exhaustive]
     NotReplaced {
         /// The child.
@@ -55,9 +55,8 @@ pub enum Error {
     },
     /// Someone has deleted a child of [`create_once`](super::Children::create_once). Another would have other data.
     #[error(
-        "{child} was made once and has been deleted. Restore it, or to have a new one made, remove the key {key_id} \
-         from the owner's annotation {record}"
-    )]
+        "{it} was made once and has been deleted. Restore it, or to have a new one made, remove the key {key_id} \
+         from the owner's annotation {record}", it = ObjectName::of(child))]
     #[non_exhaustive]
     Lost {
         /// The child.
@@ -69,7 +68,7 @@ pub enum Error {
     },
     /// A Job of [`create_once`](super::Children::create_once) has gone, and was never seen to end. It does not run
     /// again. To [`run_job`](super::Children::run_job), that is a state and no error.
-    #[error("{child} was started once and has gone, and how it ended is unknown")]
+    #[error("{it} was started once and has gone, and how it ended is unknown", it = ObjectName::of(child))]
     #[non_exhaustive]
     JobUnseen {
         /// The Job.
@@ -77,8 +76,7 @@ pub enum Error {
     },
     /// The name that `create_once` was given is that of another key's child, which was left alone.
     #[error(
-        "{child} was made for another key: give each key a name of its own, or none, or delete that child first"
-    )]
+        "{it} was made for another key: give each key a name of its own, or none, or delete that child first", it = ObjectName::of(child))]
     #[non_exhaustive]
     NameOfOtherKey {
         /// The other key's child.
@@ -87,10 +85,9 @@ pub enum Error {
     /// Objects of other names have the key of a child that does not exist. They have no mark, so each may be that child
     /// or a copy of it.
     #[error(
-        "{child} is not made, because {} may be that child under another name. Rename it, or remove its label \
+        "{it} is not made, because {} may be that child under another name. Rename it, or remove its label \
          kube-runtime/key",
-        candidates.join(" or ")
-    )]
+        candidates.join(" or "), it = ObjectName::of(child))]
     #[non_exhaustive]
     Ambiguous {
         /// The child that was asked for.
@@ -100,8 +97,7 @@ pub enum Error {
     },
     /// The owner has no room to remember another key of `create_once`, so the child was not made.
     #[error(
-        "{owner} remembers {limit} keys of `create_once`, and has no room for another: `forget` the old ones"
-    )]
+        "{it} remembers {limit} keys of `create_once`, and has no room for another: `forget` the old ones", it = ObjectName::of(owner))]
     #[non_exhaustive]
     RecordFull {
         /// The reconciled object.
@@ -110,7 +106,7 @@ pub enum Error {
         limit: usize,
     },
     /// The child is being deleted. When it has gone, its owner is reconciled and can make it again.
-    #[error("{child} is being deleted, and cannot be made again until it has gone")]
+    #[error("{it} is being deleted, and cannot be made again until it has gone", it = ObjectName::of(child))]
     #[non_exhaustive]
     Terminating {
         /// The child.
@@ -118,11 +114,42 @@ pub enum Error {
     },
     /// The reconciled object or its namespace is being deleted or has gone, so no child is made or adopted. A pass that
     /// fails with this is not reported as a failure, and is not retried.
-    #[error("{owner} is being deleted, and cannot take on this child")]
+    #[error("{it} is being deleted, and cannot take on this child", it = ObjectName::of(owner))]
     #[non_exhaustive]
     OwnerDeleted {
         /// The reconciled object.
         owner: Box<ObjectRef<DynamicObject>>,
+    },
+    /// A view [within one namespace](super::Children::within_namespace) was given a child elsewhere.
+    #[error(
+        "{it} is {}, and only objects in namespace {namespace} are allowed",
+        if child.namespace.is_some() { "in another namespace" } else { "cluster-scoped" },
+        it = ObjectName::of(child)
+    )]
+    #[non_exhaustive]
+    OutsideNamespace {
+        /// The child, which was not written.
+        child: Box<ObjectRef<DynamicObject>>,
+        /// The view's namespace.
+        namespace: String,
+    },
+    /// The server does not serve a kind in this version, or is deleting its CRD.
+    #[error("the server does not serve the kind {kind} in {api_version}. Is its CRD installed?")]
+    #[non_exhaustive]
+    NotServed {
+        /// Such as `ServiceMonitor`.
+        kind: String,
+        /// Its group and version.
+        api_version: String,
+    },
+    /// The server could not be asked which kinds it serves.
+    #[error("cannot discover the kinds of {group}: {}", ErrorChain(&**error))]
+    #[non_exhaustive]
+    Discovery {
+        /// The group, perhaps with a version.
+        group: String,
+        /// What went wrong.
+        error: Box<kube_client::Error>,
     },
     /// The metadata of a declared kind has not been listed, or is older than earlier writes.
     #[error("the cache is not up to date: {0}")]
@@ -138,7 +165,7 @@ pub enum Error {
         failures: Vec<(String, Error)>,
     },
     /// An object does not fit its Rust type, keeps changing, or was not stored as it was sent.
-    #[error("{object}: {problem}")]
+    #[error("{it}: {problem}", it = ObjectName::of(object))]
     #[non_exhaustive]
     Object {
         /// The object concerned.
@@ -166,7 +193,7 @@ impl Error {
         let namespace = namespace.map(|name| format!("namespace {name} of ")).unwrap_or_default();
         Self::Usage(format!(
             "{kind} is not watched in {namespace}cluster {cluster}: declare it on the controller with \
-             `{declaration}::<{kind}>()`, or with `{declaration}_informer` for places that the controller does not watch"
+             `{declaration}::<{kind}>()` or `{declaration}_any()`, or with `{declaration}_informer` for places that the controller does not watch"
         ))
     }
 
@@ -198,6 +225,35 @@ fn advice(error: &kube_client::Error) -> &'static str {
         "the controller needs the verb `bind` on the role, or else all the permissions that the role grants: "
     } else {
         "the controller needs the verb `escalate` on such roles, or else all the permissions that this one grants: "
+    }
+}
+
+/// An object as people name it: `Deployment web in namespace shop`.
+pub(super) struct ObjectName<'a> {
+    pub(super) kind: &'a str,
+    /// `*` stands for all objects of the kind.
+    pub(super) name: &'a str,
+    pub(super) namespace: Option<&'a str>,
+}
+
+impl<'a> ObjectName<'a> {
+    pub(super) fn of(object: &'a ObjectRef<DynamicObject>) -> Self {
+        Self { kind: &object.dyntype.kind, name: &object.name, namespace: object.namespace.as_deref() }
+    }
+}
+
+impl fmt::Display for ObjectName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, name, namespace } = self;
+        if name.starts_with('*') {
+            write!(f, "the objects of kind {kind}")?;
+        } else {
+            write!(f, "{kind} {name}")?;
+        }
+        match namespace {
+            Some(namespace) => write!(f, " in namespace {namespace}"),
+            None => Ok(()),
+        }
     }
 }
 

@@ -1,36 +1,38 @@
 //! The kinds that a controller manages or reads, and the watches of their metadata.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
 use kube_client::{
     Resource,
-    core::{ApiResource, ObjectMeta},
+    core::{ApiResource, GroupVersionKind, StaticKind},
 };
+use tokio::sync::oneshot;
 
-use super::{Error, remembered::Wanted};
+use super::{
+    on_demand::{Demand, DynamicInformer, Role},
+    watch::Watch,
+};
 use crate::{
-    cache::{AnyCache, Progress, ScopedCache, WatchScope, informer::Informer},
+    cache::{
+        ScopedCache,
+        informer::{Coverage, Informer},
+    },
     clusters::{Cluster, Clusters, LookupError},
-    consistency::after_a_list,
     object::is_cluster_scoped,
-    watch::{health::WatchHealth, moment::Moment},
 };
 
-/// How long a pass waits for a cache, or for an answer from another cluster while it prunes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-
-/// The kind of a Rust type.
+/// The kind that a call of a pass is about.
+#[derive(Clone)]
 pub(super) struct Kind {
     pub(super) resource: ApiResource,
     pub(super) is_namespaced: bool,
 }
 
 impl Kind {
-    pub(super) fn of<K: Resource<DynamicType: Default> + 'static>() -> Self {
-        Self {
-            resource: ApiResource::erase::<K>(&K::DynamicType::default()),
-            is_namespaced: !is_cluster_scoped::<K>(),
-        }
+    /// `None` for a type that does not tell, such as `DynamicObject`.
+    pub(super) fn of<K: Resource<DynamicType: StaticKind> + 'static>() -> Option<Self> {
+        let resource = ApiResource::erase::<K>(&K::DynamicType::of_type()?);
+        Some(Self { resource, is_namespaced: !is_cluster_scoped::<K>() })
     }
 }
 
@@ -57,38 +59,89 @@ impl<K: Resource + Send + Sync + 'static> AnyInformer for Informer<K> {
     }
 }
 
-struct Declaration {
+pub(super) struct Declaration {
     resource: Arc<ApiResource>,
     informer: Box<dyn AnyInformer>,
+    is_filtered: bool,
+    /// For a watch [on demand](super::on_demand). The controller follows it until the sender is dropped.
+    demand: Option<(Demand, oneshot::Sender<()>)>,
 }
 
 /// One kind may be declared several times, for different clusters or namespaces.
-#[derive(Default)]
-pub(crate) struct Kinds(Vec<Declaration>);
+#[derive(Clone, Default)]
+pub(crate) struct Kinds {
+    declarations: Vec<Arc<Declaration>>,
+    /// Where any other kind is watched on demand.
+    any: Vec<Coverage>,
+}
 
 impl Kinds {
     pub(crate) fn add<K: Resource + Send + Sync + 'static>(&mut self, informer: &Informer<K>) {
-        let resource = Arc::new(ApiResource::erase::<K>(informer.dyntype()));
-        self.0.push(Declaration { resource, informer: Box::new(informer.clone()) });
+        self.insert(Arc::new(Declaration::new(informer)));
+    }
+
+    pub(super) fn insert(&mut self, declaration: Arc<Declaration>) {
+        if !self.declarations.iter().any(|known| Arc::ptr_eq(known, &declaration)) {
+            self.declarations.push(declaration);
+        }
+    }
+
+    pub(crate) fn add_any(&mut self, coverage: Coverage) {
+        self.any.push(coverage);
+    }
+
+    pub(crate) fn takes_any(&self) -> bool {
+        !self.any.is_empty()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.declarations.is_empty() && !self.takes_any()
     }
 
     pub(super) fn cluster_sets(&self) -> impl Iterator<Item = &Clusters> {
-        self.0.iter().map(|declaration| declaration.informer.cluster_set())
+        let declared = self.declarations.iter().filter(|declaration| declaration.demand.is_none());
+        let of_any = self.any.iter().map(|coverage| &coverage.clusters);
+        declared.map(|declaration| declaration.informer.cluster_set()).chain(of_any)
+    }
+
+    /// Where a watch on demand in a cluster would belong, and that cluster as it is known there.
+    pub(super) fn any_in(&self, cluster: &Cluster) -> Option<(&Coverage, Cluster)> {
+        let all =
+            self.any.iter().flat_map(|coverage| coverage.clusters.iter().map(move |known| (coverage, known)));
+        let same = all.filter(|(_, known)| is_same_cluster(known, cluster));
+        same.min_by_key(|(_, known)| known.name() != cluster.name())
+    }
+
+    pub(super) fn any_in_named(&self, cluster: &str) -> Option<&Coverage> {
+        self.any.iter().find(|coverage| coverage.clusters.get(cluster).is_ok())
+    }
+
+    pub(super) fn on_demand(&self) -> impl Iterator<Item = (&Demand, &Arc<Declaration>)> {
+        self.declarations
+            .iter()
+            .filter_map(|declaration| Some((&declaration.demand.as_ref()?.0, declaration)))
+    }
+
+    /// Whether a watch shows all that `demand` asks for.
+    pub(super) fn covers(&self, demand: &Demand) -> bool {
+        self.declarations.iter().any(|declaration| match &declaration.demand {
+            Some((held, _)) => held == demand,
+            None if is_same_kind(&declaration.resource, &demand.resource) => declaration
+                .watches(Some(&demand.cluster))
+                .any(|watch| watch.scope.covers_namespace(demand.namespace.as_deref())),
+            None => false,
+        })
     }
 
     /// The watches of all kinds, in one cluster or in all.
     pub(super) fn watches(&self, only: Option<&str>) -> Vec<Watch> {
-        self.0.iter().flat_map(|declaration| declaration.watches(only)).collect()
+        self.declarations.iter().flat_map(|declaration| declaration.watches(only)).collect()
     }
 
     /// The watches of all kinds in the clusters of these names, and in those that the program gave as one client.
     pub(super) fn watches_among(&self, names: &BTreeSet<&str>) -> Vec<Watch> {
         let mut watches = Vec::new();
-        for declaration in &self.0 {
+        for declaration in &self.declarations {
             if declaration.informer.cluster_set().is_one_client() {
                 watches.extend(declaration.watches(None));
             } else {
@@ -99,7 +152,8 @@ impl Kinds {
     }
 
     pub(super) fn has_kind(&self, kind: &ApiResource) -> bool {
-        self.0.iter().any(|declaration| is_same_kind(&declaration.resource, kind))
+        self.takes_any()
+            || self.declarations.iter().any(|declaration| is_same_kind(&declaration.resource, kind))
     }
 
     /// The cluster of a name, or `None` if it has left all sets.
@@ -117,8 +171,23 @@ impl Kinds {
 
     /// The watches of one kind in a cluster, which an informer may know by another name.
     pub(super) fn watches_of(&self, kind: &ApiResource, cluster: &Cluster) -> Vec<Watch> {
+        self.watches_in(cluster, |declaration| {
+            // One on demand in another version may be left from before the kind ceased to be served in that.
+            is_same_kind(&declaration.resource, kind)
+                && (declaration.demand.is_none() || declaration.resource.version == kind.version)
+        })
+    }
+
+    /// The same for exactly one version of a kind, whose plural need not be known.
+    pub(super) fn watches_of_version(&self, gvk: &GroupVersionKind, cluster: &Cluster) -> Vec<Watch> {
+        self.watches_in(cluster, |Declaration { resource, .. }| {
+            (&resource.kind, &resource.group, &resource.version) == (&gvk.kind, &gvk.group, &gvk.version)
+        })
+    }
+
+    fn watches_in(&self, cluster: &Cluster, is_wanted: impl Fn(&Declaration) -> bool) -> Vec<Watch> {
         let find = |only| {
-            let declarations = self.0.iter().filter(|declaration| is_same_kind(&declaration.resource, kind));
+            let declarations = self.declarations.iter().filter(|declaration| is_wanted(declaration));
             let watches = declarations.flat_map(|declaration| declaration.watches(only));
             watches.filter(|watch| is_same_cluster(&watch.cluster, cluster)).collect::<Vec<_>>()
         };
@@ -128,12 +197,35 @@ impl Kinds {
 }
 
 impl Declaration {
-    fn watches(&self, only: Option<&str>) -> impl Iterator<Item = Watch> {
+    fn new<K: Resource + Send + Sync + 'static>(informer: &Informer<K>) -> Self {
+        Self {
+            resource: Arc::new(ApiResource::erase::<K>(informer.dyntype())),
+            informer: Box::new(informer.clone()),
+            is_filtered: informer.is_filtered(),
+            demand: None,
+        }
+    }
+
+    pub(super) fn on_demand(
+        informer: &DynamicInformer,
+        demand: Demand,
+        holding: oneshot::Sender<()>,
+    ) -> Self {
+        Self { demand: Some((demand, holding)), ..Self::new(informer) }
+    }
+
+    pub(super) fn has_role(&self, role: Role) -> bool {
+        self.demand.as_ref().is_some_and(|(demand, _)| demand.role == role)
+    }
+
+    pub(super) fn watches(&self, only: Option<&str>) -> impl Iterator<Item = Watch> {
         self.informer.caches(only).into_iter().map(|(cluster, ScopedCache { cache, scope })| Watch {
             cluster,
             resource: Arc::clone(&self.resource),
             cache,
             scope,
+            is_filtered: self.is_filtered,
+            is_on_demand: self.demand.is_some(),
         })
     }
 }
@@ -145,51 +237,5 @@ pub(super) fn is_same_cluster(left: &Cluster, right: &Cluster) -> bool {
         (Some(left_server), Some(right_server)) if left_server == right_server => true,
         (Some(_), Some(_)) if left.is_standalone() || right.is_standalone() => false,
         _ => left.name() == right.name(),
-    }
-}
-
-/// One watch of a declared kind.
-#[derive(Clone)]
-pub(super) struct Watch {
-    pub(super) cluster: Cluster,
-    pub(super) resource: Arc<ApiResource>,
-    pub(super) cache: Arc<dyn AnyCache>,
-    pub(super) scope: Arc<WatchScope>,
-}
-
-impl Watch {
-    /// Is the same for the watches of one cache, and for no other while that cache or a `Weak` of it lives.
-    pub(super) fn id(&self) -> usize {
-        Arc::as_ptr(&self.cache).addr()
-    }
-
-    /// The state of an object of this watch that `metadata` is of.
-    pub(super) fn wanting<'a>(&self, metadata: &'a ObjectMeta) -> Wanted<'a> {
-        // When a CRD gains a default, its objects change and keep their versions. The server then ends the watches.
-        let may_be_custom = self.resource.group.contains('.');
-        let asked_after = if may_be_custom { self.cache.progress().restarted() } else { Moment::LONG_AGO };
-        Wanted { metadata, asked_after }
-    }
-
-    pub(super) fn is_caught_up(&self) -> bool {
-        self.cache.progress().is_caught_up()
-    }
-
-    /// Waits a little for the cache to show all earlier writes, unless its watch is failing.
-    pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        if self.is_caught_up() {
-            return Ok(());
-        }
-        let is_decided = |progress: &Progress| progress.is_caught_up() || progress.is_failing;
-        let decided = tokio::time::timeout(PATIENCE, after_a_list(&*self.cache, is_decided)).await;
-        if decided.is_ok() && self.is_caught_up() {
-            return Ok(());
-        }
-        Err(Error::NotSynced(Box::new(WatchHealth {
-            synced: false,
-            namespace: self.scope.namespace.clone(),
-            selector: self.scope.selectors(),
-            ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
-        })))
     }
 }

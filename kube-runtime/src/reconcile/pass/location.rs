@@ -1,15 +1,18 @@
 //! Where one object is, or is to be.
 
+use std::any::{Any, type_name};
+
 use kube_client::{
     Api, Resource,
-    core::{ApiResource, DynamicObject, ObjectMeta},
+    core::{ApiResource, DynamicObject, ObjectMeta, StaticKind},
 };
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Error, Remembered,
-    kinds::Watch,
+    kinds::Kind,
     remembered::{Slot, Wanted},
+    watch::Watch,
 };
 use crate::{
     clusters::Cluster,
@@ -120,10 +123,26 @@ impl Location {
     }
 }
 
-/// An object of any type as JSON.
+/// An object of any type as JSON, of the kind `resource`.
 pub(super) fn erase<K: Serialize>(object: &K, resource: &ApiResource) -> Result<DynamicObject, Error> {
-    let erased = serde_json::to_value(object).and_then(serde_json::from_value::<DynamicObject>);
-    let erased =
-        erased.map_err(|error| Error::Usage(format!("cannot write a {} as JSON: {error}", resource.kind)))?;
-    Ok(DynamicObject { types: DynamicObject::new("", resource).types, ..erased })
+    Ok(DynamicObject { types: DynamicObject::new("", resource).types, ..through_json(object)? })
+}
+
+/// An object as JSON, of the kind that its Rust type names, or else that it names itself.
+pub(super) fn into_dynamic<K>(object: K) -> Result<DynamicObject, Error>
+where
+    K: Resource<DynamicType: StaticKind> + Serialize + 'static,
+{
+    if let Some(kind) = Kind::of::<K>() {
+        return erase(&object, &kind.resource);
+    }
+    match (Box::new(object) as Box<dyn Any>).downcast::<DynamicObject>() {
+        Ok(dynamic) => Ok(*dynamic),
+        Err(other) => through_json(&other.downcast_ref::<K>()),
+    }
+}
+
+fn through_json<K: Serialize>(object: &K) -> Result<DynamicObject, Error> {
+    let erased = serde_json::to_value(object).and_then(serde_json::from_value);
+    erased.map_err(|error| Error::Usage(format!("cannot write a {} as JSON: {error}", type_name::<K>())))
 }

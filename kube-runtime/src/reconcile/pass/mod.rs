@@ -38,34 +38,39 @@
 
 mod by_size;
 mod children;
+mod discovery;
 mod error;
 mod kinds;
 mod location;
 mod merge_patch;
+mod on_demand;
 mod owner;
 mod readers;
 mod reads;
 mod remembered;
+mod served;
 mod state;
 mod status;
 mod trace;
 mod warning;
+mod watch;
 
 use std::{fmt, sync::Arc};
 
 pub use self::{
-    children::{Children, JobRun, JobState},
+    children::{Applied, Batch, Children, JobRun, JobState, STAGE},
     error::Error,
     trace::{Recorded, Step},
 };
 pub(crate) use self::{
-    children::{FieldManager, MANAGED_BY, Mark, OwnerGuard},
+    children::{FieldManager, Mark, OwnerGuard},
     kinds::Kinds,
+    on_demand::{OnDemand, Role},
     readers::Readers,
     remembered::Remembered,
     state::{Declared, PassState},
 };
-use self::{trace::Trace, warning::WarningReason};
+use self::{kinds::Kind, trace::Trace, warning::WarningReason};
 use crate::{clusters::Cluster, observe::Subject};
 
 /// One reconcile's access to its children, to the objects that it depends on, and to its status. It also takes the
@@ -83,6 +88,8 @@ pub struct Pass {
     trace: Arc<Trace>,
     cluster: Option<Cluster>,
     namespace: Option<Arc<str>>,
+    /// What `DynamicObject` stands for.
+    kind: Option<Arc<Kind>>,
 }
 
 impl Pass {
@@ -92,7 +99,7 @@ impl Pass {
 
     /// A pass over an object that cannot be reconciled.
     pub(crate) fn only_reporting(subject: Subject) -> Self {
-        Self { state: None, trace: Trace::of(subject), cluster: None, namespace: None }
+        Self { state: None, trace: Trace::of(subject), cluster: None, namespace: None, kind: None }
     }
 
     /// The cluster of this view, or else of the object. `None` in a pass that no controller made.

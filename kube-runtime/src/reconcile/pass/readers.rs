@@ -28,6 +28,10 @@ impl Reader {
         Self(Arc::new((cluster.to_owned(), OwnedKey::new(key))))
     }
 
+    pub(super) fn cluster(&self) -> &str {
+        &self.0.0
+    }
+
     fn to_ref<K: Resource>(&self, dyntype: K::DynamicType) -> ObjectRef<K> {
         let (cluster, key) = &*self.0;
         let (namespace, name) = key.as_key();

@@ -4,16 +4,11 @@ use futures::TryStreamExt;
 use hashbrown::HashSet;
 use kube_client::{
     Resource,
-    core::{DynamicObject, ObjectMeta, Selector},
+    core::{DynamicObject, ObjectMeta, Selector, StaticKind},
 };
 use serde::de::DeserializeOwned;
 
-use super::{
-    Error, Pass, PassState,
-    kinds::{Kind, Watch},
-    location::Location,
-    readers::Read,
-};
+use super::{Error, Pass, PassState, Role, kinds::Kind, location::Location, readers::Read, watch::Watch};
 use crate::{
     object::{OwnedKey, key_of},
     watch::moment::Moment,
@@ -34,9 +29,9 @@ impl Pass {
     /// If the kind is not declared for this cluster and namespace, its cache has not synced, or the request fails.
     pub async fn read<K>(&self, name: &str) -> Result<Option<K>, Error>
     where
-        K: Resource<DynamicType: Default> + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + DeserializeOwned + 'static,
     {
-        let (state, kind) = (self.state()?, Kind::of::<K>());
+        let (state, kind) = (self.state()?, self.kind::<K>()?);
         let namespace = self.namespace(state).filter(|_| kind.is_namespaced);
         if kind.is_namespaced && namespace.is_none() {
             let kind = &kind.resource.kind;
@@ -64,9 +59,9 @@ impl Pass {
     /// A cluster-scoped object reads in all namespaces that are watched, unless it [names one](Self::in_namespace).
     pub async fn read_all<K>(&self, selector: &Selector) -> Result<Vec<K>, Error>
     where
-        K: Resource<DynamicType: Default> + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + DeserializeOwned + 'static,
     {
-        let (state, kind) = (self.state()?, Kind::of::<K>());
+        let (state, kind) = (self.state()?, self.kind::<K>()?);
         let namespace = self.namespace(state).filter(|_| kind.is_namespaced);
         let mut objects = Vec::new();
         for watch in self.read_watches(state, &kind, namespace)? {
@@ -94,7 +89,7 @@ impl Pass {
         namespace: Option<&str>,
     ) -> Result<Vec<Watch>, Error> {
         let cluster = self.cluster_in(state);
-        let mut watches = state.declared.read.watches_of(&kind.resource, cluster);
+        let mut watches = state.watches_for(Role::Read, kind, cluster, namespace);
         watches.retain(|watch| namespace.is_none() || watch.scope.covers_namespace(namespace));
         if watches.is_empty() {
             return Err(Error::not_declared(&kind.resource, cluster, namespace, "reads"));
@@ -142,7 +137,9 @@ pub(super) async fn load_all(
         let missing: HashSet<_> = missing.iter().map(|meta| OwnedKey::new(key_of(meta))).collect();
         let (params, asked) = (watch.scope.list_params().labels_from(selector), Moment::now());
         let mut listed = collection.api().list_stream(&params);
-        while let Some(object) = listed.try_next().await.map_err(collection.cannot("list"))? {
+        while let Some(object) =
+            watch.end_if_unserved(listed.try_next().await).map_err(collection.cannot("list"))?
+        {
             // What the cache does not hold yet is left out. It may go again in a gap of the watch, and trigger nobody.
             if missing.contains(&OwnedKey::new(key_of(&object.metadata))) {
                 remembered.put(location_of(&object.metadata).slot(), &object, asked);

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     Error, FieldManager, Kinds, Readers, Remembered,
     children::{Draft, Named, SharedChildren},
+    on_demand::{KindsOfPass, OnDemand},
     owner::OwnerState,
     readers::{Read, Reader},
 };
@@ -22,8 +23,10 @@ pub(crate) struct Declared {
     pub(crate) owner_kind: ApiResource,
     /// The error says why there is none.
     pub(crate) manager: Result<FieldManager, String>,
-    pub(crate) managed: Kinds,
-    pub(crate) read: Kinds,
+    pub(crate) managed: Arc<Kinds>,
+    pub(crate) read: Arc<Kinds>,
+    /// `None` unless one of those two takes any kind.
+    pub(crate) on_demand: Option<Arc<OnDemand>>,
     pub(crate) readers: Arc<Readers>,
     pub(crate) remembered: Arc<Remembered>,
     pub(crate) children: SharedChildren,
@@ -53,7 +56,10 @@ struct Notes {
     record: Mutex<Option<Draft>>,
     record_turn: tokio::sync::Mutex<()>,
     warnings: Mutex<Vec<Event>>,
+    kinds: Mutex<Option<KindsOfPass>>,
     has_met_deletion: AtomicBool,
+    has_met_unserved_kind: AtomicBool,
+    wants_recheck: AtomicBool,
 }
 
 impl PassState {
@@ -119,6 +125,29 @@ impl PassState {
         self.notes.get().is_some_and(|notes| notes.has_met_deletion.load(Ordering::Relaxed))
     }
 
+    /// A child could not be made, because the server has ceased to serve its optional kind.
+    pub(super) fn note_unserved_kind(&self) {
+        self.notes().has_met_unserved_kind.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_met_unserved_kind(&self) -> bool {
+        self.notes.get().is_some_and(|notes| notes.has_met_unserved_kind.load(Ordering::Relaxed))
+    }
+
+    /// The pass waits for something of which no watch will tell, so it is to be repeated before long.
+    pub(super) fn ask_for_recheck(&self) {
+        self.notes().wants_recheck.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn wants_recheck(&self) -> bool {
+        self.notes.get().is_some_and(|notes| notes.wants_recheck.load(Ordering::Relaxed))
+    }
+
+    /// No other lock is taken while this is held.
+    pub(super) fn kinds_of_pass(&self) -> &Mutex<Option<KindsOfPass>> {
+        &self.notes().kinds
+    }
+
     /// Held for the whole of a write to the reconciled object, so that two of them never conflict with each other.
     pub(super) fn owner(&self) -> &tokio::sync::Mutex<OwnerState> {
         &self.notes().owner
@@ -146,7 +175,7 @@ impl PassState {
         self.declared.readers.finish(self.reader(), reads, has_succeeded);
     }
 
-    fn reader(&self) -> Reader {
+    pub(super) fn reader(&self) -> Reader {
         Reader::new(self.cluster.name(), key_of(self.owner_meta()))
     }
 }

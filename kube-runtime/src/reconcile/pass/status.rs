@@ -3,7 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube_client::{
     Resource,
-    core::{self, object::HasStatus, redact},
+    core::{self, object::ReadStatus, redact},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ const TRANSITION_TIME: &str = "lastTransitionTime";
 impl Pass {
     /// Lets `edit` change the status of the reconciled object, and writes the fields that then differ, if any.
     ///
-    /// It is for custom resources. For a built-in kind, or for metadata alone, use `Api::patch_status`.
+    /// It is for custom resources, typed or as a `DynamicObject`. What `edit` returns is ignored. For a built-in kind, or for metadata alone, use `Api::patch_status`.
     ///
     /// - `observedGeneration` becomes the generation of `object`, if the status has such a field. So does that of each
     ///   entry of `conditions` that `edit` adds, replaces or changes.
@@ -54,9 +54,13 @@ impl Pass {
     /// # Errors
     ///
     /// If the write fails, the kind has no status subresource, or `object` is not the reconciled object.
-    pub async fn set_status<K>(&self, object: &K, mut edit: impl FnMut(&mut K::Status)) -> Result<(), Error>
+    pub async fn set_status<K, T>(
+        &self,
+        object: &K,
+        mut edit: impl FnMut(&mut K::Status) -> T,
+    ) -> Result<(), Error>
     where
-        K: Resource + HasStatus<Status: Clone + Default + Serialize + DeserializeOwned>,
+        K: Resource + ReadStatus<Status: Clone + Default + Serialize + DeserializeOwned>,
     {
         let state = self.state()?;
         if object.meta().uid != state.owner_meta().uid {
@@ -68,7 +72,7 @@ impl Pass {
         };
         let mut typed_edit = |stored: Option<&Value>| {
             let mut status: Option<K::Status> = match stored {
-                None => object.status().cloned(),
+                None => object.read_status().cloned(),
                 Some(json) => redact::from_value(json)
                     .map_err(|error| malformed(format!("does not fit the Rust type: {error}")))?,
             };

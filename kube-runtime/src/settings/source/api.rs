@@ -15,6 +15,7 @@ use crate::{
     clusters::Cause,
     watch::{
         follow::{Observation, Tracker},
+        presence::Presence,
         shared::WatchHandle,
         watcher,
     },
@@ -47,7 +48,7 @@ fn namespace(api: &Api<ConfigMap>) -> &str {
 fn join_watch(api: Api<ConfigMap>, name: &str) -> WatchHandle<ConfigMap, Arc<Topic>> {
     let config_map = api.describe(name);
     let config = watcher::Config::default().named(name).without_managed_fields();
-    let watch = WatchHandle::join(api, &config, false, |_| {
+    let watch = WatchHandle::join(api, &config, false, Presence::Required, |_| {
         let topic = Topic::new(None);
         let mut publisher =
             Publisher { config_map, topic: Arc::clone(&topic), latest: Update::Missing, failing: false };

@@ -30,7 +30,7 @@ impl<S> EventDecode<S> {
         Self { events, with_deletes }
     }
 
-    /// [`WatchStreamExt::predicate_filter`](super::WatchStreamExt::predicate_filter) at the point where deletes can
+    /// [`WatchStreamExt::predicate_filter`](crate::WatchStreamExt::predicate_filter) at the point where deletes can
     /// still be told from other changes: the predicate does not hold them back, and the object is forgotten.
     pub fn predicate_filter<K, P>(
         self,

@@ -15,7 +15,7 @@ use std::{
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use crate::watch::moment::Moment;
+use crate::watch::{moment::Moment, presence::Presence};
 
 thread_local! {
     /// A reflector reads its watcher through a program's own adapters, which pass on nothing but events. They do so
@@ -25,6 +25,7 @@ thread_local! {
 
 #[derive(Default)]
 pub(crate) struct ListControl {
+    presence: Presence,
     moments: Mutex<Moments>,
     /// Whether `wanted` has changed since the watcher last looked.
     has_news: AtomicBool,
@@ -44,6 +45,14 @@ struct Moments {
 }
 
 impl ListControl {
+    pub(crate) fn new(presence: Presence) -> Self {
+        Self { presence, ..Self::default() }
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        self.presence == Presence::Optional
+    }
+
     pub(crate) fn asked(&self) -> Option<Moment> {
         self.moments.lock().asked
     }

@@ -64,6 +64,8 @@ struct Driver<K> {
     became_watch: bool,
     /// When a trial list was asked for. It answers no wish for a list until it has begun.
     trial_asked: Option<Moment>,
+    /// The latest request was a list, which found that an optional kind is not served.
+    is_unserved: bool,
 }
 
 impl<K: 'static> Driver<K> {
@@ -80,6 +82,7 @@ impl<K: 'static> Driver<K> {
             waiting: false,
             became_watch: false,
             trial_asked: None,
+            is_unserved: false,
         }
     }
 
@@ -101,6 +104,10 @@ impl<K: 'static> Driver<K> {
 
     fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
         self.control.wake_on_wish(cx.waker());
+        // Whoever asks may have just installed the kind.
+        if self.is_unserved && self.control.take_wish() {
+            return Poll::Ready(self.send());
+        }
         if !self.machine.is_listing() && self.control.take_wish() {
             self.machine.handle_list_wish(Instant::now());
             // A backoff is kept to. A request under way is given up.
@@ -158,6 +165,7 @@ impl<K: 'static> Driver<K> {
     }
 
     fn send(&mut self) -> Option<WatchStep<K>> {
+        self.is_unserved = false;
         let request = self.machine.next_request(Instant::now());
         let asked = if self.machine.may_be_stale() { Moment::LONG_AGO } else { Moment::now() };
         self.trial_asked = self.machine.is_trial_list().then_some(asked);
@@ -298,8 +306,21 @@ impl<K: 'static> Driver<K> {
         error: kube_client::Error,
         while_watching: fn(kube_client::Error) -> Error,
     ) -> Option<WatchStep<K>> {
+        if self.control.is_optional() && error.status().is_some_and(|status| status.code == 404) {
+            return self.on_unserved();
+        }
         let wrap = if self.machine.is_listing() { Error::InitialListFailed } else { while_watching };
         self.on_fault(Fault::of(&error), wrap(error))
+    }
+
+    fn on_unserved(&mut self) -> Option<WatchStep<K>> {
+        self.exchange = Exchange::Due;
+        self.is_unserved = self.machine.is_listing();
+        self.machine.handle_unserved(Instant::now());
+        if let Some(asked) = self.trial_asked.take() {
+            self.control.note_asked(asked);
+        }
+        self.is_unserved.then_some(WatchStep::Unserved)
     }
 
     fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {

@@ -440,6 +440,17 @@ impl Machine {
         true
     }
 
+    /// The server does not serve the kind, which is optional. Only a list may say so to a cache, so a watch that hears it is
+    /// followed by one at once.
+    pub(super) fn handle_unserved(&mut self, now: Instant) {
+        if self.is_listing() {
+            self.pacing.handle_unserved(now);
+        }
+        self.close(now);
+        self.suspended_watch = None;
+        self.relist();
+    }
+
     /// The request or its response failed. Returns whether the user should hear of it.
     pub(super) fn handle_fault(&mut self, fault: Fault, now: Instant) -> bool {
         let was_open = self.request.opened.is_some();

@@ -18,6 +18,8 @@ const BETWEEN_CUTS: Duration = Duration::from_secs(10);
 const ROUTINE_EXPIRIES: u32 = 4;
 const REFUSAL_DELAYS: ExponentialBackoff =
     ExponentialBackoff::new(Duration::from_millis(800), Duration::from_secs(30));
+/// How often a server is asked for an optional kind that it does not serve. That costs it no more than a 404.
+const UNSERVED_POLL: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub(super) struct Pacing {
@@ -77,6 +79,12 @@ impl Pacing {
         } else {
             self.not_before = Some(now + self.refusal_delays.next_delay());
         }
+    }
+
+    /// The server does not serve an optional kind.
+    pub(super) fn handle_unserved(&mut self, now: Instant) {
+        self.handle_healthy_watch();
+        self.not_before = Some(now + UNSERVED_POLL);
     }
 
     /// A watch worked until its connection went. Nobody refused it, so it resumes at once, unless that keeps happening.

@@ -27,6 +27,8 @@ pub(crate) enum WatchStep<K> {
     Bookmark {
         version: String,
     },
+    /// In place of a whole list: the server does not serve the kind, which is [optional](crate::watch::presence).
+    Unserved,
     Failed(Error),
 }
 
@@ -41,7 +43,7 @@ impl<K: DeserializeOwned> WatchStep<K> {
             Self::Applied { frame, .. } => Some(decode(frame).map(Event::Apply)),
             Self::Deleted { frame, .. } => Some(decode(frame).map(Event::Delete)),
             Self::Failed(error) => Some(Err(error)),
-            Self::Connected | Self::Bookmark { .. } => None,
+            Self::Connected | Self::Bookmark { .. } | Self::Unserved => None,
         }
     }
 }

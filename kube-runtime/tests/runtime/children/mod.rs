@@ -1,5 +1,7 @@
 //! Children in the owner's namespace, in another, and in another cluster.
 
+mod any_kind;
+mod batches;
 mod content;
 mod copies;
 mod costs;

@@ -25,54 +25,65 @@ use crate::{
 const VERSION_OF_NO_OBJECT: &str = "1";
 
 impl Children {
+    /// Without a `kind`, the object names its own.
     pub(super) async fn apply_erased(
         &self,
-        kind: &Kind,
+        kind: Option<Kind>,
         mut wanted: DynamicObject,
     ) -> Result<(Location, DynamicObject), Error> {
+        let kind = match kind {
+            Some(kind) => kind,
+            None => self.pass.kind_named_by(&wanted).await?,
+        };
         wish::normalize(&mut wanted, &kind.resource);
-        let mut target = self.target(kind, &mut wanted.metadata)?;
-        let digest = target.wish_for(&wanted);
+        let mut target = self.target(&kind, &mut wanted.metadata)?;
+        let stored = target.apply(wanted).await?;
+        Ok((target.location, stored))
+    }
+}
+
+impl Target<'_> {
+    /// `wanted` must be normalized. Returns the child as it is on the server.
+    pub(super) async fn apply(&mut self, mut wanted: DynamicObject) -> Result<DynamicObject, Error> {
+        let digest = self.wish_for(&wanted);
         let unmarked = wanted.metadata.clone();
         loop {
-            let present = target.present().await?;
+            let present = self.present().await?;
             match &present {
-                Some(present) => target.prepare_update(present, Some(&unmarked)).await?,
-                None => target.prepare_create().await?,
+                Some(present) => self.prepare_update(present, Some(&unmarked)).await?,
+                None => self.prepare_create().await?,
             }
             wanted.metadata.clone_from(&unmarked);
-            target.mark(&mut wanted.metadata);
+            self.mark(&mut wanted.metadata);
             // The marks count too: a successor applies the same wish.
-            let wish = hash_of(&(digest, target.mode.is_exact, serde_json::json!(wanted.metadata)));
+            let wish = hash_of(&(digest, self.mode.is_exact, serde_json::json!(wanted.metadata)));
 
             let written = match &present {
-                None => match target.send_apply(&wanted, None, false).await {
+                None => match self.send_apply(&wanted, None, false).await {
                     Ok(written) => {
-                        target.end_replacement();
+                        self.end_replacement();
                         Some(written)
                     }
-                    Err(error) => target.retry_create_after(error).await.map(|()| None)?,
+                    Err(error) => self.retry_create_after(error).await.map(|()| None)?,
                 },
                 Some(present) => {
-                    if let Some(unchanged) = target.as_last_applied(present, &wanted, wish).await? {
-                        return Ok((target.location, unchanged));
+                    if let Some(unchanged) = self.as_last_applied(present, &wanted, wish).await? {
+                        return Ok(unchanged);
                     }
-                    match Box::pin(target.apply_over(present, &wanted, wish)).await {
+                    match Box::pin(self.apply_over(present, &wanted, wish)).await {
                         Ok(written) => written,
-                        Err(error) => target.retry_after(error).map(|()| None)?,
+                        Err(error) => self.retry_after(error).map(|()| None)?,
                     }
                 }
             };
             if let Some(Written { mut object, asked }) = written {
                 object.metadata.managed_fields = None;
-                target.note_applied(&wanted, wish, &object, asked);
-                return Ok((target.location, object));
+                self.note_applied(&wanted, wish, &object, asked);
+                return Ok(object);
             }
         }
     }
-}
 
-impl Target<'_> {
     /// Puts the hash of a normalized wish into the marks, and returns it.
     pub(super) fn wish_for(&mut self, wanted: &DynamicObject) -> u64 {
         let digest = wish::digest(wanted);

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     object::key_of,
-    reconcile::pass::{Error, kinds::Kind, location::Location, owner::Liveness, reads::load_all},
+    reconcile::pass::{Error, Role, kinds::Kind, location::Location, owner::Liveness, reads::load_all},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +33,12 @@ impl Children {
     ) -> Result<Vec<(Location, DynamicObject)>, Error> {
         let state = self.pass.state()?;
         let (cluster, owner_uid) = (self.pass.cluster_in(state), state.owner_uid()?);
-        let watches = state.declared.managed.watches_of(&kind.resource, cluster);
+        let watches = state.watches_for(
+            Role::Managed,
+            kind,
+            cluster,
+            self.pass.namespace(state).filter(|_| kind.is_namespaced),
+        );
         if watches.is_empty() {
             return Err(Error::not_declared(&kind.resource, cluster, None, "manages"));
         }

@@ -7,7 +7,7 @@ use kube_client::core::{ObjectMeta, Status, error_chain};
 use super::{
     marks::{OWNER_UID, annotation},
     propagation::{Propagation, is_being_collected},
-    prune::Purpose,
+    prune::{Purpose, Remaining},
 };
 use crate::{
     clusters::owner::{RECORD_PREFIX, has_only_library_finalizers},
@@ -60,6 +60,11 @@ impl Pass {
         state.has_met_deletion() || error_chain::statuses(error).any(is_of_own_namespace)
     }
 
+    /// Whether a child could not be made because the CRD of its optional kind has gone.
+    pub(crate) fn has_met_unserved_kind(&self) -> bool {
+        self.state.as_deref().is_some_and(PassState::has_met_unserved_kind)
+    }
+
     /// Whether the run is only for [`clean_up_after_deletion`](Self::clean_up_after_deletion).
     pub(crate) fn is_of_deleted_object(&self) -> bool {
         self.state.as_deref().is_some_and(|state| state.is_of_deleted_object)
@@ -73,7 +78,7 @@ impl Pass {
     }
 
     /// If the object is being deleted, removes the children that garbage collection cannot reach, and then the record of
-    /// them. Returns the action with which to wait for them, if the deletion is in the foreground.
+    /// them. Returns the action with which to wait for them, if they go in steps or the deletion is in the foreground.
     pub(crate) async fn remove_children(&self) -> Result<Option<Action>, Error> {
         let state = self.state()?;
         if state.owner_meta().deletion_timestamp.is_none() || !state.can_clean_up() {
@@ -102,6 +107,9 @@ impl Pass {
     pub(crate) async fn finish_deletion(&self, action: Action) -> Result<Action, Error> {
         if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
             return Ok(self.remove_children().await?.unwrap_or_else(Action::await_change));
+        }
+        if action.least_delay().is_some() {
+            return Ok(action);
         }
         Ok(Action::requeue(action.requeue_after().map_or(RECHECK, |delay| delay.min(RECHECK))))
     }
@@ -181,9 +189,9 @@ impl PassState {
 
     async fn clean_up(&self) -> Result<Option<Action>, Error> {
         let has_finalizer = finalizer::has(&self.latest_owner_meta().await, &self.record_name()?);
-        let may_have_stamped =
-            self.record().has_stamped_children() || self.named().assumed_clusters().next().is_some();
-        if has_finalizer || may_have_stamped {
+        let may_have_children =
+            self.record().needs_cleanup() || self.named().assumed_clusters().next().is_some();
+        if has_finalizer || may_have_children {
             let propagation = match self.propagation().await {
                 Ok(propagation) => propagation.unwrap_or_else(|| self.propagation_in_doubt()),
                 // Someone has taken the finalizer off, and so has given up on the cleanup.
@@ -191,8 +199,9 @@ impl PassState {
                 Err(error) => return Err(error),
             };
             if propagation != Propagation::Orphan {
-                let is_any_going = self.remove(&Purpose::Cleanup(propagation)).await?;
-                if is_any_going && propagation == Propagation::Foreground {
+                let remaining = self.remove(&Purpose::Cleanup(propagation)).await?;
+                let waits_for_all = propagation == Propagation::Foreground;
+                if remaining == Remaining::LaterSteps || remaining == Remaining::Deleted && waits_for_all {
                     return Ok(Some(Action::requeue(RECHECK)));
                 }
             }

@@ -2,6 +2,9 @@
 
 use kube_client::core::ApiResource;
 
+use super::marks::MANAGED_BY;
+use crate::watch::watcher;
+
 /// The limit on a label's value, and on the last part of a finalizer's or an annotation's name.
 const LONGEST_LABEL: usize = 63;
 
@@ -34,6 +37,11 @@ impl FieldManager {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// The configuration of a watch that shows only this manager's children.
+    pub(crate) fn selecting_children(&self) -> watcher::Config {
+        watcher::Config::default().labels(&format!("{MANAGED_BY}={}", self.0))
     }
 }
 

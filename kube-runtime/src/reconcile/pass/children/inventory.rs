@@ -16,8 +16,8 @@ use crate::{
     object::{ObjectKey, OwnedKey, key_of, parse_version},
     reconcile::pass::{
         Error, PassState,
-        kinds::{PATIENCE, Watch},
         location::Location,
+        watch::{PATIENCE, Watch},
     },
 };
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{once::Fulfilled, record::KeyState, target::Target};
 use crate::{
-    reconcile::pass::{Error, kinds::PATIENCE, location::Location},
+    reconcile::pass::{Error, location::Location, watch::PATIENCE},
     watch::watcher,
 };
 

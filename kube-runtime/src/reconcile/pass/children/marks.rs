@@ -3,11 +3,14 @@
 //! Tools copy all of them. So the [`Mark`] also names the object that it was put on, and is void on any other.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
-use kube_client::core::ObjectMeta;
+use kube_client::core::{ApiResource, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::field_set::{Owned, set_of};
+use super::{
+    field_set::{Owned, set_of},
+    order::is_container,
+};
 use crate::{
     clusters::{Cluster, owner::OwnerStamp},
     reconcile::pass::{Error, PassState, kinds::is_same_cluster, location::Location},
@@ -21,6 +24,8 @@ pub(super) const OWNER_UID: &str = "kube-runtime/owner-uid";
 pub(super) const KEY: &str = "kube-runtime/key";
 /// The annotation that holds the [`Mark`].
 pub(super) const MARK: &str = "kube-runtime/child";
+/// The annotation that holds the last mark of a Namespace or a CRD that was let go in place of being deleted.
+pub(super) const FORMER_MARK: &str = "kube-runtime/former-child";
 /// The annotation of an object that a program has released. It holds the field manager.
 pub(super) const RELEASED: &str = "kube-runtime/released";
 
@@ -41,6 +46,12 @@ pub(crate) struct Mark {
     /// The hash of what the program asked for. It tells a change of the program's mind from someone else's edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) wish: Option<String>,
+    /// The stage of its batch, if it came by `apply_all`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) stage: Option<i32>,
+    /// Whether it is a Namespace or a CRD that the program allows to be deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) deletable: bool,
 }
 
 impl Mark {
@@ -48,6 +59,15 @@ impl Mark {
     pub(crate) fn of(object: &ObjectMeta) -> Option<Self> {
         serde_json::from_str(annotation(object, MARK)?).ok()
     }
+
+    pub(super) fn former_of(object: &ObjectMeta) -> Option<Self> {
+        serde_json::from_str(annotation(object, FORMER_MARK)?).ok()
+    }
+}
+
+/// Whether a child is let go where another would be deleted.
+pub(super) fn is_never_deleted(kind: &ApiResource, child: &ObjectMeta) -> bool {
+    is_container(kind) && !Mark::of(child).is_some_and(|mark| mark.deletable)
 }
 
 /// All that one child is marked with.
@@ -55,6 +75,7 @@ pub(super) struct Marks {
     pub(super) mark: Mark,
     /// `None` for a stamped child.
     reference: Option<OwnerReference>,
+    is_never_deleted: bool,
 }
 
 impl PassState {
@@ -86,8 +107,18 @@ impl PassState {
             && (owners_namespace.is_none() || owners_namespace == namespace)
     }
 
+    /// Whether a child that was found is one that gets an owner reference.
+    pub(super) fn gets_reference(&self, location: &Location, child: &ObjectMeta) -> bool {
+        self.may_refer(&location.cluster, location.key().0) && !is_never_deleted(&location.resource, child)
+    }
+
     /// The marks of the child at `location`. `named_in` is the cluster as the program named it.
-    pub(super) fn marks(&self, named_in: &Cluster, location: &Location) -> Result<Marks, Error> {
+    pub(super) fn marks(
+        &self,
+        named_in: &Cluster,
+        location: &Location,
+        deletes_containers: bool,
+    ) -> Result<Marks, Error> {
         let (meta, kind) = (self.owner_meta(), &self.declared.owner_kind);
         let owner = OwnerStamp {
             cluster: self.cluster.name().to_owned(),
@@ -97,7 +128,9 @@ impl PassState {
             name: meta.name.clone().unwrap_or_default(),
             uid: self.owner_uid()?.to_owned(),
         };
-        let reference = self.may_refer(named_in, location.key().0).then(|| OwnerReference {
+        let is_never_deleted = is_container(&location.resource) && !deletes_containers;
+        let gets_reference = self.may_refer(named_in, location.key().0) && !is_never_deleted;
+        let reference = gets_reference.then(|| OwnerReference {
             api_version: kind.api_version.clone(),
             kind: owner.kind.clone(),
             name: owner.name.clone(),
@@ -114,8 +147,10 @@ impl PassState {
             owner,
             key: None,
             wish: None,
+            stage: None,
+            deletable: is_container(&location.resource) && deletes_containers,
         };
-        Ok(Marks { mark, reference })
+        Ok(Marks { mark, reference, is_never_deleted })
     }
 }
 
@@ -124,12 +159,13 @@ impl Marks {
         self.reference.is_none()
     }
 
-    /// The key and the wish that an object was marked with stay, unless these marks have their own.
+    /// The key, the stage and the wish that an object was marked with stay, unless these marks have their own.
     pub(super) fn carry_over(&mut self, present: &ObjectMeta) {
         let former = Mark::of(present);
         if self.mark.key.is_none() {
             self.mark.key = key_of_child(present, former.as_ref()).map(str::to_owned);
         }
+        self.mark.stage = self.mark.stage.or(former.as_ref().and_then(|former| former.stage));
         if self.mark.wish.is_none() {
             self.mark.wish = former.and_then(|former| former.wish);
         }
@@ -146,7 +182,7 @@ impl Marks {
 
     /// With `blocks_deletion`, a foreground deletion of the owner waits for the child.
     pub(super) fn put_on(&self, child: &mut ObjectMeta, blocks_deletion: bool) {
-        let Self { mark, reference } = self;
+        let Self { mark, reference, .. } = self;
         self.put_labels_on(child);
         if Mark::of(child).as_ref() != Some(mark) {
             let text = serde_json::to_string(mark).unwrap_or_default();
@@ -156,6 +192,9 @@ impl Marks {
         let Some(reference) = reference else {
             if OwnerStamp::of(child).as_ref() != Some(&mark.owner) {
                 mark.owner.apply_to(child);
+            }
+            if self.is_never_deleted {
+                self.remove_reference(child);
             }
             return;
         };
@@ -172,11 +211,26 @@ impl Marks {
 
     /// Leaves nothing on `child` by which a controller or the garbage collector would touch it.
     pub(super) fn release(&self, child: &mut ObjectMeta) {
+        self.take_off(child);
+        child.annotations.get_or_insert_default().insert(RELEASED.to_owned(), self.mark.manager.clone());
+    }
+
+    /// The same, except that an owner of this name may adopt it.
+    pub(super) fn let_go(&self, child: &mut ObjectMeta) {
+        self.take_off(child);
+        let text = serde_json::to_string(&self.mark).unwrap_or_default();
+        child.annotations.get_or_insert_default().insert(FORMER_MARK.to_owned(), text);
+    }
+
+    fn take_off(&self, child: &mut ObjectMeta) {
         let labels = child.labels.get_or_insert_default();
         labels.retain(|key, _| ![MANAGED_BY, OWNER_UID, KEY].contains(&key.as_str()));
         let annotations = child.annotations.get_or_insert_default();
         annotations.retain(|key, _| ![MARK, OwnerStamp::ANNOTATION].contains(&key.as_str()));
-        annotations.insert(RELEASED.to_owned(), self.mark.manager.clone());
+        self.remove_reference(child);
+    }
+
+    fn remove_reference(&self, child: &mut ObjectMeta) {
         if let Some(references) = &mut child.owner_references {
             references.retain(|reference| reference.uid != self.mark.owner.uid);
         }

@@ -8,7 +8,10 @@
 //! - A refused write leads to a [`repair`], and only a new wish that no update can fulfil to a [`recreate`].
 //! - Every write is a create, or names the state that was judged. So no race makes one touch someone else's object.
 
+mod applied;
 mod apply;
+mod apply_all;
+mod batch;
 mod by_name;
 mod cleanup;
 mod field_manager;
@@ -20,6 +23,7 @@ mod marks;
 mod named;
 mod names;
 mod once;
+mod order;
 mod overlay;
 mod ownership;
 mod propagation;
@@ -28,6 +32,7 @@ mod record;
 mod recording;
 mod recreate;
 mod repair;
+mod serving;
 mod shared;
 mod strays;
 mod survey;
@@ -42,12 +47,16 @@ use futures::future::Either;
 use k8s_openapi::api::batch::v1::Job;
 use kube_client::{
     Resource,
-    core::{DynamicObject, ObjectMeta},
+    core::{ApiResource, DynamicObject, ObjectMeta, StaticKind},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-pub use self::job::{JobRun, JobState};
+pub use self::{
+    applied::Applied,
+    batch::{Batch, STAGE},
+    job::{JobRun, JobState},
+};
 use self::{
     by_name::Parting,
     named::{Assumed, Kept, Reach},
@@ -55,21 +64,19 @@ use self::{
     target::Mode,
 };
 pub(crate) use self::{
-    cleanup::OwnerGuard,
-    field_manager::FieldManager,
-    marks::{MANAGED_BY, Mark},
-    shared::SharedChildren,
+    cleanup::OwnerGuard, field_manager::FieldManager, marks::Mark, shared::SharedChildren,
 };
 pub(super) use self::{named::Named, recording::Draft};
 use super::{
     Error, Pass,
     kinds::Kind,
-    location::{Location, erase},
+    location::{Location, erase, into_dynamic},
 };
 use crate::object::OwnedKey;
 
 /// Makes, repairs and removes the objects that a reconciled object owns. Their kinds must be declared with
-/// [`manages`](crate::Controller::manages).
+/// [`manages`](crate::Controller::manages) or [`manages_any`](crate::Controller::manages_any). A `DynamicObject` names its kind
+/// itself, or takes that of a [view](Pass::of_kind).
 ///
 /// A child is in the cluster and namespace of the [`Pass`] that this came from, unless it names a namespace itself.
 /// Where Kubernetes allows an owner reference, it gets one, and garbage collection removes it. Elsewhere it gets an
@@ -105,6 +112,22 @@ impl Children {
         Self { mode: Mode { is_exact: true, ..self.mode }, ..self.clone() }
     }
 
+    /// A view that refuses a child which is cluster-scoped, or in another namespace than the [`Pass`] is. It is for objects
+    /// from the text of someone who may write only there, and who must not gain the controller's permissions elsewhere.
+    #[must_use]
+    pub fn within_namespace(&self) -> Self {
+        Self { mode: Mode { is_confined: true, ..self.mode }, ..self.clone() }
+    }
+
+    /// A view whose Namespaces and CRDs are deleted like any other child, with all that is in them, whoever made it.
+    ///
+    /// Otherwise they get no owner reference, and are let go when they are pruned or their owner is deleted. An owner of the
+    /// same name can take them up again.
+    #[must_use]
+    pub fn deleting_namespaces_and_crds(&self) -> Self {
+        Self { mode: Mode { deletes_containers: true, ..self.mode }, ..self.clone() }
+    }
+
     /// Makes a child, or gives it the fields that `child` sets, by a forced server-side apply. Returns it as it is on the
     /// server.
     ///
@@ -117,13 +140,42 @@ impl Children {
     /// It needs the rights to `get`, `create` and `patch` the kind.
     pub async fn apply<K>(&self, child: K) -> Result<K, Error>
     where
-        K: Resource<DynamicType: Default> + Serialize + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + Serialize + DeserializeOwned + 'static,
     {
-        let kind = Kind::of::<K>();
-        let wanted = erase(&child, &kind.resource)?;
-        drop(child);
-        let (location, stored) = self.in_journal(self.apply_erased(&kind, wanted)).await?;
+        let (kind, wanted) = (Kind::of::<K>(), into_dynamic(child)?);
+        let (location, stored) = self.in_journal(self.apply_erased(kind, wanted)).await?;
         location.parse(stored)
+    }
+
+    /// [Applies](Self::apply) children of any types and kinds in order, and says whether they are
+    /// [ready](kube_client::core::readiness).
+    ///
+    /// Within each stage of the [`Batch`], CRDs and Namespaces come first, then the other objects, and last the webhook
+    /// configurations, policy bindings and APIServices. Each of these steps begins when all before it are ready, and a Job
+    /// holds up later stages until it has completed. This does not wait: it returns what has been reached, and a child's next
+    /// change reconciles the owner.
+    ///
+    /// [`prune`](Self::prune) removes such children in reverse, and so does the owner's deletion, for which the owner gets a
+    /// finalizer. Until the last step has been applied, `prune` removes nothing.
+    ///
+    /// ```no_run
+    /// use kube_client::core::{conditions::DesiredCondition, manifest};
+    /// use kube_runtime::{controller::Failure, pass::Pass};
+    ///
+    /// async fn install(pass: &Pass, text: &str) -> Result<DesiredCondition, Failure> {
+    ///     let applied = pass.children().apply_all(manifest::parse(text)?).await?;
+    ///     pass.children().prune().await?;
+    ///     Ok(applied.ready())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Nothing is written if a kind is not served or cannot be watched, or an object is given twice or is not allowed. If the
+    /// server refuses a child, the rest of its step is applied all the same.
+    pub async fn apply_all(&self, children: impl Into<Batch>) -> Result<Applied, Error> {
+        let batch = children.into();
+        self.in_journal(self.apply_batch(batch)).await
     }
 
     /// Makes a child once, and from then on returns it as it is. `make` is called only if the child is not found by its
@@ -139,7 +191,7 @@ impl Children {
     /// It needs the rights to `get`, `create` and `patch` the kind, and to `patch` the owner.
     pub async fn create_once<K>(&self, key: &str, make: impl FnOnce() -> K) -> Result<K, Error>
     where
-        K: Resource<DynamicType: Default> + Serialize + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + Serialize + DeserializeOwned + 'static,
     {
         let (location, stored) = self.fulfil(key, make).await?.into_object()?;
         location.parse(stored)
@@ -162,9 +214,9 @@ impl Children {
 
     async fn fulfil<K>(&self, key: &str, make: impl FnOnce() -> K) -> Result<Fulfilled, Error>
     where
-        K: Resource<DynamicType: Default> + Serialize + 'static,
+        K: Resource<DynamicType: StaticKind> + Serialize + 'static,
     {
-        let kind = Kind::of::<K>();
+        let kind = self.pass.kind::<K>()?;
         if let Some(found) = self.in_journal(self.find_by_key(&kind, key)).await? {
             return Ok(found);
         }
@@ -176,9 +228,9 @@ impl Children {
     /// namespace, so that its child may be made again. A key whose child exists stays.
     pub fn forget<K>(&self, key: &str)
     where
-        K: Resource<DynamicType: Default> + 'static,
+        K: Resource<DynamicType: StaticKind> + 'static,
     {
-        let (Ok(state), kind) = (self.pass.state(), Kind::of::<K>()) else { return };
+        let (Ok(state), Ok(kind)) = (self.pass.state(), self.pass.kind::<K>()) else { return };
         let namespace = self.pass.namespace(state).filter(|_| kind.is_namespaced);
         let id = state.key_id(self.pass.cluster_in(state), &kind.resource, namespace, &names::key_label(key));
         state.record().keys.remove(&id);
@@ -208,14 +260,14 @@ impl Children {
     /// It needs the rights to `get`, `create` and `update` the kind.
     pub async fn create_or_update<K>(&self, name: &str, edit: impl Fn(&mut K) + Sync) -> Result<K, Error>
     where
-        K: Resource<DynamicType: Default> + Default + Serialize + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + Default + Serialize + DeserializeOwned + 'static,
     {
         if K::from_metadata().is_some() {
             return Err(Error::Usage(
                 "`create_or_update` replaces the whole object, so metadata alone would empty it".into(),
             ));
         }
-        let kind = Kind::of::<K>();
+        let kind = self.pass.kind::<K>()?;
         let edit_erased = |present: Option<DynamicObject>, location: &Location| {
             let Some(present) = present else {
                 let mut child = K::default();
@@ -237,9 +289,9 @@ impl Children {
     /// neither names nor keeps them. With `PartialObjectMeta`, no child is fetched.
     pub async fn list<K>(&self) -> Result<Vec<K>, Error>
     where
-        K: Resource<DynamicType: Default> + DeserializeOwned + 'static,
+        K: Resource<DynamicType: StaticKind> + DeserializeOwned + 'static,
     {
-        let (kind, from_metadata) = (Kind::of::<K>(), K::from_metadata());
+        let (kind, from_metadata) = (self.pass.kind::<K>()?, K::from_metadata());
         let children = self.in_journal(self.list_erased(&kind, from_metadata.is_some())).await?;
         let typed = |(location, child): (Location, DynamicObject)| match from_metadata {
             Some(from_metadata) => Ok(from_metadata(child.metadata)),
@@ -253,33 +305,48 @@ impl Children {
     /// It needs the right to `delete`.
     pub async fn delete<K>(&self, name: &str) -> Result<(), Error>
     where
-        K: Resource<DynamicType: Default> + 'static,
+        K: Resource<DynamicType: StaticKind> + 'static,
     {
-        self.in_journal(self.part_with(&Kind::of::<K>(), name, Parting::Delete)).await
+        self.in_journal(self.part_with(&self.pass.kind::<K>()?, name, Parting::Delete)).await
     }
 
     /// Lets one child outlive its owner. It loses its marks and its owner reference, and is never adopted again. If the
     /// owner has no such child, nothing is changed.
     pub async fn release<K>(&self, name: &str) -> Result<(), Error>
     where
-        K: Resource<DynamicType: Default> + 'static,
+        K: Resource<DynamicType: StaticKind> + 'static,
     {
-        self.in_journal(self.part_with(&Kind::of::<K>(), name, Parting::Release)).await
+        self.in_journal(self.part_with(&self.pass.kind::<K>()?, name, Parting::Release)).await
     }
 
     /// Spares children of a kind from [`prune`](Self::prune) if their metadata passes `spares`, and leaves them as they are.
     ///
-    /// It covers the same children as `prune` on this view.
+    /// It covers the same children as `prune` on this view. Outside a [view of one kind](Pass::of_kind), `DynamicObject`
+    /// stands for all kinds.
     pub fn keep<K>(&self, spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static)
     where
-        K: Resource<DynamicType: Default> + 'static,
+        K: Resource<DynamicType: StaticKind> + 'static,
     {
-        self.keep_erased(&Kind::of::<K>(), spares);
+        match (self.pass.kind::<K>(), self.pass.state()) {
+            (Ok(kind), _) => self.keep_kind(&kind.resource, spares),
+            (Err(_), Ok(state)) => {
+                state.named().kept.push(Kept {
+                    reach: self.reach(),
+                    resource: None,
+                    spares: Arc::new(spares),
+                });
+            }
+            (Err(_), Err(_)) => {}
+        }
     }
 
-    fn keep_erased(&self, kind: &Kind, spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static) {
+    pub(super) fn keep_kind(
+        &self,
+        kind: &ApiResource,
+        spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static,
+    ) {
         if let Ok(state) = self.pass.state() {
-            let (reach, resource) = (self.reach(), kind.resource.clone());
+            let (reach, resource) = (self.reach(), Some(kind.clone()));
             state.named().kept.push(Kept { reach, resource, spares: Arc::new(spares) });
         }
     }
@@ -291,6 +358,9 @@ impl Children {
     /// Deletes the owner's children that this pass has neither named nor [kept](Self::keep), of all managed kinds and in
     /// all namespaces. It covers all clusters, unless this is a view of [one](Pass::in_cluster). A child counts as named
     /// even if writing it failed.
+    ///
+    /// Children of [`apply_all`](Self::apply_all) go in reverse order, a step in each pass, and the end of one step reconciles
+    /// the owner. Namespaces and CRDs are [let go](Self::deleting_namespaces_and_crds) and not deleted.
     ///
     /// Call it last, and only in a pass that has named all that should exist. It needs the right to `delete`.
     ///
@@ -315,9 +385,9 @@ impl Children {
     /// [`assume_in_clusters`](Self::assume_in_clusters) for the objects of one name in this view's namespace alone.
     pub fn assume_named<K>(&self, name: &str, clusters: impl IntoIterator<Item: Into<String>>)
     where
-        K: Resource<DynamicType: Default> + 'static,
+        K: Resource<DynamicType: StaticKind> + 'static,
     {
-        let (Ok(state), kind) = (self.pass.state(), Kind::of::<K>()) else { return };
+        let (Ok(state), Ok(kind)) = (self.pass.state(), self.pass.kind::<K>()) else { return };
         let key = OwnedKey::new((self.pass.namespace(state).filter(|_| kind.is_namespaced), name));
         self.assume(Assumed {
             clusters: clusters.into_iter().map(Into::into).collect(),

@@ -12,8 +12,9 @@ use crate::{
     clusters::Cluster,
     object::{ObjectKey, OwnedKey},
     reconcile::pass::{
-        kinds::{Watch, is_same_cluster, is_same_kind},
+        kinds::{is_same_cluster, is_same_kind},
         location::Location,
+        watch::Watch,
     },
 };
 
@@ -64,8 +65,17 @@ impl Reach {
 #[derive(Clone)]
 pub(super) struct Kept {
     pub(super) reach: Reach,
-    pub(super) resource: ApiResource,
+    /// `None` stands for all kinds. Its plural may be a guess.
+    pub(super) resource: Option<ApiResource>,
     pub(super) spares: Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>,
+}
+
+impl Kept {
+    pub(super) fn covers(&self, child: &Location) -> bool {
+        let is_its_kind =
+            |kind: &ApiResource| (&kind.group, &kind.kind) == (&child.resource.group, &child.resource.kind);
+        self.resource.as_ref().is_none_or(is_its_kind) && self.reach.covers(&child.cluster, child.key().0)
+    }
 }
 
 /// The program says that objects in some clusters are children, although they have only a stamp.
@@ -81,6 +91,8 @@ pub(crate) struct Named {
     by_name: BTreeMap<OwnedKey, Vec<KnownChild>>,
     pub(super) kept: Vec<Kept>,
     pub(super) assumed: Vec<Assumed>,
+    /// For each call of `apply_all`, its cluster until its last step has been written.
+    unfinished_batches: Vec<Option<Reach>>,
     /// The recorded clusters in which the pass has named a child.
     pub(super) clusters_in_use: BTreeSet<String>,
     /// The IDs of the keys that the pass has named.
@@ -123,6 +135,20 @@ impl Named {
     /// The children that the pass has written, deleted or asked for. The caches may be behind for them.
     pub(super) fn beyond_caches(&self) -> impl Iterator<Item = &KnownChild> {
         self.by_name.values().flatten().filter(|child| !matches!(child.knowledge, Knowledge::AsCached))
+    }
+
+    /// Returns the number of the call.
+    pub(super) fn begin_batch(&mut self, cluster: &Cluster) -> usize {
+        self.unfinished_batches.push(Some(Reach::Only(cluster.clone())));
+        self.unfinished_batches.len() - 1
+    }
+
+    pub(super) fn end_batch(&mut self, call: usize) {
+        self.unfinished_batches[call] = None;
+    }
+
+    pub(super) fn has_unfinished_batch(&self, cluster: &str, watches: &[Watch]) -> bool {
+        self.unfinished_batches.iter().flatten().any(|reach| reach.covers_cluster(cluster, watches))
     }
 
     pub(super) fn assumed_clusters(&self) -> impl Iterator<Item = &String> {

@@ -19,11 +19,7 @@ use super::{
 use crate::{
     clusters::{Cluster, owner::OwnerStamp},
     object::key_of,
-    reconcile::pass::{
-        Error, PassState,
-        kinds::{Kind, Watch},
-        location::Location,
-    },
+    reconcile::pass::{Error, PassState, Role, kinds::Kind, location::Location, watch::Watch},
 };
 
 /// What a key stands for.
@@ -62,7 +58,7 @@ impl Children {
         if let (Err(error), Ok(state)) = (&result, self.pass.state()) {
             state.named().has_unidentified_key |= !matches!(error, Error::RecordFull { .. });
             let label = label.to_owned();
-            self.keep_erased(kind, move |child| {
+            self.keep_kind(&kind.resource, move |child| {
                 key_of_child(child, Mark::of(child).as_ref()) == Some(&label)
             });
         }
@@ -198,10 +194,11 @@ impl Children {
     ) -> Result<Candidates, Error> {
         let (state, namespace) = (self.pass.state()?, namespace.filter(|_| kind.is_namespaced));
         let (mut marked, mut unmarked) = (Vec::new(), Vec::new());
-        for watch in state.declared.managed.watches_of(&kind.resource, self.pass.cluster_in(state)) {
+        for watch in state.watches_for(Role::Managed, kind, self.pass.cluster_in(state), namespace) {
             if namespace.is_some() && !watch.scope.covers_namespace(namespace) {
                 continue;
             }
+            watch.await_first_list().await?;
             for object in with_key(state, &watch, namespace, label).await? {
                 let location = Location::watched_by(&watch, key_of(&object));
                 let ownership = state.ownership(&location, &object, None);

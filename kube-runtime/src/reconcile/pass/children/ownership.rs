@@ -6,8 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube_client::core::ObjectMeta;
 
 use super::marks::{
-    MANAGED_BY, Mark, OWNER_UID, RELEASED, annotation, controller_of, holds_managed_by, holds_reference,
-    holds_stamp, label,
+    MANAGED_BY, MARK, Mark, OWNER_UID, RELEASED, annotation, controller_of, holds_managed_by,
+    holds_reference, holds_stamp, label,
 };
 use crate::{
     clusters::{Cluster, owner::OwnerStamp},
@@ -23,7 +23,7 @@ pub(super) enum Ownership {
     Own,
     /// It names this owner, and has no mark. An earlier release or the program made it, or it is a copy of such an object.
     Unmarked,
-    /// It is a child of an earlier owner of this name, and has no controller. Naming it adopts it.
+    /// It is a child of an earlier owner of this name, or one that was let go, and has no controller. Naming it adopts it.
     Inherited,
     /// Its mark was put on another object.
     Copy,
@@ -65,7 +65,8 @@ impl PassState {
             return Ownership::Foreign;
         }
 
-        if let Some(mark) = Mark::of(object) {
+        let was_let_go = annotation(object, MARK).is_none();
+        if let Some(mark) = Mark::of(object).or_else(|| Mark::former_of(object)) {
             if mark.manager != manager {
                 return Ownership::Foreign;
             }
@@ -77,7 +78,7 @@ impl PassState {
             let is_of_owner = mark.owner.uid == owner_uid;
             return match self.marked_cluster(&mark, &location.cluster) {
                 MarkedCluster::Other => Ownership::Copy,
-                MarkedCluster::Same if is_of_owner => Ownership::Own,
+                MarkedCluster::Same if is_of_owner && !was_let_go => Ownership::Own,
                 _ if is_of_owner || controller.is_some() || self.succeeds(&mark.owner) => {
                     Ownership::Inherited
                 }
@@ -120,7 +121,7 @@ impl PassState {
         if name == found_in.name() {
             return MarkedCluster::Same;
         }
-        match self.declared.managed.cluster(name) {
+        match self.managed().cluster(name) {
             Ok(Some(marked)) if is_same_cluster(&marked, found_in) => MarkedCluster::Same,
             Ok(None) => MarkedCluster::Former,
             Ok(Some(_)) | Err(_) => MarkedCluster::Other,

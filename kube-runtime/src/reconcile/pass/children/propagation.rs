@@ -96,11 +96,11 @@ impl PassState {
 
     /// The finalizer `orphan` goes only when every child beside the owner has lost its reference. So any of them tells.
     async fn shown_by_child(&self, owner: &ObjectMeta) -> Result<Option<Propagation>, Error> {
-        let watches = self.declared.managed.watches(None);
+        let watches = self.managed().watches(None);
         for watch in watches.iter().filter(|watch| self.is_owners_cluster(&watch.cluster)) {
             for child in self.cached_candidates(watch, &|_| true) {
                 let location = Location::watched_by(watch, key_of(&child));
-                let had_reference = self.may_refer(&location.cluster, location.key().0)
+                let had_reference = self.gets_reference(&location, &child)
                     && child.creation_timestamp < owner.deletion_timestamp
                     && label(&child, OWNER_UID).is_some()
                     && self.is_proven_child(&location, &child).await?;

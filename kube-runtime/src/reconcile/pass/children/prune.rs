@@ -7,29 +7,42 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use kube_client::{api::DeleteParams, core::ObjectMeta};
+use serde_json::json;
 
 use super::{
     job::is_job,
-    marks::{MANAGED_BY, Mark, controller_of, key_of_child, label},
+    marks::{MANAGED_BY, Mark, controller_of, is_never_deleted, key_of_child, label},
     named::{Knowledge, Reach},
+    order::Position,
     ownership::{Ownership, looks_like_child},
     propagation::Propagation,
     survey::{Found, Survey},
-    target::delete,
+    target::{delete, send_edit},
 };
 use crate::reconcile::pass::{
     Error, PassState, WarningReason,
-    kinds::{Watch, is_same_kind},
+    error::ObjectName,
     location::Location,
     owner::{Liveness, MAX_RACES},
+    watch::Watch,
 };
 
 #[derive(Clone)]
 pub(super) enum Purpose {
     /// Removes what the pass has not named.
     Prune(Reach),
-    /// Removes all children that garbage collection cannot reach.
+    /// Removes all children that garbage collection cannot reach, or would take out of order.
     Cleanup(Propagation),
+}
+
+/// What is left to go after a round of removals.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Remaining {
+    Nothing,
+    /// Each has been deleted, and may still exist.
+    Deleted,
+    /// Some wait until others have gone.
+    LaterSteps,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,30 +68,33 @@ impl PassState {
         removed.map(drop)
     }
 
-    /// Works in all clusters at once. Returns whether any of the children is yet to go.
-    pub(super) async fn remove(&self, purpose: &Purpose) -> Result<bool, Error> {
+    /// Works in all clusters at once.
+    pub(super) async fn remove(&self, purpose: &Purpose) -> Result<Remaining, Error> {
         self.manager()?;
         let recorded = self.recorded_clusters();
         let mut by_cluster: BTreeMap<_, _> = recorded.iter().map(|name| (name.clone(), Vec::new())).collect();
-        for watch in self.declared.managed.watches(None) {
+        for watch in self.managed().watches(None) {
             by_cluster.entry(watch.cluster.name().to_owned()).or_default().push(watch);
         }
         if let Purpose::Prune(reach) = purpose {
-            by_cluster.retain(|name, watches| reach.covers_cluster(name, watches));
+            let named = self.named();
+            by_cluster.retain(|name, watches| {
+                reach.covers_cluster(name, watches) && !named.has_unfinished_batch(name, watches)
+            });
         }
         let visits = by_cluster
             .iter()
             .map(|(name, watches)| self.remove_in(name, watches, recorded.contains(name), purpose));
         let results = join_all(visits.collect::<Vec<_>>()).await;
 
-        let (mut is_any_going, mut failures) = (false, Vec::new());
+        let (mut remaining, mut failures) = (Remaining::Nothing, Vec::new());
         for (name, result) in by_cluster.into_keys().zip(results) {
             match result {
-                Ok(is_going) => is_any_going |= is_going,
+                Ok(here) => remaining = remaining.max(here),
                 Err(error) => failures.push((name, error)),
             }
         }
-        if failures.is_empty() { Ok(is_any_going) } else { Err(Error::Prune { failures }) }
+        if failures.is_empty() { Ok(remaining) } else { Err(Error::Prune { failures }) }
     }
 
     /// The clusters in the record, and those that the program has added for this pass.
@@ -94,33 +110,32 @@ impl PassState {
         watches: &[Watch],
         is_recorded: bool,
         purpose: &Purpose,
-    ) -> Result<bool, Error> {
+    ) -> Result<Remaining, Error> {
         let is_in_use = matches!(purpose, Purpose::Prune(_)) && self.is_in_use(cluster, watches);
         // A kind that cannot be listed, or a child that may not be deleted, does not spare the others.
         let Survey { found, unwatched, mut failure } =
             self.survey(cluster, watches, is_recorded && !is_in_use, purpose).await?;
 
-        let (mut due, mut is_any_going, mut stays) = (Vec::new(), false, Vec::new());
+        let (mut due, mut going, mut stays) = (Vec::new(), Vec::new(), Vec::new());
         for child in found {
             match self.within_patience(&child.location, self.judge(&child, purpose)).await {
                 Ok(Verdict::NotOurs) => {}
                 Ok(Verdict::Stays) => stays.push(child),
                 Ok(Verdict::Due) => due.push(child),
-                Ok(Verdict::Going) => is_any_going = true,
+                Ok(Verdict::Going) => going.push(child),
                 Err(error) if error.status().is_some() => failure = Some(error),
                 Err(error) => return Err(error),
             }
         }
+        let later = self.put_off_later_steps(&mut due, &going, failure.is_none());
         if !due.is_empty() {
-            self.declared.managed.cluster(cluster).map_err(Error::Cluster)?;
+            self.managed().cluster(cluster).map_err(Error::Cluster)?;
         }
         if matches!(purpose, Purpose::Prune(_)) {
             self.forget_keys_of(due.iter().map(|child| (&child.location, &child.metadata))).await?;
         }
-        is_any_going |= !due.is_empty();
-        for child in due {
-            let location = child.location.clone();
-            match self.within_patience(&location, self.remove_child(child, purpose)).await {
+        for child in &due {
+            match self.within_patience(&child.location, self.remove_child(child.clone(), purpose)).await {
                 Ok(()) => {}
                 Err(error) if error.status().is_some() => failure = Some(error),
                 Err(error) => return Err(error),
@@ -129,10 +144,45 @@ impl PassState {
         if let Some(error) = failure {
             return Err(error);
         }
+
+        going.append(&mut due);
+        let remaining = match (going.is_empty(), later.is_empty()) {
+            (_, false) => Remaining::LaterSteps,
+            (false, true) => Remaining::Deleted,
+            (true, true) => Remaining::Nothing,
+        };
+        if remaining == Remaining::LaterSteps && going.iter().any(|child| child.watch.is_none()) {
+            self.ask_for_recheck();
+        }
         if matches!(purpose, Purpose::Prune(_)) {
+            // A watch on demand goes on until it has shown the end of its last child, for which the next step waits.
+            going.retain(|child| child.watch.as_ref().is_some_and(|watch| watch.is_on_demand));
+            stays.extend(going.into_iter().chain(later));
             self.update_place(cluster, is_in_use, &stays, unwatched);
         }
-        Ok(is_any_going)
+        Ok(remaining)
+    }
+
+    /// Takes from `due` the children of a batch that have to wait for others to go, and returns them. Unless the survey
+    /// `is_complete`, all of them do, since a child that should go first may be missing.
+    fn put_off_later_steps(&self, due: &mut Vec<Found>, going: &[Found], is_complete: bool) -> Vec<Found> {
+        // An owner that has gone gets no further pass.
+        if self.is_of_deleted_object {
+            return Vec::new();
+        }
+        let step_of = |child: &Found| {
+            let stage = Mark::of(&child.metadata)?.stage?;
+            Some(Position::new(stage, &child.location.resource).removal_step())
+        };
+        let present_step = due.iter().chain(going).filter_map(step_of).max().filter(|_| is_complete);
+        let waits = |child: &mut Found| step_of(child).is_some_and(|step| Some(step) != present_step);
+        let later: Vec<_> = due.extract_if(.., waits).collect();
+        if let Some(first) =
+            going.iter().find(|child| step_of(child) == present_step).filter(|_| !later.is_empty())
+        {
+            tracing::info!(child = %first.location.to_ref(), "other children are removed when this one has gone");
+        }
+        later
     }
 
     /// Whether the pass has named a child in the cluster that needs the record, or a view of the cluster has kept some.
@@ -162,12 +212,13 @@ impl PassState {
     async fn judge(&self, child: &Found, purpose: &Purpose) -> Result<Verdict, Error> {
         let Found { location, metadata, .. } = child;
         let is_referenced = controller_of(metadata).is_some();
+        let is_of_batch = || Mark::of(metadata).is_some_and(|mark| mark.stage.is_some());
         let is_prune = match purpose {
             Purpose::Prune(reach) if !reach.covers(&location.cluster, location.key().0) => {
                 return Ok(Verdict::Stays);
             }
             Purpose::Prune(_) => true,
-            Purpose::Cleanup(_) if is_referenced => return Ok(Verdict::NotOurs),
+            Purpose::Cleanup(_) if is_referenced && !is_of_batch() => return Ok(Verdict::NotOurs),
             Purpose::Cleanup(_) => false,
         };
         let ownership = self.ownership(location, metadata, None);
@@ -188,7 +239,7 @@ impl PassState {
         if is_prune
             && !is_referenced
             && self.owner_meta().deletion_timestamp.is_none()
-            && self.may_refer(&location.cluster, location.key().0)
+            && self.gets_reference(location, metadata)
         {
             self.check_owner(Liveness::Now).await?;
         }
@@ -204,7 +255,10 @@ impl PassState {
             _ => return,
         };
         if self.declared.children.should_report(object) {
-            self.warn(WarningReason::ChildLeft, format!("{} will not be deleted: {why}", location.to_ref()));
+            self.warn(
+                WarningReason::ChildLeft,
+                format!("{} will not be deleted: {why}", ObjectName::of(&location.to_ref())),
+            );
         }
     }
 
@@ -218,10 +272,7 @@ impl PassState {
             {
                 return true;
             }
-            let kept = named.kept.iter().filter(|kept| is_same_kind(&kept.resource, &location.resource));
-            kept.filter(|kept| kept.reach.covers(&location.cluster, location.key().0))
-                .map(|kept| kept.spares.clone())
-                .collect()
+            named.kept.iter().filter(|kept| kept.covers(location)).map(|kept| kept.spares.clone()).collect()
         };
         // The program's code runs with no lock held.
         kept.iter().any(|spares| spares(child))
@@ -247,7 +298,7 @@ impl PassState {
         Some(self.key_id(&location.cluster, &location.resource, location.key().0, label))
     }
 
-    /// Deletes a child that was judged to be due. If it has changed since, it is judged again.
+    /// Deletes or lets go a child that was judged to be due. If it has changed since, it is judged again.
     async fn remove_child(&self, mut child: Found, purpose: &Purpose) -> Result<(), Error> {
         let params = match purpose {
             Purpose::Cleanup(Propagation::Foreground) => DeleteParams::foreground(),
@@ -255,7 +306,12 @@ impl PassState {
         };
         let mut races = 0;
         loop {
-            match delete(&child.location, &child.metadata, params.clone()).await {
+            let removed = if is_never_deleted(&child.location.resource, &child.metadata) {
+                self.let_go(&child).await
+            } else {
+                delete(&child.location, &child.metadata, params.clone()).await
+            };
+            match removed {
                 Err(error) if error.status().is_some_and(|status| status.is_not_found()) => break,
                 Err(error) if error.is_lost_race() && races < MAX_RACES => races += 1,
                 Err(error) => return Err(error),
@@ -268,6 +324,17 @@ impl PassState {
             }
         }
         self.note_removed(child.watch.as_ref(), &child.location, &child.metadata);
+        Ok(())
+    }
+
+    async fn let_go(&self, Found { location, metadata, .. }: &Found) -> Result<(), Error> {
+        let mut unmarked = metadata.clone();
+        self.marks(&location.cluster, location, false)?.let_go(&mut unmarked);
+        let (before, after) = (json!({ "metadata": metadata }), json!({ "metadata": unmarked }));
+        send_edit(location, self.manager()?, (&before, &after), false)
+            .await
+            .map_err(location.cannot("release"))?;
+        tracing::info!(child = %location.to_ref(), "a child is let go, as its deletion would take other objects with it");
         Ok(())
     }
 

@@ -9,15 +9,13 @@ use serde_json::{Value, json};
 
 use super::marks::annotation;
 use crate::reconcile::pass::{
-    kinds::{Watch, is_same_kind},
-    location::Location,
-    merge_patch::merge_patch,
+    kinds::is_same_kind, location::Location, merge_patch::merge_patch, watch::Watch,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Record {
-    /// By the cluster's name. Children beside the owner need no entry, as they can always be found.
+    /// By the cluster's name. Children of a declared kind beside the owner need no entry, as they can always be found.
     pub(super) clusters: BTreeMap<String, Place>,
     /// By the [key's ID](super::names::key_id).
     pub(super) keys: BTreeMap<String, KeyState>,
@@ -29,6 +27,9 @@ pub(super) struct Place {
     /// Whether it may hold children that garbage collection does not reach.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) stamped: bool,
+    /// Whether it may hold children that have to be removed in order, which garbage collection would not keep to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) ordered: bool,
     /// Whether the owner's own client reaches it, also after it has left its set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) local: bool,
@@ -76,8 +77,9 @@ pub(super) enum KeyState {
 }
 
 impl Record {
-    pub(super) fn has_stamped_children(&self) -> bool {
-        self.clusters.values().any(|place| place.stamped)
+    /// Whether the owner's deletion has to wait for the library.
+    pub(super) fn needs_cleanup(&self) -> bool {
+        self.clusters.values().any(|place| place.stamped || place.ordered)
     }
 
     /// The changes that lead from this record to `other`. They can be made to a third, which someone else has edited.

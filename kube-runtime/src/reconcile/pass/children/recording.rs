@@ -1,7 +1,7 @@
 //! Changes an owner's [record](super::record), in as few writes as can be.
 //!
-//! A pass changes its own copy, which is saved with the status or when the pass ends. Two things cannot wait for that. A cluster is saved
-//! before the first write to it, so that after a crash it is known where to look. A key is forgotten before its child is
+//! A pass changes its own copy, which is saved with the status or when the pass ends. Two things cannot wait for that. A cluster, or a kind that
+//! is watched on demand, is saved before the first write to it, so that after a crash it is known where to look. A key is forgotten before its child is
 //! deleted, so that a crash cannot make the program's own delete look like a loss.
 
 use kube_client::core::ObjectMeta;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     propagation,
-    record::{Collection, KeyState, Record, StoredRecord},
+    record::{Collection, KeyState, Place, Record, StoredRecord},
 };
 use crate::{
     clusters::owner::RECORD_PREFIX,
@@ -18,8 +18,9 @@ use crate::{
         finalizer,
         pass::{
             Error, PassState, WarningReason,
-            kinds::Watch,
+            on_demand::{Demand, Role},
             owner::{Basis, Part},
+            watch::Watch,
         },
     },
 };
@@ -96,36 +97,87 @@ impl PassState {
     pub(super) fn needs_place(&self, watch: &Watch, is_stamped: bool) -> bool {
         let namespace = &watch.scope.namespace;
         is_stamped
+            || watch.is_on_demand
             || namespace.is_some() && *namespace != self.owner_meta().namespace
             || !watch.cluster.is_fixed() && watch.cluster.name() != self.cluster.name()
     }
 
-    /// Notes that a watch holds a child. Returns whether the server has yet to hear of its cluster.
+    /// Notes that a watch holds a child. Returns whether the server has to hear of that before the child is written.
     pub(super) fn note_place(&self, watch: &Watch, is_stamped: bool) -> bool {
         if !self.needs_place(watch, is_stamped) {
             return false;
         }
-        let (mut draft, name) = (self.draft(), watch.cluster.name());
-        let is_local = self.is_owners_cluster(&watch.cluster);
-        let place = draft.wanted.clusters.entry(name.to_owned()).or_default();
-        // The clusters of different `Api`s share one name.
-        place.local = is_local && (place.local || place.kinds.is_empty());
-        place.stamped |= is_stamped;
-        place.kinds.insert(Collection::of(watch));
+        let mut draft = self.draft();
+        self.place_of(&mut draft, watch).stamped |= is_stamped;
+        let Some(saved) = draft.saved.record.clusters.get(watch.cluster.name()) else { return true };
+        is_stamped && !(saved.stamped && draft.is_guarded)
+            || watch.is_on_demand && !saved.kinds.contains(&Collection::of(watch))
+    }
 
-        let is_guarded = draft.is_guarded;
-        let saved = draft.saved.record.clusters.get(name);
-        !saved.is_some_and(|saved| !is_stamped || saved.stamped && is_guarded)
+    /// The same for children that have to be removed in order.
+    fn note_order(&self, watch: &Watch) -> bool {
+        self.named().clusters_in_use.insert(watch.cluster.name().to_owned());
+        let mut draft = self.draft();
+        self.place_of(&mut draft, watch).ordered = true;
+        let saved = draft.saved.record.clusters.get(watch.cluster.name());
+        !(saved.is_some_and(|saved| saved.ordered) && draft.is_guarded)
+    }
+
+    fn place_of<'a>(&self, draft: &'a mut Draft, watch: &Watch) -> &'a mut Place {
+        let place = draft.wanted.clusters.entry(watch.cluster.name().to_owned()).or_default();
+        // The clusters of different `Api`s share one name.
+        place.local = self.is_owners_cluster(&watch.cluster) && (place.local || place.kinds.is_empty());
+        place.kinds.insert(Collection::of(watch));
+        place
+    }
+
+    /// Whether the record says that a watch may show children.
+    pub(super) fn is_recorded(&self, watch: &Watch) -> bool {
+        let record = self.record();
+        record
+            .clusters
+            .get(watch.cluster.name())
+            .is_some_and(|place| place.kinds.contains(&Collection::of(watch)))
+    }
+
+    /// The watches that would show all the children that the record knows of.
+    pub(in crate::reconcile::pass) fn recorded_demands(&self) -> Vec<Demand> {
+        let mut demands = Vec::new();
+        for (cluster, place) in &self.record().clusters {
+            demands.extend(place.kinds.iter().map(|collection| Demand {
+                role: Role::Managed,
+                cluster: cluster.clone(),
+                resource: collection.resource(),
+                namespace: collection.namespace().map(str::to_owned),
+            }));
+        }
+        demands
     }
 
     /// Makes sure that a child in a watch can be found and removed, even if this process ends during its write.
     pub(super) async fn record_place(&self, watch: &Watch, is_stamped: bool) -> Result<(), Error> {
-        if !self.note_place(watch, is_stamped) {
+        self.record_places([(watch, is_stamped)], false).await
+    }
+
+    /// The same for several children, each with whether it is stamped. With `are_ordered`, the owner's deletion waits until
+    /// they have been removed in order.
+    pub(super) async fn record_places<'a>(
+        &self,
+        children: impl IntoIterator<Item = (&'a Watch, bool)>,
+        are_ordered: bool,
+    ) -> Result<(), Error> {
+        let (mut is_news, mut needs_guard) = (false, are_ordered);
+        for (watch, is_stamped) in children {
+            is_news |= self.note_place(watch, is_stamped);
+            is_news |= are_ordered && self.note_order(watch);
+            needs_guard |= is_stamped;
+        }
+        if !is_news {
             return Ok(());
         }
         // Lets the other branches of a fan-out note their clusters, so that one write records all.
         tokio::task::yield_now().await;
-        if !is_stamped {
+        if !needs_guard {
             return self.save_record_if_permitted().await;
         }
         self.save_record().await?;
@@ -175,7 +227,7 @@ impl PassState {
         let (sent, changes, part) = {
             let draft = self.draft();
             let changes = draft.saved.record.changes_to(&draft.wanted);
-            let needs_guard = draft.wanted.has_stamped_children() && !draft.is_guarded;
+            let needs_guard = draft.wanted.needs_cleanup() && !draft.is_guarded;
             if changes.is_none() && !needs_guard && !is_forced {
                 return Ok(());
             }
@@ -214,11 +266,11 @@ impl PassState {
         let present = StoredRecord::of(owner, name);
         let mut new =
             StoredRecord::new(owner, present.witness.clone(), present.record.clone().with_changes(changes));
-        let (is_live, is_stamped) = (owner.deletion_timestamp.is_none(), new.record.has_stamped_children());
+        let (is_live, needs_cleanup) = (owner.deletion_timestamp.is_none(), new.record.needs_cleanup());
         let mut metadata = json!({});
 
         let witness = Some(self.witness_name(owner));
-        if is_stamped
+        if needs_cleanup
             && may_get_witness(owner, &present)
             && part == Part::ManagedFields
             && new.witness != witness
@@ -228,9 +280,9 @@ impl PassState {
         }
         let has_finalizer = finalizer::has(owner, name);
         let others = owner.finalizers.iter().flatten().map(String::as_str).filter(|other| *other != name);
-        if has_finalizer && !is_stamped {
+        if has_finalizer && !needs_cleanup {
             metadata["finalizers"] = json!(others.collect::<Vec<_>>());
-        } else if !has_finalizer && is_stamped && is_live && !self.declared.has_own_finalizer {
+        } else if !has_finalizer && needs_cleanup && is_live && !self.declared.has_own_finalizer {
             metadata["finalizers"] = json!(others.chain([name]).collect::<Vec<_>>());
         }
         if metadata == json!({}) && new.record == present.record {
@@ -254,5 +306,5 @@ impl PassState {
 
 /// Once deletion has begun, a witness may have missed its policy. That does not matter to children that are made later.
 fn may_get_witness(owner: &ObjectMeta, record: &StoredRecord) -> bool {
-    owner.deletion_timestamp.is_none() || !record.record.has_stamped_children()
+    owner.deletion_timestamp.is_none() || !record.record.needs_cleanup()
 }

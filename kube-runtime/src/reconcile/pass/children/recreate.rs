@@ -16,6 +16,7 @@ use super::{
     job::is_job,
     marks::Mark,
     named::Knowledge,
+    order::is_container,
     repair::Refusal,
     target::{Target, delete},
     wish::clear_server_fields,
@@ -72,7 +73,7 @@ impl Target<'_> {
         if !std::ptr::eq(wanted, replacement) && !self.could_be_created(replacement, &live).await {
             return Err(error);
         }
-        if !self.mode.recreates {
+        if !self.mode.recreates || is_container(&self.location.resource) && !self.mode.deletes_containers {
             return Err(Error::Immutable { child: self.location.to_ref(), status: Box::new(status) });
         }
         let earlier_attempts = match self.replacement().filter(|earlier| earlier.wish == self.digest) {

@@ -27,7 +27,8 @@ use super::{
 use crate::{
     cache::AnyCache,
     object::{ObjectKey, OwnedKey, key_of},
-    reconcile::pass::{Error, kinds::Watch, location::Location},
+    reconcile::pass::{Error, location::Location, watch::Watch},
+    watch::presence::Serving,
 };
 
 /// With more suspects than this, all are dropped, and the collections are listed again.
@@ -118,7 +119,7 @@ impl Strays {
     /// Returns once every child that the watch does not show is among the suspects.
     pub(super) async fn search(self: &Arc<Self>, watch: &Watch, manager: &str) -> Result<(), Error> {
         let search = self.follow(watch, manager);
-        if !watch.scope.has_label_selector() {
+        if !watch.scope.has_label_selector() || watch.serving() == Serving::Unserved {
             return Ok(());
         }
         let mut search = search.lock().await;
@@ -242,7 +243,14 @@ fn list_strays(
     async move {
         let params = ListParams { label_selector: None, ..scope.list_params() };
         let mut listed = collection.api().metadata().list_stream(&params);
-        while let Some(object) = listed.try_next().await.map_err(collection.cannot("list"))? {
+        loop {
+            let object = match listed.try_next().await {
+                Ok(Some(object)) => object,
+                Ok(None) => return Ok(()),
+                // The kind is no longer served, and has no objects.
+                Err(kube_client::Error::Api(status)) if status.is_not_found() => return Ok(()),
+                Err(error) => return Err(collection.cannot("list")(error)),
+            };
             let object = object.metadata;
             // An owner reference alone is on most objects of some kinds, and does not make a child.
             let may_be_child = Mark::of(&object).is_some() || looks_like_child(&object);
@@ -253,6 +261,5 @@ fn list_strays(
                 strays.note(id, &manager, Suspect::new(object, Finding::Stray));
             }
         }
-        Ok(())
     }
 }

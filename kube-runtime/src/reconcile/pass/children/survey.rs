@@ -8,13 +8,16 @@ use super::{inventory::latest_of_each, named::Knowledge, prune::Purpose, record:
 use crate::{
     object::{ObjectKey, key_of},
     reconcile::pass::{
-        Error, PassState, WarningReason,
-        kinds::{PATIENCE, Watch, is_same_kind},
+        Error, PassState, WarningReason, discovery,
+        kinds::is_same_kind,
         location::Location,
+        watch::{PATIENCE, Watch},
     },
+    watch::presence::Serving,
 };
 
 /// An object that may be a child.
+#[derive(Clone)]
 pub(super) struct Found {
     pub(super) watch: Option<Watch>,
     pub(super) location: Location,
@@ -24,7 +27,7 @@ pub(super) struct Found {
 #[derive(Default)]
 pub(super) struct Survey {
     pub(super) found: Vec<Found>,
-    /// The recorded collections that no watch covers, and that have been dealt with in another way.
+    /// The recorded collections that no declared watch covers, that the pass has not used, and that were searched in full.
     pub(super) unwatched: BTreeSet<Collection>,
     /// Why `found` may be incomplete.
     pub(super) failure: Option<Error>,
@@ -52,9 +55,21 @@ impl PassState {
             };
             let collection = Location::watched_by(watch, (watch.scope.namespace.as_deref(), "*"));
             let mut found = Vec::new();
-            if must_find_all {
-                match self.complete(watch, &collection).await {
-                    Ok(listed) => found = listed,
+            // A watch on demand may have begun only with this pass.
+            let is_demanded = watch.is_on_demand && self.is_recorded(watch);
+            if is_demanded || must_find_all && !watch.is_on_demand {
+                let completed = async {
+                    found = self.complete(watch, &collection).await?;
+                    if is_demanded || matches!(purpose, Purpose::Cleanup(_)) && self.is_recorded(watch) {
+                        survey.found.extend(self.in_other_version(watch, watches).await?);
+                    }
+                    Ok(())
+                };
+                match completed.await {
+                    Ok(()) if is_demanded && !self.has_used(watch) => {
+                        survey.unwatched.insert(Collection::of(watch));
+                    }
+                    Ok(()) => {}
                     Err(error) => survey.failure = Some(error),
                 }
             } else if self.should_look_for_strays(watch)
@@ -84,7 +99,7 @@ impl PassState {
         let is_near = watch.cluster.is_fixed() && self.is_owners_cluster(&watch.cluster)
             || name == self.cluster.name()
             || self.record().clusters.contains_key(name);
-        is_near && watch.is_caught_up() && self.declared.managed.cluster(name).is_ok()
+        is_near && watch.is_caught_up() && self.managed().cluster(name).is_ok()
     }
 
     /// Makes sure that the cache and the strays of a watch lack no child, or else returns those that they may lack.
@@ -97,7 +112,38 @@ impl PassState {
             return if is_unserved { Ok(Vec::new()) } else { Err(not_synced) };
         }
         self.within_patience(collection, self.find_strays(watch)).await?;
-        if self.declared.sees_own_writes { Ok(Vec::new()) } else { ask_server.await }
+        let is_complete = self.declared.sees_own_writes || watch.serving() == Serving::Unserved;
+        if is_complete { Ok(Vec::new()) } else { ask_server.await }
+    }
+
+    /// If the server no longer serves the version of a watch, and none of `others` takes its place, the candidates that it
+    /// has under another version.
+    async fn in_other_version(&self, watch: &Watch, others: &[Watch]) -> Result<Vec<Found>, Error> {
+        let namespace = watch.scope.namespace.as_deref();
+        let shows_them = |other: &Watch| {
+            is_same_kind(&other.resource, &watch.resource)
+                && other.scope.covers_namespace(namespace)
+                && other.serving() != Serving::Unserved
+        };
+        if others.iter().any(shows_them) {
+            return Ok(Vec::new());
+        }
+        match discovery::in_other_version(&watch.cluster.client(), &watch.resource).await? {
+            Some(kind) => {
+                self.found_on_server(&Location::new(&watch.cluster, &kind.resource, (namespace, "*"))).await
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn found_on_server(&self, all: &Location) -> Result<Vec<Found>, Error> {
+        let listed = self.within_patience(all, self.listed_candidates(all)).await?;
+        let found = |metadata| Found {
+            watch: None,
+            location: Location::new(&all.cluster, &all.resource, key_of(&metadata)),
+            metadata,
+        };
+        Ok(listed.into_iter().map(found).collect())
     }
 
     /// No cache shows yet what this pass has written.
@@ -120,14 +166,14 @@ impl PassState {
 
     /// Waits until it is known that `watches` are all that a cluster has. One that has left the set has none.
     async fn await_inventory(&self, cluster: &str, watches: &[Watch]) -> Result<(), Error> {
-        for clusters in self.declared.managed.cluster_sets().filter(|clusters| !clusters.is_synced()) {
+        for clusters in self.managed().cluster_sets().filter(|clusters| !clusters.is_synced()) {
             // After a timeout, the lookup below says why.
             let _ =
                 tokio::time::timeout(PATIENCE, clusters.filter_names([cluster]).wait_until_synced()).await;
         }
-        self.declared.managed.cluster(cluster).map_err(Error::Cluster)?;
+        self.managed().cluster(cluster).map_err(Error::Cluster)?;
         // The cluster may have joined since `watches` were taken, and its children would then be missed.
-        if self.declared.managed.watches(Some(cluster)).len() != watches.len()
+        if self.managed().watches(Some(cluster)).len() != watches.len()
             || watches.iter().any(|watch| !watch.cluster.is_engaged())
         {
             return Err(self
@@ -140,7 +186,7 @@ impl PassState {
     /// A namespace or a cluster may have left its set, or the program may watch less than it did.
     async fn survey_unwatched(&self, name: &str, watches: &[Watch], purpose: &Purpose, survey: &mut Survey) {
         let Some(place) = self.record().clusters.get(name).cloned() else { return };
-        let cluster = match self.declared.managed.cluster(name) {
+        let cluster = match self.managed().cluster(name) {
             _ if place.local => Some(self.cluster.clone()),
             Ok(cluster) => cluster,
             Err(_) => return,
@@ -158,9 +204,7 @@ impl PassState {
                 .iter()
                 .any(|it| is_same_kind(&it.resource, &resource) && it.scope.covers_namespace(namespace));
             // `prune` is no order to delete the children of a kind that the program has stopped managing.
-            if is_watched
-                || matches!(purpose, Purpose::Prune(_)) && !self.declared.managed.has_kind(&resource)
-            {
+            if is_watched || matches!(purpose, Purpose::Prune(_)) && !self.managed().has_kind(&resource) {
                 continue;
             }
             let what = match namespace {
@@ -173,12 +217,8 @@ impl PassState {
                 continue;
             };
             let all = Location::new(cluster, &resource, (namespace, "*"));
-            match self.within_patience(&all, self.listed_candidates(&all)).await {
-                Ok(listed) => survey.found.extend(listed.into_iter().map(|metadata| Found {
-                    watch: None,
-                    location: Location::new(cluster, &resource, key_of(&metadata)),
-                    metadata,
-                })),
+            match self.found_on_server(&all).await {
+                Ok(found) => survey.found.extend(found),
                 Err(error) if error.status().is_some_and(|status| status.is_not_found()) => {}
                 Err(error) if error.is_forbidden() => {
                     self.warn_of_children_left(&what, name, &error.to_string())
@@ -199,7 +239,7 @@ impl PassState {
         );
     }
 
-    /// After a prune of a cluster, drops from the record what holds no child any more. `stays` is what was kept.
+    /// After a prune of a cluster, drops from the record what holds no child any more. `stays` is what was kept, or is yet to go.
     pub(super) fn update_place(
         &self,
         cluster: &str,
@@ -208,17 +248,15 @@ impl PassState {
         mut unwatched: BTreeSet<Collection>,
     ) {
         let mut is_needed = is_in_use;
-        for Found { watch, location, .. } in stays {
-            let is_stamped = !self.may_refer(&location.cluster, location.key().0);
+        for Found { watch, location, metadata } in stays {
+            let is_stamped = !self.gets_reference(location, metadata);
+            unwatched.retain(|collection| !collection.holds(location));
             match watch {
                 Some(watch) => {
                     self.note_place(watch, is_stamped);
                     is_needed |= self.needs_place(watch, is_stamped);
                 }
-                None => {
-                    unwatched.retain(|collection| !collection.holds(location));
-                    is_needed = true;
-                }
+                None => is_needed = true,
             }
         }
         // Without the waits, a cache may lack a child that an earlier pass made. Only the cleanup then clears the record.
@@ -233,7 +271,7 @@ impl PassState {
         let mut record = self.record();
         let Some(place) = record.clusters.get_mut(cluster) else { return };
         place.kinds.retain(|collection| !unwatched.contains(collection));
-        let has_unmanaged_kind = place.kinds.iter().any(|it| !self.declared.managed.has_kind(&it.resource()));
+        let has_unmanaged_kind = place.kinds.iter().any(|it| !self.managed().has_kind(&it.resource()));
         if !is_needed && !has_unmanaged_kind {
             record.clusters.remove(cluster);
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Children,
-    marks::{Mark, Marks, controller_of},
+    marks::{Mark, Marks, controller_of, is_never_deleted},
     named::Knowledge,
     ownership::Ownership,
     propagation::is_being_collected,
@@ -16,12 +16,14 @@ use super::{
 };
 use crate::{
     clusters::owner::has_only_library_finalizers,
+    object::key_of,
     reconcile::pass::{
-        Error, PassState, WarningReason,
-        kinds::{Kind, Watch},
+        Error, PassState, Role, WarningReason,
+        kinds::Kind,
         location::Location,
         merge_patch::merge_patch,
         owner::{Liveness, MAX_RACES},
+        watch::Watch,
     },
     watch::moment::Moment,
 };
@@ -42,6 +44,8 @@ pub(super) struct Target<'a> {
 pub(super) struct Mode {
     pub(super) recreates: bool,
     pub(super) is_exact: bool,
+    pub(super) is_confined: bool,
+    pub(super) deletes_containers: bool,
 }
 
 /// The server's answer to a write, and when that was sent.
@@ -83,7 +87,9 @@ impl Children {
         let Some(name) = wanted.name.as_deref().filter(|name| !name.is_empty()) else {
             return Err(Error::Usage(format!("a child {kind_name} needs a metadata.name")));
         };
-        let namespace = wanted.namespace.as_deref().or(self.pass.namespace(state));
+        // As for kubectl, an empty namespace is none.
+        let own_namespace = wanted.namespace.as_deref().filter(|namespace| !namespace.is_empty());
+        let namespace = own_namespace.or(self.pass.namespace(state));
         wanted.namespace = namespace.filter(|_| kind.is_namespaced).map(str::to_owned);
         if kind.is_namespaced && wanted.namespace.is_none() {
             return Err(Error::Usage(format!("the child {kind_name} {name} needs a metadata.namespace")));
@@ -91,11 +97,14 @@ impl Children {
         state.manager()?;
 
         let (cluster, key) = (self.pass.cluster_in(state), (wanted.namespace.as_deref(), name));
+        if self.mode.is_confined {
+            self.check_within_namespace(&Location::new(cluster, &kind.resource, key))?;
+        }
         let mut targets = Vec::new();
-        for watch in state.declared.managed.watches_of(&kind.resource, cluster) {
+        for watch in state.watches_for(Role::Managed, kind, cluster, key.0) {
             if watch.scope.covers_namespace(key.0) {
                 let location = Location::new(&watch.cluster, &kind.resource, key);
-                let marks = state.marks(cluster, &location)?;
+                let marks = state.marks(cluster, &location, self.mode.deletes_containers)?;
                 targets.push(Target { state, location, marks, watch, mode: self.mode, digest: 0, races: 0 });
             }
         }
@@ -104,12 +113,25 @@ impl Children {
         }
         Ok(targets)
     }
+
+    fn check_within_namespace(&self, child: &Location) -> Result<(), Error> {
+        match self.pass.namespace(self.pass.state()?) {
+            None => {
+                Err(Error::Usage("`within_namespace` needs a namespace: name one with `in_namespace`".into()))
+            }
+            Some(namespace) if child.key().0 == Some(namespace) => Ok(()),
+            Some(namespace) => {
+                Err(Error::OutsideNamespace { child: child.to_ref(), namespace: namespace.to_owned() })
+            }
+        }
+    }
 }
 
 impl<'a> Target<'a> {
     /// A child that was found in a watch, and that the pass has not named.
-    pub(super) fn found(state: &'a PassState, watch: &Watch, location: Location) -> Result<Self, Error> {
-        let marks = state.marks(&watch.cluster, &location)?;
+    pub(super) fn found(state: &'a PassState, watch: &Watch, child: &ObjectMeta) -> Result<Self, Error> {
+        let location = Location::watched_by(watch, key_of(child));
+        let marks = state.marks(&watch.cluster, &location, !is_never_deleted(&watch.resource, child))?;
         Ok(Self { state, location, marks, watch: watch.clone(), mode: Mode::default(), digest: 0, races: 0 })
     }
 
@@ -133,6 +155,7 @@ impl<'a> Target<'a> {
     /// The metadata of the object that has the child's name. A cache whose selectors hide a foreign object says that
     /// there is none, and the create then fails.
     pub(super) async fn present(&self) -> Result<Option<ObjectMeta>, Error> {
+        self.watch.await_first_list().await?;
         let knowledge = self.state.named().entry(&self.location).knowledge.clone();
         match knowledge {
             Knowledge::Answered(meta) => return Ok(meta.map(|meta| *meta)),
@@ -241,6 +264,7 @@ impl<'a> Target<'a> {
     /// Fails if the owner is being deleted. Afterwards the child could be found, even if this process ends in the write.
     pub(super) async fn prepare_create(&self) -> Result<(), Error> {
         self.state.declared.children.strays.follow(&self.watch, self.manager());
+        self.check_served().await?;
         if !self.state.journal.is_cleanup() {
             if self.state.owner_meta().deletion_timestamp.is_some() && !self.may_serve_a_cleanup() {
                 return Err(self.state.owner_deleted());
@@ -328,23 +352,7 @@ impl<'a> Target<'a> {
         after: &Value,
         dry_run: bool,
     ) -> kube_client::Result<DynamicObject> {
-        let mut patch = merge_patch(before, after).unwrap_or_else(|| json!({}));
-        patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
-        let (api, name) = (self.location.api_with_managed_fields(), &self.location.name);
-        let params =
-            PatchParams { field_manager: Some(self.manager().to_owned()), dry_run, ..PatchParams::default() };
-        match api.patch(name, &params, &Patch::Merge(&patch)).await {
-            // A program that uses only `create_or_update` has `update` in place of `patch`.
-            Err(kube_client::Error::Api(status))
-                if status.is_forbidden() && status.message.contains("cannot patch") =>
-            {
-                let mut whole = json!(api.get(name).await?);
-                json_patch::merge(&mut whole, &patch);
-                let whole = serde_json::from_value(whole).map_err(kube_client::Error::SerdeError)?;
-                api.replace(name, &PostParams { dry_run, ..self.post_params() }, &whole).await
-            }
-            result => result,
-        }
+        send_edit(&self.location, self.manager(), (before, after), dry_run).await
     }
 
     /// Changes only metadata, from exactly the state `before`.
@@ -399,6 +407,9 @@ impl<'a> Target<'a> {
 
     /// [`retry_after`](Self::retry_after) for a create.
     pub(super) async fn retry_create_after(&mut self, error: Error) -> Result<(), Error> {
+        if let Some(not_served) = error.status().and_then(|refusal| self.refusal_of_kind(refusal)) {
+            return Err(not_served);
+        }
         // A create that is not found lacks its namespace or its kind, which a repeat would too.
         if error.status().is_some_and(|status| status.is_not_found()) {
             return Err(error);
@@ -426,4 +437,30 @@ pub(super) async fn delete(
         Preconditions { uid: checked.uid.clone(), resource_version: checked.resource_version.clone() };
     let deleted = location.api().metadata().delete(&location.name, &params.preconditions(unchanged)).await;
     deleted.map(drop).map_err(location.cannot("delete"))
+}
+
+/// Changes exactly the state `before` to `after`, by whichever verb is permitted.
+pub(super) async fn send_edit(
+    location: &Location,
+    manager: &str,
+    (before, after): (&Value, &Value),
+    dry_run: bool,
+) -> kube_client::Result<DynamicObject> {
+    let mut patch = merge_patch(before, after).unwrap_or_else(|| json!({}));
+    patch["metadata"]["resourceVersion"] = before["metadata"]["resourceVersion"].clone();
+    let (api, name, field_manager) =
+        (location.api_with_managed_fields(), &location.name, Some(manager.to_owned()));
+    let params = PatchParams { field_manager: field_manager.clone(), dry_run, ..PatchParams::default() };
+    match api.patch(name, &params, &Patch::Merge(&patch)).await {
+        // A program that uses only `create_or_update` has `update` in place of `patch`.
+        Err(kube_client::Error::Api(status))
+            if status.is_forbidden() && status.message.contains("cannot patch") =>
+        {
+            let mut whole = json!(api.get(name).await?);
+            json_patch::merge(&mut whole, &patch);
+            let whole = serde_json::from_value(whole).map_err(kube_client::Error::SerdeError)?;
+            api.replace(name, &PostParams { dry_run, field_manager }, &whole).await
+        }
+        result => result,
+    }
 }

@@ -6,8 +6,8 @@ use kube_client::core::ObjectMeta;
 
 use super::{marks::Mark, named::Knowledge, record::KeyState, target::Target};
 use crate::{
-    object::{ObjectKey, key_of},
-    reconcile::pass::{Error, PassState, WarningReason, kinds::Watch, location::Location},
+    object::ObjectKey,
+    reconcile::pass::{Error, PassState, WarningReason, location::Location, watch::Watch},
 };
 
 impl PassState {
@@ -17,7 +17,7 @@ impl PassState {
         let clusters: BTreeSet<&str> =
             recorded.iter().map(String::as_str).chain([self.cluster.name()]).collect();
         let mut result = Ok(());
-        for watch in self.declared.managed.watches_among(&clusters) {
+        for watch in self.managed().watches_among(&clusters) {
             if !self.should_look_for_strays(&watch) {
                 continue;
             }
@@ -52,7 +52,7 @@ impl PassState {
     }
 
     async fn keep_up(&self, watch: &Watch, mut child: ObjectMeta) -> Result<(), Error> {
-        let mut target = Target::found(self, watch, Location::watched_by(watch, key_of(&child)))?;
+        let mut target = Target::found(self, watch, &child)?;
         loop {
             // What the program has only vouched for stays as the program made it.
             if child.deletion_timestamp.is_some()

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use kube_client::core::{ApiResource, DynamicObject, ObjectMeta};
+use kube_client::core::{ApiResource, DynamicObject, ObjectMeta, TypeMeta};
 use ring::digest::{Context, SHA256};
 use serde_json::{Value, json};
 
-use super::marks::{KEY, MANAGED_BY, MARK, OWNER_UID, RELEASED};
+use super::marks::{FORMER_MARK, KEY, MANAGED_BY, MARK, OWNER_UID, RELEASED};
 use crate::{
     clusters::owner::{OwnerStamp, RECORD_PREFIX},
     object::hash_of,
@@ -43,6 +43,9 @@ const TRACKING_PREFIXES: [&str; 12] = [
 pub(super) fn normalize(wanted: &mut DynamicObject, kind: &ApiResource) {
     let was_read = wanted.metadata.uid.is_some();
     clear_server_fields(wanted);
+    wanted
+        .types
+        .get_or_insert_with(|| TypeMeta { api_version: kind.api_version.clone(), kind: kind.kind.clone() });
     let meta = &mut wanted.metadata;
     if was_read {
         // Garbage collection would delete a copy that kept the original's owners.
@@ -56,6 +59,17 @@ pub(super) fn normalize(wanted: &mut DynamicObject, kind: &ApiResource) {
     }
     drop_nulls(&mut wanted.data);
     encode_string_data(wanted, kind);
+    drop_aggregated_rules(wanted, kind);
+}
+
+/// Manifests give an aggregated ClusterRole `rules: []`. Kubernetes fills those in, and each apply would empty them again.
+fn drop_aggregated_rules(wanted: &mut DynamicObject, kind: &ApiResource) {
+    if kind.group == "rbac.authorization.k8s.io"
+        && let Some(fields) = wanted.data.as_object_mut()
+        && fields.contains_key("aggregationRule")
+    {
+        fields.remove("rules");
+    }
 }
 
 /// Takes from an edited child the bookkeeping that the edit has copied from elsewhere, and gives it back its own.
@@ -87,7 +101,7 @@ pub(super) fn keep_own_bookkeeping(edited: &mut ObjectMeta, present: &ObjectMeta
 
 /// Whether a label or an annotation is about one object alone: our marks, or a tool's copy of the object's content.
 fn is_bookkeeping(key: &str) -> bool {
-    [MANAGED_BY, OWNER_UID, KEY, MARK, RELEASED, OwnerStamp::ANNOTATION].contains(&key)
+    [MANAGED_BY, OWNER_UID, KEY, MARK, FORMER_MARK, RELEASED, OwnerStamp::ANNOTATION].contains(&key)
         || key.starts_with(RECORD_PREFIX)
         || COPIES_OF_CONTENT.contains(&key)
 }

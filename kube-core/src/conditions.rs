@@ -1,7 +1,7 @@
 //! The `conditions` of a status, by Kubernetes' conventions.
 //!
 //! ```
-//! use k8s_controller::conditions::{self, ConditionStatus, DesiredCondition};
+//! use kube_core::conditions::{self, ConditionStatus, DesiredCondition};
 //!
 //! let mut list = Vec::new();
 //! let ready = DesiredCondition::new("Ready", ConditionStatus::True, "Copied", "").observed_generation(Some(3));
