@@ -3,7 +3,7 @@
 use kube_bench::job::{Depth, Side};
 
 use crate::{
-    measure::{Figure, Results, Work},
+    results::{Figure, Results, Work},
     tables::{grouped, significant},
 };
 

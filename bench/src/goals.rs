@@ -2,7 +2,7 @@
 
 use kube_bench::job::{Depth, JOINS, PASS_SIZES, PassWork, Side};
 
-use crate::measure::{Figure, Results, Work};
+use crate::results::{Figure, Results, Work};
 
 pub struct Goal {
     pub work: &'static str,
@@ -62,7 +62,12 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Informer, Wall)),
         ("", "CPU / best client-go", 0.8, go(metadata, Informer, Cpu)),
         ("", "wall / best client-go", 0.9, go(metadata, Informer, Wall)),
-        ("", "bytes on the wire / default kube-rs", 1.0 / 15.0, versus(metadata, Informer, KubeDefault, Wire)),
+        (
+            "",
+            "bytes on the wire / default kube-rs",
+            1.0 / 15.0,
+            versus(metadata, Informer, KubeDefault, Wire),
+        ),
         ("Metadata, decoded store", "memory / tuned kube-rs", 1.0, tuned(metadata, Decoded, Memory)),
         ("", "CPU / tuned kube-rs", 0.33, tuned(metadata, Decoded, Cpu)),
         ("Live updates of whole pods", "CPU / tuned kube-rs", 0.4, tuned(WholeUpdates, Informer, Cpu)),

@@ -19,6 +19,7 @@ pub const PASS_ROUNDS: usize = 10;
 pub const TEAM_LABEL: &str = "team";
 pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
+pub const BUNDLES: usize = 200;
 /// The Secrets and ConfigMaps that share [`OPERATOR_NAMESPACE`] with the Databases, and concern none of them.
 pub const UNRELATED_OBJECTS: usize = 50_000;
 /// The ConfigMaps and the pods on which sharding is measured are here.
@@ -136,6 +137,8 @@ pub enum Job {
     ShardClusters { side: Side, run: usize },
     /// It runs the database operator. A line on stdin asks for each checkpoint, and another passes it.
     Operate { side: Side },
+    /// The same for the bundle operator.
+    Install { side: Side },
     /// It serves the database operator's webhooks on this port, with checkpoints on demand too.
     Admit { side: Side, port: u16 },
 }
@@ -155,6 +158,7 @@ impl Job {
         | Self::ShardObjects { side, .. }
         | Self::ShardClusters { side, .. }
         | Self::Operate { side }
+        | Self::Install { side }
         | Self::Admit { side, .. }) = self;
         side
     }
@@ -179,6 +183,7 @@ impl Job {
             Self::ShardObjects { run, .. } => ("shard-objects", Some(run.to_string())),
             Self::ShardClusters { run, .. } => ("shard-clusters", Some(run.to_string())),
             Self::Operate { .. } => ("operate", None),
+            Self::Install { .. } => ("install", None),
             Self::Admit { port, .. } => ("admit", Some(port.to_string())),
         };
         [name.to_owned(), word(self.side())].into_iter().chain(last).collect()

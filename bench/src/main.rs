@@ -2,7 +2,11 @@
 
 mod admissions;
 mod builds;
+#[path = "../../examples/src/bin/bundle-operator/bundle.rs"]
+mod bundle;
+mod bundles;
 mod chart;
+mod counted;
 #[path = "../../examples/src/bin/database-operator/database.rs"]
 #[allow(dead_code, reason = "some of it is for the reconciler")]
 mod database;
@@ -13,6 +17,7 @@ mod measure;
 mod passes;
 mod process;
 mod resets;
+mod results;
 mod server;
 mod shards;
 mod tables;
@@ -26,7 +31,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::measure::Results;
+use crate::results::Results;
 
 #[derive(Parser)]
 #[command(about, args_conflicts_with_subcommands = true)]
@@ -91,6 +96,7 @@ enum Part {
     Updates,
     WholeUpdates,
     Operator,
+    Bundles,
     Passes,
     Webhooks,
     Sharding,

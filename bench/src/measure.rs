@@ -1,89 +1,30 @@
 //! Runs the sides in turn, and checks what they cached.
 
 use std::{
-    collections::BTreeMap,
     io::Write,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side};
+use kube_client::Resource;
 use kube_testkit::FaultProxy;
 
 use crate::{
     Options, Part, Workload,
     admissions::{Admissions, Route},
     builds,
-    databases::Databases,
-    go, passes,
+    bundle::Bundle,
+    bundles,
+    counted::CountedServer,
+    database::Database,
+    databases, go, passes,
     process::{Reading, Worker},
     resets,
+    results::{Figure, Results, Work},
     server::Server,
     shards::Shards,
 };
-
-/// What is measured on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Work {
-    Fill(Depth),
-    Large(Depth),
-    Controller,
-    Updates,
-    WholeUpdates,
-    Reconciles,
-    Clusters,
-    Joins(usize),
-    Latency,
-    /// A reset of a watch that has had an event, or has had none.
-    Reset {
-        has_had_event: bool,
-    },
-    /// From the start of the database operator until all Databases have converged.
-    Convergence,
-    /// One more pass over each of them.
-    Rest,
-    /// One round of passes at rest.
-    Passes(PassWork),
-    Admissions(Route),
-    ShardedObjects,
-    ShardedClusters,
-    Build,
-}
-
-/// In bytes and seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Figure {
-    Memory,
-    Code,
-    MemoryAfterUpdates,
-    MemoryAfterRelist,
-    Cpu,
-    /// At ten times the size.
-    CpuOfLarger,
-    Wall,
-    ServerCpu,
-    Wire,
-    Read,
-    Connections,
-    Delay,
-    LongestDelay,
-    Size,
-    ReadRequests,
-    WriteRequests,
-    /// In requests or reconciles a second.
-    Rate,
-}
-
-#[derive(Default)]
-pub struct Results {
-    pub pods: usize,
-    pub large_pods: usize,
-    pub updates: usize,
-    pub runs: usize,
-    pub has_go: bool,
-    pub server_version: String,
-    samples: BTreeMap<(Work, Side, Figure), Vec<f64>>,
-}
 
 impl Results {
     pub async fn measure(options: &Options) -> Result<Self> {
@@ -135,6 +76,9 @@ impl Results {
         if options.wants(Part::Operator) {
             bench.operator().await?;
         }
+        if options.wants(Part::Bundles) {
+            bench.bundles().await?;
+        }
         if options.wants(Part::Passes) {
             bench.passes().await?;
         }
@@ -159,28 +103,6 @@ impl Results {
             bench.large().await?;
         }
         Ok(bench.results)
-    }
-
-    pub fn record(&mut self, work: Work, side: Side, figures: impl IntoIterator<Item = (Figure, f64)>) {
-        for (figure, value) in figures {
-            self.samples.entry((work, side, figure)).or_default().push(value);
-        }
-    }
-
-    /// The sample that `share` of all are no greater than.
-    pub fn quantile(&self, work: Work, side: Side, figure: Figure, share: f64) -> Option<f64> {
-        let mut samples = self.samples.get(&(work, side, figure))?.clone();
-        samples.sort_by(f64::total_cmp);
-        samples.get(((samples.len() as f64 * share).ceil() as usize).saturating_sub(1)).copied()
-    }
-
-    pub fn median(&self, work: Work, side: Side, figure: Figure) -> Option<f64> {
-        self.quantile(work, side, figure, 0.5)
-    }
-
-    /// client-go at whichever of its settings is best for this figure.
-    pub fn best_go(&self, work: Work, figure: Figure) -> Option<f64> {
-        Side::GO.into_iter().filter_map(|side| self.median(work, side, figure)).min_by(f64::total_cmp)
     }
 }
 
@@ -292,29 +214,54 @@ impl Bench {
     }
 
     async fn operator(&mut self) -> Result<()> {
-        let databases = Databases::start().await?;
+        let server = databases::start_server().await?;
         for side in self.turns(&[Side::Unchanged, Side::KubeDefault, Side::KubeCached]) {
-            databases.create().await?;
-            let mut worker = self.start_with(Job::Operate { side }, databases.kubeconfig()).await?;
-            for work in [Work::Convergence, Work::Rest] {
-                worker.resume().await?;
-                if work == Work::Rest {
-                    databases.touch().await?;
-                }
-                let requests = databases.settle().await?;
-                let reading = worker.next().await?;
-                let figures = [
-                    (Figure::Memory, reading.peak),
-                    (Figure::Cpu, reading.checkpoint.cpu),
-                    (Figure::ReadRequests, requests.reads as f64),
-                    (Figure::WriteRequests, requests.writes as f64),
-                ];
-                self.results.record(work, side, figures);
-            }
-            worker.stop().await?;
-            databases.check_and_delete().await.with_context(|| side.label())?;
+            databases::create(&server).await?;
+            let works = [Work::Convergence, Work::Rest];
+            self.converge_and_rest::<Database>(Job::Operate { side }, &server, "ReplicasNotReady", works)
+                .await?;
+            databases::check_and_delete(&server).await.with_context(|| side.label())?;
         }
         Ok(())
+    }
+
+    async fn bundles(&mut self) -> Result<()> {
+        let server = bundles::start_server().await?;
+        for side in self.turns(&[Side::Unchanged]) {
+            bundles::create(&server).await?;
+            let works = [Work::Installation, Work::BundlesAtRest];
+            self.converge_and_rest::<Bundle>(Job::Install { side }, &server, "Ready", works).await?;
+            bundles::check_and_delete(&server).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs an operator until all owners report `reason`, and then for one more pass over each.
+    async fn converge_and_rest<Owner: Resource<DynamicType = ()>>(
+        &mut self,
+        job: Job,
+        server: &CountedServer,
+        reason: &str,
+        [convergence, rest]: [Work; 2],
+    ) -> Result<()> {
+        server.take_requests();
+        let mut worker = self.start_with(job, server.kubeconfig()).await?;
+        for work in [convergence, rest] {
+            worker.resume().await?;
+            if work == rest {
+                server.touch::<Owner>().await?;
+            }
+            let requests = server.settle::<Owner>(reason).await?;
+            let reading = worker.next().await?;
+            let figures = [
+                (Figure::Memory, reading.peak),
+                (Figure::Cpu, reading.checkpoint.cpu),
+                (Figure::ReadRequests, requests.reads as f64),
+                (Figure::WriteRequests, requests.writes as f64),
+            ];
+            self.results.record(work, job.side(), figures);
+        }
+        worker.stop().await
     }
 
     async fn passes(&mut self) -> Result<()> {

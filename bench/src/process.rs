@@ -45,13 +45,12 @@ impl Worker {
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
             _ if matches!(job, Job::Passes { .. }) => beside("worker-passes")?,
             _ if matches!(job, Job::Admit { .. }) => beside("webhooks-ours")?,
+            _ if matches!(job, Job::Install { .. }) => beside("bundles-ours")?,
             Side::Unchanged if matches!(job, Job::Operate { .. }) => beside("operator-ours")?,
             _ if matches!(job, Job::Operate { .. }) => beside("operator-kube-rs")?,
-            Side::Unchanged
-            | Side::Informer
-            | Side::InformerJson
-            | Side::Decoded
-            | Side::DecodedJson => beside("worker-ours")?,
+            Side::Unchanged | Side::Informer | Side::InformerJson | Side::Decoded | Side::DecodedJson => {
+                beside("worker-ours")?
+            }
             Side::OneReplica | Side::ThreeReplicas => beside("worker-shards")?,
             Side::KubeDefault | Side::KubeTuned | Side::KubeCached => beside("worker-kube-rs")?,
             side @ (Side::GoDefault | Side::GoList | Side::GoStreaming) => {

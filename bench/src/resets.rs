@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kube_testkit::FaultProxy;
 
-use crate::{measure::Figure, process::Worker, server::Server};
+use crate::{process::Worker, results::Figure, server::Server};
 
 /// Longer than any side waits before it checks or lists.
 const AFTERMATH: Duration = Duration::from_secs(12);

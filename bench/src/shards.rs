@@ -9,8 +9,8 @@ use kube_testkit::{ControlPlane, workload};
 use serde_json::json;
 
 use crate::{
-    measure::Figure,
     process::{Reading, Worker},
+    results::Figure,
     server::WRITES_IN_FLIGHT,
 };
 

@@ -2,14 +2,14 @@
 
 use clap::ValueEnum;
 use kube_bench::job::{
-    CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, PassWork,
+    BUNDLES, CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, PassWork,
     RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, UNRELATED_OBJECTS,
 };
 
 use crate::{
     admissions::{CALLERS, Route},
     goals,
-    measure::{Figure, Results, Work},
+    results::{Figure, Results, Work},
 };
 
 const MB: f64 = 1e6;
@@ -71,7 +71,7 @@ pub fn render(results: &Results) -> String {
     let [databases, unrelated] = [DATABASES, UNRELATED_OBJECTS].map(grouped);
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
-    let sections: [(String, Work, &[Column]); 25] = [
+    let sections: [(String, Work, &[Column]); 27] = [
         (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
@@ -93,6 +93,8 @@ pub fn render(results: &Results) -> String {
         ("The same, before any event".into(), Work::Reset { has_had_event: false }, &RESET_COLUMNS),
         (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
+        (format!("{BUNDLES} Bundles of 20 objects in 8 kinds"), Work::Installation, &OPERATOR_COLUMNS),
+        ("One more pass over each Bundle".into(), Work::BundlesAtRest, &OPERATOR_COLUMNS[..3]),
         ("A pass at rest over children of `apply`".into(), Work::Passes(PassWork::Apply), &PASS_COLUMNS),
         (
             "A pass at rest over children of `create_once`".into(),

@@ -19,6 +19,7 @@ pages! {
     debugging: "docs/debugging.md",
     deploying: "docs/deploying.md",
     exec: "docs/exec.md",
+    kinds: "docs/kinds.md",
     leader_election: "docs/leader-election.md",
     migrating: "docs/migrating.md",
     observability: "docs/observability.md",

@@ -49,7 +49,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn json_keeps_its_escapes() {
     let text =
         r#"{"apiVersion":"v1","kind":"A","metadata":{"name":"a"},"text":"\ud83d\ude00 \/ \u003c","n":1e3}"#;
-    assert_eq!(parse(text).unwrap()[0].data, json!({ "text": "😀 / <", "n": 1000.0 }));
+    assert_eq!(parse(text).unwrap()[0].data, json!({ "text": "😀 / <", "n": 1000 }));
 }
 
 #[test]

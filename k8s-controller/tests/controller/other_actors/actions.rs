@@ -276,6 +276,7 @@ impl Model {
         if policy != Policy::Orphan {
             self.world.shops.delete(OWNER, &params).await.unwrap();
             self.protected.clear();
+            self.has_deleted_batch = self.world.keeper.style.is_dynamic;
             self.has_unsettled_delete = self.world.is_running();
             return;
         }
@@ -359,6 +360,7 @@ impl Model {
         self.foreign.retain(|_, thing| thing.object.namespace().as_ref() != Some(&name));
         if is_home {
             self.is_home_deleted = true;
+            self.has_deleted_batch = self.world.keeper.style.is_dynamic;
         } else {
             self.is_far_deleted = true;
             self.protected.remove("token");

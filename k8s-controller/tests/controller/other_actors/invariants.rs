@@ -91,6 +91,7 @@ impl Model {
         self.check_orphans_were_spared();
         let recreates = |it: &kube_testkit::LoggedRequest| {
             it.method == Method::DELETE
+                && !self.has_deleted_batch
                 && (it.uri.path().contains("/services/")
                     || it.uri.path().contains("/pods/") && !self.has_zone_changed)
         };

@@ -35,6 +35,8 @@ pub(super) struct Model {
     pub(super) backup: Option<Backup>,
     /// Whether the Pod has ever had a reason to be recreated.
     pub(super) has_zone_changed: bool,
+    /// Whether a cleanup has had a reason to delete the children of a batch.
+    pub(super) has_deleted_batch: bool,
     /// From the number of the operator's writes at an orphan delete, until the next owner is made.
     pub(super) orphaned_at: Option<usize>,
     /// The server may have deleted the owner past its finalizer, which only the running process can know.
@@ -85,6 +87,7 @@ async fn run(seed: u64) {
         protected: BTreeMap::new(),
         backup: None,
         has_zone_changed: false,
+        has_deleted_batch: false,
         orphaned_at: None,
         has_unsettled_delete: false,
         is_home_deleted: false,

@@ -82,7 +82,11 @@ impl PassState {
 
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
-        let draft = self.notes.get().and_then(|notes| notes.record.lock().take());
+        let Some(notes) = self.notes.get() else { return };
+        // The program may keep the pass for long, which must keep no watch alive.
+        let kinds = notes.kinds.lock().take();
+        drop(kinds);
+        let draft = notes.record.lock().take();
         if let Some(draft) = draft {
             self.hand_on_unsaved(draft);
         }
