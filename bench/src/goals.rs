@@ -14,7 +14,7 @@ pub struct Goal {
 
 pub fn all(results: &Results) -> Vec<Goal> {
     use Figure::{
-        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Rate, Read, ServerCpu, Size, Wall,
+        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Rate, ServerCpu, Size, Wall,
         Wire, WriteRequests,
     };
     use Side::{

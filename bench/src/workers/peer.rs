@@ -61,8 +61,7 @@ async fn fleet(
     let mut stores = Vec::new();
     for client in clients {
         let api = client::Api::namespaced(client, FLEET_NAMESPACE);
-        stores
-            .extend(configs.iter().map(|config| jobs::cache(watch(api.clone(), config.clone(), side), side)));
+        stores.extend(configs.iter().map(|config| jobs::cache(watch(api.clone(), config.clone(), side))));
     }
     for store in &stores {
         store.wait_until_ready().await?;
