@@ -7,7 +7,7 @@ use kube_client::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
-use kube_testkit::{ControlPlane, FaultProxy, LoggedRequest, eventually};
+use kube_testkit::{ControlPlane, FaultProxy, LoggedRequest, allow, eventually};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
@@ -16,6 +16,8 @@ use crate::replica::{Replica, install_crd};
 const OPERATOR: &str = env!("CARGO_BIN_EXE_bundle-operator");
 const MAP: &str = "{ apiVersion: v1, kind: ConfigMap, metadata: { name: map } }";
 const SECRET: &str = "{ apiVersion: v1, kind: Secret, metadata: { name: secret } }";
+const LATER_SECRET: &str =
+    "{ apiVersion: v1, kind: Secret, metadata: { name: secret, annotations: { kube-runtime/stage: 1 } } }";
 const DEPLOYMENT: &str = "
 apiVersion: apps/v1
 kind: Deployment
@@ -49,6 +51,17 @@ impl Site {
 
     async fn start(&self, options: &[&str]) -> Replica {
         Replica::start_with(OPERATOR, &self.namespace, self.kubeconfig.path(), options).await
+    }
+
+    async fn forbid_all_kinds_but_config_maps(&self) {
+        let rules = [
+            allow("apps.example.com", &["bundles", "bundles/status"], &["get", "list", "watch", "patch"]),
+            allow("", &["configmaps"], &["get", "list", "watch", "create", "patch", "delete"]),
+            allow("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
+            allow("events.k8s.io", &["events"], &["create", "patch"]),
+        ];
+        let user = self.server.user_in(&self.namespace, rules).await.unwrap();
+        fs::write(&self.kubeconfig, self.proxy.kubeconfig_for(&user)).unwrap();
     }
 
     async fn put(&self, documents: &[&str]) {
@@ -296,18 +309,7 @@ async fn a_kind_that_arrives_later_is_applied_without_an_edit() {
 #[tokio::test]
 async fn a_forbidden_kind_fails_only_its_bundle_and_only_while_it_is_named() {
     let site = Site::new().await;
-    let rules = [
-        kube_testkit::allow(
-            "apps.example.com",
-            &["bundles", "bundles/status"],
-            &["get", "list", "watch", "patch"],
-        ),
-        kube_testkit::allow("", &["configmaps"], &["get", "list", "watch", "create", "patch", "delete"]),
-        kube_testkit::allow("coordination.k8s.io", &["leases"], &["get", "create", "update"]),
-        kube_testkit::allow("events.k8s.io", &["events"], &["create", "patch"]),
-    ];
-    let user = site.server.user_in(&site.namespace, rules).await.unwrap();
-    fs::write(&site.kubeconfig, site.proxy.kubeconfig_for(&user)).unwrap();
+    site.forbid_all_kinds_but_config_maps().await;
     let operator = site.start(&[]).await;
     site.put(&[MAP, SECRET]).await;
     site.reports("False", "secrets is forbidden").await;
@@ -317,11 +319,59 @@ async fn a_forbidden_kind_fails_only_its_bundle_and_only_while_it_is_named() {
 }
 
 #[tokio::test]
+async fn children_that_may_no_longer_be_listed_hold_up_neither_a_prune_nor_the_deletion() {
+    let site = Site::new().await;
+    let mut operator = site.start(&[]).await;
+    site.put(&[MAP, LATER_SECRET]).await;
+    site.becomes_ready().await;
+    operator.terminate().await;
+
+    site.forbid_all_kinds_but_config_maps().await;
+    site.put(&[&MAP.replace("map", "other")]).await;
+    let _operator = site.start(&[]).await;
+    site.becomes_ready().await;
+    assert!(!site.has("ConfigMap", "map").await);
+    site.bundles.delete("app", &Default::default()).await.unwrap();
+    eventually("the Bundle to go", || async { site.bundles.get_opt("app").await.unwrap().is_none() }).await;
+    let events = site.api("events.k8s.io/v1", "Event").list(&Default::default()).await.unwrap();
+    assert!(events.iter().any(|event| event.data["reason"] == "ChildLeft"));
+}
+
+#[tokio::test]
+async fn a_job_that_would_expire_stays_and_is_replaced_when_it_changes() {
+    let site = Site::new().await;
+    let _operator = site.start(&[]).await;
+    let mut uids = Vec::new();
+    for image in ["first", "second"] {
+        let pod = json!({ "restartPolicy": "Never", "containers": [{ "name": "a", "image": image }] });
+        let spec = json!({ "ttlSecondsAfterFinished": 0, "template": { "spec": pod } });
+        let job =
+            json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "setup" }, "spec": spec });
+        site.put(&[&job.to_string()]).await;
+        site.reports("False", "Job setup: it has not started").await;
+        let stored = site.api("batch/v1", "Job").get("setup").await.unwrap();
+        assert!(stored.data["spec"]["ttlSecondsAfterFinished"].is_null());
+        uids.push(stored.uid());
+    }
+    assert_ne!(uids[0], uids[1]);
+}
+
+#[tokio::test]
+async fn a_secrets_value_of_the_wrong_type_is_in_no_condition_and_no_log() {
+    let site = Site::new().await;
+    let operator = site.start(&[]).await;
+    site.put(&["{ apiVersion: v1, kind: Secret, metadata: { name: a }, stringData: { pin: 97531864 } }"])
+        .await;
+    site.reports("False", "the value of its key pin is not text").await;
+    let status = site.bundles.get("app").await.unwrap().data["status"].to_string();
+    assert!(!status.contains("97531864") && !operator.log().contains("97531864"));
+}
+
+#[tokio::test]
 async fn drift_is_repaired_unless_paused_and_a_pause_does_not_hold_up_the_deletion() {
     let site = Site::new().await;
     let operator = site.start(&[]).await;
-    let later = "{ apiVersion: v1, kind: Secret, metadata: { name: secret, annotations: { kube-runtime/stage: 1 } } }";
-    site.put(&[MAP, later]).await;
+    site.put(&[MAP, LATER_SECRET]).await;
     site.becomes_ready().await;
     let page = format!("/debug/objects/Bundle/{}/app", site.namespace);
     let pause = async || {

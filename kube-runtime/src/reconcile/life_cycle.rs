@@ -26,7 +26,7 @@ use super::{
     conflicts::ConflictCounts,
     finalizer::{self, Echo, Edit, Error as FinalizerError, Settled},
     reconciler::Called,
-    report::{Report, failure_event},
+    report::{PassReport, failure_event},
 };
 use crate::observe::{Outcome, Phase, ReconcileReason};
 
@@ -160,7 +160,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         phase: Phase,
         request: &Request<K>,
     ) -> Result<Done<K>, Failed<R::Error>> {
-        let mut report = Report::start(&request.pass, phase, request.reasons.clone(), request.deadline);
+        let mut report = PassReport::start(&request.pass, phase, request.reasons.clone(), request.deadline);
         let span = report.span.clone();
         let work = self.work_with_children(reconciler, request, &mut report).instrument(span.clone());
         let ending = AssertUnwindSafe(work).catch_unwind().await;
@@ -195,7 +195,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         &self,
         reconciler: &R,
         request: &Request<K>,
-        report: &mut Report,
+        report: &mut PassReport,
     ) -> Result<Done<K>, PassError<R::Error>> {
         let pass = &request.pass;
         pass.resume_watches();
@@ -204,8 +204,11 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
             return Ok(Done::with(Action::await_change()));
         }
         let result = self.work(reconciler, request, report).await;
-        if matches!(result, Ok(Done::Initialized(_))) {
-            return result;
+        match &result {
+            Ok(Done::Initialized(_)) => return result,
+            Ok(Done::Finished(action, _)) => pass.honour(action),
+            Err(error) if pass.has_met_unserved_kind() => pass.honour(&error.default_action()),
+            Err(_) => {}
         }
         let upkeep = pass.finish().await;
         let done = match result {
@@ -234,7 +237,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         &self,
         reconciler: &R,
         request: &Request<K>,
-        report: &mut Report,
+        report: &mut PassReport,
     ) -> Result<Done<K>, PassError<R::Error>> {
         let mut request = request.clone();
         if report.phase == Phase::Delete {
@@ -282,7 +285,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         &self,
         reconciler: &R,
         request: &Request<K>,
-        report: Report,
+        report: PassReport,
         error: PassError<R::Error>,
     ) -> Failed<R::Error> {
         let (phase, is_conflict) = (report.phase, error.is_conflict());

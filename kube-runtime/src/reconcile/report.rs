@@ -1,6 +1,6 @@
 //! Reports a pass exactly once, however it ends.
 //!
-//! Only the destructor of a [`Report`] tells the observers. So a pass that is cancelled, and never returns, is reported by
+//! Only the destructor of a [`PassReport`] tells the observers. So a pass that is cancelled, and never returns, is reported by
 //! the same code as any other.
 
 use tokio::{runtime::Handle, time::Instant};
@@ -33,7 +33,7 @@ enum Ending {
 }
 
 /// Dropping it reports the pass.
-pub(super) struct Report {
+pub(super) struct PassReport {
     pub(super) span: Span,
     pub(super) phase: Phase,
     pass: Pass,
@@ -45,7 +45,7 @@ pub(super) struct Report {
     ending: Ending,
 }
 
-impl Report {
+impl PassReport {
     /// `phase` is what the cached object suggests. It is reported unless the pass [enters](Self::enter) another.
     pub(super) fn start(
         pass: &Pass,
@@ -108,7 +108,7 @@ impl Report {
     }
 }
 
-impl Drop for Report {
+impl Drop for PassReport {
     fn drop(&mut self) {
         let now = Instant::now();
         if matches!(self.ending, Ending::Dropped) && self.deadline.is_some_and(|deadline| now >= deadline) {

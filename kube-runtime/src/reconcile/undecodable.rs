@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::{
     pass::Pass,
-    report::{Report, failure_event},
+    report::{PassReport, failure_event},
 };
 use crate::{
     clusters::Cluster,
@@ -44,7 +44,7 @@ impl UndecodableReports {
             object,
         });
         let note = format!("the object is not reconciled: {error}");
-        let report = Report::start(&pass, Phase::Apply, Vec::new(), None);
+        let report = PassReport::start(&pass, Phase::Apply, Vec::new(), None);
         let span = report.span.clone();
         report.fail(note.clone());
 

@@ -19,7 +19,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::scene::{Recording, Scene};
+use crate::{
+    scene::{Recording, Scene},
+    stepper::Stepper,
+};
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "child.optional.example.com", version = "v1", kind = "Probe", namespaced)]
@@ -104,4 +107,34 @@ async fn a_controller_waits_for_its_own_crd() {
     scene.put::<Late>("first", serde_json::json!({ "spec": {} })).await;
     recording.expect_state("first", "").await;
     assert_eq!(recording.monitor.watches()[0].errors, 0);
+}
+
+#[tokio::test]
+async fn a_program_falls_back_to_the_version_that_is_served_and_prunes_there() {
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(
+        group = "versions.optional.example.com",
+        version = "v2",
+        kind = "Dial",
+        root = "NewDial",
+        namespaced
+    )]
+    struct NewDialSpec {}
+    #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+    #[kube(group = "versions.optional.example.com", version = "v1", kind = "Dial", namespaced)]
+    struct DialSpec {}
+
+    let scene = Scene::new().await;
+    scene.plane.install_crd(&Dial::crd()).await.unwrap();
+    scene.put_state("owner", "").await;
+    let controller = Controller::new(scene.api::<ConfigMap>(), scene.config()).with_field_manager("tests");
+    let mut stepper = Stepper::of(controller.manages_if_served::<NewDial>().manages_if_served::<Dial>());
+    let turn = stepper.next().await;
+    stepper.caches_sync().await;
+    turn.pass.children().apply(Dial::new("dial", DialSpec {})).await.unwrap();
+
+    let turn = stepper.again(turn).await;
+    assert!(!turn.pass.is_served::<NewDial>().await.unwrap() && turn.pass.is_served::<Dial>().await.unwrap());
+    turn.pass.children().prune().await.unwrap();
+    assert!(scene.direct_api::<Dial>().get_opt("dial").await.unwrap().is_none());
 }

@@ -129,6 +129,11 @@ impl<K: Resource + 'static> Backlog<K> {
         {
             shard.review(self.clusters.iter().map(|(id, _)| id));
             self.suspensions.retain(|key| shard.may_run(&self.clusters, key.cluster, key.names()));
+            if let Some(on_demand) = &self.on_demand {
+                on_demand.retain(|cluster, names| {
+                    self.clusters.id_of(cluster).is_some_and(|id| shard.may_run(&self.clusters, id, names))
+                });
+            }
             self.queue.retain(|key| {
                 let may_run = shard.may_run(&self.clusters, key.cluster, key.names());
                 if let Some(primary) = self.clusters.get(key.cluster).filter(|_| !may_run) {
@@ -183,7 +188,7 @@ impl<K: Resource + 'static> Backlog<K> {
         self.tombstones.iter_mut().for_each(|tombstones| tombstones.cluster_left(id));
         self.suspensions.retain(|key| key.cluster != id);
         if let Some(on_demand) = &self.on_demand {
-            on_demand.release_all_in(cluster.name());
+            on_demand.retain(|holders_cluster, _| holders_cluster != cluster.name());
         }
         self.departed.insert(id);
     }

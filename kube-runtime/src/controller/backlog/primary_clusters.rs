@@ -66,6 +66,10 @@ impl<K> PrimaryClusters<K> {
         self.by_id.get(&id)
     }
 
+    pub(crate) fn id_of(&self, name: &str) -> Option<CacheId> {
+        self.by_name.get(name).copied()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (CacheId, &PrimaryCluster<K>)> {
         self.by_id.iter().map(|(id, primary)| (*id, primary))
     }

@@ -222,7 +222,7 @@ where
         let Verdict { mut next, least_delay, report } =
             judge(&run, ending, &self.dyntype, &backoff, &self.on_error);
         let key = self.backlog.queue.key(run.entry);
-        if let Some(delay) = least_delay {
+        if let Some(delay) = least_delay.or_else(|| run.pass.as_ref()?.least_delay()) {
             self.backlog.suspensions.set_earliest(key.clone(), run.object.meta(), deadline(now, delay));
         } else if run.pass.as_ref().is_some_and(|pass| pass.wants_recheck()) {
             next = next.within(RECHECK);

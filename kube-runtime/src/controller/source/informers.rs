@@ -95,6 +95,8 @@ pub(crate) struct SecondaryInformer<Other: Resource, M> {
     informer: Informer<Other>,
     detail: Detail,
     mapper: M,
+    /// Whether all objects run when the server begins or ceases to serve the kind.
+    pub(super) reports_serving: bool,
     subscription: Option<Subscription<Other>>,
     /// The clusters that have not synced, each with how it holds up the start.
     unsynced: HashMap<CacheId, Blocker>,
@@ -106,7 +108,14 @@ where
 {
     /// `detail` says which states of an object the mapper can tell apart.
     pub(crate) fn new(informer: &Informer<Other>, detail: Detail, mapper: M) -> Self {
-        Self { informer: informer.clone(), detail, mapper, subscription: None, unsynced: HashMap::new() }
+        Self {
+            informer: informer.clone(),
+            detail,
+            mapper,
+            reports_serving: true,
+            subscription: None,
+            unsynced: HashMap::new(),
+        }
     }
 
     /// Starts the watches, and misses no change from now on. `object_count` follows the controller's own objects.
@@ -147,10 +156,11 @@ where
                 backlog.trigger_mapped(|| (self.mapper)(&change), reason, Some(&change.cluster), Some(lane));
             }
             NoticeKind::Changed(delta) => self.drop_change(&Change { cluster, delta }, backlog),
-            // What the skipped states pointed to is unknown, and so is who has asked whether the kind is served.
-            NoticeKind::Skipped | NoticeKind::ServingChanged => backlog.trigger_all(),
+            // What the skipped states pointed to is unknown.
+            NoticeKind::Skipped => backlog.trigger_all(),
+            NoticeKind::ServingChanged if self.reports_serving => backlog.trigger_all(),
             NoticeKind::Failed(error) => backlog.watch_failed(error),
-            NoticeKind::Relabelled | NoticeKind::Undecodable(_) => {}
+            NoticeKind::Relabelled | NoticeKind::Undecodable(_) | NoticeKind::ServingChanged => {}
         }
     }
 

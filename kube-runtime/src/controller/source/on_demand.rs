@@ -28,6 +28,8 @@ impl<K: Resource + 'static> InputSender<K> {
         Other: Resource<DynamicType: Clone> + Send + Sync + 'static,
         M: FnMut(&Change<Other>) -> Vec<ObjectRef<K>> + Send + 'static,
     {
+        // Few of the objects may use the kind. Those that wait for it repeat their passes by themselves.
+        input.reports_serving = false;
         // The pass reads the cache at once, and a deletion before the controller's next turn must not be missed.
         input.subscribe(|| Arc::new(AtomicUsize::new(CAPACITY)));
         // It fails only if the controller has been dropped.

@@ -128,6 +128,7 @@ impl Kinds {
             Some((held, _)) => held == demand,
             None if is_same_kind(&declaration.resource, &demand.resource) => declaration
                 .watches(Some(&demand.cluster))
+                .filter(|watch| watch.shows_version(&demand.resource.version))
                 .any(|watch| watch.scope.covers_namespace(demand.namespace.as_deref())),
             None => false,
         })
@@ -151,9 +152,8 @@ impl Kinds {
         watches
     }
 
-    pub(super) fn has_kind(&self, kind: &ApiResource) -> bool {
-        self.takes_any()
-            || self.declarations.iter().any(|declaration| is_same_kind(&declaration.resource, kind))
+    pub(super) fn declares(&self, kind: &ApiResource) -> bool {
+        self.declarations.iter().any(|declaration| is_same_kind(&declaration.resource, kind))
     }
 
     /// The cluster of a name, or `None` if it has left all sets.
@@ -169,13 +169,21 @@ impl Kinds {
         Ok(found)
     }
 
-    /// The watches of one kind in a cluster, which an informer may know by another name.
-    pub(super) fn watches_of(&self, kind: &ApiResource, cluster: &Cluster) -> Vec<Watch> {
-        self.watches_in(cluster, |declaration| {
-            // One on demand in another version may be left from before the kind ceased to be served in that.
-            is_same_kind(&declaration.resource, kind)
-                && (declaration.demand.is_none() || declaration.resource.version == kind.version)
-        })
+    /// The watches of one kind in a cluster, which an informer may know by another name. With a namespace, those on demand
+    /// for other namespaces are left out.
+    pub(super) fn watches_of(
+        &self,
+        kind: &ApiResource,
+        cluster: &Cluster,
+        namespace: Option<&str>,
+    ) -> Vec<Watch> {
+        let mut watches = self.watches_in(cluster, |declaration| {
+            let only = declaration.demand.as_ref().and_then(|(demand, _)| demand.namespace.as_deref());
+            let is_elsewhere = only.zip(namespace).is_some_and(|(only, wanted)| only != wanted);
+            !is_elsewhere && is_same_kind(&declaration.resource, kind)
+        });
+        watches.retain(|watch| watch.shows_version(&kind.version));
+        watches
     }
 
     /// The same for exactly one version of a kind, whose plural need not be known.

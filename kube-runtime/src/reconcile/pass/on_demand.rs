@@ -71,8 +71,9 @@ impl OnDemand {
         self.held.lock().remove(&Reader::new(cluster, key));
     }
 
-    pub(crate) fn release_all_in(&self, cluster: &str) {
-        self.held.lock().retain(|holder, _| holder.cluster() != cluster);
+    /// Releases what the objects hold that this replica no longer runs. `keep` gets each one's cluster and name.
+    pub(crate) fn retain(&self, keep: impl Fn(&str, ObjectKey<'_>) -> bool) {
+        self.held.lock().retain(|holder, _| keep(holder.cluster(), holder.key()));
     }
 
     fn join(&self, demand: Demand, coverage: &Coverage, config: watcher::Config) -> Arc<Declaration> {
@@ -108,10 +109,11 @@ impl Pass {
     /// Before the reconciler runs, takes up the watches of the kinds that the object may have children of.
     pub(crate) fn resume_watches(&self) {
         let Some(state) = self.state.as_deref() else { return };
-        let Some(on_demand) = &state.declared.on_demand else { return };
+        if state.declared.on_demand.is_none() {
+            return;
+        }
         // Someone may have removed the record. The upkeep writes it anew from what these watches show.
-        let held = on_demand.held.lock().get(&state.reader()).cloned().unwrap_or_default();
-        for declaration in held.into_iter().filter(|held| held.has_role(Role::Managed)) {
+        for declaration in state.held_by_object(Role::Managed) {
             state.hold(Role::Managed, declaration);
         }
         for demand in state.recorded_demands() {
@@ -132,6 +134,13 @@ impl PassState {
 
     pub(super) fn read_kinds(&self) -> Arc<Kinds> {
         self.kinds(Role::Read)
+    }
+
+    /// What the object's last pass has handed on.
+    pub(super) fn held_by_object(&self, role: Role) -> Vec<Arc<Declaration>> {
+        let Some(on_demand) = &self.declared.on_demand else { return Vec::new() };
+        let held = on_demand.held.lock();
+        held.get(&self.reader()).into_iter().flatten().filter(|held| held.has_role(role)).cloned().collect()
     }
 
     fn kinds(&self, role: Role) -> Arc<Kinds> {
@@ -160,7 +169,7 @@ impl PassState {
         namespace: Option<&str>,
     ) -> Vec<Watch> {
         let kinds = self.kinds(role);
-        let mut watches = kinds.watches_of(&kind.resource, cluster);
+        let mut watches = kinds.watches_of(&kind.resource, cluster, namespace);
         if self.declared.on_demand.is_none() {
             return watches;
         }
@@ -170,10 +179,10 @@ impl PassState {
         {
             // A controller of some namespaces may have no permission for more than one namespace at a time.
             let is_by_namespace = coverage.namespaces.is_some() || cluster.namespace().is_some();
-            let namespace = namespace.filter(|_| kind.is_namespaced && is_by_namespace).map(str::to_owned);
+            let only = namespace.filter(|_| kind.is_namespaced && is_by_namespace).map(str::to_owned);
             let (name, resource) = (cluster.name().to_owned(), kind.resource.clone());
-            self.start_watch(Demand { role, cluster: name, resource, namespace }, coverage);
-            watches = self.kinds(role).watches_of(&kind.resource, &cluster);
+            self.start_watch(Demand { role, cluster: name, resource, namespace: only }, coverage);
+            watches = self.kinds(role).watches_of(&kind.resource, &cluster, namespace);
         }
         self.with_kinds(|kinds| {
             for watch in watches.iter().filter(|watch| watch.is_on_demand && covers(watch)) {

@@ -32,6 +32,10 @@ impl Reader {
         &self.0.0
     }
 
+    pub(super) fn key(&self) -> ObjectKey<'_> {
+        self.0.1.as_key()
+    }
+
     fn to_ref<K: Resource>(&self, dyntype: K::DynamicType) -> ObjectRef<K> {
         let (cluster, key) = &*self.0;
         let (namespace, name) = key.as_key();
@@ -144,7 +148,7 @@ impl Readers {
         if tables.by_reader.len() < tables.purge_at.max(FIRST_PURGE) {
             return;
         }
-        let has_gone = |reader: &&Reader| !exists(&reader.0.0, reader.0.1.as_key());
+        let has_gone = |reader: &&Reader| !exists(reader.cluster(), reader.key());
         let gone: Vec<Reader> = tables.by_reader.keys().filter(has_gone).cloned().collect();
         gone.iter().for_each(|reader| tables.forget(reader));
         tables.purge_at = 2 * tables.by_reader.len();

@@ -8,7 +8,7 @@ use kube_client::{
 };
 
 use super::{
-    Error, Pass, PassState,
+    Error, Pass, PassState, Role,
     discovery::{self, Trust},
     kinds::Kind,
     watch::Watch,
@@ -49,7 +49,11 @@ impl Pass {
             }
             let is_served = watch.serving() == Serving::Served;
             if !is_served {
-                self.children().keep_kind(&resource, |_| true);
+                self.children().keep_unserved(resource);
+                // It ends when it shows no child, and could then not tell of the kind's return.
+                if watch.is_on_demand {
+                    state.ask_for_recheck();
+                }
             }
             return Ok(is_served);
         }
@@ -94,7 +98,11 @@ impl Pass {
     }
 
     async fn resolve(&self, gvk: &GroupVersionKind) -> Result<Option<Kind>, Error> {
-        let watches = self.watches_of_version(self.state()?, gvk);
+        let state = self.state()?;
+        let mut watches = self.watches_of_version(state, gvk);
+        for read_before in state.held_by_object(Role::Read) {
+            watches.extend(read_before.watches(None).filter(|watch| watch.resource.kind == gvk.kind));
+        }
         // The CRD may have gone, or have come back with another plural or scope.
         let is_in_doubt = watches.iter().any(|watch| watch.serving() != Serving::Served);
         self.discover(gvk, if is_in_doubt { Trust::OnlyFresh } else { Trust::Remembered }).await
@@ -105,8 +113,7 @@ impl Pass {
         let kind = Box::pin(discovery::find(&self.cluster_in(state).client(), gvk, trust)).await?;
         if kind.is_none() {
             state.ask_for_recheck();
-            // The kind may be back before the prune, and the program has had no chance to name its children.
-            self.children().keep_kind(&ApiResource::from_gvk(gvk), |_| true);
+            self.children().keep_unserved(ApiResource::from_gvk(gvk));
         }
         Ok(kind)
     }

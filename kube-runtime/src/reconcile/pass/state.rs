@@ -1,8 +1,11 @@
 //! What the passes of a controller share, and what the views of one pass share.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use hashbrown::HashSet;
@@ -60,6 +63,7 @@ struct Notes {
     has_met_deletion: AtomicBool,
     has_met_unserved_kind: AtomicBool,
     wants_recheck: AtomicBool,
+    least_delay: OnceLock<Duration>,
 }
 
 impl PassState {
@@ -145,6 +149,15 @@ impl PassState {
 
     pub(crate) fn wants_recheck(&self) -> bool {
         self.notes.get().is_some_and(|notes| notes.wants_recheck.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn note_least_delay(&self, delay: Duration) {
+        self.notes().least_delay.get_or_init(|| delay);
+    }
+
+    /// That of the reconciler's [`not_before`](crate::controller::Action::not_before), whatever became of the pass afterwards.
+    pub(crate) fn least_delay(&self) -> Option<Duration> {
+        self.notes.get()?.least_delay.get().copied()
     }
 
     /// No other lock is taken while this is held.

@@ -45,6 +45,12 @@ impl Watch {
         self.cache.progress().is_caught_up()
     }
 
+    /// Whether it serves for objects that are written in a version of its kind. An optional one of another version may be empty
+    /// only because its own is no longer served.
+    pub(super) fn shows_version(&self, version: &str) -> bool {
+        self.resource.version == version || !self.cache.progress().is_optional()
+    }
+
     pub(super) fn serving(&self) -> Serving {
         self.cache.progress().serving
     }

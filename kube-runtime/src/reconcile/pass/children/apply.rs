@@ -45,6 +45,12 @@ impl Children {
 impl Target<'_> {
     /// `wanted` must be normalized. Returns the child as it is on the server.
     pub(super) async fn apply(&mut self, mut wanted: DynamicObject) -> Result<DynamicObject, Error> {
+        // The server would refuse it too, but what it says of a Secret is withheld.
+        if let Some(key) = wish::key_without_text(&wanted, &self.location.resource) {
+            return Err(self
+                .location
+                .problem(format!("the value of its key {key} is not text: put it in quotes")));
+        }
         let digest = self.wish_for(&wanted);
         let unmarked = wanted.metadata.clone();
         loop {

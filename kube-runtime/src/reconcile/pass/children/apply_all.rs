@@ -8,6 +8,7 @@ use kube_client::core::{
     ApiResource, DynamicObject, GroupVersionKind,
     readiness::{self, Verdict},
 };
+use serde_json::Value;
 
 use super::{
     Applied, Children,
@@ -36,18 +37,22 @@ impl Children {
         let plan = self.plan(batch).await?;
         self.record(&plan).await?;
 
-        let last_stage = plan.last().map(|child| child.position.stage);
         let mut applied = Applied::default();
+        // kstatus counts a running Job as current, and it may need the rest of its stage. A later stage needs its result.
+        let mut running_jobs = Vec::new();
         let mut plan = plan.into_iter().peekable();
+        let mut stage = None;
         while let Some(step) = plan.peek().map(|child| child.position.apply_step()) {
+            if stage.replace(step.stage) != Some(step.stage) {
+                applied.unready.append(&mut running_jobs);
+            }
             if !applied.is_ready() {
                 return Ok(applied);
             }
             // One child that is refused does not keep the others of its step from being repaired.
             let mut result = Ok(());
             while let Some(child) = plan.next_if(|child| child.position.apply_step() == step) {
-                let holds_up_stage = Some(child.position.stage) != last_stage;
-                result = result.and(child.apply(holds_up_stage, &mut applied).await);
+                result = result.and(child.apply(&mut applied, &mut running_jobs).await);
             }
             result?;
         }
@@ -58,8 +63,11 @@ impl Children {
     /// The children in the order of their writes.
     async fn plan(&self, batch: Batch) -> Result<Vec<Planned<'_>>, Error> {
         let entries = batch.entries.into_iter().collect::<Result<Vec<_>, _>>()?;
-        // The server does not know a kind yet whose CRD is in the same batch.
-        let mut kinds: HashMap<_, _> = entries.iter().flat_map(defined_kinds).collect();
+        let mut kinds = HashMap::new();
+        // The server does not know a kind yet whose CRD is in the same batch. A view that refuses CRDs never installs it.
+        if !self.mode.is_confined {
+            kinds.extend(entries.iter().flat_map(defined_kinds));
+        }
         let (mut plan, mut seen) = (Vec::new(), HashSet::new());
         for Entry { kind, object: mut wanted, stage } in entries {
             let types = wanted.types.as_ref().map(|types| (types.api_version.clone(), types.kind.clone()));
@@ -73,6 +81,10 @@ impl Children {
             };
             wish::normalize(&mut wanted, &kind.resource);
             let mut target = self.target(&kind, &mut wanted.metadata)?;
+            // A Job that expired would be made again, and run without end. Its author counts on a new one for each change.
+            if is_job(&kind.resource) && take_time_to_live(&mut wanted) {
+                target.mode.recreates = true;
+            }
             let location = &target.location;
             let identity = (kind.resource.group.clone(), kind.resource.plural.clone());
             if !seen.insert((identity, location.namespace.clone(), location.name.clone())) {
@@ -95,11 +107,15 @@ impl Children {
     /// Puts all that the children need into the owner's record, in one write and not one for each kind.
     async fn record(&self, plan: &[Planned<'_>]) -> Result<(), Error> {
         let (Some(first), Some(last)) = (plan.first(), plan.last()) else { return Ok(()) };
-        for child in plan {
-            child.target.watch.await_first_list().await?;
+        let mut places = Vec::new();
+        for Planned { position, target, .. } in plan {
+            match target.watch.await_first_list().await {
+                Ok(()) => places.push((&target.watch, target.marks.is_stamp())),
+                // Its list may need a conversion webhook that is in this batch. Its own write tries again.
+                Err(_) if position.is_of_custom_resource() => {}
+                Err(error) => return Err(error),
+            }
         }
-        let places: Vec<_> =
-            plan.iter().map(|child| (&child.target.watch, child.target.marks.is_stamp())).collect();
         // Garbage collection would take all children at once.
         let needs_order = first.position.removal_step() != last.position.removal_step();
         self.pass.state()?.record_places(places, needs_order).await
@@ -107,36 +123,46 @@ impl Children {
 }
 
 impl Planned<'_> {
-    /// With `holds_up_stage`, a later stage waits for the child.
-    async fn apply(self, holds_up_stage: bool, applied: &mut Applied) -> Result<(), Error> {
+    async fn apply(self, applied: &mut Applied, running_jobs: &mut Vec<Unready>) -> Result<(), Error> {
         let Self { mut target, wanted, .. } = self;
-        let (verdict, message) = match target.apply(wanted).await {
-            Ok(child) => {
-                let readiness = readiness::of(&child);
-                let is_running_job =
-                    is_job(&target.location.resource) && job::state_of(&child) == KeyState::Made;
-                applied.objects.push(child);
-                match readiness.verdict {
-                    // kstatus counts a running Job as current, but what is put after a Job needs its result.
-                    Verdict::Current if is_running_job && holds_up_stage => {
-                        (Verdict::InProgress, "it has not completed".to_owned())
-                    }
-                    Verdict::Current => return Ok(()),
-                    verdict => (verdict, readiness.message),
-                }
+        let child = match target.apply(wanted).await {
+            Ok(child) => child,
+            Err(Error::Terminating { .. }) => {
+                // If it was let go, no watch shows its end.
+                target.state.ask_for_recheck();
+                applied.unready.push(target.unready(Verdict::Terminating, "it is being deleted"));
+                return Ok(());
             }
-            Err(Error::Terminating { .. }) => (Verdict::Terminating, "it is being deleted".to_owned()),
             Err(error) => return Err(error),
         };
-        if target.watch.is_filtered {
-            target.state.ask_for_recheck();
+        let readiness = readiness::of(&child);
+        if readiness.verdict != Verdict::Current {
+            applied.unready.push(target.unready(readiness.verdict, &readiness.message));
+        } else if is_job(&target.location.resource) && job::state_of(&child) == KeyState::Made {
+            running_jobs.push(target.unready(Verdict::InProgress, "it has not completed"));
         }
-        let Location { resource, namespace, name, .. } = &target.location;
-        let namespace = namespace.as_deref().filter(|_| *namespace != target.state.owner_meta().namespace);
-        let description = format!("{}: {message}", ObjectName { kind: &resource.kind, name, namespace });
-        applied.unready.push(Unready { verdict, description });
+        applied.objects.push(child);
         Ok(())
     }
+}
+
+impl Target<'_> {
+    /// Describes the wait for this child, and makes sure that it ends.
+    fn unready(&self, verdict: Verdict, message: &str) -> Unready {
+        if self.watch.is_filtered {
+            self.state.ask_for_recheck();
+        }
+        let Location { resource, namespace, name, .. } = &self.location;
+        let namespace = namespace.as_deref().filter(|_| *namespace != self.state.owner_meta().namespace);
+        let description = format!("{}: {message}", ObjectName { kind: &resource.kind, name, namespace });
+        Unready { verdict, description }
+    }
+}
+
+/// Returns whether the Job had one.
+fn take_time_to_live(job: &mut DynamicObject) -> bool {
+    let spec = job.data.get_mut("spec").and_then(Value::as_object_mut);
+    spec.is_some_and(|spec| spec.remove("ttlSecondsAfterFinished").is_some())
 }
 
 /// The kinds that an entry defines if it is a CRD, each under its `apiVersion` and `kind`.

@@ -33,12 +33,14 @@ impl Children {
     ) -> Result<Vec<(Location, DynamicObject)>, Error> {
         let state = self.pass.state()?;
         let (cluster, owner_uid) = (self.pass.cluster_in(state), state.owner_uid()?);
-        let watches = state.watches_for(
+        // The first call starts a watch on demand, if the kind has none here.
+        state.watches_for(
             Role::Managed,
             kind,
             cluster,
             self.pass.namespace(state).filter(|_| kind.is_namespaced),
         );
+        let watches = state.watches_for(Role::Managed, kind, cluster, None);
         if watches.is_empty() {
             return Err(Error::not_declared(&kind.resource, cluster, None, "manages"));
         }

@@ -60,6 +60,13 @@ impl Pass {
         state.has_met_deletion() || error_chain::statuses(error).any(is_of_own_namespace)
     }
 
+    /// If the reconciler's action is a `not_before`, keeps to that even if the library's own work fails afterwards.
+    pub(crate) fn honour(&self, action: &Action) {
+        if let (Some(state), Some(delay)) = (&self.state, action.least_delay()) {
+            state.note_least_delay(delay);
+        }
+    }
+
     /// Whether a child could not be made because the CRD of its optional kind has gone.
     pub(crate) fn has_met_unserved_kind(&self) -> bool {
         self.state.as_deref().is_some_and(PassState::has_met_unserved_kind)
@@ -107,9 +114,6 @@ impl Pass {
     pub(crate) async fn finish_deletion(&self, action: Action) -> Result<Action, Error> {
         if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
             return Ok(self.remove_children().await?.unwrap_or_else(Action::await_change));
-        }
-        if action.least_delay().is_some() {
-            return Ok(action);
         }
         Ok(Action::requeue(action.requeue_after().map_or(RECHECK, |delay| delay.min(RECHECK))))
     }

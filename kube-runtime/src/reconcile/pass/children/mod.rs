@@ -155,6 +155,9 @@ impl Children {
     /// holds up later stages until it has completed. This does not wait: it returns what has been reached, and a child's next
     /// change reconciles the owner.
     ///
+    /// A Job loses its `ttlSecondsAfterFinished`, since it would be made again each time that it expired. It stays instead, and
+    /// is replaced when its spec changes.
+    ///
     /// [`prune`](Self::prune) removes such children in reverse, and so does the owner's deletion, for which the owner gets a
     /// finalizer. Until the last step has been applied, `prune` removes nothing.
     ///
@@ -340,11 +343,15 @@ impl Children {
         }
     }
 
-    pub(super) fn keep_kind(
-        &self,
-        kind: &ApiResource,
-        spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static,
-    ) {
+    /// The program has heard that a kind is not served, and so has had no chance to name its children. They may still exist,
+    /// under another version or when the kind is back.
+    pub(super) fn keep_unserved(&self, kind: ApiResource) {
+        if let Ok(state) = self.pass.state() {
+            state.named().unserved.push((self.reach(), kind));
+        }
+    }
+
+    fn keep_kind(&self, kind: &ApiResource, spares: impl Fn(&ObjectMeta) -> bool + Send + Sync + 'static) {
         if let Ok(state) = self.pass.state() {
             let (reach, resource) = (self.reach(), Some(kind.clone()));
             state.named().kept.push(Kept { reach, resource, spares: Arc::new(spares) });

@@ -65,15 +65,14 @@ impl Reach {
 #[derive(Clone)]
 pub(super) struct Kept {
     pub(super) reach: Reach,
-    /// `None` stands for all kinds. Its plural may be a guess.
+    /// `None` stands for all kinds.
     pub(super) resource: Option<ApiResource>,
     pub(super) spares: Arc<dyn Fn(&ObjectMeta) -> bool + Send + Sync>,
 }
 
 impl Kept {
     pub(super) fn covers(&self, child: &Location) -> bool {
-        let is_its_kind =
-            |kind: &ApiResource| (&kind.group, &kind.kind) == (&child.resource.group, &child.resource.kind);
+        let is_its_kind = |kind: &ApiResource| is_same_kind(kind, &child.resource);
         self.resource.as_ref().is_none_or(is_its_kind) && self.reach.covers(&child.cluster, child.key().0)
     }
 }
@@ -90,6 +89,8 @@ pub(crate) struct Named {
     /// Children of different kinds and clusters may share a name.
     by_name: BTreeMap<OwnedKey, Vec<KnownChild>>,
     pub(super) kept: Vec<Kept>,
+    /// The kinds that the program was told are not served. Their plurals may be guesses.
+    pub(super) unserved: Vec<(Reach, ApiResource)>,
     pub(super) assumed: Vec<Assumed>,
     /// For each call of `apply_all`, its cluster until its last step has been written.
     unfinished_batches: Vec<Option<Reach>>,

@@ -46,6 +46,10 @@ impl Position {
         Self { stage, rank: rank_of(kind) }
     }
 
+    pub(super) fn is_of_custom_resource(self) -> bool {
+        self.rank == Rank::Custom
+    }
+
     /// The same for children that are applied without a wait between them. A custom resource does not wait for the
     /// workloads, since one of them may need it to become ready.
     pub(super) fn apply_step(self) -> Self {

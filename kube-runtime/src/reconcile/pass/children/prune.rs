@@ -223,7 +223,7 @@ impl PassState {
         };
         let ownership = self.ownership(location, metadata, None);
         if is_prune
-            && self.is_spared(location, metadata)
+            && (self.is_spared(location, metadata) || self.is_of_unserved_kind(child))
             && matches!(ownership, Ownership::Own | Ownership::Unmarked)
         {
             return Ok(Verdict::Stays);
@@ -276,6 +276,18 @@ impl PassState {
         };
         // The program's code runs with no lock held.
         kept.iter().any(|spares| spares(child))
+    }
+
+    /// Whether the program has heard that the child's kind is not served, and has not turned to the version that it was found in.
+    fn is_of_unserved_kind(&self, Found { location, watch, .. }: &Found) -> bool {
+        let found_as = &location.resource;
+        let is_version_in_use =
+            || watch.as_ref().is_some_and(|watch| !watch.is_on_demand || self.has_used(watch));
+        self.named().unserved.iter().any(|(reach, kind)| {
+            (&kind.group, &kind.kind) == (&found_as.group, &found_as.kind)
+                && reach.covers(&location.cluster, location.key().0)
+                && (kind.version == found_as.version || !is_version_in_use())
+        })
     }
 
     /// The program has ordered these children deleted, so it may ask for their keys anew. A Job still runs only once.

@@ -35,6 +35,7 @@ impl Target<'_> {
 
     fn not_served(&self) -> Error {
         self.state.note_unserved_kind();
+        self.state.ask_for_recheck();
         let resource = &self.location.resource;
         Error::NotServed { kind: resource.kind.clone(), api_version: resource.api_version.clone() }
     }

@@ -70,6 +70,10 @@ impl PassState {
                         survey.unwatched.insert(Collection::of(watch));
                     }
                     Ok(()) => {}
+                    Err(_)
+                        if is_demanded
+                            && !self.has_used(watch)
+                            && self.is_out_of_reach(&collection).await => {}
                     Err(error) => survey.failure = Some(error),
                 }
             } else if self.should_look_for_strays(watch)
@@ -114,6 +118,17 @@ impl PassState {
         self.within_patience(collection, self.find_strays(watch)).await?;
         let is_complete = self.declared.sees_own_writes || watch.serving() == Serving::Unserved;
         if is_complete { Ok(Vec::new()) } else { ask_server.await }
+    }
+
+    /// Whether the controller may no longer list a collection, of which the owner then hears. It stays in the record, in case
+    /// the permission returns.
+    async fn is_out_of_reach(&self, collection: &Location) -> bool {
+        let Err(error) = self.found_on_server(collection).await else { return false };
+        if error.is_forbidden() {
+            let what = format!("the {}", collection.resource.plural);
+            self.warn_of_children_left(&what, collection.cluster.name(), &error.to_string());
+        }
+        error.is_forbidden()
     }
 
     /// If the server no longer serves the version of a watch, and none of `others` takes its place, the candidates that it
@@ -204,7 +219,11 @@ impl PassState {
                 .iter()
                 .any(|it| is_same_kind(&it.resource, &resource) && it.scope.covers_namespace(namespace));
             // `prune` is no order to delete the children of a kind that the program has stopped managing.
-            if is_watched || matches!(purpose, Purpose::Prune(_)) && !self.managed().has_kind(&resource) {
+            if is_watched
+                || matches!(purpose, Purpose::Prune(_))
+                    && !self.managed().takes_any()
+                    && !self.declared.managed.declares(&resource)
+            {
                 continue;
             }
             let what = match namespace {
@@ -271,8 +290,10 @@ impl PassState {
         let mut record = self.record();
         let Some(place) = record.clusters.get_mut(cluster) else { return };
         place.kinds.retain(|collection| !unwatched.contains(collection));
-        let has_unmanaged_kind = place.kinds.iter().any(|it| !self.managed().has_kind(&it.resource()));
-        if !is_needed && !has_unmanaged_kind {
+        // What is left of an undeclared kind was in use, or could not be searched.
+        let has_undeclared_kind =
+            place.kinds.iter().any(|it| !self.declared.managed.declares(&it.resource()));
+        if !is_needed && !has_undeclared_kind {
             record.clusters.remove(cluster);
         }
     }

@@ -156,6 +156,16 @@ pub(super) fn encode_string_data(object: &mut DynamicObject, kind: &ApiResource)
     }
 }
 
+/// A key of a Secret whose value is a number or the like, as an unquoted one in YAML is.
+pub(super) fn key_without_text<'a>(object: &'a DynamicObject, kind: &ApiResource) -> Option<&'a str> {
+    if !is_secret(kind) {
+        return None;
+    }
+    let mut entries =
+        ["data", "stringData"].into_iter().filter_map(|field| object.data[field].as_object()).flatten();
+    entries.find(|(_, value)| !value.is_string()).map(|(key, _)| key.as_str())
+}
+
 pub(super) fn is_secret(kind: &ApiResource) -> bool {
     kind.group.is_empty() && kind.plural == "secrets"
 }
