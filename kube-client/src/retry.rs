@@ -8,7 +8,7 @@ use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use kube_core::error_chain;
 use tower::BoxError;
 
-use crate::{Error, body::Body};
+use crate::{Error, auth::AuthError, body::Body, transport::dial::ConnectError};
 
 const DELAY_AFTER_LOST_CONNECTION: Duration = Duration::from_secs(1);
 
@@ -124,15 +124,15 @@ fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     header.parse().ok().map(Duration::from_secs)
 }
 
-/// Whether an established connection ended or went silent.
-///
-/// [`Error::Connect`] and [`Error::Auth`] have no source, so they never count, even if a reset caused them.
+/// Whether an established connection ended or went silent. A reset while connecting or fetching credentials does not count.
 pub(crate) fn is_connection_lost(error: &(dyn StdError + 'static)) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     let is_socket_lost = |error: &io::Error| {
         matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
     };
-    error_chain::links(error).any(|link| {
+    let is_before_sending =
+        |link: &(dyn StdError + 'static)| link.is::<ConnectError>() || link.is::<AuthError>();
+    error_chain::links(error).take_while(|&link| !is_before_sending(link)).any(|link| {
         if let Some(error) = link.downcast_ref::<h2::Error>() {
             error.is_go_away() || error.get_io().is_some_and(is_socket_lost)
         } else if let Some(error) = link.downcast_ref::<hyper::Error>() {

@@ -100,11 +100,11 @@ impl AttachParams {
         require(self.stdin || self.stdout || self.stderr, "a session needs one of stdin, stdout and stderr")?;
         require(!(self.tty && self.stderr), "a terminal has no stderr of its own; turn stderr off")?;
         Ok(Query::default()
-            .set("container", self.container.as_ref())
             .flag("stdin", self.stdin)
             .flag("stdout", self.stdout)
             .flag("stderr", self.stderr)
-            .flag("tty", self.tty))
+            .flag("tty", self.tty)
+            .set("container", self.container.as_ref()))
     }
 }
 
@@ -119,12 +119,12 @@ impl Request {
         require(!command.is_empty(), "exec needs a command")?;
         let query =
             command.iter().fold(params.query()?, |query, argument| query.set("command", Some(argument)));
-        self.read(Target::Subresource { name, subresource: "exec" }, &query)
+        self.read(Target::Subresource { name, subresource: "exec" }, Some(&query))
     }
 
     /// Connects to the process that a container runs.
     pub fn attach(&self, name: &str, params: &AttachParams) -> Built {
-        self.read(Target::Subresource { name, subresource: "attach" }, &params.query()?)
+        self.read(Target::Subresource { name, subresource: "attach" }, Some(&params.query()?))
     }
 
     /// Connects to each of these ports of a pod, once.
@@ -137,6 +137,6 @@ impl Request {
         )?;
         let ports: Vec<_> = ports.iter().map(u16::to_string).collect();
         let query = Query::default().set("ports", Some(ports.join(",")));
-        self.read(Target::Subresource { name, subresource: "portforward" }, &query)
+        self.read(Target::Subresource { name, subresource: "portforward" }, Some(&query))
     }
 }

@@ -9,7 +9,7 @@
 //!
 //! let pods = Request::new(Pod::url_path(&(), Some("shop")));
 //! let request = pods.list_metadata(&ListParams::default().limit(50))?;
-//! assert_eq!(request.uri(), "/api/v1/namespaces/shop/pods?limit=50");
+//! assert_eq!(request.uri(), "/api/v1/namespaces/shop/pods?&limit=50");
 //! # Ok::<(), kube_core::request::Error>(())
 //! ```
 //!

@@ -68,17 +68,17 @@ impl Request {
 
     /// Reads one object.
     pub fn get(&self, name: &str, params: &GetParams) -> Built {
-        self.read(Target::Object(name), &params.query())
+        self.read(Target::Object(name), params.query().as_ref())
     }
 
     /// Reads the collection, or one page of it.
     pub fn list(&self, params: &ListParams) -> Built {
-        self.read(Target::Collection, &params.query()?)
+        self.read(Target::Collection, Some(&params.query()?))
     }
 
     /// Follows the changes after `version`. An empty version begins with an event for each object that exists.
     pub fn watch(&self, params: &WatchParams, version: &str) -> Built {
-        self.read(Target::Collection, &params.query(version)?)
+        self.read(Target::Collection, Some(&params.query(version)?))
     }
 
     /// Creates the object whose JSON is `data`.
@@ -126,12 +126,12 @@ impl Request {
         self.patch(name, params, patch).map(|request| MetadataForm::Object.set_accept(request))
     }
 
-    pub(crate) fn read(&self, target: Target<'_>, query: &Query) -> Built {
+    pub(crate) fn read(&self, target: Target<'_>, query: Option<&Query>) -> Built {
         self.start(Method::GET, target, query)?.body(Vec::new()).map_err(Error::BuildRequest)
     }
 
     pub(crate) fn write(&self, method: Method, target: Target<'_>, query: &Query, json: Vec<u8>) -> Built {
-        let request = self.start(method, target, query)?;
+        let request = self.start(method, target, Some(query))?;
         request.header(CONTENT_TYPE, "application/json").body(json).map_err(Error::BuildRequest)
     }
 
@@ -141,7 +141,7 @@ impl Request {
         params: &PatchParams,
         patch: &Patch<P>,
     ) -> Built {
-        let request = self.start(Method::PATCH, target, &params.query(patch)?)?;
+        let request = self.start(Method::PATCH, target, Some(&params.query(patch)?))?;
         let (media_type, body) = patch.encode()?;
         request.header(CONTENT_TYPE, media_type).body(body).map_err(Error::BuildRequest)
     }
@@ -150,7 +150,7 @@ impl Request {
         &self,
         method: Method,
         target: Target<'_>,
-        query: &Query,
+        query: Option<&Query>,
     ) -> Result<http::request::Builder, Error> {
         path::check_collection(&self.url_path)?;
         let mut uri = self.url_path.clone();
@@ -170,7 +170,10 @@ impl Request {
                 }
             }
         }
-        uri.push_str(query.as_str());
+        if let Some(query) = query {
+            uri.push('?');
+            uri.push_str(query.as_str());
+        }
         Ok(http::Request::builder().method(method).uri(uri))
     }
 }

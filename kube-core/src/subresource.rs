@@ -46,7 +46,7 @@ pub struct EvictParams {
 impl Request {
     /// Reads a subresource of the object `name`. It may be a path, such as `proxy/stats/summary`.
     pub fn get_subresource(&self, subresource: &str, name: &str) -> Built {
-        self.read(Target::Subresource { name, subresource }, &Query::default())
+        self.read(Target::Subresource { name, subresource }, None)
     }
 
     /// Posts the JSON in `data` to a subresource of the object `name`.
@@ -94,7 +94,7 @@ impl Request {
             .set("sinceTime", params.since_time.filter(|_| params.since_seconds.is_none()))
             .set("tailLines", params.tail_lines)
             .flag("timestamps", params.timestamps);
-        self.read(Target::Subresource { name, subresource: "log" }, &query)
+        self.read(Target::Subresource { name, subresource: "log" }, Some(&query))
     }
 
     /// Deletes a pod if its disruption budgets allow.

@@ -213,7 +213,7 @@ async fn a_database_follows_its_spec_and_its_config_and_takes_its_children_with_
     let taken = serde_json::from_value(json!({ "metadata": { "name": "till-password" } })).unwrap();
     site.api::<Secret>().create(&Default::default(), &taken).await.unwrap();
     site.put_database("till", spec(1, "monday")).await;
-    site.reports("till", "False Failed: Secret.v1./till-password").await;
+    site.reports("till", "False Failed: Secret till-password").await;
 
     site.databases.delete("shop", &Default::default()).await.unwrap();
     eventually("garbage collection", || async {

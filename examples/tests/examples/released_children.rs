@@ -128,7 +128,7 @@ async fn a_database_of_the_last_release_is_taken_over_and_copies_of_its_children
         secret_copy.resource_version()
     );
     assert_eq!(maps.get("backup-shop-0").await.unwrap().resource_version(), config_copy.resource_version());
-    assert!(replica.log().contains("backup-shop-0.") && replica.log().contains("may be a copy"));
+    assert!(replica.log().contains("backup-shop-0 in") && replica.log().contains("may be a copy"));
 }
 
 /// The ConfigMap `owner`, and in another namespace its Secret `child` and a copy of that.

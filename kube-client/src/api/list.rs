@@ -40,7 +40,7 @@ impl<K: DeserializeOwned> Api<K> {
 
     /// Makes the same one request as [`list`](Self::list), and yields each object as it arrives.
     ///
-    /// An object that does not fit `K` is one [`Error::Decode`] item, and the stream goes on. Any other error ends
+    /// An object that does not fit `K` is one [`Error::SerdeError`] item, and the stream goes on. Any other error ends
     /// it. A body that is cut short is such an error, so a stream that ends without one was the whole page.
     pub async fn list_page(
         &self,
@@ -91,7 +91,7 @@ impl<K: DeserializeOwned> Api<K> {
             while let Some(current) = &mut page {
                 match ready!(Pin::new(current).poll_next(cx)) {
                     Some(Ok(ListEvent::Object(frame))) => {
-                        return Poll::Ready(Some(frame.decode().map_err(Error::Decode)));
+                        return Poll::Ready(Some(frame.decode().map_err(Error::from)));
                     }
                     Some(Ok(ListEvent::Metadata(metadata))) => next_token = metadata.continue_,
                     Some(Err(error)) => {
@@ -130,7 +130,7 @@ impl<K: DeserializeOwned> Api<K> {
         let mut list =
             ObjectList { types: TypeMeta::default(), metadata: ListMeta::default(), items: Vec::new() };
         let mut parts = reply.list_within(self.codec, self.client.limits().max_list_bytes);
-        while let Some(part) = parts.try_next().await? {
+        while let Some(part) = parts.try_next().await.map_err(Error::in_whole_answer)? {
             match part {
                 ListPart::Types(types) => list.types = types,
                 ListPart::Metadata(metadata) => list.metadata = metadata,

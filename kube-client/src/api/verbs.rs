@@ -92,7 +92,7 @@ impl<K: DeserializeOwned> Api<K> {
     /// Follows the changes after `version`, until the server ends the watch. With `""` or `"0"`, it begins with an
     /// `Added` event for each object that exists.
     ///
-    /// An object that does not fit `K` is one [`Error::Decode`] item, and the stream goes on. Any other error
+    /// An object that does not fit `K` is one [`Error::SerdeError`] item, and the stream goes on. Any other error
     /// ends it. Dropping the stream cancels the watch. kube-runtime's `watcher` resumes and relists for you.
     pub async fn watch(
         &self,

@@ -1,36 +1,28 @@
 //! Why there are no credentials to send.
 
-use std::{io, process::ExitStatus, sync::Arc, time::Duration};
+use std::{fmt, io, process::Output, time::Duration};
 
-use crate::pem::PemError;
+use crate::{Error, client::RustlsTlsError, error::duplicate_io_error, pem::PemError};
 
-/// Why there are no credentials to send. No variant holds a credential, or a plugin's arguments or output.
-#[derive(Clone, Debug, thiserror::Error)]
+/// Why there are no credentials to send. No message holds a credential, or a plugin's arguments or output.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum AuthError {
     /// The configured credentials are incomplete, contradictory, unreadable or unsupported.
     #[error("{0}")]
     Invalid(String),
 
-    /// A credential plugin could not be run.
-    #[error("cannot run the credential plugin {command}: {source}{}", install_hint.as_ref().map(|hint| format!("\n{hint}")).unwrap_or_default())]
-    ExecStart {
-        /// The plugin.
-        command: String,
-        /// The kubeconfig's advice, if the plugin is not installed.
-        install_hint: Option<String>,
-        /// The cause.
-        // The raw name keeps thiserror from making this the error's source, which the message already quotes.
-        r#source: Arc<io::Error>,
-    },
+    /// A credential plugin could not be run. The message names it, with the kubeconfig's advice if it is not installed.
+    #[error("{0}")]
+    AuthExecStart(#[source] io::Error),
 
     /// A credential plugin reported failure. What it had to say went to this program's standard error.
-    #[error("the credential plugin {command} failed ({status}); see its standard error")]
-    ExecFailed {
-        /// The plugin.
-        command: String,
-        /// How it ended.
-        status: ExitStatus,
+    #[error("the credential plugin {cmd} failed ({}); see its standard error", out.status)]
+    AuthExecRun {
+        /// The plugin, without its arguments.
+        cmd: String,
+        /// How it ended, and the start of its standard error unless that was a terminal. `stdout` is empty.
+        out: Box<Output>,
     },
 
     /// A credential plugin ran past [`Config::exec_timeout`](crate::Config::exec_timeout) and was killed.
@@ -42,21 +34,9 @@ pub enum AuthError {
         limit: Duration,
     },
 
-    /// A credential plugin printed something other than usable credentials.
-    #[error("cannot use the output of the credential plugin {command}: {reason}")]
-    ExecOutput {
-        /// The plugin.
-        command: String,
-        /// What is wrong with the output.
-        reason: String,
-    },
-
-    /// A credential plugin has `interactiveMode: Always`, and standard input is not a terminal.
-    #[error("the credential plugin {command} needs a terminal on standard input")]
-    ExecNeedsTerminal {
-        /// The plugin.
-        command: String,
-    },
+    /// A credential plugin printed something other than usable credentials, or needs a terminal and has none.
+    #[error("{0}")]
+    AuthExec(String),
 
     /// The ID token of `auth-provider: oidc` has expired or was rejected, and no new one could be had.
     #[error("the OIDC ID token is missing or has expired, and cannot be refreshed: {0}")]
@@ -65,6 +45,30 @@ pub enum AuthError {
     /// The runtime that was fetching the credentials shut down.
     #[error("fetching credentials was interrupted")]
     Interrupted,
+}
+
+/// Every request that waits for one renewal gets its error.
+impl Clone for AuthError {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Invalid(reason) => Self::Invalid(reason.clone()),
+            Self::AuthExecStart(error) => Self::AuthExecStart(duplicate_io_error(error)),
+            Self::AuthExecRun { cmd, out } => Self::AuthExecRun { cmd: cmd.clone(), out: out.clone() },
+            Self::ExecTimeout { command, limit } => {
+                Self::ExecTimeout { command: command.clone(), limit: *limit }
+            }
+            Self::AuthExec(reason) => Self::AuthExec(reason.clone()),
+            Self::OidcRefresh(reason) => Self::OidcRefresh(reason.clone()),
+            Self::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+/// The message alone, since a plugin may print a credential to its standard error.
+impl fmt::Debug for AuthError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AuthError").field(&self.to_string()).finish()
+    }
 }
 
 /// What is wrong with a user's settings, or with a file that they name. It is public as [`AuthError::Invalid`].
@@ -103,6 +107,15 @@ pub(crate) enum InvalidUser {
 impl From<InvalidUser> for AuthError {
     fn from(error: InvalidUser) -> Self {
         Self::Invalid(error.to_string())
+    }
+}
+
+impl From<InvalidUser> for Error {
+    fn from(error: InvalidUser) -> Self {
+        match error {
+            InvalidUser::Pem(error) => Self::RustlsTls(RustlsTlsError::of_identity(&error)),
+            other => Self::Auth(other.into()),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 
 pub(super) const MAX_OUTPUT_BYTES: usize = 1 << 20;
 
-/// Why a plugin's output is unusable. It is public as [`AuthError::ExecOutput`](super::AuthError::ExecOutput).
+/// Why a plugin's output is unusable. It is public as [`AuthError::AuthExec`](super::AuthError::AuthExec).
 #[derive(Debug, thiserror::Error)]
 pub(super) enum OutputError {
     #[error("it exceeds the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)]

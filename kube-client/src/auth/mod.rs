@@ -154,7 +154,7 @@ impl Authenticator {
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
         connect_to_issuer: ConnectToIssuer,
-    ) -> Result<Option<Arc<Self>>, AuthError> {
+    ) -> Result<Option<Arc<Self>>, InvalidUser> {
         let method = AuthMethod::new(user, exec_timeout)?;
         let Some(method) = method else { return Ok(None) };
         let latest = match &method {
@@ -173,7 +173,7 @@ impl Authenticator {
         user: &AuthInfo,
         exec_timeout: Option<Duration>,
         connect_to_issuer: ConnectToIssuer,
-    ) -> Result<Option<Arc<Self>>, AuthError> {
+    ) -> Result<Option<Arc<Self>>, InvalidUser> {
         static IN_USE: Mutex<Vec<Weak<Authenticator>>> = Mutex::new(Vec::new());
 
         let Some(new) = Self::new(user, exec_timeout, connect_to_issuer)? else { return Ok(None) };

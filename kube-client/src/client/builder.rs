@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
 use tower::{BoxError, Layer, Service, ServiceExt, util::BoxService};
 
 use super::{
@@ -42,6 +43,7 @@ pub struct ClientBuilder<S> {
     default_namespace: String,
     limits: Limits,
     disable_protobuf: bool,
+    valid_until: Option<Timestamp>,
     inner: InnerService,
 }
 
@@ -53,19 +55,32 @@ impl<S> ClientBuilder<S> {
             default_namespace: default_namespace.into(),
             limits: Limits::default(),
             disable_protobuf: false,
+            valid_until: None,
             inner: InnerService::Custom(Arc::default()),
         }
     }
 
     /// Wraps everything so far in `layer`.
     pub fn with_layer<L: Layer<S>>(self, layer: &L) -> ClientBuilder<L::Service> {
-        let Self { service, default_namespace, limits, disable_protobuf, inner } = self;
-        ClientBuilder { service: layer.layer(service), default_namespace, limits, disable_protobuf, inner }
+        let Self { service, default_namespace, limits, disable_protobuf, valid_until, inner } = self;
+        ClientBuilder {
+            service: layer.layer(service),
+            default_namespace,
+            limits,
+            disable_protobuf,
+            valid_until,
+            inner,
+        }
     }
 
     /// Sets [`Config::disable_protobuf`], also for a service that was not made from a `Config`.
     pub fn disable_protobuf(self) -> Self {
         Self { disable_protobuf: true, ..self }
+    }
+
+    /// Sets [`Client::valid_until`].
+    pub fn with_valid_until(self, valid_until: Option<Timestamp>) -> Self {
+        Self { valid_until, ..self }
     }
 
     /// Makes the client.
@@ -87,6 +102,7 @@ impl<S> ClientBuilder<S> {
             self.limits,
             self.disable_protobuf,
         )
+        .with_valid_until(self.valid_until)
     }
 }
 
@@ -111,6 +127,7 @@ impl TryFrom<Config> for ClientBuilder<BoxService<Request<Body>, Response<Box<Dy
             default_namespace: config.default_namespace,
             limits: config.limits,
             disable_protobuf: config.disable_protobuf,
+            valid_until: None,
         })
     }
 }

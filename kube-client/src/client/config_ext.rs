@@ -63,8 +63,7 @@ impl ConfigExt for Config {
     }
 
     fn auth_layer(&self) -> Result<Option<AuthLayer>> {
-        let authenticator = Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)
-            .map_err(Error::Auth)?;
+        let authenticator = Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)?;
         let impersonation =
             auth::impersonation(&self.auth_info).map_err(|error| Error::Auth(error.into()))?;
         Ok((authenticator.is_some() || !impersonation.is_empty())
@@ -76,12 +75,8 @@ impl ConfigExt for Config {
     }
 
     fn rustls_client_config(&self) -> Result<rustls::ClientConfig> {
-        tls::client_config(
-            self,
-            Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)
-                .map_err(Error::Auth)?,
-        )
-        .map_err(Error::RustlsTls)
+        tls::client_config(self, Authenticator::shared(&self.auth_info, self.exec_timeout, issuer::connect)?)
+            .map_err(Error::RustlsTls)
     }
 
     fn rustls_https_connector(&self) -> Result<HttpsConnector<HttpConnector>> {

@@ -12,6 +12,7 @@ use std::{any::Any, fmt, io, sync::Arc};
 
 use bytes::Bytes;
 use http::{Request, Response};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
 
@@ -69,6 +70,7 @@ struct Inner {
     default_namespace: String,
     limits: Limits,
     is_offline: bool,
+    valid_until: Option<Timestamp>,
 }
 
 /// What a client shares with every client that is derived from it.
@@ -128,7 +130,14 @@ impl Client {
         disable_protobuf: bool,
     ) -> Self {
         let common = Arc::new(Common { server, counters, disable_protobuf, shared_state: Mutex::default() });
-        Self(Arc::new(Inner { dispatcher, common, default_namespace, limits, is_offline: false }))
+        Self(Arc::new(Inner {
+            dispatcher,
+            common,
+            default_namespace,
+            limits,
+            is_offline: false,
+            valid_until: None,
+        }))
     }
 
     /// A client over the same connections, with other limits.
@@ -141,6 +150,18 @@ impl Client {
     #[must_use]
     pub fn with_default_namespace(self, namespace: impl Into<String>) -> Self {
         Self(Arc::new(Inner { default_namespace: namespace.into(), ..Inner::clone(&self.0) }))
+    }
+
+    /// A client over the same connections that reports this [`valid_until`](Self::valid_until).
+    #[must_use]
+    pub fn with_valid_until(self, valid_until: Option<Timestamp>) -> Self {
+        Self(Arc::new(Inner { valid_until, ..Inner::clone(&self.0) }))
+    }
+
+    /// When the client has to be replaced, as its credentials expire. Only a program that builds its own TLS sets this:
+    /// a client made from a [`Config`] renews its credentials, and has no such time.
+    pub fn valid_until(&self) -> &Option<Timestamp> {
+        &self.0.valid_until
     }
 
     fn with_dispatcher(&self, dispatcher: Arc<dyn Dispatch>) -> Self {

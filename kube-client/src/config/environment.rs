@@ -68,6 +68,22 @@ impl Environment {
         self
     }
 
+    /// [`Config::apply_debug_overrides`] in this environment. A URL that does not parse is logged, and left out.
+    pub fn apply_debug_overrides(&self, config: &mut Config) {
+        let text = |name| self.var(name).map(|value| value.to_string_lossy().into_owned());
+        if let Some(user) = text("KUBE_RS_DEBUG_IMPERSONATE_USER") {
+            config.auth_info.impersonate = Some(user);
+        }
+        if let Some(groups) = text("KUBE_RS_DEBUG_IMPERSONATE_GROUP") {
+            config.auth_info.impersonate_groups = Some(groups.split(',').map(str::to_owned).collect());
+        }
+        match text("KUBE_RS_DEBUG_OVERRIDE_URL").map(|url| url.parse()) {
+            Some(Ok(url)) => config.cluster_url = url,
+            Some(Err(error)) => tracing::warn!("KUBE_RS_DEBUG_OVERRIDE_URL is no URL: {error}"),
+            None => {}
+        }
+    }
+
     /// [`Kubeconfig::read`] in this environment.
     pub fn kubeconfig(&self) -> Result<Kubeconfig, KubeconfigError> {
         if let Some(paths) = self.listed_kubeconfigs() {

@@ -133,6 +133,12 @@ impl Config {
         Environment::current().infer()
     }
 
+    /// Applies the variables `KUBE_RS_DEBUG_IMPERSONATE_USER`, `KUBE_RS_DEBUG_IMPERSONATE_GROUP` (names with commas between
+    /// them) and `KUBE_RS_DEBUG_OVERRIDE_URL`. Nothing else reads them.
+    pub fn apply_debug_overrides(&mut self) {
+        Environment::current().apply_debug_overrides(self);
+    }
+
     /// The cluster that this pod runs in, as its service account. The token and the CA may rotate.
     pub fn incluster() -> Result<Self, InClusterError> {
         Environment::current().incluster()

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use either::Either;
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 use http::{
     HeaderMap, Response, StatusCode,
     header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER},
@@ -227,7 +227,7 @@ impl Reply {
         codec: Codec<K>,
     ) -> impl Stream<Item = Result<WatchEvent<K>>> + Send + Unpin {
         let framer = self.format.watch_framer(self.limit);
-        self.cut_by(framer).read_with(move |frame, bytes| codec.event(frame, bytes))
+        self.cut_by(framer).read_with(move |frame, bytes| codec.event(frame, bytes)).map_err(Error::in_watch)
     }
 
     pub(crate) fn event_frames<K>(
@@ -235,7 +235,9 @@ impl Reply {
         codec: Codec<K>,
     ) -> impl Stream<Item = Result<WatchEvent<Frame<K>>>> + Send + Unpin {
         let framer = self.format.watch_framer(self.limit);
-        self.cut_by(framer).read_with(move |frame, bytes| codec.event_frame(frame, bytes))
+        self.cut_by(framer)
+            .read_with(move |frame, bytes| codec.event_frame(frame, bytes))
+            .map_err(Error::in_watch)
     }
 
     fn list_cutter(mut self) -> FramedBody<ListFrame> {
@@ -275,7 +277,7 @@ impl<F> FramedBody<F> {
         stream::poll_fn(move |cx| self.poll_read(&read, cx))
     }
 
-    /// Reads the next frame. Any error but [`Error::Decode`] ends the body.
+    /// Reads the next frame. Any error but that of one undecodable object ends the body.
     fn poll_read<T>(
         &mut self,
         read: impl Fn(F, &mut [u8]) -> Result<T>,
@@ -285,7 +287,12 @@ impl<F> FramedBody<F> {
         ready!(body.poll_ahead(cx));
         let item = ready!(poll_frame(body, cutter, read, cx));
         body.note_handover();
-        if !matches!(item, Some(Ok(_) | Err(Error::Decode(_)))) {
+        let goes_on = match &item {
+            Some(Ok(_)) => true,
+            Some(Err(error)) => error.decode_error().is_some(),
+            None => false,
+        };
+        if !goes_on {
             self.0 = None;
         }
         Poll::Ready(item)

@@ -8,8 +8,7 @@ use crate::retry::is_connection_lost;
 
 /// Displays what went wrong in a source.
 ///
-/// A printer of error chains goes on to print the source itself, so the usual failures of HTTP are put in other words.
-/// Any other error is quoted in full: a message that repeats is better than one that says nothing.
+/// hyper's own messages say little, so the usual failures of HTTP are put in other words. Any other error is quoted in full.
 pub(super) struct ForeignCause<'a>(pub(super) &'a (dyn Error + 'static));
 
 impl fmt::Display for ForeignCause<'_> {

@@ -1,20 +1,20 @@
 //! What can go wrong between a call and its answer.
 //!
-//! An error's message says what went wrong by itself. An error that quotes its cause does not also return it from
-//! `source`, so a printer of error chains shows the cause once. [`Error::Api`], [`Error::HyperError`] and
-//! [`Error::Service`] do have a source, because programs search the chain for it.
+//! An error's message says what went wrong by itself, with its cause. The variants, and the chain of sources behind each,
+//! are those that kube-rs gives for the same fault, because programs class errors by both.
 
 mod foreign;
 mod session;
+mod undecodable;
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
-use kube_core::request;
 pub use kube_core::{ErrorResponse, Status};
+use kube_core::{error_chain, request};
 use tower::BoxError;
 
-use self::foreign::ForeignCause;
 pub use self::session::{SessionError, UpgradeConnectionError};
+use self::{foreign::ForeignCause, undecodable::as_json_error};
 use crate::{
     auth::AuthError,
     config::{InferConfigError, KubeconfigError},
@@ -48,10 +48,6 @@ pub enum Error {
     #[error("the API server answered: {0}")]
     Api(#[source] Box<Status>),
 
-    /// One object does not fit its Rust type. Unlike any other error, it does not end a list or watch stream.
-    #[error(transparent)]
-    Decode(#[from] Box<DecodeError>),
-
     /// The response is too large, cut short or malformed.
     #[error(transparent)]
     Response(#[from] ResponseError),
@@ -60,9 +56,12 @@ pub enum Error {
     #[error(transparent)]
     BuildRequest(#[from] kube_core::request::Error),
 
-    /// An object that was to be sent does not serialize.
-    #[error("cannot serialize the object: {0}")]
-    SerdeError(serde_json::Error),
+    /// An answer does not fit its Rust type, or an object that was to be sent does not serialize.
+    ///
+    /// [`decode_error`](Self::decode_error) names the object and the field. Unlike any other error, that of one object does
+    /// not end a list or watch stream.
+    #[error("{0}")]
+    SerdeError(#[source] serde_json::Error),
 
     /// The server does not serve a group or a kind.
     #[error(transparent)]
@@ -70,11 +69,11 @@ pub enum Error {
 
     /// No configuration was found.
     #[error("cannot configure the client: {0}")]
-    InferConfig(InferConfigError),
+    InferConfig(#[source] InferConfigError),
 
     /// A kubeconfig cannot be used.
     #[error("cannot configure the client: {0}")]
-    InferKubeconfig(KubeconfigError),
+    InferKubeconfig(#[source] KubeconfigError),
 
     /// A URL in a [`Config`](crate::Config) cannot be used.
     #[error("cannot configure the client: {0}")]
@@ -82,31 +81,28 @@ pub enum Error {
 
     /// TLS cannot be set up.
     #[error("cannot configure TLS: {0}")]
-    RustlsTls(RustlsTlsError),
+    RustlsTls(#[source] RustlsTlsError),
 
     /// There are no credentials to send.
     #[error("cannot get credentials: {0}")]
-    Auth(AuthError),
+    Auth(#[source] AuthError),
 
-    /// No connection could be opened, so nothing was sent.
-    #[error("{0}")]
-    Connect(ConnectError),
-
-    /// An established connection failed.
+    /// The connection failed in the body of a response.
     #[error("the connection to the API server failed: {}", ForeignCause(.0))]
     HyperError(#[source] hyper::Error),
 
-    /// A tower layer or service that the program supplied failed.
+    /// The connection failed, or went silent, in the middle of a watch.
+    #[error("{0}")]
+    ReadEvents(#[source] io::Error),
+
+    /// No answer came: no connection could be opened ([`ConnectError`]), it was lost, or a deadline passed. Or a tower layer
+    /// or service of the program's own failed. See [`is_unsent`](Self::is_unsent) and [`is_timeout`](Self::is_timeout).
     #[error("the request failed: {}", ForeignCause(.0.as_ref()))]
     Service(#[source] BoxError),
 
     /// The parts of a request do not make valid HTTP.
     #[error("invalid HTTP request: {0}")]
     HttpError(http::Error),
-
-    /// The server kept the client waiting past a deadline.
-    #[error("the API server did not answer within {0:?}")]
-    Timeout(Duration),
 
     /// The client is a [revocable view](crate::Client::revocable) that has been revoked.
     #[error("this client's access to the cluster has been revoked")]
@@ -127,12 +123,73 @@ impl From<KubeconfigError> for Error {
     }
 }
 
+impl From<Box<DecodeError>> for Error {
+    fn from(error: Box<DecodeError>) -> Self {
+        Self::SerdeError(as_json_error(*error))
+    }
+}
+
+impl From<ConnectError> for Error {
+    fn from(error: ConnectError) -> Self {
+        Self::Service(Box::new(error))
+    }
+}
+
 impl Error {
     /// The server's answer, if it refused the request.
     pub fn status(&self) -> Option<&Status> {
         match self {
             Self::Api(status) => Some(status),
             _ => None,
+        }
+    }
+
+    /// Whether the request certainly did not reach the server, so that even a write is safe to repeat.
+    ///
+    /// After any other failure to get an answer, a write may have taken effect.
+    pub fn is_unsent(&self) -> bool {
+        match self {
+            Self::BuildRequest(_) | Self::HttpError(_) | Self::Auth(_) => true,
+            Self::Service(cause) => cause.is::<ConnectError>(),
+            _ => false,
+        }
+    }
+
+    /// Whether the client gave up waiting, for a connection or for an answer.
+    pub fn is_timeout(&self) -> bool {
+        let timed_out = |error: &io::Error| error.kind() == io::ErrorKind::TimedOut;
+        error_chain::links(self).any(|link| link.downcast_ref().is_some_and(timed_out))
+    }
+
+    /// The object and the field, if an object does not fit its Rust type.
+    pub fn decode_error(&self) -> Option<&DecodeError> {
+        match self {
+            Self::SerdeError(error) => std::error::Error::source(error)?.downcast_ref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn timed_out(limit: Duration) -> Self {
+        let message = format!("the API server did not answer within {limit:?}");
+        Self::Service(Box::new(io::Error::new(io::ErrorKind::TimedOut, message)))
+    }
+
+    /// The error as a watch gives it.
+    pub(crate) fn in_watch(self) -> Self {
+        let kind = if self.is_timeout() { io::ErrorKind::TimedOut } else { io::ErrorKind::Other };
+        match self {
+            Self::HyperError(_) | Self::Service(_) => Self::ReadEvents(io::Error::new(kind, self)),
+            other => other,
+        }
+    }
+
+    /// The error as a call gives it that reads its whole answer.
+    pub(crate) fn in_whole_answer(self) -> Self {
+        match self {
+            Self::Response(error @ (ResponseError::Truncated | ResponseError::Malformed(_))) => {
+                Self::SerdeError(as_json_error(error))
+            }
+            other => other,
         }
     }
 
@@ -143,21 +200,26 @@ impl Error {
     pub fn duplicate(&self) -> Option<Error> {
         Some(match self {
             Self::Api(status) => Self::Api(status.clone()),
-            Self::Decode(error) => Self::Decode(error.clone()),
             Self::Response(error) => Self::Response(error.clone()),
             Self::BuildRequest(error) => Self::BuildRequest(duplicate_request_error(error)?),
-            Self::SerdeError(error) => Self::SerdeError(duplicate_json_error(error)),
+            Self::SerdeError(error) => match self.decode_error() {
+                Some(cause) => Box::new(cause.clone()).into(),
+                None => Self::SerdeError(duplicate_json_error(error)),
+            },
             Self::Discovery(error) => Self::Discovery(error.duplicate()),
             Self::InferConfig(error) => Self::InferConfig(error.duplicate()),
             Self::InferKubeconfig(error) => Self::InferKubeconfig(error.duplicate()),
             Self::InvalidConfig(reason) => Self::InvalidConfig(reason.clone()),
             Self::RustlsTls(error) => Self::RustlsTls(error.duplicate()),
             Self::Auth(error) => Self::Auth(error.clone()),
-            Self::Connect(error) => Self::Connect(error.clone()),
-            Self::Timeout(limit) => Self::Timeout(*limit),
+            Self::ReadEvents(error) => Self::ReadEvents(duplicate_io_error(error)),
+            Self::Service(error) => match error.downcast_ref::<ConnectError>() {
+                Some(error) => error.clone().into(),
+                None => Self::Service(Box::new(duplicate_io_error(error.downcast_ref()?))),
+            },
             Self::Revoked => Self::Revoked,
             Self::Session(error) => Self::Session(error.clone()),
-            Self::HyperError(_) | Self::Service(_) | Self::HttpError(_) | Self::UpgradeConnection(_) => {
+            Self::HyperError(_) | Self::HttpError(_) | Self::UpgradeConnection(_) => {
                 return None;
             }
         })
@@ -189,4 +251,8 @@ fn duplicate_request_error(error: &request::Error) -> Option<request::Error> {
 /// An error of serializing into memory consists of its message alone.
 fn duplicate_json_error(error: &serde_json::Error) -> serde_json::Error {
     serde::ser::Error::custom(error)
+}
+
+pub(crate) fn duplicate_io_error(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
 }

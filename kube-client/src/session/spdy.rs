@@ -56,7 +56,7 @@ impl Carrier {
         let Upgraded { socket, keep_alive } = match client.upgrade(as_spdy, PROTOCOL, check_consent).await {
             Ok(((), upgraded)) => upgraded,
             // The node starts the process only when its streams are open, so it cannot run twice.
-            Err(Error::Api(_) | Error::UpgradeConnection(_) | Error::HyperError(_)) => {
+            Err(error) if is_turned_down(&error) => {
                 return Ok(client.connect(request).await?.into());
             }
             Err(error) => return Err(error),
@@ -64,6 +64,15 @@ impl Carrier {
         let messages = timeout(OPENING_PATIENCE, open_streams(socket, Codec::new(params))).await;
         let messages = messages.map_err(|_| Error::Session(SessionError::Silent(OPENING_PATIENCE)))?;
         Ok(Self { messages: Box::pin(messages.map_err(failure)?), keep_alive, can_close_channel: true })
+    }
+}
+
+/// A proxy that does not know SPDY answers with an error, or closes the connection.
+fn is_turned_down(error: &Error) -> bool {
+    match error {
+        Error::Api(_) | Error::UpgradeConnection(_) | Error::HyperError(_) => true,
+        Error::Service(cause) => cause.is::<hyper::Error>(),
+        _ => false,
     }
 }
 

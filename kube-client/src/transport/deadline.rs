@@ -158,10 +158,10 @@ impl Deadline {
         self.waiting_since = Some(now);
         let nearest = if self.total.left <= self.silence.left { self.total } else { self.silence };
         if nearest.left.is_zero() {
-            return Poll::Ready(Err(Error::Timeout(nearest.limit)));
+            return Poll::Ready(Err(Error::timed_out(nearest.limit)));
         }
         self.set_timer(now, nearest.left);
-        self.timer.as_mut().poll(cx).map(|()| Err(Error::Timeout(nearest.limit)))
+        self.timer.as_mut().poll(cx).map(|()| Err(Error::timed_out(nearest.limit)))
     }
 
     /// The cheap path, which each watch event takes. Without a total budget, the time at which data arrived is not needed.
@@ -179,7 +179,7 @@ impl Deadline {
             self.waiting_since = Some(now);
             self.set_timer(now, self.silence.limit);
         }
-        self.timer.as_mut().poll(cx).map(|()| Err(Error::Timeout(self.silence.limit)))
+        self.timer.as_mut().poll(cx).map(|()| Err(Error::timed_out(self.silence.limit)))
     }
 
     fn set_timer(&mut self, now: Instant, delay: Duration) {

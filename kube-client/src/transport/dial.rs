@@ -25,7 +25,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub(crate) type Socket = Box<dyn Io>;
 
-/// No connection to the API server could be opened, so the request was not sent.
+/// No connection to the API server could be opened, so the request was not sent. [`Error::Service`] holds it.
 #[derive(Clone, Debug)]
 pub struct ConnectError {
     /// The server, and the proxy if there is one.
@@ -46,7 +46,11 @@ impl fmt::Display for ConnectError {
     }
 }
 
-impl StdError for ConnectError {}
+impl StdError for ConnectError {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.cause)
+    }
+}
 
 pub(super) struct Dialer {
     pub(super) server: Uri,

@@ -77,8 +77,7 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(config: &Config) -> Result<Self> {
-        let authenticator = Authenticator::new(&config.auth_info, config.exec_timeout, issuer::connect)
-            .map_err(Error::Auth)?;
+        let authenticator = Authenticator::new(&config.auth_info, config.exec_timeout, issuer::connect)?;
         let dialer = Dialer::new(config, authenticator.clone())?;
         Ok(Self {
             base_uri: BaseUriLayer::new(dialer.server.clone()),
@@ -209,7 +208,7 @@ impl Pipeline {
             } else {
                 deadline.wait(self.pool.acquire(generation)).await?
             };
-            let permit = permit.map_err(Error::Connect)?;
+            let permit = permit?;
             let copy = try_clone(&request).filter(|_| resends < MAX_RESENDS);
             let sent = deadline.wait(permit.send(request, self.pool.dialer())).await;
             // After a timeout the connection may be dead, so later requests get another.
@@ -226,10 +225,10 @@ impl Pipeline {
                 }
                 Err(failure) if failure.unprocessed => {
                     permit.retire_connection();
-                    request = copy.ok_or(Error::HyperError(failure.error))?;
+                    request = copy.ok_or_else(|| Error::Service(failure.error.into()))?;
                     resends += 1;
                 }
-                Err(failure) => return Err(Error::HyperError(failure.error)),
+                Err(failure) => return Err(Error::Service(failure.error.into())),
             }
         }
     }

@@ -5,6 +5,7 @@
 use http::{Request, Response};
 use tracing::{Span, field::Empty};
 
+use super::dial::ConnectError;
 use crate::{Error, Result, body::Body, target::Target};
 
 /// `resends` counts the earlier attempts.
@@ -36,8 +37,8 @@ pub(super) fn record_outcome(span: &Span, outcome: &Result<Response<Body>>) {
             span.record("http.response.status_code", i64::from(status.as_u16()));
             (status.is_client_error() || status.is_server_error()).then(|| status.as_str())
         }
-        Err(Error::Connect(_)) => Some("connect"),
-        Err(Error::Timeout(_)) => Some("timeout"),
+        Err(Error::Service(cause)) if cause.is::<ConnectError>() => Some("connect"),
+        Err(error) if error.is_timeout() => Some("timeout"),
         Err(_) => Some("_OTHER"),
     };
     if let Some(error_type) = error_type {

@@ -11,13 +11,16 @@ pub use write::{
 use crate::request_error::Error;
 
 /// Builds the query string of a URL.
+///
+/// It is spelled as in kube-rs, since programs' mocks compare URIs as text: a `?` even if no parameter follows, and a `&`
+/// before each parameter, the first too. Servers skip the empty pair.
 #[derive(Default)]
 pub(crate) struct Query(String);
 
 impl Query {
     pub(crate) fn set(mut self, key: &str, value: Option<impl ToString>) -> Self {
         if let Some(value) = value {
-            self.0.push(if self.0.is_empty() { '?' } else { '&' });
+            self.0.push('&');
             self.0.push_str(key);
             self.0.push('=');
             self.0.extend(form_urlencoded::byte_serialize(value.to_string().as_bytes()));
@@ -29,7 +32,7 @@ impl Query {
         self.set(key, on.then_some("true"))
     }
 
-    /// The query with its leading `?`, or nothing.
+    /// What follows the `?`.
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

@@ -23,8 +23,9 @@ impl GetParams {
         Self::at("0")
     }
 
-    pub(crate) fn query(&self) -> Query {
-        Query::default().set("resourceVersion", self.resource_version.as_ref())
+    pub(crate) fn query(&self) -> Option<Query> {
+        let version = self.resource_version.as_ref()?;
+        Some(Query::default().set("resourceVersion", Some(version)))
     }
 }
 
@@ -213,6 +214,6 @@ impl WatchParams {
             .flag("allowWatchBookmarks", self.bookmarks)
             .flag("sendInitialEvents", self.send_initial_events)
             .set("resourceVersionMatch", self.send_initial_events.then_some("NotOlderThan"))
-            .set("resourceVersion", Some(version).filter(|version| !version.is_empty())))
+            .set("resourceVersion", Some(version)))
     }
 }

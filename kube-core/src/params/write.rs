@@ -5,12 +5,15 @@ use serde::{Serialize, Serializer};
 use super::{Query, require};
 use crate::request_error::Error;
 
-fn write_query(dry_run: bool, field_manager: Option<&str>) -> Result<Query, Error> {
+fn write_query(dry_run: bool, force: bool, field_manager: Option<&str>) -> Result<Query, Error> {
     require(
         field_manager.is_none_or(|name| name.len() <= 128),
         "a field manager's name is at most 128 bytes",
     )?;
-    Ok(Query::default().set("dryRun", dry_run.then_some("All")).set("fieldManager", field_manager))
+    Ok(Query::default()
+        .set("dryRun", dry_run.then_some("All"))
+        .flag("force", force)
+        .set("fieldManager", field_manager))
 }
 
 /// Options for create and replace. Their field validation is set by `kube-client`'s `Api::with_field_validation`.
@@ -24,7 +27,7 @@ pub struct PostParams {
 
 impl PostParams {
     pub(crate) fn query(&self) -> Result<Query, Error> {
-        write_query(self.dry_run, self.field_manager.as_deref())
+        write_query(self.dry_run, false, self.field_manager.as_deref())
     }
 }
 
@@ -154,8 +157,7 @@ impl PatchParams {
 
     pub(crate) fn query<T>(&self, patch: &Patch<T>) -> Result<Query, Error> {
         require(!self.force || matches!(patch, Patch::Apply(_)), "only Patch::Apply can be forced")?;
-        Ok(write_query(self.dry_run, self.field_manager.as_deref())?
-            .flag("force", self.force)
+        Ok(write_query(self.dry_run, self.force, self.field_manager.as_deref())?
             .set("fieldValidation", self.field_validation.as_ref().map(ValidationDirective::as_str)))
     }
 }

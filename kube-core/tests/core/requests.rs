@@ -30,34 +30,37 @@ fn reads_carry_their_options_in_the_query() {
     };
     for (request, target) in [
         (r.get("a", &GetParams::default()), "/r/a"),
-        (r.get("a", &GetParams::any()), "/r/a?resourceVersion=0"),
+        (r.get("a", &GetParams::any()), "/r/a?&resourceVersion=0"),
         (r.get("system:a b?c#é", &GetParams::default()), "/r/system:a%20b%3Fc%23%C3%A9"),
         (r.get_subresource("status", "a"), "/r/a/status"),
         (r.get_subresource("proxy/stats/summary", "n1"), "/r/n1/proxy/stats/summary"),
         (r.get_subresource("proxy/a b/c?d", "https:web:443"), "/r/https:web:443/proxy/a%20b/c%3Fd"),
-        (r.list(&list()), "/r"),
+        (r.list(&list()), "/r?"),
         (
             r.list(&list().labels("a in (b)").fields("c=d&watch=true")),
-            "/r?fieldSelector=c%3Dd%26watch%3Dtrue&labelSelector=a+in+%28b%29",
+            "/r?&fieldSelector=c%3Dd%26watch%3Dtrue&labelSelector=a+in+%28b%29",
         ),
-        (r.list(&list().timeout(5).limit(2)), "/r?timeoutSeconds=5&limit=2"),
+        (r.list(&list().timeout(5).limit(2)), "/r?&timeoutSeconds=5&limit=2"),
         (
             r.list(&list().at("7").matching(VersionMatch::Exact)),
-            "/r?resourceVersion=7&resourceVersionMatch=Exact",
+            "/r?&resourceVersion=7&resourceVersionMatch=Exact",
         ),
-        (r.list(&list().match_any()), "/r?resourceVersion=0&resourceVersionMatch=NotOlderThan"),
-        (r.list(&list().match_any().limit(2)), "/r?limit=2"),
-        (r.list(&list().at("7").continue_token("a+b=")), "/r?continue=a%2Bb%3D"),
+        (r.list(&list().match_any()), "/r?&resourceVersion=0&resourceVersionMatch=NotOlderThan"),
+        (r.list(&list().match_any().limit(2)), "/r?&limit=2"),
+        (r.list(&list().at("7").continue_token("a+b=")), "/r?&continue=a%2Bb%3D"),
         (
             r.watch(&watch(), "7"),
-            "/r?watch=true&timeoutSeconds=290&allowWatchBookmarks=true&resourceVersion=7",
+            "/r?&watch=true&timeoutSeconds=290&allowWatchBookmarks=true&resourceVersion=7",
         ),
-        (r.watch(&watch().timeout(600).disable_bookmarks(), ""), "/r?watch=true&timeoutSeconds=600"),
+        (
+            r.watch(&watch().timeout(600).disable_bookmarks(), ""),
+            "/r?&watch=true&timeoutSeconds=600&resourceVersion=",
+        ),
         (
             r.watch(&WatchParams::streaming_lists().timeout(1), ""),
-            "/r?watch=true&timeoutSeconds=1&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan",
+            "/r?&watch=true&timeoutSeconds=1&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&resourceVersion=",
         ),
-        (r.logs("a", &log), "/r/a/log?container=a%26b&sinceTime=1970-01-01T00%3A00%3A00Z"),
+        (r.logs("a", &log), "/r/a/log?&container=a%26b&sinceTime=1970-01-01T00%3A00%3A00Z"),
         (
             r.logs(
                 "a",
@@ -69,7 +72,7 @@ fn reads_carry_their_options_in_the_query() {
                     ..log.clone()
                 },
             ),
-            "/r/a/log?container=a%26b&previous=true&sinceSeconds=5&tailLines=2&timestamps=true",
+            "/r/a/log?&container=a%26b&previous=true&sinceSeconds=5&tailLines=2&timestamps=true",
         ),
     ] {
         assert_eq!(line(request), format!("GET {target}"));
@@ -86,41 +89,43 @@ fn writes_have_their_method_media_type_and_body() {
         .grace_period(0)
         .preconditions(Preconditions { uid: Some("u".into()), resource_version: None });
     for (request, expected) in [
-        (r.create(&post, body()), "POST /r?dryRun=All&fieldManager=me application/json {}"),
-        (r.replace("a", &PostParams::default(), body()), "PUT /r/a application/json {}"),
+        (r.create(&post, body()), "POST /r?&dryRun=All&fieldManager=me application/json {}"),
+        (r.replace("a", &PostParams::default(), body()), "PUT /r/a? application/json {}"),
         (
             r.replace_subresource("scale", "a", &PostParams::default(), body()),
-            "PUT /r/a/scale application/json {}",
+            "PUT /r/a/scale? application/json {}",
         ),
         (
             r.create_subresource("proxy/run", "a", &PostParams::default(), body()),
-            "POST /r/a/proxy/run application/json {}",
+            "POST /r/a/proxy/run? application/json {}",
         ),
-        (r.patch("a", &plain, &Patch::Merge(json!({}))), "PATCH /r/a application/merge-patch+json {}"),
+        (r.patch("a", &plain, &Patch::Merge(json!({}))), "PATCH /r/a? application/merge-patch+json {}"),
         (
             r.patch("a", &plain, &Patch::Json::<()>(Default::default())),
-            "PATCH /r/a application/json-patch+json []",
+            "PATCH /r/a? application/json-patch+json []",
         ),
         (
             r.patch_subresource("status", "a", &plain, &Patch::Strategic(json!({}))),
-            "PATCH /r/a/status application/strategic-merge-patch+json {}",
+            "PATCH /r/a/status? application/strategic-merge-patch+json {}",
         ),
         (
             r.patch("a", &apply, &Patch::Apply("é\u{85}")),
-            r#"PATCH /r/a?fieldManager=me&force=true&fieldValidation=Strict application/apply-patch+yaml "é\u0085""#,
+            r#"PATCH /r/a?&force=true&fieldManager=me&fieldValidation=Strict application/apply-patch+yaml "é\u0085""#,
         ),
         (
             r.delete("a", &guarded),
-            r#"DELETE /r/a application/json {"dryRun":["All"],"gracePeriodSeconds":0,"propagationPolicy":"Orphan","preconditions":{"uid":"u"}}"#,
+            r#"DELETE /r/a? application/json {"dryRun":["All"],"gracePeriodSeconds":0,"propagationPolicy":"Orphan","preconditions":{"uid":"u"}}"#,
         ),
         (
             r.delete_collection(&DeleteParams::default(), &ListParams::default().labels("a")),
-            "DELETE /r?labelSelector=a application/json {}",
+            "DELETE /r?&labelSelector=a application/json {}",
         ),
     ] {
         assert_eq!(line(request), expected);
     }
-    assert!(line(r.evict("a", &EvictParams::default())).starts_with("POST /r/a/eviction application/json {"));
+    assert!(
+        line(r.evict("a", &EvictParams::default())).starts_with("POST /r/a/eviction? application/json {")
+    );
 }
 
 #[test]

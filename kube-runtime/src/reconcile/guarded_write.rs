@@ -23,6 +23,8 @@ const BACKOFF: ExponentialBackoff =
 pub(super) enum Plan {
     Nothing,
     Patch(Value),
+    /// For an object that was built by hand, and has no version: operations that test what they rely on.
+    Tested(json_patch::Patch),
     /// The patch depends on more of the object than its metadata.
     ReadFirst,
 }
@@ -81,24 +83,26 @@ impl<K: Resource + DeserializeOwned> GuardedWrite<'_, K> {
         let mut races = 0;
         loop {
             let meta = self.metadata();
-            // An object that was built by hand has no version to guard by.
-            let has_version = meta.resource_version.as_deref().is_some_and(|version| !version.is_empty());
             let mut refusal = None;
-            match plan(&meta, self.latest.as_ref()).map_err(Fault::Plan)? {
+            let sent = match plan(&meta, self.latest.as_ref()).map_err(Fault::Plan)? {
                 Plan::Nothing => return Ok(Ending::Unchanged),
-                Plan::Patch(patch) if has_version || self.latest.is_some() => {
-                    match self.send(&meta, patch).await {
-                        Ok(stored) => {
-                            *self.latest = Some(stored);
-                            return Ok(Ending::Written);
-                        }
-                        Err(error) if races < self.max_races && self.is_overtaken(&error) => {
-                            refusal = Some(error)
-                        }
-                        Err(error) => return Err(Fault::Write(error)),
-                    }
+                Plan::Patch(mut patch) if has_version(&meta) || self.latest.is_some() => {
+                    patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
+                    Some(self.send(&meta, Patch::Merge(patch)).await)
                 }
-                Plan::Patch(_) | Plan::ReadFirst => {}
+                Plan::Tested(operations) => Some(self.send(&meta, Patch::Json(operations)).await),
+                Plan::Patch(_) | Plan::ReadFirst => None,
+            };
+            match sent {
+                Some(Ok(stored)) => {
+                    *self.latest = Some(stored);
+                    return Ok(Ending::Written);
+                }
+                Some(Err(error)) if races < self.max_races && self.is_overtaken(&meta, &error) => {
+                    refusal = Some(error)
+                }
+                Some(Err(error)) => return Err(Fault::Write(error)),
+                None => {}
             }
 
             let is_not_found =
@@ -132,10 +136,9 @@ impl<K: Resource + DeserializeOwned> GuardedWrite<'_, K> {
         Ok(true)
     }
 
-    async fn send(&self, before: &ObjectMeta, mut patch: Value) -> kube_client::Result<K> {
-        patch["metadata"]["resourceVersion"] = json!(before.resource_version);
-        let (name, params, patch) =
-            (before.name.as_deref().unwrap_or_default(), PatchParams::default(), Patch::Merge(patch));
+    async fn send(&self, before: &ObjectMeta, patch: Patch<Value>) -> kube_client::Result<K> {
+        let name = before.name.as_deref().unwrap_or_default();
+        let params = PatchParams::default();
         let stored = if self.is_of_status {
             self.api.patch_status(name, &params, &patch).await?
         } else {
@@ -150,9 +153,16 @@ impl<K: Resource + DeserializeOwned> GuardedWrite<'_, K> {
     }
 
     /// Whether someone has changed or deleted the object. Through an `Api` of another scope, no refusal says that.
-    fn is_overtaken(&self, error: &kube_client::Error) -> bool {
+    fn is_overtaken(&self, before: &ObjectMeta, error: &kube_client::Error) -> bool {
+        let Some(status) = error.status() else { return false };
         let namespace = self.handed_in.namespace.as_deref();
         let is_in_scope = namespace.is_none() || namespace == self.api.namespace();
-        is_in_scope && error.status().is_some_and(|status| status.is_lost_race() || status.is_not_found())
+        let failed_test = !has_version(before) && status.is_invalid();
+        is_in_scope && (status.is_lost_race() || status.is_not_found() || failed_test)
     }
+}
+
+/// An object that was built by hand has none.
+pub(super) fn has_version(meta: &ObjectMeta) -> bool {
+    meta.resource_version.as_deref().is_some_and(|version| !version.is_empty())
 }

@@ -127,9 +127,6 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         // The controller's stream yields the function's own error, which says what follows it.
         let unwrap = |failed: Failed<Failure>| match failed.error {
             PassError::ControllerError(failure) => failure,
-            PassError::FinalizerError(
-                FinalizerError::RemoveChildren(error) | FinalizerError::RecordChildren(error),
-            ) => error.into(),
             other => Failure::new(other),
         };
         run.map_err(unwrap).boxed()
@@ -200,7 +197,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         let pass = &request.pass;
         pass.resume_watches();
         if pass.is_of_deleted_object() {
-            Box::pin(pass.clean_up_after_deletion()).await.map_err(FinalizerError::RemoveChildren)?;
+            Box::pin(pass.clean_up_after_deletion()).await.map_err(FinalizerError::removing_children)?;
             return Ok(Done::with(Action::await_change()));
         }
         let result = self.work(reconciler, request, report).await;
@@ -220,12 +217,14 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
             }
             result => result?,
         };
-        upkeep.map_err(FinalizerError::RecordChildren)?;
+        upkeep.map_err(FinalizerError::recording_children)?;
         match done {
             // A cleanup has seen to the children already.
             Done::Finished(action, _) if report.phase != Phase::Cleanup && pass.holds_deletion() => {
                 Ok(Done::with(
-                    Box::pin(pass.finish_deletion(action)).await.map_err(FinalizerError::RemoveChildren)?,
+                    Box::pin(pass.finish_deletion(action))
+                        .await
+                        .map_err(FinalizerError::removing_children)?,
                 ))
             }
             done => Ok(done),
@@ -256,7 +255,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
                 return Ok(Done::with(action));
             }
             if let Some(wait) =
-                request.pass.remove_children().await.map_err(FinalizerError::RemoveChildren)?
+                request.pass.remove_children().await.map_err(FinalizerError::removing_children)?
             {
                 return Ok(Done::with(wait));
             }

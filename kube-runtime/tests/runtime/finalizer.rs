@@ -298,3 +298,19 @@ async fn an_edit_that_admission_reverts_is_an_error_with_backoff() -> Result<()>
     assert_eq!(api.get_opt("it").await?, None);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_object_without_a_version_is_guarded_by_its_finalizers_and_its_uid() -> Result<()> {
+    let (_cluster, api) = setup().await?;
+    let stored = create(&api, &[THEIRS]).await?;
+    let by_hand = |uid: Option<String>, finalizers: &[&str]| {
+        let finalizers = Some(finalizers.iter().map(ToString::to_string).collect());
+        let metadata =
+            ObjectMeta { name: stored.meta().name.clone(), uid, finalizers, ..ObjectMeta::default() };
+        Arc::new(ConfigMap { metadata, ..ConfigMap::default() })
+    };
+    assert!(add(&api, by_hand(Some("an earlier one".into()), &[THEIRS])).await?.is_none());
+    assert_eq!(api.get("it").await?.finalizers(), [THEIRS]);
+    assert_eq!(add(&api, by_hand(stored.uid(), &[])).await?.unwrap().finalizers(), [THEIRS, MINE]);
+    Ok(())
+}

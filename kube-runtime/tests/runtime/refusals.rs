@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind},
+    core::error_chain::ErrorChain,
 };
 use kube_runtime::{
     Controller, Informer,
@@ -56,9 +57,9 @@ async fn a_controller_yields_the_clients_own_error_and_each_cause_is_printed_onc
 
     scene.proxy.refuse();
     let error = first_watch_error(scene.proxied.clone(), &scene).await;
-    assert!(matches!(error, watcher::Error::InitialListFailed(kube_client::Error::Connect(_))), "{error:?}");
+    assert!(matches!(error, watcher::Error::InitialListFailed(ref cause) if cause.is_unsent()), "{error:?}");
     let plain = error.to_string();
-    let chain = format!("{:#}", anyhow::Error::new(error));
+    let chain = ErrorChain(&error).to_string();
     for text in [plain, chain] {
         assert_eq!(text.matches(scene.proxy.url().trim_start_matches("https://")).count(), 1, "{text}");
     }

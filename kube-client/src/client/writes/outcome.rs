@@ -104,7 +104,7 @@ impl Outcome {
             Error::Api(status) if status.code < 500 => Self::Refused,
             // Admission comes before storage. While a webhook is down, every write to its kind ends like this.
             Error::Api(status) if status.message.contains("failed calling webhook") => Self::Refused,
-            Error::Connect(_) | Error::Auth(_) | Error::HttpError(_) => Self::Refused,
+            error if error.is_unsent() => Self::Refused,
             _ => Self::Unknown,
         }
     }

@@ -79,9 +79,11 @@ fn an_object_that_does_not_decode_costs_only_itself() {
         {{"type":"ADDED","object":{{"metadata":{{"name":"c"}}}}}}"#
     );
     let events = Sent::new(Format::Json, body).events(Codec::<ConfigMap>::default());
-    let [Err(Error::Decode(a)), Err(Error::Decode(b)), Ok(WatchEvent::Added(c))] = &events[..] else {
+    let [Err(a), Err(b), Ok(WatchEvent::Added(c))] = &events[..] else {
         panic!("{events:?}");
     };
+    let a = a.decode_error().unwrap();
+    let b = b.decode_error().unwrap();
     assert_eq!(
         a.metadata(),
         &ObjectMeta { uid: Some("u".into()), resource_version: Some("3".into()), ..named("a") }
@@ -107,7 +109,8 @@ fn a_type_that_panics_on_an_object_loses_only_that_one() {
 
     let body = r#"{"type":"ADDED","object":{"metadata":{"name":"a"},"data":{}}}{"type":"ADDED","object":{}}"#;
     let events = Sent::new(Format::Json, body).events(Codec::<Picky>::default());
-    let [Err(Error::Decode(error)), Ok(WatchEvent::Added(Picky))] = &events[..] else { panic!("{events:?}") };
+    let [Err(error), Ok(WatchEvent::Added(Picky))] = &events[..] else { panic!("{events:?}") };
+    let error = error.decode_error().unwrap();
     assert_eq!(error.metadata(), &named("a"));
     assert!(error.to_string().contains("panicked") && !error.to_string().contains("secret"), "{error}");
 }
@@ -118,7 +121,8 @@ fn damaged_protobuf_metadata_costs_only_its_object() {
     let body =
         [damaged, protobuf_object(&named("b"))].map(|object| protobuf_event("ADDED", object.wrapped("Pod")));
     let events = Sent::new(Format::Protobuf, body.concat()).events(metadata_codec(true));
-    let [Err(Error::Decode(a)), Ok(WatchEvent::Added(b))] = &events[..] else { panic!("{events:?}") };
+    let [Err(a), Ok(WatchEvent::Added(b))] = &events[..] else { panic!("{events:?}") };
+    let a = a.decode_error().unwrap();
     assert_eq!((a.metadata(), b), (&named("a"), &named("b")));
 }
 

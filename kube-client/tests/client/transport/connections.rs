@@ -2,7 +2,7 @@ use std::{io, time::Duration};
 
 use futures::future::{join_all, try_join_all};
 use http::{Response, Version};
-use kube_client::{Client, Config, Error};
+use kube_client::{Client, Config, Error, client::ConnectError};
 use kube_testkit::{ControlPlane, Fault, FaultProxy, Match, eventually};
 use serde_json::json;
 use tokio::time::Instant;
@@ -48,6 +48,10 @@ async fn concurrent_first_requests_share_one_http2_connection() -> Outcome {
     assert!(proxy.requests().iter().all(|request| request.version == Version::HTTP_2));
     assert!(proxy.requests()[0].user_agent.starts_with("kube-client/"));
     Ok(())
+}
+
+fn timed_out_after(limit: Duration, error: &Error) -> bool {
+    error.is_timeout() && !error.is_unsent() && error.to_string().ends_with(&format!("within {limit:?}"))
 }
 
 #[tokio::test]
@@ -171,7 +175,7 @@ async fn a_call_on_a_dead_connection_fails_at_its_deadline_and_the_next_reconnec
     let (proxy, client, _) = proxied(|config| config.call_timeout = Some(SHORT)).await?;
     get(&client, "/api").await?;
     proxy.black_hole_open_connections();
-    assert!(matches!(get(&client, "/api").await, Err(Error::Timeout(SHORT))));
+    assert!(timed_out_after(SHORT, &get(&client, "/api").await.unwrap_err()));
     assert_eq!(get(&client, "/api").await?, 200);
     Ok(())
 }
@@ -201,7 +205,7 @@ async fn a_quiet_watch_outlives_pings_and_the_call_deadline_until_its_own() -> O
     })
     .await?;
     let outcome = soon(watch(&client, &namespace).await?.collect_bytes()).await;
-    assert!(matches!(outcome, Err(Error::Timeout(limit)) if limit == 2 * SHORT), "{outcome:?}");
+    assert!(outcome.as_ref().is_err_and(|error| timed_out_after(2 * SHORT, error)), "{outcome:?}");
     Ok(())
 }
 
@@ -227,7 +231,7 @@ async fn the_read_timeout_ends_a_silence_before_the_headers_or_within_any_body()
         join_all(["/pods?limit=1", "/pods?watch=true", "/pods/a/log?follow=true"].map(body_of))
     );
     for error in bodies.into_iter().map(Result::err).chain([headers.err()]) {
-        assert!(matches!(error, Some(Error::Timeout(SHORT))), "{error:?}");
+        assert!(error.as_ref().is_some_and(|error| timed_out_after(SHORT, error)), "{error:?}");
     }
     Ok(())
 }
@@ -264,7 +268,7 @@ async fn a_hanging_call_fails_alone() -> Outcome {
     let (proxy, client, namespace) = proxied(|config| config.call_timeout = Some(SHORT)).await?;
     let mut body = watch(&client, &namespace).await?;
     proxy.inject(Match::any().path_contains("/version"), Fault::hang());
-    assert!(matches!(get(&client, "/version").await, Err(Error::Timeout(SHORT))));
+    assert!(timed_out_after(SHORT, &get(&client, "/version").await.unwrap_err()));
     create(&client, &namespace, "still-watched", 0).await?;
     read_until(&mut body, "still-watched").await
 }
@@ -272,7 +276,10 @@ async fn a_hanging_call_fails_alone() -> Outcome {
 #[tokio::test]
 async fn a_failed_dial_is_shared_and_says_why() -> Outcome {
     let (proxy, client, _) = proxied(|config| config.tls_handshake_timeout = Some(SHORT)).await?;
-    let kind = |outcome| if let Err(Error::Connect(error)) = outcome { error.io_kind() } else { None };
+    let kind = |outcome| match outcome {
+        Err(Error::Service(cause)) => cause.downcast_ref::<ConnectError>()?.io_kind(),
+        _ => None,
+    };
     proxy.black_hole();
     for outcome in join_all((0..10).map(|_| get(&client, "/api"))).await {
         assert_eq!(kind(outcome), Some(io::ErrorKind::TimedOut));

@@ -156,3 +156,19 @@ fn gos_variables_set_the_ping_times() -> Outcome {
     assert_eq!((config.ping_interval, config.ping_timeout), (None, Duration::from_secs(3)));
     Ok(())
 }
+
+#[test]
+fn debug_overrides_apply_when_asked_for() -> Outcome {
+    let (environment, _folder) = pod("https://127.0.0.1:1", &some_ca()?, "token")?;
+    let environment = environment
+        .with_var("KUBE_RS_DEBUG_IMPERSONATE_USER", "guest")
+        .with_var("KUBE_RS_DEBUG_IMPERSONATE_GROUP", "a,b")
+        .with_var("KUBE_RS_DEBUG_OVERRIDE_URL", "https://127.0.0.1:2");
+    let mut config = environment.infer()?;
+    assert_eq!((config.cluster_url.port_u16(), &config.auth_info.impersonate), (Some(1), &None));
+    environment.apply_debug_overrides(&mut config);
+    assert_eq!(config.cluster_url.port_u16(), Some(2));
+    assert_eq!(config.auth_info.impersonate.as_deref(), Some("guest"));
+    assert_eq!(config.auth_info.impersonate_groups, Some(vec!["a".into(), "b".into()]));
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! How errors are copied and printed.
 
-use std::{collections::HashMap, error::Error as _, io, mem::discriminant, time::Duration};
+use std::{collections::HashMap, error::Error as _, io, mem::discriminant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{
@@ -8,6 +8,7 @@ use kube_client::{
     api::{Patch, PatchParams},
     client::Body,
     config::{Environment, Kubeconfig},
+    core::error_chain::ErrorChain,
     discovery::DiscoveryError,
     error::{ResponseError, Status},
 };
@@ -71,7 +72,7 @@ async fn an_error_is_duplicated_unless_it_holds_a_foreign_one() -> Outcome {
         client.request::<u8>(http::Request::get("/api").body(Vec::new())?).await.unwrap_err(),
         ResponseError::Truncated.into(),
         DiscoveryError::MissingKind("Gadget".into()).into(),
-        Error::Timeout(Duration::from_secs(1)),
+        Error::Service(io::Error::from(io::ErrorKind::TimedOut).into()),
         Error::Revoked,
     ];
     errors.extend(failures_before_sending().await?.into_iter().map(|(error, _)| error));
@@ -95,11 +96,11 @@ fn printed_with_sources(error: Error) -> String {
 }
 
 #[tokio::test]
-async fn a_cause_is_printed_once_with_or_without_the_sources() -> Outcome {
+async fn a_message_names_its_cause_once() -> Outcome {
     for (error, cause) in failures_before_sending().await? {
-        let alone = error.to_string();
-        assert_eq!(alone.matches(cause).count(), 1, "{cause} in: {alone}");
-        assert_eq!(printed_with_sources(error), alone);
+        let message = error.to_string();
+        assert_eq!(message.matches(cause).count(), 1, "{cause} in: {message}");
+        assert_eq!(ErrorChain(&error).to_string(), message);
     }
     Ok(())
 }

@@ -194,7 +194,7 @@ async fn a_hanging_plugin_is_killed_and_tried_again_later() -> Outcome {
 async fn a_failing_plugin_is_named_and_its_output_is_not_shown() -> Outcome {
     let status = |status| format!("echo '{{apiVersion: {VERSION}, status: {status}}}'");
     for (script, cause) in [
-        ("echo s3cret; exit 3".into(), "exit status: 3"),
+        ("echo s3cret; echo s3cret >&2; exit 3".into(), "exit status: 3"),
         ("echo s3cret".into(), "expected a map"),
         ("exec yes s3cret 2>/dev/null".into(), "limit of 1 MiB"),
         ("echo '{apiVersion: v2, status: {token: s3cret}}'".into(), VERSION),

@@ -1,4 +1,4 @@
-use kube_client::{Client, Error};
+use kube_client::Client;
 use kube_testkit::ControlPlane;
 use serde_json::json;
 
@@ -56,10 +56,7 @@ async fn a_refusing_proxy_is_named_without_its_password() -> Outcome {
         client_through(&format!("http://stranger:hunter2@{}", proxy.address), &cluster, cluster.ca_pem())?;
     let error = get(&client, "/version").await.unwrap_err();
     assert_mentions(&error, &[&proxy.address, "authorization required"]);
-    assert!(
-        matches!(error, Error::Connect(_)) && !format!("{error} {error:?}").contains("hunter2"),
-        "{error:?}"
-    );
+    assert!(error.is_unsent() && !format!("{error} {error:?}").contains("hunter2"), "{error:?}");
     Ok(())
 }
 

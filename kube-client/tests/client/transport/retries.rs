@@ -62,7 +62,9 @@ async fn after_a_reset_a_get_is_repeated_and_a_post_is_not() -> Outcome {
             proxy.inject(Match::any().times(1), fault());
             assert_eq!(get(&client, "/api").await?, 200);
             proxy.inject(Match::any().times(1), fault());
-            assert!(matches!(create(&client, &namespace).await, Err(Error::HyperError(_))));
+            assert!(
+                matches!(create(&client, &namespace).await, Err(error @ Error::Service(_)) if !error.is_unsent())
+            );
             let methods: Vec<_> = proxy.requests().into_iter().map(|request| request.method).collect();
             assert_eq!(methods, [Method::GET, Method::GET, Method::POST]);
         }

@@ -66,7 +66,7 @@ async fn a_users_layer_wraps_the_transport_and_stats_count_every_attempt() -> Ou
     assert!(proxy.requests().iter().all(|request| request.user_agent == "mine/1"));
     proxy.refuse();
     let outcome = get(&client, "/api").await;
-    assert!(matches!(outcome, Err(Error::Connect(_))), "unboxed again: {outcome:?}");
+    assert!(outcome.as_ref().is_err_and(Error::is_unsent), "unboxed again: {outcome:?}");
 
     let stats = client.stats();
     let count = |status| {

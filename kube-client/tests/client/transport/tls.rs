@@ -1,4 +1,4 @@
-use kube_client::{Client, Error};
+use kube_client::{Client, Error, client::ConnectError};
 use kube_testkit::ControlPlane;
 use rcgen::{BasicConstraints, CertificateParams, IsCa, date_time_ymd};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use super::{
 /// The error, if the handshake fails.
 async fn refusal(cluster: Value) -> Outcome<Option<String>> {
     match get(&Client::try_from(config(cluster, json!({}))?)?, "/version").await {
-        Err(Error::Connect(error)) => Ok(Some(error.to_string())),
+        Err(Error::Service(error)) if error.is::<ConnectError>() => Ok(Some(error.to_string())),
         outcome => Ok(outcome.map(|_| None)?),
     }
 }

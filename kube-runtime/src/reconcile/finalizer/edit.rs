@@ -4,9 +4,10 @@
 
 use std::{borrow::Cow, fmt::Debug, sync::Arc};
 
+use json_patch::{AddOperation, PatchOperation, RemoveOperation, TestOperation, jsonptr::PointerBuf};
 use kube_client::{Api, Resource, api::ObjectMeta, core::Status};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{has, reverted::RevertedEdits};
@@ -14,7 +15,7 @@ use crate::{
     clusters::owner::has_only_library_finalizers,
     consistency::Journal,
     object::hash_of,
-    reconcile::guarded_write::{Ending, Fault, GuardedWrite, Plan},
+    reconcile::guarded_write::{Ending, Fault, GuardedWrite, Plan, has_version},
 };
 
 const MAX_RACES: usize = 10;
@@ -82,6 +83,7 @@ impl Edit<'_> {
         let plan = |meta: &ObjectMeta, _: Option<&K>| match self.plan(meta) {
             None => Ok(Plan::Nothing),
             Some(_) if reverted().is_backing_off(self.key(meta), Instant::now()) => Err(self.reverted()),
+            Some(_) if !has_version(meta) => Ok(Plan::Tested(self.operations(meta))),
             Some(finalizers) => Ok(Plan::Patch(json!({ "metadata": { "finalizers": finalizers } }))),
         };
         let ending = write.run(plan).await.map_err(|fault| match fault {
@@ -129,6 +131,31 @@ impl Edit<'_> {
             Self::Add(name) => Some(present.chain([name.to_owned()]).collect()),
             Self::Remove(name) => has(meta, name).then(|| present.filter(|other| other != name).collect()),
         }
+    }
+
+    /// The edit as a JSON patch. Objects without a version are mostly the fixtures of tests, whose mocks expect these very
+    /// operations from kube-rs.
+    fn operations(self, meta: &ObjectMeta) -> json_patch::Patch {
+        let present = meta.finalizers.as_deref().unwrap_or_default();
+        let list = PointerBuf::from_tokens(["metadata", "finalizers"]);
+        let test = |path, value| PatchOperation::Test(TestOperation { path, value });
+        let add = |path, value| PatchOperation::Add(AddOperation { path, value });
+        let mut operations = match self {
+            Self::Add(name) if present.is_empty() => {
+                vec![test(list.clone(), Value::Null), add(list, json!([name]))]
+            }
+            Self::Add(name) => {
+                vec![test(list.clone(), json!(present)), add(list.with_trailing_token("-"), json!(name))]
+            }
+            Self::Remove(name) => {
+                let index = present.iter().take_while(|other| *other != name).count();
+                let path = list.with_trailing_token(index);
+                vec![test(path.clone(), json!(name)), PatchOperation::Remove(RemoveOperation { path })]
+            }
+        };
+        let same_object = |uid| test(PointerBuf::from_tokens(["metadata", "uid"]), json!(uid));
+        operations.extend(meta.uid.as_ref().map(same_object));
+        json_patch::Patch(operations)
     }
 
     /// Of the client's errors, only `Service` can hold an error of another type.

@@ -9,7 +9,7 @@ use super::fault::Fault;
 
 /// A fault that a watcher met. None of them ends the stream: keep polling, and it recovers.
 ///
-/// The message includes that of the client's error, so [`source`](std::error::Error::source) goes on behind that one.
+/// The message includes that of the client's error, which is also the [`source`](std::error::Error::source).
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -99,7 +99,8 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::WatchError(status) => Some(status),
-            other => other.client_error()?.source(),
+            Self::Undecodable(error) => Some(error.as_ref()),
+            other => other.client_error().map(|error| error as _),
         }
     }
 }

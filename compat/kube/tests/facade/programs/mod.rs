@@ -1,11 +1,13 @@
 //! Each program names `kube` as a program for kube-rs does, and checks its own results.
 
 mod access;
+mod errors;
 mod finalizers;
 mod library;
 mod lookup;
 mod objects;
 mod paths;
+mod requests;
 mod sessions;
 
 use anyhow::Result;

@@ -98,9 +98,10 @@ fn an_object_of_another_kind_or_in_a_damaged_envelope_costs_only_itself() {
         [wrapped::<Secret>(&named("a").0), b"k8s\0\xff".to_vec(), wrapped::<ConfigMap>(&named("c").0)];
     let body = objects.map(|object| protobuf_event("ADDED", object)).concat();
     let events = Sent::new(Format::Protobuf, body).events(codec::<ConfigMap>());
-    let [Err(Error::Decode(other)), Err(Error::Decode(_)), Ok(WatchEvent::Added(_))] = &events[..] else {
+    let [Err(other), Err(Error::SerdeError(_)), Ok(WatchEvent::Added(_))] = &events[..] else {
         panic!("{events:?}");
     };
+    let other = other.decode_error().unwrap();
     assert_eq!(other.to_string(), "cannot decode a: it is of another kind");
 }
 

@@ -75,7 +75,7 @@ fn damage_costs_one_object<K: BuiltIn>(seed: u64, edits: &[(Index, u8, u8)]) {
     let events = watch_of::<K>(&[&damaged::<K>(seed, edits), &intact]).events(codec::<K>());
     let expected: K = protobuf::object(kind_of::<K>(), &intact).unwrap();
     assert!(
-        matches!(&events[..], [Ok(_) | Err(Error::Decode(_)), Ok(WatchEvent::Added(next))] if *next == expected),
+        matches!(&events[..], [Ok(_) | Err(Error::SerdeError(_)), Ok(WatchEvent::Added(next))] if *next == expected),
         "{events:?}"
     );
 }

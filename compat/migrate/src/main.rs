@@ -1,0 +1,113 @@
+//! Moves a Cargo workspace from kube-rs to the facade, through `[patch.crates-io]`.
+//!
+//! Cargo takes a patch only if its version meets the requirement. So each crate of kube-rs that the facade cannot replace, and
+//! each other version of k8s-openapi, gets a *stand-in*: a local crate of that name and version which re-exports the current one.
+
+mod cargo;
+mod changes;
+mod error;
+mod graph;
+mod manifest;
+mod plan;
+mod stand_in;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+use self::{
+    changes::Changes,
+    error::{Error, Result},
+    graph::Graph,
+    manifest::Repository,
+    plan::{Current, Replacement},
+};
+
+/// Moves a Cargo workspace, and the libraries that it uses, from kube-rs 3, 4 or 5 to this project's crates.
+///
+/// It changes Cargo.toml and Cargo.lock, and may add the folder kube-stand-ins. If it fails, it changes nothing.
+#[derive(Parser)]
+struct Arguments {
+    /// The workspace's folder, or its Cargo.toml.
+    path: PathBuf,
+    #[command(flatten)]
+    repository: Repository,
+}
+
+fn main() -> ExitCode {
+    let Arguments { path, repository } = Arguments::parse();
+    match migrate(&path, &repository) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn migrate(path: &Path, repository: &Repository) -> Result<()> {
+    let root = cargo::workspace_root(path)?;
+    let mut changes = Changes::default();
+    let plan = match replace(&root, repository, &mut changes) {
+        Ok(plan) => plan,
+        Err(error) => {
+            changes.undo()?;
+            return Err(error);
+        }
+    };
+
+    for replacement in &plan {
+        println!("{replacement}");
+    }
+    match plan.len() {
+        0 => println!("No crate of kube-rs is in {}, so there was nothing to do.", root.display()),
+        _ => println!("No crate of kube-rs is left in {}. Now run `cargo check` there.", root.display()),
+    }
+    Ok(())
+}
+
+fn replace(root: &Path, repository: &Repository, changes: &mut Changes) -> Result<Vec<Replacement>> {
+    let manifest_path = root.join("Cargo.toml");
+    // Cargo brings the lock file up to date whenever it resolves.
+    changes.remember(&root.join("Cargo.lock"))?;
+
+    eprintln!("Reading the workspace's dependencies");
+    let before = Graph::of(&cargo::resolve(root)?);
+    eprintln!("Reading the repository");
+    let plan = plan::make(&before, &read_current(repository)?)?;
+    if plan.is_empty() {
+        return Ok(plan);
+    }
+
+    let manifest = fs::read_to_string(&manifest_path).map_err(Error::at(&manifest_path))?;
+    let patched = manifest::with_patches(&manifest, &plan, repository)?;
+    for stand_in in plan.iter().filter_map(|replacement| replacement.stand_in.as_ref()) {
+        let folder = root.join(stand_in.path());
+        changes.write(&folder.join("Cargo.toml"), &stand_in.manifest(repository))?;
+        changes.write(&folder.join("lib.rs"), &stand_in.source())?;
+    }
+    changes.write(&manifest_path, &patched)?;
+
+    eprintln!("Updating Cargo.lock");
+    cargo::update(root, plan.iter().map(|replacement| replacement.package_id.as_str()))?;
+    let after = Graph::of(&cargo::resolve(root)?);
+    match after.crates.iter().find(|found| found.is_kube_rs()) {
+        Some(left) => Err(Error::Left(left.with_dependents())),
+        None => Ok(plan),
+    }
+}
+
+/// Has cargo resolve the facade by itself, in a package of its own.
+fn read_current(repository: &Repository) -> Result<Current> {
+    let folder = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
+    let facade = repository.dependency();
+    let manifest = format!(
+        "workspace = {{}}\npackage.name = \"probe\"\nlib.path = \"lib.rs\"\ndependencies.kube = {facade}\n"
+    );
+    fs::write(folder.path().join("Cargo.toml"), manifest).map_err(Error::at(folder.path()))?;
+    Current::in_graph(Graph::of(&cargo::resolve(folder.path())?))
+}
