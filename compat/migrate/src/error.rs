@@ -37,7 +37,9 @@ pub(crate) enum Error {
         "{wanted} is no feature of the k8s-openapi that these crates use. First change it to one of {offered}"
     )]
     KubernetesVersion { wanted: String, offered: String },
-    #[error("cargo did not take the patch for {0}")]
+    #[error(
+        "cargo did not take the patch for {0}. Look for a library that is pinned to an older version than these crates need"
+    )]
     Left(String),
 }
 

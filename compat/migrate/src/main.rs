@@ -7,6 +7,7 @@ mod cargo;
 mod changes;
 mod error;
 mod graph;
+mod lock;
 mod manifest;
 mod plan;
 mod stand_in;
@@ -17,7 +18,9 @@ use std::{
     process::ExitCode,
 };
 
+use cargo_metadata::Metadata;
 use clap::Parser;
+use toml_edit::Array;
 
 use self::{
     changes::Changes,
@@ -76,9 +79,10 @@ fn replace(root: &Path, repository: &Repository, changes: &mut Changes) -> Resul
     changes.remember(&root.join("Cargo.lock"))?;
 
     eprintln!("Reading the workspace's dependencies");
-    let before = Graph::of(&cargo::resolve(root)?);
+    let before = cargo::resolve(root)?;
     eprintln!("Reading the repository");
-    let plan = plan::make(&before, &read_current(repository)?)?;
+    let ours = resolve_facade(repository)?;
+    let plan = plan::make(&Graph::of(&before), &Current::in_graph(Graph::of(&ours))?)?;
     if plan.is_empty() {
         return Ok(plan);
     }
@@ -93,7 +97,9 @@ fn replace(root: &Path, repository: &Repository, changes: &mut Changes) -> Resul
     changes.write(&manifest_path, &patched)?;
 
     eprintln!("Updating Cargo.lock");
-    cargo::update(root, plan.iter().map(|replacement| replacement.package_id.as_str()))?;
+    let replaced = plan.iter().map(|replacement| replacement.package_id.as_str());
+    let too_old = lock::too_old(&before, &ours).into_iter().map(|package| package.id.repr.as_str());
+    cargo::update(root, replaced.chain(too_old))?;
     let after = Graph::of(&cargo::resolve(root)?);
     match after.crates.iter().find(|found| found.is_kube_rs()) {
         Some(left) => Err(Error::Left(left.with_dependents())),
@@ -102,12 +108,13 @@ fn replace(root: &Path, repository: &Repository, changes: &mut Changes) -> Resul
 }
 
 /// Has cargo resolve the facade by itself, in a package of its own.
-fn read_current(repository: &Repository) -> Result<Current> {
+fn resolve_facade(repository: &Repository) -> Result<Metadata> {
     let folder = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
-    let facade = repository.dependency();
+    let mut facade = repository.dependency();
+    facade.insert("features", Array::from_iter(["derive", "oidc", "runtime", "ws"]).into());
     let manifest = format!(
         "workspace = {{}}\npackage.name = \"probe\"\nlib.path = \"lib.rs\"\ndependencies.kube = {facade}\n"
     );
     fs::write(folder.path().join("Cargo.toml"), manifest).map_err(Error::at(folder.path()))?;
-    Current::in_graph(Graph::of(&cargo::resolve(folder.path())?))
+    cargo::resolve(folder.path())
 }

@@ -1,4 +1,4 @@
-//! A program for kube-rs that uses three published libraries. Only the patch in its manifest brings it to our crates.
+//! A program for kube-rs that uses three published libraries. Only kube-migrate brings it to our crates.
 
 use gateway_api::gatewayclasses::{GatewayClass, GatewayClassSpec};
 use k8s_openapi::{
