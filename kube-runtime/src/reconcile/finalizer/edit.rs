@@ -100,7 +100,8 @@ impl Edit<'_> {
         match ending {
             Ending::Gone => return Ok(None),
             Ending::Unchanged => {}
-            Ending::Written if self.plan(&meta).is_some() => {
+            // An answer without a version is a mock's, and many of those return the fixture as it was.
+            Ending::Written if self.plan(&meta).is_some() && has_version(&meta) => {
                 reverted().record(self.key(&meta), Instant::now());
                 return Err(self.reverted());
             }

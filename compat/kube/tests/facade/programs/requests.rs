@@ -123,7 +123,7 @@ async fn a_fixtures_finalizer_is_written_by_one_json_patch() -> Result<()> {
         { "op": "test", "path": "/metadata/finalizers/1", "value": FINALIZER },
         { "op": "remove", "path": "/metadata/finalizers/1" },
     ]);
-    assert_eq!(patch_for(deleted, json!(["other"])).await?, (removal, true));
+    assert_eq!(patch_for(deleted, json!(["other", FINALIZER])).await?, (removal, true));
     Ok(())
 }
 
