@@ -31,6 +31,10 @@ test-like-kind *args:
 promtool *args:
     cargo test --workspace --all-features --lib --test controller --test examples "$@" -- --ignored promtool
 
+# Have Helm lint, install, upgrade and uninstall a generated chart
+helm *args:
+    cargo test --workspace --all-features --test examples "$@" -- --ignored helm
+
 # Check formatting, types, lints and documentation, with warnings denied
 lint:
     cargo fmt --all --check
@@ -45,7 +49,7 @@ features:
     export K8S_OPENAPI_ENABLED_VERSION=1.34
     for choice in kube-core: kube-core:schema kube-core:derive kube-client: kube-client:ws kube-client:oidc \
         kube-client:aws-lc-rs kube-runtime: kube-testkit: kube-testkit:node kube: kube:derive kube:client kube:runtime \
-        k8s-controller: k8s-controller:prometheus k8s-controller:webhook; do
+        k8s-controller: k8s-controller:cli k8s-controller:prometheus k8s-controller:webhook; do
         cargo clippy -p "${choice%:*}" --no-default-features --features "${choice#*:}" -- -D warnings
     done
 
@@ -60,4 +64,4 @@ bench *args:
 
 # Build the .crate files in target/package. `.ci/check-install packages` then builds programs from them
 package *args:
-    cargo package --workspace --exclude kube --exclude kube-derive --no-verify "$@"
+    cargo package --workspace --exclude kube --exclude kube-derive --exclude kube-migrate --no-verify "$@"

@@ -24,6 +24,10 @@ pub trait Context {
     /// deletion until `cleanup` is done. Without one, `cleanup` never runs.
     const FINALIZER_NAME: Option<&'static str> = None;
 
+    /// Whether a [plan](crate::Manager::plan) may run `apply` and `cleanup`. It turns their writes to Kubernetes into dry runs, and
+    /// can do nothing about other effects. So set this if they have none, or skip them when [`Pass::is_planned`].
+    const CAN_BE_PLANNED: bool = false;
+
     /// Brings the world in line with an object that is not being deleted. `Ok(None)` is followed by
     /// [`success_action`](Self::success_action).
     async fn apply(

@@ -35,8 +35,11 @@
 //! ```
 //!
 //! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`. The feature `webhook` adds the
-//! module of that name. It also turns on serde_json's `float_roundtrip`, so that a conversion changes no number.
+//! module of that name. It also turns on serde_json's `float_roundtrip`, so that a conversion changes no number. The
+//! feature `cli` adds the module of that name, with a `main` for an operator.
 
+#[cfg(feature = "cli")]
+pub mod cli;
 mod context;
 mod controller;
 pub mod events;
@@ -48,7 +51,9 @@ pub mod manifests;
 mod metrics;
 pub mod observe;
 mod permissions;
+pub mod plan;
 mod response;
+pub mod storage;
 mod thread;
 #[cfg(feature = "webhook")]
 pub mod webhook;

@@ -49,6 +49,11 @@ impl Target {
             subresource: rest.next(),
         })
     }
+
+    /// Whether it is in one of the two APIs for Events.
+    pub fn is_of_events(&self) -> bool {
+        self.plural == "events" && ["", "events.k8s.io"].contains(&self.group.as_str())
+    }
 }
 
 /// What a write does to its target.

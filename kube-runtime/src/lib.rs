@@ -64,6 +64,7 @@
 //   leadership   elections, sharding and the fence
 //   observe      observers and monitors
 //   reconcile    the life cycle of one run: finalizer, pass, children, reads and status
+//   plan         a run whose writes are dry runs, and what it would change
 //   controller   the builder, sources, queue and engine
 mod cache;
 pub mod clusters;
@@ -73,6 +74,7 @@ pub mod events;
 mod leadership;
 mod object;
 pub mod observe;
+pub mod plan;
 mod reconcile;
 pub mod settings;
 pub mod stream;

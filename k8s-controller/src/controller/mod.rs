@@ -12,6 +12,7 @@ use kube_client::{Api, Client, Resource};
 use kube_runtime::{
     Config, Informer,
     controller::{Error as RunError, RunnerError},
+    plan::{self, ObjectPlan, Progress},
     reflector::Store,
     watcher,
 };
@@ -158,6 +159,14 @@ where
                 tracing::error!(controller = name, %error, "an input failed");
             }
         }
+    }
+
+    /// With neither its observers nor its Events.
+    pub(crate) async fn plan(
+        self,
+        progress: &mut (dyn FnMut(Progress) + Send),
+    ) -> Result<Vec<ObjectPlan>, plan::Error> {
+        self.runtime.plan(ContextReconciler(Arc::new(self.context)), progress).await
     }
 
     pub(crate) fn name(&self) -> &str {

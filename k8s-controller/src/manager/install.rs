@@ -71,7 +71,7 @@ impl Manager {
         Manifests::new(&workload, &self.needs(), others, finalizers)
     }
 
-    fn all_crds(&self) -> Vec<CustomResourceDefinition> {
+    pub(crate) fn all_crds(&self) -> Vec<CustomResourceDefinition> {
         let mut all = self.webhooks.crds();
         for crd in &self.crds {
             if !all.iter().any(|known| known.metadata.name == crd.metadata.name) {
@@ -85,6 +85,7 @@ impl Manager {
         let mut needs = self.coordination.as_ref().map(Coordination::needs).unwrap_or_default();
         let crds = self.all_crds();
         needs.extend(self.webhooks.needs(&crds));
+        needs.extend(self.task_needs.iter().cloned());
         needs.extend(self.controllers.iter().flat_map(|controller| controller.usage.needs(&crds)));
 
         // The program's own rules are for the cluster that it runs in, which the lease shows best.

@@ -1,11 +1,13 @@
 //! Several controllers in one process, under one lease, with probes, metrics and webhooks.
 
+mod any_controller;
 mod candidacy;
 mod coordination;
 mod install;
 #[cfg(feature = "prometheus")]
 mod metrics;
 mod own_routes;
+mod planning;
 mod requests;
 mod routes;
 mod run;
@@ -36,15 +38,18 @@ use tokio::net::TcpListener;
 pub use tokio_util::sync::CancellationToken;
 
 use self::{
+    any_controller::AnyController,
     coordination::Coordination,
     own_routes::{ReadinessCheck, Route},
     tasks::Task,
 };
 use crate::{
-    Context, Controller, LeaderElection, ReconcileObserver, listener::Listen, permissions::ControllerUsage,
+    Context, Controller, LeaderElection, ReconcileObserver,
+    listener::Listen,
+    permissions::{ControllerUsage, Need},
 };
 
-/// Why a [`Manager`] did not start, or stopped without being asked to.
+/// Why a [`Manager`] did not start, stopped without being asked to, or has no plan.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -109,6 +114,20 @@ pub enum Error {
         /// Its error.
         source: Box<dyn std::error::Error + Send + Sync>,
     },
+    /// No controller says that it [can be planned](Context::CAN_BE_PLANNED).
+    #[error(
+        "no controller can be planned: set `Context::CAN_BE_PLANNED` on those that change nothing outside Kubernetes"
+    )]
+    NothingToPlan,
+    /// A controller has no plan.
+    #[error("cannot plan the controller {controller}")]
+    #[non_exhaustive]
+    Plan {
+        /// Its name.
+        controller: String,
+        /// The cause.
+        source: kube_runtime::plan::Error,
+    },
     /// The webhook server cannot start. The source is a `webhook::Error`.
     #[error("cannot serve the webhooks")]
     Webhooks(#[source] Box<dyn std::error::Error + Send + Sync>),
@@ -116,15 +135,13 @@ pub enum Error {
 
 type Observers = Vec<Arc<dyn ReconcileObserver>>;
 
-/// Runs a controller with the manager's observers and sharding, which may not be known when it is added.
-type Start = Box<dyn FnOnce(&Observers, Option<&Sharding>) -> BoxFuture<'static, ()> + Send>;
-
 struct ManagedController {
     name: String,
     monitor: Monitor,
     usage: ControllerUsage,
     needs_leader: bool,
-    start: Start,
+    can_be_planned: bool,
+    controller: Box<dyn AnyController>,
 }
 
 /// Runs controllers under one lease, and serves `/healthz`, `/readyz` and, with the feature `prometheus`, `/metrics`.
@@ -154,6 +171,8 @@ pub struct Manager {
     crds: Vec<CustomResourceDefinition>,
     /// Each with its namespace, or `None` for the whole cluster.
     extra_rules: Vec<(Option<String>, PolicyRule)>,
+    /// Those of the library's own tasks.
+    task_needs: Vec<Need>,
     observers: Observers,
     coordination: Option<Coordination>,
     listen: Option<Listen>,
@@ -176,6 +195,7 @@ impl Manager {
             webhooks: webhooks::Setup::default(),
             crds: Vec::new(),
             extra_rules: Vec::new(),
+            task_needs: Vec::new(),
             observers: Observers::default(),
             coordination: None,
             listen: None,
@@ -204,13 +224,8 @@ impl Manager {
             monitor: controller.monitor(),
             usage: controller.usage(),
             needs_leader: false,
-            start: Box::new(|observers, sharding| {
-                let controller = match sharding {
-                    Some(sharding) => controller.with_controller(|runtime| runtime.with_sharding(sharding)),
-                    None => controller,
-                };
-                observers.iter().cloned().fold(controller, Controller::with_observer).run().boxed()
-            }),
+            can_be_planned: C::CAN_BE_PLANNED,
+            controller: Box::new(controller),
         });
         self
     }
@@ -281,6 +296,26 @@ impl Manager {
     pub fn shutdown_on(mut self, trigger: impl Future<Output = ()> + Send + 'static) -> Self {
         self.shutdown = Some(trigger.boxed());
         self
+    }
+}
+
+#[cfg(feature = "cli")]
+impl Manager {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn is_coordinated(&self) -> bool {
+        self.coordination.is_some()
+    }
+
+    pub(crate) fn without_coordination(self) -> Self {
+        Self { coordination: None, ..self }
+    }
+
+    #[cfg(feature = "webhook")]
+    pub(crate) fn take_webhooks(&mut self) -> Option<crate::webhook::Server> {
+        self.webhooks.0.take()
     }
 }
 

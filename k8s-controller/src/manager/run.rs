@@ -44,7 +44,9 @@ impl Manager {
     ///
     /// If it cannot start, loses the lease, a controller ends by itself or a task fails. The process should then exit.
     pub async fn run(mut self) -> Result<(), Error> {
-        self.validate()?;
+        self.validate_controllers()?;
+        self.validate_routes()?;
+        self.coordination.iter().try_for_each(Coordination::validate)?;
         let heartbeat = Heartbeat::new();
         let Some((listener, routes)) = self.prepare_routes(&heartbeat).await? else {
             return self.run_with_webhooks(&heartbeat).await;
@@ -103,12 +105,12 @@ impl Manager {
         let monitors = Vec::from_iter(controllers.iter().map(|it| (it.monitor.clone(), it.needs_leader)));
         let sharding = coordination.as_ref().and_then(Coordination::sharding);
         let controllers =
-            controllers.into_iter().map(|ManagedController { name, needs_leader, start, .. }| {
+            controllers.into_iter().map(|ManagedController { name, needs_leader, controller, .. }| {
                 let draining = draining.clone();
                 let ended = move |()| {
                     if draining.is_cancelled() { Ok(()) } else { Err(Error::ControllerEnded(name)) }
                 };
-                start(&observers, sharding.filter(|_| !needs_leader)).map(ended).boxed()
+                controller.start(&observers, sharding.filter(|_| !needs_leader)).map(ended).boxed()
             });
         let lease_fence = coordination.as_ref().map(Coordination::leader_fence);
         let tasks = tasks.into_iter().map(|task| task.run(lease_fence.cloned(), draining.clone()).boxed());
@@ -144,7 +146,7 @@ impl Manager {
         result
     }
 
-    fn validate(&self) -> Result<(), Error> {
+    pub(super) fn validate_controllers(&self) -> Result<(), Error> {
         for (position, second) in self.controllers.iter().enumerate() {
             for first in &self.controllers[..position] {
                 if let Some(field_manager) = first.usage.shared_field_manager(&second.usage) {
@@ -161,8 +163,7 @@ impl Manager {
         if let Some(repeat) = self.controllers.iter().find(|controller| !names.insert(&controller.name)) {
             return Err(Error::DuplicateName(repeat.name.clone()));
         }
-        self.validate_routes()?;
-        self.coordination.iter().try_for_each(Coordination::validate)
+        Ok(())
     }
 
     /// Registers the metrics, and binds the address if there is one.

@@ -1,6 +1,6 @@
 //! The program's own work beside the controllers.
 
-use std::{error::Error as StdError, time::Duration};
+use std::{convert::Infallible, error::Error as StdError, time::Duration};
 
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use kube_client::core::error_chain::panic_message;
@@ -9,6 +9,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::instrument::WithSubscriber;
 
 use super::{Error, Manager};
+use crate::storage::StorageMigration;
 
 /// As long as a controller waits for its passes by default.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
@@ -62,6 +63,20 @@ impl Manager {
         let start = Start::OnLeader(Box::new(move |shutdown| start(shutdown).err_into().boxed()));
         self.tasks.push(Task { name: name.into(), start });
         self
+    }
+
+    /// Runs a [`StorageMigration`] as a leader's task, and adds its permissions to the [manifests](Self::manifests).
+    ///
+    /// A migration that fails is logged and tried again, and does not shut the manager down.
+    pub fn migrate_storage(mut self, migration: StorageMigration) -> Self {
+        self.task_needs.extend(migration.needs());
+        self.leader_task("storage migration", move |term_ended| {
+            let migration = migration.clone();
+            async move {
+                term_ended.run_until_cancelled(migration.run_until_done()).await;
+                Ok::<_, Infallible>(())
+            }
+        })
     }
 }
 

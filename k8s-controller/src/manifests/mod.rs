@@ -12,16 +12,19 @@
 //! # Ok(()) }
 //! ```
 
+mod chart;
 mod rbac;
+mod template;
 mod uninstall;
 mod workload;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use kube_client::{Client, core::DynamicObject};
 use serde::Serialize;
 
+pub use self::chart::RELEASE_NAMESPACE;
 pub(crate) use self::workload::{WebhookPort, Workload};
 #[cfg(doc)]
 use crate::Manager;
@@ -70,6 +73,30 @@ pub enum Error {
         /// The cause.
         error: Box<kube_client::Error>,
     },
+    /// An uninstall could not free a CRD of its conversion webhook.
+    #[error("cannot end the conversion of {crd}: {source}")]
+    #[non_exhaustive]
+    Conversion {
+        /// The CRD's name.
+        crd: String,
+        /// The cause.
+        source: crate::storage::Error,
+    },
+    /// The manifests for a chart were made for this namespace.
+    #[error("a chart needs manifests for `RELEASE_NAMESPACE`, and these are for the namespace {0}")]
+    FixedNamespace(String),
+    /// The chart's folder holds something else.
+    #[error("{} is neither empty nor a chart that was generated, so nothing was written", .0.display())]
+    FolderInUse(PathBuf),
+    /// A file of a chart cannot be written.
+    #[error("cannot write {}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file or its folder.
+        path: PathBuf,
+        /// The cause.
+        source: io::Error,
+    },
     /// The operator's pods have outlasted their Deployment by this long.
     #[error("the operator's pods still run after {0:?}, so its finalizers were not removed")]
     StillRunning(Duration),
@@ -85,6 +112,8 @@ pub struct Manifests {
     /// The operator itself, which comes last.
     pub deployment: Deployment,
     finalizers: Vec<Finalizer>,
+    /// Whether two replicas may run at once.
+    is_replicated: bool,
 }
 
 impl Manifests {
@@ -100,7 +129,12 @@ impl Manifests {
         let mut objects = rbac::objects(namespace, name, needs)?;
         objects.extend(workload.service().as_ref().map(erase).transpose()?);
         objects.extend(others);
-        Ok(Self { objects, deployment: workload.deployment(), finalizers })
+        Ok(Self {
+            objects,
+            deployment: workload.deployment(),
+            finalizers,
+            is_replicated: workload.is_replicated,
+        })
     }
 
     /// One document for each object, for `kubectl apply --server-side --force-conflicts -f -`.
@@ -125,8 +159,8 @@ impl Manifests {
     }
 }
 
-fn yaml<'a>(objects: impl Iterator<Item = &'a DynamicObject>) -> Result<String, Error> {
-    let documents: Result<Vec<String>, _> = objects.map(serde_saphyr::to_string).collect();
+pub(crate) fn yaml(objects: impl Iterator<Item: Serialize>) -> Result<String, Error> {
+    let documents: Result<Vec<String>, _> = objects.map(|object| serde_saphyr::to_string(&object)).collect();
     Ok(documents.map_err(|error| Error::Serialize(error.into()))?.join("---\n"))
 }
 

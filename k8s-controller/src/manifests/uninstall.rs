@@ -15,7 +15,7 @@ use kube_runtime::finalizer;
 use serde_json::json;
 
 use super::{Error, Manifests, erase, is_crd, kind_of};
-use crate::permissions::Finalizer;
+use crate::{permissions::Finalizer, storage::Sweep};
 
 /// Longer than a pod's grace period.
 const PODS_PATIENCE: Duration = Duration::from_secs(120);
@@ -111,7 +111,9 @@ async fn end_conversion(client: &Client, name: &str) -> Result<Option<ApiResourc
         }
         let mut ever_stored = crd.status.iter().flat_map(|status| status.stored_versions.iter().flatten());
         if ever_stored.any(|version| *version != stored.name) {
-            store_again(client, &kind).await?;
+            Sweep { client, kind: &kind, stores_all: true, staying: None, pause: Duration::ZERO }
+                .run()
+                .await?;
         }
         let mut versions = crd.spec.versions.clone();
         versions.iter_mut().for_each(|version| version.served = version.storage);
@@ -122,22 +124,7 @@ async fn end_conversion(client: &Client, name: &str) -> Result<Option<ApiResourc
         crds.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
         Ok(Some(kind))
     };
-    end.await.map_err(failed(format!("end the conversion of {name}")))
-}
-
-/// The server stores an object in the present version at any write, even one that changes nothing.
-async fn store_again(client: &Client, kind: &ApiResource) -> kube_client::Result<()> {
-    let all = Api::<DynamicObject>::all_with(client.clone(), kind).metadata();
-    let mut objects = all.list_stream(&ListParams::default());
-    while let Some(object) = objects.try_next().await? {
-        let api = Api::<DynamicObject>::in_scope(client.clone(), object.metadata.namespace.as_deref(), kind);
-        match api.patch_metadata(&object.name_any(), &PatchParams::default(), &Patch::Merge(json!({}))).await
-        {
-            Err(kube_client::Error::Api(status)) if status.is_not_found() => {}
-            other => drop(other?),
-        }
-    }
-    Ok(())
+    end.await.map_err(|source| Error::Conversion { crd: name.to_owned(), source })
 }
 
 async fn remove(client: &Client, finalizer: &Finalizer, kind: &ApiResource) -> Result<(), Error> {

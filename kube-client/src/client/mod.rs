@@ -191,6 +191,7 @@ impl Client {
     ///
     /// Dropping the future, or the response's body, cancels the request.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>> {
+        writes::check(&request)?;
         self.0.dispatcher.clone().dispatch(request).await
     }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use either::Either;
 use futures::{AsyncBufRead, Stream, TryStreamExt};
-use http::{HeaderValue, Request, header::ACCEPT_ENCODING};
+use http::{HeaderValue, Request, Response, header::ACCEPT_ENCODING};
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube_core::{Status, WatchEvent};
 use serde::de::DeserializeOwned;
@@ -69,11 +69,28 @@ impl Client {
     /// Offers gzip, unless the request says what it accepts.
     pub(crate) async fn reply(&self, mut request: Request<Vec<u8>>) -> Result<Reply> {
         request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
-        match writes::current_observer().and_then(|observer| Some((observer, Write::of(&request)?))) {
-            None => self.reply_without_offering_gzip(request).await,
-            // Boxed, so that it adds nothing to the future of a read.
-            Some((observer, write)) => Box::pin(self.observed_reply(request, &*observer, write)).await,
+        let Some(observer) = writes::current_observer() else {
+            return self.reply_without_offering_gzip(request).await;
+        };
+        // These are boxed, so that they add nothing to the future of a read.
+        match (observer.rehearsal(), Write::of(&request)) {
+            (None, None) => self.reply_without_offering_gzip(request).await,
+            (None, Some(write)) => Box::pin(self.observed_reply(request, &*observer, write)).await,
+            (Some(rehearsal), write) => Box::pin(self.rehearsed_reply(request, &*rehearsal, write)).await,
         }
+    }
+
+    async fn rehearsed_reply(
+        &self,
+        request: Request<Vec<u8>>,
+        rehearsal: &dyn writes::Rehearsal,
+        write: Option<Write>,
+    ) -> Result<Reply> {
+        let Some(answer) = rehearsal.answer(self, &request, write).await? else {
+            return self.reply_without_offering_gzip(request).await;
+        };
+        let response = Response::new(answer.to_string().into_bytes().into());
+        Reply::accept(response, self.limits().max_frame_bytes, Secrecy::None).await
     }
 
     async fn observed_reply(
@@ -103,7 +120,7 @@ impl Client {
         }
     }
 
-    async fn reply_without_offering_gzip(&self, request: Request<Vec<u8>>) -> Result<Reply> {
+    pub(super) async fn reply_without_offering_gzip(&self, request: Request<Vec<u8>>) -> Result<Reply> {
         let secrecy = Secrecy::of(request.method(), request.uri().path());
         let response = self.send(request.map(Into::into)).await?;
         Reply::accept(response, self.limits().max_frame_bytes, secrecy).await

@@ -1,11 +1,15 @@
 //! The writes of one run.
 
-use std::{any::Any, error::Error, sync::Arc};
+use std::{
+    any::Any,
+    error::Error,
+    sync::{Arc, OnceLock},
+};
 
 use futures::future::Either;
 use kube_client::{
     Client,
-    client::writes::{self, Outcome, Target, Verb, Write, WriteObserver, Written},
+    client::writes::{self, Outcome, Rehearsal, Target, Verb, Write, WriteObserver, Written},
     core::ObjectMeta,
 };
 use parking_lot::Mutex;
@@ -92,13 +96,14 @@ pub(crate) type OnWrite = Box<dyn Fn(Verb, &Target, &Outcome) + Send + Sync>;
 pub(crate) struct Journal {
     entries: Mutex<Entries>,
     on_write: Option<OnWrite>,
+    rehearsal: OnceLock<Arc<dyn Rehearsal>>,
 }
 
 impl Journal {
     /// Without `takes_writes` or `on_write` it notes only the library's edits.
     pub(crate) fn new(takes_writes: bool, on_write: Option<OnWrite>) -> Arc<Self> {
         let entries = Entries { takes_writes: takes_writes || on_write.is_some(), ..Entries::default() };
-        Arc::new(Self { entries: Mutex::new(entries), on_write })
+        Arc::new(Self { entries: Mutex::new(entries), on_write, rehearsal: OnceLock::new() })
     }
 
     /// The journal of the run that is being polled.
@@ -110,6 +115,11 @@ impl Journal {
     /// Notes the writes of `work`.
     pub(crate) fn scope<F: Future>(self: Arc<Self>, work: F) -> impl Future<Output = F::Output> {
         writes::observed(self, work)
+    }
+
+    /// The run is part of a plan, so its requests go to `rehearsal` and none is noted.
+    pub(crate) fn rehearse(&self, rehearsal: Arc<dyn Rehearsal>) {
+        self.rehearsal.get_or_init(|| rehearsal);
     }
 
     /// The run has begun the cleanup of its object, for which it may need new children.
@@ -201,6 +211,10 @@ impl WriteObserver for Journal {
             (write.outcome, write.ended, *has_ended) = (outcome, Moment::now(), true);
             self.announce(write);
         }
+    }
+
+    fn rehearsal(&self) -> Option<Arc<dyn Rehearsal>> {
+        self.rehearsal.get().cloned()
     }
 }
 

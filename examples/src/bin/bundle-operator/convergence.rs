@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube_client::{Api, Client, CustomResourceExt};
 use kube_testkit::{ControlPlane, convergence::Check};
 
-use super::{Bundle, Options, bundle::BundleSpec, manager};
+use super::{Bundle, Flags, NAME, Setup, bundle::BundleSpec, manager};
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
@@ -22,14 +22,10 @@ const UPGRADED: &str = "
 ";
 
 async fn operator(client: Client) -> Outcome {
-    let options = Options {
-        namespace: client.default_namespace().to_owned(),
-        listen: "127.0.0.1:0".parse()?,
-        explain: false,
-        cluster_wide: false,
-    };
+    let setup = Setup::new(client, Flags::default());
+    let manager = manager(&setup).leader_election(setup.election(NAME));
     // Without a trigger of its own, the manager would take over the test process's signals.
-    Ok(manager(client, &options).shutdown_on(pending()).run().await?)
+    Ok(manager.shutdown_on(pending()).run().await?)
 }
 
 async fn put(client: Client, manifests: &str) -> Outcome {

@@ -12,6 +12,7 @@ pub(crate) struct Installer {
 impl Context for Installer {
     type Resource = Bundle;
     type Error = Failure;
+    const CAN_BE_PLANNED: bool = true;
 
     async fn apply(&self, _: Client, bundle: &Bundle, pass: &mut Pass) -> Result<Option<Action>, Failure> {
         let installed = self.install(bundle, pass).await;

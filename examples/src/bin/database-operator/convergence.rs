@@ -11,21 +11,15 @@ use kube_client::{Api, Client, CustomResourceExt};
 use kube_testkit::{ControlPlane, convergence::Check};
 use serde_json::{from_value, json};
 
-use super::{Database, Options, manager};
+use super::{Database, Flags, NAME, Setup, manager};
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
 async fn operator(client: Client) -> Outcome {
-    let options = Options {
-        namespace: client.default_namespace().to_owned(),
-        listen: "127.0.0.1:0".parse()?,
-        explain: false,
-        sharded: false,
-        webhook_listen: None,
-        webhook_url: None,
-    };
+    let setup = Setup::new(client, Flags::default());
+    let manager = manager(&setup).leader_election(setup.election(NAME));
     // Without a trigger of its own, the manager would take over the test process's signals.
-    Ok(manager(client, &options)?.shutdown_on(pending()).run().await?)
+    Ok(manager.shutdown_on(pending()).run().await?)
 }
 
 async fn put_config(client: Client, text: &str) -> Outcome {

@@ -33,6 +33,7 @@ pub(crate) struct Reconciler;
 impl Context for Reconciler {
     type Resource = Database;
     type Error = Failure;
+    const CAN_BE_PLANNED: bool = true;
 
     async fn apply(
         &self,

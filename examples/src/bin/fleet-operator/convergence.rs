@@ -11,7 +11,7 @@ use kube_runtime::{
 use kube_testkit::{ControlPlane, convergence::Check};
 use serde_json::{from_value, json};
 
-use super::{Spread, manager};
+use super::{NAME, Setup, Spread, manager};
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
@@ -19,7 +19,8 @@ async fn operator([hub, east]: [Client; 2]) -> Outcome {
     let spokes = ManualProvider::new();
     spokes.add(Member::new("east", east));
     let namespace = hub.default_namespace().to_owned();
-    let manager = manager(hub, &namespace, Clusters::new("spokes", spokes)).await?;
+    let election = Setup::new(hub.clone(), ()).election(NAME);
+    let manager = manager(hub, &namespace, Clusters::new("spokes", spokes)).await?.leader_election(election);
     // Without a trigger of its own, the manager would take over the test process's signals.
     Ok(manager.shutdown_on(pending()).run().await?)
 }

@@ -24,6 +24,7 @@ pub(crate) struct Copier {
 impl Context for Copier {
     type Resource = Spread;
     type Error = Failure;
+    const CAN_BE_PLANNED: bool = true;
     const FINALIZER_NAME: Option<&'static str> = Some("fleet.example.com/copies");
 
     async fn apply(&self, _: Client, spread: &Spread, pass: &mut Pass) -> Result<Option<Action>, Failure> {

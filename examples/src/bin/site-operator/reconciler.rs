@@ -17,6 +17,7 @@ pub(crate) struct Publisher;
 impl Context for Publisher {
     type Resource = Site;
     type Error = Failure;
+    const CAN_BE_PLANNED: bool = true;
 
     async fn apply(&self, client: Client, site: &Site, pass: &mut Pass) -> Result<Option<Action>, Failure> {
         pass.children().apply(page(site)?).await?;

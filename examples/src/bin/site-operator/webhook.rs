@@ -1,9 +1,17 @@
-use k8s_controller::webhook::{Admission, Validator};
+use k8s_controller::{
+    cli::Setup,
+    webhook::{Admission, Certificates, Hook, Server, Validator, Webhooks},
+};
 use kube_client::{Client, Result};
 
 use crate::{directory, site::Site};
 
-pub(crate) struct UnusedHosts(pub(crate) Client);
+pub(crate) fn server(Setup { client, namespace, .. }: Setup) -> anyhow::Result<Server> {
+    let hook = Hook::validator("hosts.sites.example.com", UnusedHosts(client.clone()));
+    Ok(Server::new(&namespace, "site-operator", Webhooks::new().add(hook)?, Certificates::managed(client)))
+}
+
+struct UnusedHosts(Client);
 
 #[async_trait::async_trait]
 impl Validator for UnusedHosts {

@@ -3,6 +3,7 @@
 //! It is no part of the API, and changes without notice.
 
 mod outcome;
+mod rehearsal;
 mod server;
 
 use std::{any::Any, sync::Arc};
@@ -10,9 +11,10 @@ use std::{any::Any, sync::Arc};
 use tokio::task::futures::TaskLocalFuture;
 use tower::BoxError;
 
-pub(super) use self::outcome::Answer;
+pub(super) use self::{outcome::Answer, rehearsal::check};
 pub use self::{
     outcome::{Outcome, Written},
+    rehearsal::{Rehearsal, forbid_writes, refused_writes},
     server::ServerId,
 };
 use crate::Client;
@@ -30,6 +32,9 @@ pub trait WriteObserver: Any + Send + Sync {
 
     /// The write has ended. This is not called if its future is dropped, which leaves its outcome unknown.
     fn end(&self, number: usize, outcome: Outcome);
+
+    /// Set if the reconcile is being planned. It then takes the place of `begin` and `end`.
+    fn rehearsal(&self) -> Option<Arc<dyn Rehearsal>>;
 }
 
 /// Shows `observer` the writes of `work`, though not those of the tasks that it spawns.

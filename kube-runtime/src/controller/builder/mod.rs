@@ -4,6 +4,7 @@ pub(super) mod access;
 mod declarations;
 mod mappers;
 mod own_caches;
+mod plan;
 mod run;
 mod secondary;
 

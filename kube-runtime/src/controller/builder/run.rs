@@ -2,7 +2,7 @@
 
 use std::{error::Error as StdError, fmt::Debug, sync::Arc};
 
-use futures::{FutureExt, Stream, TryFuture, TryFutureExt};
+use futures::{FutureExt, Stream, TryFuture, TryFutureExt, future::BoxFuture};
 use kube_client::Resource;
 use serde::de::DeserializeOwned;
 
@@ -16,6 +16,10 @@ use crate::{
     reconcile::{Action, Failure, LifeCycle, Reconciler, Request},
     watch::watcher,
 };
+
+pub(super) type StartRun<K> =
+    Box<dyn FnMut(Request<K>) -> BoxFuture<'static, Result<Action, Failure>> + Send>;
+type ReconcilerEngine<K> = Engine<K, StartRun<K>, fn(Arc<K>, &Failure) -> Action, Failure>;
 
 /// # Running
 ///
@@ -63,9 +67,21 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
 
     /// Runs a [`Reconciler`], and keeps its finalizer for it.
     pub fn run_reconciler<R: Reconciler<K>>(
-        mut self,
+        self,
         reconciler: R,
     ) -> impl Stream<Item = Result<(ObjectRef<K>, Action), Error<Failure, watcher::Error>>> + Send + Unpin
+    where
+        K: Clone + Debug + DeserializeOwned,
+    {
+        self.engine_for(reconciler, |run| run)
+    }
+
+    /// `wrap` may put something around each run. The type is the same either way, so the engine is compiled once.
+    pub(super) fn engine_for<R: Reconciler<K>>(
+        mut self,
+        reconciler: R,
+        wrap: impl FnOnce(StartRun<K>) -> StartRun<K>,
+    ) -> ReconcilerEngine<K>
     where
         K: Clone + Debug + DeserializeOwned,
     {
@@ -75,7 +91,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         let reconciler = Arc::new(reconciler);
         let run =
             move |request| Arc::clone(&life_cycle).run_reconciler(Arc::clone(&reconciler), request).boxed();
-        Engine::new(self, run, action_of, Passes::Given)
+        Engine::new(self, wrap(Box::new(run)), action_of, Passes::Given)
     }
 }
 

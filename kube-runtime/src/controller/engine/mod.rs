@@ -45,6 +45,7 @@ use super::{
 };
 use crate::{
     cache::{CacheId, WriterDropped},
+    clusters::Cluster,
     leadership::fence::Fence,
     observe::{Observers, Wait, health_source::HealthSource, monitor::StatusWriter, query::PendingQuery},
     reconcile::{
@@ -101,6 +102,8 @@ pub(super) struct Engine<K: Resource, R, P, E: 'static> {
     slice: Option<TimeSlice>,
     reports: VecDeque<Report<K, E>>,
     finished: bool,
+    /// Whether the last turn left nothing to look at again.
+    has_caught_up: bool,
     status: StatusWriter,
     queries: mpsc::Receiver<PendingQuery>,
     undecodable: UndecodableReports,
@@ -188,6 +191,7 @@ where
             slice: None,
             reports: VecDeque::new(),
             finished: false,
+            has_caught_up: false,
             status,
             queries,
             undecodable: UndecodableReports::default(),
@@ -197,11 +201,25 @@ where
         }
     }
 
+    /// Whether every cluster has started, and each trigger that has come so far has had its run.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.has_caught_up
+            && self.runs.is_empty()
+            && self.backlog.clusters.iter().all(|(_, primary)| primary.started)
+            && !self.backlog.queue.has_wanted()
+    }
+
+    /// The clusters of all inputs.
+    pub(super) fn clusters(&self) -> Vec<Cluster> {
+        self.status.input_clusters()
+    }
+
     fn poll_report(&mut self, cx: &mut Context<'_>) -> Poll<Option<Report<K, E>>> {
         loop {
             // The slice spans reports too: a reader that takes them in a loop never lets go of its task otherwise.
             let slice = *self.slice.get_or_insert_with(TimeSlice::start);
             if !self.finished && slice.is_over() {
+                self.has_caught_up = false;
                 yield_to_runtime(cx);
                 return Poll::Pending;
             }
@@ -211,6 +229,7 @@ where
             // Where time stands still, as in a test, only this keeps a stream that is always ready from the thread.
             ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
             let has_more = self.turn(cx, slice);
+            self.has_caught_up = !has_more;
             if !has_more && !self.finished && self.reports.is_empty() {
                 return Poll::Pending;
             }

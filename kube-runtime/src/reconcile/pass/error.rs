@@ -229,11 +229,11 @@ fn advice(error: &kube_client::Error) -> &'static str {
 }
 
 /// An object as people name it: `Deployment web in namespace shop`.
-pub(super) struct ObjectName<'a> {
-    pub(super) kind: &'a str,
+pub(crate) struct ObjectName<'a> {
+    pub(crate) kind: &'a str,
     /// `*` stands for all objects of the kind.
-    pub(super) name: &'a str,
-    pub(super) namespace: Option<&'a str>,
+    pub(crate) name: &'a str,
+    pub(crate) namespace: Option<&'a str>,
 }
 
 impl<'a> ObjectName<'a> {

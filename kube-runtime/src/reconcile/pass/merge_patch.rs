@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 /// The patch from one value to another, or `None` if they mean the same. A null is an absence.
-pub(super) fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
+pub(crate) fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     let (Value::Object(before_fields), Value::Object(after_fields)) = (before, after) else {
         return (before != after).then(|| after.clone());
     };

@@ -57,14 +57,18 @@ mod watch;
 
 use std::{fmt, sync::Arc};
 
+use kube_client::client::writes::WriteObserver;
+
 pub use self::{
     children::{Applied, Batch, Children, JobRun, JobState, STAGE},
     error::Error,
     trace::{Recorded, Step},
 };
 pub(crate) use self::{
-    children::{FieldManager, Mark, OwnerGuard},
+    children::{FieldManager, MARK, Mark, OwnerGuard},
+    error::ObjectName,
     kinds::Kinds,
+    merge_patch::merge_patch,
     on_demand::{OnDemand, Role},
     readers::Readers,
     remembered::Remembered,
@@ -123,6 +127,17 @@ impl Pass {
     /// The objects that the reconciled object owns.
     pub fn children(&self) -> Children {
         Children::new(self.clone())
+    }
+
+    /// Whether this pass is part of a [plan](crate::plan). Its writes to Kubernetes are then dry runs, and it must change
+    /// nothing elsewhere.
+    pub fn is_planned(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.journal.rehearsal().is_some())
+    }
+
+    /// Why the library has left some work for a later pass, if this one is planned.
+    pub(crate) fn wait(&self) -> Option<&String> {
+        self.state.as_ref()?.wait()
     }
 
     fn state(&self) -> Result<&PassState, Error> {

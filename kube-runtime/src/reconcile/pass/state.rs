@@ -9,7 +9,10 @@ use std::{
 };
 
 use hashbrown::HashSet;
-use kube_client::core::{ApiResource, ObjectMeta};
+use kube_client::{
+    client::writes::WriteObserver,
+    core::{ApiResource, ObjectMeta},
+};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
@@ -64,6 +67,7 @@ struct Notes {
     has_met_unserved_kind: AtomicBool,
     wants_recheck: AtomicBool,
     least_delay: OnceLock<Duration>,
+    wait: OnceLock<String>,
 }
 
 impl PassState {
@@ -149,6 +153,17 @@ impl PassState {
 
     pub(crate) fn wants_recheck(&self) -> bool {
         self.notes.get().is_some_and(|notes| notes.wants_recheck.load(Ordering::Relaxed))
+    }
+
+    /// The library has left some of the pass's work for a later one. Only a plan asks why.
+    pub(super) fn note_wait(&self, reason: impl FnOnce() -> String) {
+        if self.journal.rehearsal().is_some() {
+            self.notes().wait.get_or_init(reason);
+        }
+    }
+
+    pub(super) fn wait(&self) -> Option<&String> {
+        self.notes.get()?.wait.get()
     }
 
     pub(super) fn note_least_delay(&self, delay: Duration) {

@@ -24,6 +24,10 @@ use crate::{
 /// An `Api` of all namespaces stands for the client's default namespace, since a name alone would be ambiguous.
 impl Source for Api<ConfigMap> {
     fn updates(&self, name: &str) -> BoxStream<'static, Update> {
+        // A program that only prints its manifests starts its settings too.
+        if self.client().is_offline() {
+            return stream::iter([Update::Missing]).chain(stream::pending()).boxed();
+        }
         let api = Api::namespaced(self.client().clone(), namespace(self));
         let name = name.to_owned();
         // Lazy, so that only polling needs a runtime.

@@ -46,7 +46,8 @@ impl Children {
             if stage.replace(step.stage) != Some(step.stage) {
                 applied.unready.append(&mut running_jobs);
             }
-            if !applied.is_ready() {
+            if let Some(unready) = applied.unready.first() {
+                state.note_wait(|| unready.description.clone());
                 return Ok(applied);
             }
             // One child that is refused does not keep the others of its step from being repaired.

@@ -23,7 +23,7 @@ pub(super) const OWNER_UID: &str = "kube-runtime/owner-uid";
 /// Holds the hash of the key of `create_once`.
 pub(super) const KEY: &str = "kube-runtime/key";
 /// The annotation that holds the [`Mark`].
-pub(super) const MARK: &str = "kube-runtime/child";
+pub(crate) const MARK: &str = "kube-runtime/child";
 /// The annotation that holds the last mark of a Namespace or a CRD that was let go in place of being deleted.
 pub(super) const FORMER_MARK: &str = "kube-runtime/former-child";
 /// The annotation of an object that a program has released. It holds the field manager.

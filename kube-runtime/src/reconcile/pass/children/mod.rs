@@ -64,7 +64,10 @@ use self::{
     target::Mode,
 };
 pub(crate) use self::{
-    cleanup::OwnerGuard, field_manager::FieldManager, marks::Mark, shared::SharedChildren,
+    cleanup::OwnerGuard,
+    field_manager::FieldManager,
+    marks::{MARK, Mark},
+    shared::SharedChildren,
 };
 pub(super) use self::{named::Named, recording::Draft};
 use super::{

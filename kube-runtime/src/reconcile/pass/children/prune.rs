@@ -151,6 +151,11 @@ impl PassState {
             (false, true) => Remaining::Deleted,
             (true, true) => Remaining::Nothing,
         };
+        if let Some(next) = later.first() {
+            self.note_wait(|| {
+                format!("{} goes after other children", ObjectName::of(&next.location.to_ref()))
+            });
+        }
         if remaining == Remaining::LaterSteps && going.iter().any(|child| child.watch.is_none()) {
             self.ask_for_recheck();
         }
