@@ -13,12 +13,12 @@ use tempfile::NamedTempFile;
 
 use crate::replica::{Replica, install_crd};
 
-const OPERATOR: &str = env!("CARGO_BIN_EXE_bundle-operator");
+pub(crate) const OPERATOR: &str = env!("CARGO_BIN_EXE_bundle-operator");
 const MAP: &str = "{ apiVersion: v1, kind: ConfigMap, metadata: { name: map } }";
 const SECRET: &str = "{ apiVersion: v1, kind: Secret, metadata: { name: secret } }";
-const LATER_SECRET: &str =
+pub(crate) const LATER_SECRET: &str =
     "{ apiVersion: v1, kind: Secret, metadata: { name: secret, annotations: { kube-runtime/stage: 1 } } }";
-const DEPLOYMENT: &str = "
+pub(crate) const DEPLOYMENT: &str = "
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: web }
@@ -28,17 +28,17 @@ spec:
   template: { metadata: { labels: *labels }, spec: { containers: [{ name: web, image: web }] } }";
 
 /// A namespace with the Bundle `app`, and a proxy through which the operator reaches it.
-struct Site {
-    server: ControlPlane,
+pub(crate) struct Site {
+    pub(crate) server: ControlPlane,
     client: Client,
-    namespace: String,
+    pub(crate) namespace: String,
     proxy: FaultProxy,
     kubeconfig: NamedTempFile,
-    bundles: Api<DynamicObject>,
+    pub(crate) bundles: Api<DynamicObject>,
 }
 
 impl Site {
-    async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         let server = ControlPlane::shared_local().await.unwrap();
         install_crd(OPERATOR, &server).await;
         let (client, namespace) = (server.client().await.unwrap(), server.namespace().await.unwrap());
@@ -49,7 +49,7 @@ impl Site {
         Self { server, client, namespace, proxy, kubeconfig, bundles }
     }
 
-    async fn start(&self, options: &[&str]) -> Replica {
+    pub(crate) async fn start(&self, options: &[&str]) -> Replica {
         Replica::start_with(OPERATOR, &self.namespace, self.kubeconfig.path(), options).await
     }
 
@@ -64,7 +64,7 @@ impl Site {
         fs::write(&self.kubeconfig, self.proxy.kubeconfig_for(&user)).unwrap();
     }
 
-    async fn put(&self, documents: &[&str]) {
+    pub(crate) async fn put(&self, documents: &[&str]) {
         let bundle = DynamicObject::new("app", &kind("apps.example.com/v1", "Bundle"));
         let spec = json!({ "spec": { "manifests": documents.join("\n---\n") } });
         self.bundles.apply("test", &bundle.data(spec)).await.unwrap();
@@ -91,7 +91,7 @@ impl Site {
         self.reports("True", "all objects are ready").await;
     }
 
-    fn api(&self, api_version: &str, name: &str) -> Api<DynamicObject> {
+    pub(crate) fn api(&self, api_version: &str, name: &str) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), &self.namespace, &kind(api_version, name))
     }
 

@@ -2,9 +2,12 @@
 
 use std::{cell::Cell, fs, net::SocketAddr};
 
-use k8s_openapi::api::{
-    apps::v1::StatefulSet,
-    core::v1::{Namespace, Secret},
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{Namespace, Secret},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube_client::{
     Api, Client,
@@ -46,7 +49,11 @@ impl Site {
 
     /// As in a cluster, the Service leads to a replica only once that is ready.
     async fn join(&self) -> (Replica, SocketAddr) {
-        let options = ["--webhook-listen", "127.0.0.1:0"];
+        self.join_with(&[]).await
+    }
+
+    async fn join_with(&self, options: &[&str]) -> (Replica, SocketAddr) {
+        let options = [&["--webhook-listen", "127.0.0.1:0"], options].concat();
         let replica = Replica::start_with(OPERATOR, NAMESPACE, self.kubeconfig.path(), &options).await;
         let address = replica.logged("socket").await.parse().unwrap();
         self.installation.add_endpoint(address);
@@ -192,10 +199,16 @@ async fn a_cold_start_with_an_old_version_in_storage_becomes_ready_and_reconcile
         "{output:?}"
     );
 
-    let site = Site::on(&server, &[]).await;
+    let site = Site::on(&server, &["--migrate-storage"]).await;
     assert!(site.databases("v1").get("old").await.unwrap_err().to_string().contains("conversion webhook"));
-    let replica = site.join().await;
+    let replica = site.join_with(&["--migrate-storage"]).await;
     site.runs("old", 2).await;
+    let crds = Api::<CustomResourceDefinition>::all(site.client.clone());
+    eventually("only v1 to be stored", || async {
+        json!(crds.get("databases.db.example.com").await.unwrap())["status"]["storedVersions"]
+            == json!(["v1"])
+    })
+    .await;
     assert_lacked_nothing(&replica.0);
 
     // Its image is from before the rule.

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bundle;
+mod chart;
 mod compat;
 mod convergence;
 mod database;
@@ -10,6 +11,7 @@ mod database_webhooks;
 mod fleet;
 mod kubectl;
 mod layers;
+mod plan;
 mod programs;
 mod released_children;
 mod released_data;

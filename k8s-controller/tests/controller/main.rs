@@ -19,6 +19,7 @@ mod passes;
 mod scene;
 mod sharding;
 mod sources;
+mod storage;
 mod traces;
 mod undecodable;
 #[cfg(feature = "webhook")]

@@ -77,6 +77,7 @@ pub(super) struct Local {
     pub(super) token: String,
     pub(super) client_ca: Authority,
     pub(super) etcd_version: EtcdVersion,
+    pub(super) etcd_url: String,
 }
 
 impl Local {
@@ -129,6 +130,7 @@ impl Local {
             token,
             client_ca,
             etcd_version,
+            etcd_url: format!("http://{clients}"),
         };
         local.restart().await?;
         Ok(local)

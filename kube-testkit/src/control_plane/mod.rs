@@ -206,6 +206,11 @@ impl ControlPlane {
         self.0.local.as_ref().map(|local| local.etcd_version)
     }
 
+    /// Where etcd answers over plain HTTP, for a test of what is stored. `None` for an existing cluster.
+    pub fn etcd_url(&self) -> Option<&str> {
+        self.0.local.as_ref().map(|local| local.etcd_url.as_str())
+    }
+
     /// The folder with a local control plane's `kube-apiserver.log`, `etcd.log` and data.
     pub fn folder(&self) -> Option<&Path> {
         self.0.local.as_ref().map(Local::folder)
