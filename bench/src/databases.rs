@@ -7,7 +7,10 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret, Service},
 };
 use kube_bench::job::{DATABASES, UNRELATED_OBJECTS};
-use kube_client::{CustomResourceExt, api::ListParams};
+use kube_client::{
+    CustomResourceExt,
+    api::{ListParams, Patch},
+};
 use serde_json::json;
 
 use crate::{counted::CountedServer, database::Database};
@@ -44,6 +47,15 @@ pub async fn create(server: &CountedServer) -> Result<()> {
             json!({ "metadata": { "name": format!("db{number}") }, "spec": spec })
         })
         .await
+}
+
+pub async fn change_images(server: &CountedServer) -> Result<()> {
+    let (databases, patch) =
+        (server.api::<Database>(), Patch::Merge(json!({ "spec": { "image": "postgres:18" } })));
+    for number in 0..DATABASES {
+        databases.patch(&format!("db{number}"), &Default::default(), &patch).await?;
+    }
+    Ok(())
 }
 
 /// Fails unless the operator has made exactly the children that it should.

@@ -14,8 +14,8 @@ pub struct Goal {
 
 pub fn all(results: &Results) -> Vec<Goal> {
     use Figure::{
-        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Rate, ServerCpu, Size, Wall,
-        Wire, WriteRequests,
+        Connections, Cpu, Memory, MemoryAfterRelist, MemoryAfterUpdates, Rate, ServerCpu, Size, Wall, Wire,
+        WriteRequests,
     };
     use Side::{
         Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica,

@@ -139,6 +139,8 @@ pub enum Job {
     Operate { side: Side },
     /// The same for the bundle operator.
     Install { side: Side },
+    /// Checkpoint: it has the text of a plan for the Databases.
+    Plan { side: Side },
     /// It serves the database operator's webhooks on this port, with checkpoints on demand too.
     Admit { side: Side, port: u16 },
 }
@@ -158,6 +160,7 @@ impl Job {
         | Self::ShardObjects { side, .. }
         | Self::ShardClusters { side, .. }
         | Self::Operate { side }
+        | Self::Plan { side }
         | Self::Install { side }
         | Self::Admit { side, .. }) = self;
         side

@@ -220,9 +220,27 @@ impl Bench {
             let works = [Work::Convergence, Work::Rest];
             self.converge_and_rest::<Database>(Job::Operate { side }, &server, "ReplicasNotReady", works)
                 .await?;
+            if side == Side::Unchanged {
+                self.plan(&server, false).await?;
+                databases::change_images(&server).await?;
+                self.plan(&server, true).await?;
+            }
             databases::check_and_delete(&server).await.with_context(|| side.label())?;
         }
         Ok(())
+    }
+
+    async fn plan(&mut self, server: &CountedServer, has_changes: bool) -> Result<()> {
+        let side = Side::Unchanged;
+        let mut worker = self.start_with(Job::Plan { side }, server.kubeconfig()).await?;
+        let done = worker.next().await?;
+        let figures = [
+            (Figure::Memory, done.peak),
+            (Figure::Cpu, done.checkpoint.cpu),
+            (Figure::Wall, done.checkpoint.wall),
+        ];
+        self.results.record(Work::Plan { has_changes }, side, figures);
+        worker.stop().await
     }
 
     async fn bundles(&mut self) -> Result<()> {

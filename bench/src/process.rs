@@ -45,6 +45,7 @@ impl Worker {
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
             _ if matches!(job, Job::Passes { .. }) => beside("worker-passes")?,
             _ if matches!(job, Job::Admit { .. }) => beside("webhooks-ours")?,
+            _ if matches!(job, Job::Plan { .. }) => beside("plan-ours")?,
             _ if matches!(job, Job::Install { .. }) => beside("bundles-ours")?,
             Side::Unchanged if matches!(job, Job::Operate { .. }) => beside("operator-ours")?,
             _ if matches!(job, Job::Operate { .. }) => beside("operator-kube-rs")?,

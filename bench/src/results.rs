@@ -26,6 +26,10 @@ pub enum Work {
     Convergence,
     /// One more pass over each of them.
     Rest,
+    /// A plan for those Databases, as they are or with another image.
+    Plan {
+        has_changes: bool,
+    },
     /// From the start of the bundle operator until all Bundles are ready.
     Installation,
     /// One more pass over each of those.

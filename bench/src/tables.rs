@@ -42,6 +42,11 @@ const OPERATOR_COLUMNS: [Column; 4] = [
     ("CPU, s", Figure::Cpu, 1.0, 0.5),
     ("Memory, MB", Figure::Memory, MB, 0.5),
 ];
+const PLAN_COLUMNS: [Column; 3] = [
+    ("CPU, s", Figure::Cpu, 1.0, 0.5),
+    ("Wall, s", Figure::Wall, 1.0, 0.5),
+    ("Memory, MB", Figure::Memory, MB, 0.5),
+];
 const ADMISSION_COLUMNS: [Column; 5] = [
     ("Per second", Figure::Rate, 1.0, 0.5),
     ("Median, ms", Figure::Delay, 1e-3, 0.5),
@@ -93,6 +98,8 @@ pub fn render(results: &Results) -> String {
         ("The same, before any event".into(), Work::Reset { has_had_event: false }, &RESET_COLUMNS),
         (format!("{databases} Databases among {unrelated} objects"), Work::Convergence, &OPERATOR_COLUMNS),
         ("One more pass over each".into(), Work::Rest, &OPERATOR_COLUMNS[..3]),
+        ("A plan that finds no change".into(), Work::Plan { has_changes: false }, &PLAN_COLUMNS),
+        ("A plan after each has got another image".into(), Work::Plan { has_changes: true }, &PLAN_COLUMNS),
         (format!("{BUNDLES} Bundles of 20 objects in 8 kinds"), Work::Installation, &OPERATOR_COLUMNS),
         ("One more pass over each Bundle".into(), Work::BundlesAtRest, &OPERATOR_COLUMNS[..3]),
         ("A pass at rest over children of `apply`".into(), Work::Passes(PassWork::Apply), &PASS_COLUMNS),

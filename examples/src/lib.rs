@@ -27,5 +27,6 @@ pages! {
     scaling: "docs/scaling.md",
     settings: "docs/settings.md",
     testing: "docs/testing.md",
+    upgrading: "docs/upgrading.md",
     webhooks: "docs/webhooks.md",
 }
