@@ -187,6 +187,7 @@ impl Job {
             Self::ShardClusters { run, .. } => ("shard-clusters", Some(run.to_string())),
             Self::Operate { .. } => ("operate", None),
             Self::Install { .. } => ("install", None),
+            Self::Plan { .. } => ("plan", None),
             Self::Admit { port, .. } => ("admit", Some(port.to_string())),
         };
         [name.to_owned(), word(self.side())].into_iter().chain(last).collect()

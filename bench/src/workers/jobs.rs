@@ -93,6 +93,7 @@ pub async fn run() -> Result<()> {
         | Job::ShardObjects { .. }
         | Job::ShardClusters { .. }
         | Job::Operate { .. }
+        | Job::Plan { .. }
         | Job::Install { .. }
         | Job::Admit { .. } => {
             bail!("{job:?} is the job of another worker")
