@@ -18,7 +18,8 @@
 //! # }
 //! ```
 //!
-//! The feature `node` adds `Node`, a stand-in for a kubelet.
+//! The feature `node` adds `Node`, a stand-in for a kubelet, and `WholeCluster`, in which Kubernetes' own controllers run
+//! workloads on such nodes.
 //!
 //! The kit runs on Linux and macOS.
 
@@ -37,6 +38,8 @@ mod proxy;
 mod upstream;
 mod user;
 mod wait;
+#[cfg(feature = "node")]
+mod whole_cluster;
 pub mod workload;
 
 pub use control_plane::{Backup, ControlPlane, ControlPlaneBuilder, EtcdVersion};
@@ -48,3 +51,5 @@ pub use pki::CertifiedKey;
 pub use proxy::{Fault, FaultProxy, Injection, LoggedRequest, Match, Traffic};
 pub use user::{User, allow};
 pub use wait::{Outcome, eventually, eventually_within};
+#[cfg(feature = "node")]
+pub use whole_cluster::{Behavior, Pods, WholeCluster};

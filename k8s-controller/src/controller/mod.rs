@@ -11,8 +11,8 @@ use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube_client::{Api, Client, Resource};
 use kube_runtime::{
     Config, Informer,
-    controller::{Error as RunError, RunnerError},
-    plan::{self, ObjectPlan, Progress},
+    controller::{Error as RunError, RoundError, RunOnceError, RunReport, RunnerError},
+    plan::{ObjectPlan, Progress},
     reflector::Store,
     watcher,
 };
@@ -161,11 +161,21 @@ where
         }
     }
 
+    /// For a test: fills the caches, runs one object once, and reports its writes, steps, Events and action. `object` is a name, or
+    /// `NAMESPACE/NAME`. The writes are real, and the Events are not sent.
+    ///
+    /// # Errors
+    ///
+    /// If the object was not run. A pass that fails is a report with an [`error`](RunReport::error).
+    pub async fn run_once(self, object: &str) -> Result<RunReport, RunOnceError> {
+        self.runtime.run_once(ContextReconciler(Arc::new(self.context)), object).await
+    }
+
     /// With neither its observers nor its Events.
     pub(crate) async fn plan(
         self,
         progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> Result<Vec<ObjectPlan>, plan::Error> {
+    ) -> Result<Vec<ObjectPlan>, RoundError> {
         self.runtime.plan(ContextReconciler(Arc::new(self.context)), progress).await
     }
 

@@ -6,7 +6,8 @@ use futures::{FutureExt, future::BoxFuture};
 use kube_client::Resource;
 use kube_runtime::{
     Sharding,
-    plan::{self, ObjectPlan, Progress},
+    controller::RoundError,
+    plan::{ObjectPlan, Progress},
 };
 use serde::de::DeserializeOwned;
 
@@ -22,7 +23,7 @@ pub(super) trait AnyController: Send {
         self: Box<Self>,
         lacks_crd: bool,
         progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> BoxFuture<'_, Result<Vec<ObjectPlan>, plan::Error>>;
+    ) -> BoxFuture<'_, Result<Vec<ObjectPlan>, RoundError>>;
 }
 
 impl<C, K> AnyController for Controller<C>
@@ -42,7 +43,7 @@ where
         self: Box<Self>,
         lacks_crd: bool,
         progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> BoxFuture<'_, Result<Vec<ObjectPlan>, plan::Error>> {
+    ) -> BoxFuture<'_, Result<Vec<ObjectPlan>, RoundError>> {
         let controller = if lacks_crd { self.if_served() } else { *self };
         controller.plan(progress).boxed()
     }

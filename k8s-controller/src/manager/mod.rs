@@ -126,7 +126,7 @@ pub enum Error {
         /// Its name.
         controller: String,
         /// The cause.
-        source: kube_runtime::plan::Error,
+        source: kube_runtime::controller::RoundError,
     },
     /// The webhook server cannot start. The source is a `webhook::Error`.
     #[error("cannot serve the webhooks")]

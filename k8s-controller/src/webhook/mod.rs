@@ -53,7 +53,7 @@ pub use self::{
     conversion::{Conversion, RoundTripError},
     error::Error,
     server::Server,
-    service::Webhooks,
+    service::{Verdict, Webhooks},
 };
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

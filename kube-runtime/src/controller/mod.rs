@@ -20,6 +20,8 @@ pub use self::{
     builder::{
         Controller,
         access::{Access, Usage},
+        one_round::RoundError,
+        run_once::{RunOnceError, RunReport, Write},
     },
     config::Config,
     error::{Error, RunnerError},

@@ -24,18 +24,6 @@ pub fn refused_requests() -> Vec<String> {
     kube_client::client::writes::refused_writes()
 }
 
-/// Why there is no plan.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A watch, or a provider of clusters, kept failing.
-    #[error("{0}")]
-    Unreadable(String),
-    /// The controller was shut down, or its inputs ended.
-    #[error("the controller stopped before each object had its pass")]
-    Stopped,
-}
-
 /// How far a controller's plan has come.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

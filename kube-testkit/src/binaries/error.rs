@@ -13,7 +13,7 @@ pub(super) enum FetchError {
     NoConda,
     #[error("neither it nor apt-get is on PATH")]
     NoApt,
-    #[error("there is no envtest archive for this platform")]
+    #[error("there is no envtest archive for this platform and version")]
     NoArchive,
     #[error("cannot run {installer}")]
     InstallerNotStarted { installer: String, source: io::Error },

@@ -26,12 +26,14 @@ use crate::{Error, Result};
 
 const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
 const CONTROL_PLANE: &str = "etcd, kube-apiserver and kubectl";
-const CONTROL_PLANE_PACKAGES: &[&str] = &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"];
+/// That of the envtest archive too.
+const DEFAULT_VERSION: &str = "1.34";
 const CONTROL_PLANE_ADVICE: &str = "Set KUBEBUILDER_ASSETS to a folder that holds all three (`setup-envtest use -p path` \
     prints one), or unset it and put micromamba, mamba or conda on PATH.";
-const CONTROLLER_MANAGER: &str = "kube-controller-manager";
-const CONTROLLER_MANAGER_ADVICE: &str =
-    "Put it in the folder of kube-apiserver, or put micromamba, mamba or conda on PATH.";
+pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+pub(crate) const SCHEDULER: &str = "kube-scheduler";
+const CONTROLLERS_ADVICE: &str = "Put kube-controller-manager and kube-scheduler in the folder of kube-apiserver, or put \
+    micromamba, mamba or conda on PATH.";
 const PROMTOOL_ADVICE: &str = "Put promtool on PATH. It comes with Prometheus: `apt-get install prometheus`, \
     `dnf install /usr/bin/promtool`, `brew install prometheus`, or an archive from prometheus.io/download.";
 
@@ -56,8 +58,15 @@ impl Binaries {
     /// 4. the Kubernetes project's envtest archive, checked against its SHA-512.
     ///
     /// `KUBE_TEST_ETCD` names an etcd binary to use instead of that source's.
+    ///
+    /// `KUBE_TEST_VERSION` chooses a Kubernetes version such as `1.29`, which comes from the cache or conda-forge alone.
     pub async fn find() -> Result<Self> {
-        Locator::from_env().control_plane().await
+        Self::of_version(None).await
+    }
+
+    /// Without a version, it is that of the environment.
+    pub(crate) async fn of_version(version: Option<&str>) -> Result<Self> {
+        Locator::of_version(version)?.control_plane().await
     }
 }
 
@@ -67,14 +76,14 @@ pub async fn promtool() -> Result<PathBuf> {
     Locator::from_env().promtool().await
 }
 
-/// kube-controller-manager: from beside kube-apiserver, or else from conda-forge, as envtest's archives lack it.
-pub(crate) async fn controller_manager() -> Result<PathBuf> {
-    Locator::from_env().controller_manager().await
+/// [`CONTROLLER_MANAGER`] or [`SCHEDULER`]: from beside kube-apiserver, or else from conda-forge, as envtest's archives lack them.
+pub(crate) async fn controller(program: &'static str, version: Option<&str>) -> Result<PathBuf> {
+    Locator::of_version(version)?.controller(program).await
 }
 
 /// Any kubectl, so that tests on an existing cluster fetch nothing where one is installed.
 pub(crate) async fn kubectl() -> Result<PathBuf> {
-    let locator = Locator::from_env();
+    let locator = Locator::of_version(None)?;
     match locator.which("kubectl") {
         Some(installed) => Ok(installed),
         None => Ok(locator.control_plane().await?.kubectl),
@@ -93,6 +102,8 @@ struct Locator {
     cache: PathBuf,
     path: OsString,
     archive: Option<Archive>,
+    /// Of Kubernetes, such as `1.34`.
+    version: String,
 }
 
 impl Locator {
@@ -107,7 +118,20 @@ impl Locator {
             cache: path_from_env("KUBE_TEST_CACHE").unwrap_or_else(user_cache),
             path: env::var_os("PATH").unwrap_or_default(),
             archive: Archive::official(),
+            version: DEFAULT_VERSION.into(),
         }
+    }
+
+    fn of_version(version: Option<&str>) -> Result<Self> {
+        let from_env = env::var("KUBE_TEST_VERSION").ok().filter(|version| !version.is_empty());
+        let Some(version) = version.map(str::to_owned).or(from_env) else { return Ok(Self::from_env()) };
+        // It becomes the name of a folder, and an argument of conda.
+        if version.strip_prefix("1.").is_none_or(|minor| minor.parse::<u8>().is_err()) {
+            return Err(Error::Unsupported("a Kubernetes version has the form 1.34"));
+        }
+        // Nothing tells which version the assets are.
+        let archive = Archive::official().filter(|_| version == DEFAULT_VERSION);
+        Ok(Self { assets: None, archive, version, ..Self::from_env() })
     }
 
     async fn control_plane(&self) -> Result<Binaries> {
@@ -136,7 +160,7 @@ impl Locator {
     }
 
     async fn fetch_control_plane(&self) -> Result<PathBuf, FetchError> {
-        let entry = Entry::new(&self.cache, "kubernetes-1.34", &PROGRAMS);
+        let entry = Entry::new(&self.cache, &format!("kubernetes-{}", self.version), &PROGRAMS);
         entry
             .get_or_fill(|| async {
                 let Err(from_conda) = self.install_with_conda(&entry).await else {
@@ -154,19 +178,23 @@ impl Locator {
             .await
     }
 
-    async fn controller_manager(&self) -> Result<PathBuf> {
-        let beside = self.control_plane().await?.kube_apiserver.with_file_name(CONTROLLER_MANAGER);
+    async fn controller(&self, program: &'static str) -> Result<PathBuf> {
+        let beside = self.control_plane().await?.kube_apiserver.with_file_name(program);
         if is_executable(&beside) {
             return Ok(beside);
         }
-        let entry = Entry::new(&self.cache, "kube-controller-manager-1.34", &[CONTROLLER_MANAGER]);
+        let entry = Entry::new(
+            &self.cache,
+            &format!("controllers-{}", self.version),
+            &[CONTROLLER_MANAGER, SCHEDULER],
+        );
         let folder = entry.get_or_fill(|| self.install_with_conda(&entry)).await;
         let folder = folder.map_err(|error| Error::MissingBinary {
-            wanted: CONTROLLER_MANAGER,
+            wanted: program,
             cause: ErrorChain(&error).to_string(),
-            advice: CONTROLLER_MANAGER_ADVICE,
+            advice: CONTROLLERS_ADVICE,
         })?;
-        Ok(folder.join(CONTROLLER_MANAGER))
+        Ok(folder.join(program))
     }
 
     async fn promtool(&self) -> Result<PathBuf> {
@@ -190,7 +218,8 @@ impl Locator {
     async fn install_with_conda(&self, entry: &Entry) -> Result<(), FetchError> {
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.which(name));
         let conda = conda.ok_or(FetchError::NoConda)?;
-        installer::conda(&conda, CONTROL_PLANE_PACKAGES, entry).await
+        let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={}", self.version));
+        installer::conda(&conda, &[&server, &client, "etcd"], entry).await
     }
 
     fn which(&self, program: &str) -> Option<PathBuf> {

@@ -37,7 +37,17 @@ impl Machine {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir(root.path().join("bin")).unwrap();
         let (cache, path) = (root.path().join("cache"), root.path().join("bin").into());
-        Self { root, locator: Locator { assets: None, etcd: None, cache, path, archive: None } }
+        Self {
+            root,
+            locator: Locator {
+                assets: None,
+                etcd: None,
+                cache,
+                path,
+                archive: None,
+                version: DEFAULT_VERSION.into(),
+            },
+        }
     }
 
     fn put_on_path(&self, name: &str, script: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 //! Each stop, start, backup and restore holds the lock on `servers` to its end, so no two of them overlap.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
@@ -47,19 +48,14 @@ const APISERVER_FLAGS: &[&str] = &[
     "--shutdown-watch-termination-grace-period=2s",
 ];
 
-const GARBAGE_COLLECTOR_FLAGS: &[&str] = &[
-    "--kubeconfig=kubeconfig",
-    "--controllers=garbagecollector,namespace",
-    "--secure-port=0",
-    "--leader-elect=false",
-    "--kube-api-qps=500",
-    "--kube-api-burst=500",
-];
+/// For the controller manager and the scheduler alike.
+const CONTROLLER_FLAGS: &[&str] = &["--kubeconfig=kubeconfig", "--secure-port=0", "--leader-elect=false"];
 
 /// The processes that run now. They are killed in this order.
 #[derive(Default)]
 struct Servers {
-    garbage_collector: Option<Process>,
+    /// The controller manager and the scheduler, by their names.
+    controllers: BTreeMap<&'static str, Process>,
     apiserver: Option<Process>,
     etcd: Option<Process>,
 }
@@ -73,6 +69,7 @@ pub(super) struct Local {
     etcd_args: Vec<OsString>,
     apiserver_binary: PathBuf,
     apiserver_args: Vec<OsString>,
+    version: Option<String>,
     pub(super) endpoint: Endpoint,
     pub(super) token: String,
     pub(super) client_ca: Authority,
@@ -82,7 +79,7 @@ pub(super) struct Local {
 
 impl Local {
     pub(super) async fn start(builder: ControlPlaneBuilder) -> Result<Self> {
-        let binaries = Binaries::find().await?;
+        let binaries = Binaries::of_version(builder.version.as_deref()).await?;
         let etcd_binary = builder.etcd.unwrap_or(binaries.etcd);
         let etcd_binary = std::path::absolute(&etcd_binary).map_err(Error::io("locate etcd"))?;
         let etcd_version = EtcdVersion::of(&etcd_binary).await?;
@@ -123,6 +120,7 @@ impl Local {
             etcd_args: etcd_args.map(OsString::from).into(),
             apiserver_binary: binaries.kube_apiserver,
             apiserver_args: own_args.chain(builder.apiserver_args).collect(),
+            version: builder.version,
             endpoint: Endpoint {
                 url: format!("https://{secure}"),
                 ca_pem: server_ca.certified_key().certificate_pem,
@@ -184,18 +182,22 @@ impl Local {
         self.start_servers(&mut servers).await
     }
 
-    /// Starts the controller manager anew, and waits until `is_collecting`.
-    pub(super) async fn start_garbage_collector(
+    /// Starts the controller manager or the scheduler anew, and waits until it `works`.
+    pub(super) async fn start_controller(
         &self,
-        is_collecting: impl Future<Output = Result<()>>,
+        program: &'static str,
+        flags: &[&str],
+        works: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let binary = binaries::controller_manager().await?;
+        let binary = binaries::controller(program, self.version.as_deref()).await?;
+        let args: Vec<_> = CONTROLLER_FLAGS.iter().chain(flags).map(OsString::from).collect();
         let mut servers = self.servers.lock().await;
-        servers.garbage_collector = None;
-        let args: Vec<_> = GARBAGE_COLLECTOR_FLAGS.iter().map(OsString::from).collect();
-        let process = self.folder.spawn(&binary, &args, "kube-controller-manager.log")?;
-        is_collecting.await.map_err(|error| process.failure(format!("collects no garbage: {error}")))?;
-        servers.garbage_collector = Some(process);
+        servers.controllers.remove(program);
+        let process = self.folder.spawn(&binary, &args, &format!("{program}.log"))?;
+        // The other of the two starts meanwhile.
+        drop(servers);
+        works.await.map_err(|error| process.failure(format!("does not work: {error}")))?;
+        self.servers.lock().await.controllers.insert(program, process);
         Ok(())
     }
 

@@ -33,7 +33,7 @@ use crate::{
     access::{self, Endpoint},
     admin::Admin,
     allow,
-    binaries::{Binaries, path_from_env},
+    binaries::{Binaries, CONTROLLER_MANAGER, path_from_env},
 };
 
 /// A real API server: etcd and kube-apiserver on loopback, or an existing cluster.
@@ -67,6 +67,7 @@ struct Inner {
 pub struct ControlPlaneBuilder {
     apiserver_args: Vec<OsString>,
     etcd: Option<PathBuf>,
+    version: Option<String>,
 }
 
 impl ControlPlaneBuilder {
@@ -80,6 +81,12 @@ impl ControlPlaneBuilder {
     /// Runs this etcd binary instead of the one that [`Binaries::find`] gives.
     pub fn etcd(mut self, binary: impl Into<PathBuf>) -> Self {
         self.etcd = Some(binary.into());
+        self
+    }
+
+    /// Runs this version of Kubernetes, such as `1.29`, from conda-forge. It wins over `KUBE_TEST_VERSION`.
+    pub fn kubernetes(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
         self
     }
 
@@ -279,8 +286,19 @@ impl ControlPlane {
     /// Install your CRDs first. The collector looks for new kinds only every 30 s, or when this is called again.
     /// If there is no kube-controller-manager beside kube-apiserver, it is fetched from conda-forge.
     pub async fn start_garbage_collector(&self) -> Result<()> {
+        self.start_controller_manager(&["--controllers=garbagecollector,namespace"]).await
+    }
+
+    /// Starts it anew, with these flags besides the kit's own. They must leave the garbage collector on.
+    pub(crate) async fn start_controller_manager(&self, flags: &[&str]) -> Result<()> {
         let admin = Admin(self.client().await?);
-        self.private()?.start_garbage_collector(admin.await_garbage_collection()).await
+        let flags = [flags, &["--kube-api-qps=500", "--kube-api-burst=500"]].concat();
+        self.private()?.start_controller(CONTROLLER_MANAGER, &flags, admin.await_garbage_collection()).await
+    }
+
+    #[cfg(feature = "node")]
+    pub(crate) async fn start_scheduler(&self, works: impl Future<Output = Result<()>>) -> Result<()> {
+        self.private()?.start_controller(crate::binaries::SCHEDULER, &[], works).await
     }
 
     /// Shuts a private control plane's API server down in good order. etcd keeps running.

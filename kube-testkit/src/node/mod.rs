@@ -1,7 +1,7 @@
 //! A stand-in for a kubelet, which plays commands and ports and runs nothing.
 
 mod play;
-mod server;
+pub(crate) mod server;
 mod spdy;
 mod websocket;
 
@@ -48,7 +48,7 @@ impl Node {
         let (mut server, name) = (JoinSet::new(), unique_name("node"));
         let (port, program) = match path_from_env("KUBE_TEST_NODE") {
             Some(program) => run(&program).await.map_err(Error::io(format!("run {}", program.display())))?,
-            None => (server::start(&mut server).await?, None),
+            None => (server::start(&mut server, Default::default()).await?, None),
         };
         let status = json!({
             "addresses": [{ "type": "InternalIP", "address": "127.0.0.1" }],

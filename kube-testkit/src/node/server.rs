@@ -1,6 +1,6 @@
 //! The kubelet's streaming routes. The API server checks no certificate of a kubelet unless it is told to.
 
-use std::{convert::Infallible, net::Ipv4Addr, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, sync::Arc};
 
 use http::{Request, Response, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -21,8 +21,11 @@ use crate::{Error, Result, error::BoxError, pki::Authority};
 
 const PROTOCOL: &str = "v4.channel.k8s.io";
 
+/// What all containers of a pod have logged, by `NAMESPACE/NAME`.
+pub(crate) type Logs = Arc<Mutex<HashMap<String, String>>>;
+
 /// Serves in `tasks`, and gives the port.
-pub(super) async fn start(tasks: &mut JoinSet<()>) -> Result<u16> {
+pub(crate) async fn start(tasks: &mut JoinSet<()>, logs: Logs) -> Result<u16> {
     let tls = TlsAcceptor::from(Arc::new(Authority::new("test-node-ca")?.server_tls(&["http/1.1"])?));
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Error::io("listen on loopback"))?;
@@ -31,7 +34,7 @@ pub(super) async fn start(tasks: &mut JoinSet<()>) -> Result<u16> {
         let mut connections = JoinSet::new();
         while let Ok((socket, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
-            let served = serve(socket, tls.clone());
+            let served = serve(socket, tls.clone(), logs.clone());
             connections.spawn(async {
                 served.await.unwrap_or_else(|error| tracing::debug!(%error, "a session failed"))
             });
@@ -40,11 +43,11 @@ pub(super) async fn start(tasks: &mut JoinSet<()>) -> Result<u16> {
     Ok(port)
 }
 
-async fn serve(socket: TcpStream, tls: TlsAcceptor) -> Result<(), BoxError> {
+async fn serve(socket: TcpStream, tls: TlsAcceptor, logs: Logs) -> Result<(), BoxError> {
     socket.set_nodelay(true)?;
     let accepted = Mutex::new(None);
     let answer = service_fn(|request: Request<Incoming>| {
-        let response = answer(&request);
+        let response = log_of(&request, &logs).map_or_else(|| answer(&request), Response::new);
         *accepted.lock() = Some(request).filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
         std::future::ready(Ok::<_, Infallible>(response))
     });
@@ -80,6 +83,16 @@ async fn serve(socket: TcpStream, tls: TlsAcceptor) -> Result<(), BoxError> {
     ];
     let channels = asked.into_iter().filter_map(|(channel, is_asked)| is_asked.then_some(channel)).collect();
     tokio::join!(spdy::carry(socket, channels, caller), play).0
+}
+
+/// `None` if the request is for something else. A followed log ends at once, since nothing more is ever logged.
+fn log_of(request: &Request<Incoming>, logs: &Logs) -> Option<String> {
+    let (pod, _container) = request.uri().path().strip_prefix("/containerLogs/")?.rsplit_once('/')?;
+    let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let tail = query.find(|(name, _)| name == "tailLines").and_then(|(_, count)| count.parse().ok());
+    let text = logs.lock().get(pod).cloned().unwrap_or_default();
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    Some(lines[lines.len().saturating_sub(tail.unwrap_or(usize::MAX))..].concat())
 }
 
 fn answer(request: &Request<Incoming>) -> Response<String> {

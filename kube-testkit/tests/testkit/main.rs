@@ -6,4 +6,6 @@ mod lifetime;
 mod proxy;
 mod requests;
 mod restore;
+#[cfg(feature = "node")]
+mod whole_cluster;
 mod workload;

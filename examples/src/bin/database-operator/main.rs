@@ -5,6 +5,8 @@ mod children;
 mod convergence;
 mod database;
 mod reconciler;
+#[cfg(test)]
+mod tests;
 mod v1alpha1;
 mod webhooks;
 

@@ -44,15 +44,15 @@ pub struct Hook {
     pub(in crate::webhook) name: String,
     pub(in crate::webhook) phase: Phase,
     pub(in crate::webhook) timeout: Duration,
-    pub(super) kind: ApiResource,
+    pub(in crate::webhook) kind: ApiResource,
     pub(in crate::webhook) caches: Vec<SharedCache>,
     pub(super) operations: Vec<Operation>,
     /// Those that the handler can take.
     possible_operations: &'static [Operation],
-    pub(super) ignores_failures: bool,
+    pub(in crate::webhook) ignores_failures: bool,
     pub(super) handler: Box<dyn Handler>,
     namespaces: Option<Selector>,
-    pub(super) objects: Selector,
+    pub(in crate::webhook) objects: Selector,
 }
 
 impl Hook {

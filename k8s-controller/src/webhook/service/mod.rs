@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod direct;
 mod endpoint;
 mod report;
 
@@ -21,6 +22,7 @@ use kube_client::{Client, ResourceExt, client};
 use tokio::sync::OnceCell;
 use tracing::Instrument;
 
+pub use self::direct::Verdict;
 pub(super) use self::{
     answer::{Answer, Outcome, Refusal, abridged},
     report::Metrics,

@@ -3,9 +3,11 @@
 pub(super) mod access;
 mod declarations;
 mod mappers;
+pub(super) mod one_round;
 mod own_caches;
 mod plan;
 mod run;
+pub(super) mod run_once;
 mod secondary;
 
 use std::{

@@ -1,30 +1,24 @@
 //! Runs each object's pass once, as a [plan](crate::plan).
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, ops::ControlFlow, sync::Arc};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use kube_client::{Resource, core::error_chain::ErrorChain};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::watch,
-    time::{Instant, interval},
-};
 
-use super::{Controller, run::StartRun};
+use super::{
+    Controller,
+    one_round::{AllHeardFrom, RoundError},
+    run::StartRun,
+};
 use crate::{
-    clusters::Cluster,
     consistency::Journal,
-    controller::{Error as RunError, RunnerError},
-    observe::{ControllerEvent, DropCause, Monitor, ObjectRecord, Outcome, ReconcileObserver},
-    plan::{self, Ending, Error, ObjectPlan, Progress, rehearsal::Rehearsal},
+    controller::RunnerError,
+    observe::{ControllerEvent, DropCause, ObjectRecord, Outcome, ReconcileObserver},
+    plan::{self, Ending, ObjectPlan, Progress, rehearsal::Rehearsal},
     reconcile::{Action, Failure, Reconciler, Request, pass::Pass},
 };
-
-/// How often the watches' health is looked at, of which nothing tells the engine.
-const TICK: Duration = Duration::from_millis(20);
-/// How long a watch may fail before the plan does.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// An object's cluster, namespace and name.
 type Owner = (String, Option<String>, String);
@@ -48,78 +42,32 @@ impl<K: Resource<DynamicType: Clone> + Clone + Debug + DeserializeOwned + Send +
     ///
     /// If a kind that the controller needs cannot be listed, or the controller is shut down first.
     pub async fn plan<R: Reconciler<K>>(
-        mut self,
+        self,
         reconciler: R,
         progress: &mut (dyn FnMut(Progress) + Send),
-    ) -> Result<Vec<ObjectPlan>, Error> {
+    ) -> Result<Vec<ObjectPlan>, RoundError> {
         plan::forbid_writes();
         let plans = Arc::new(Plans { kind: K::kind(&self.dyntype).into_owned(), by_owner: Mutex::default() });
-        self.observers = vec![plans.clone()];
-        self.standby.clear();
-        self.buckets = None;
-        self.config.debounce = Duration::ZERO;
-        let (monitor, store) = (self.monitor(), self.store.clone());
-        let (go, clusters) = watch::channel(None);
-        let mut engine = self.engine_for(reconciler, |run| rehearsed(run, plans.clone(), clusters));
-
-        let mut ticks = interval(TICK);
-        let mut last_healthy = Instant::now();
-        loop {
-            let report = tokio::select! {
-                report = engine.next() => report,
-                _ = ticks.tick() => {
-                    let has_begun = go.borrow().is_some();
-                    if has_begun && engine.is_at_rest() {
-                        break;
-                    }
-                    if !has_begun && has_heard_from_all(&monitor) {
-                        go.send_replace(Some(engine.clusters().into()));
-                    }
-                    match obstacle(&monitor, has_begun) {
-                        None => last_healthy = Instant::now(),
-                        Some(cause) if last_healthy.elapsed() > PATIENCE => return Err(Error::Unreadable(cause)),
-                        Some(_) => {}
-                    }
-                    progress(Progress { begun: plans.by_owner.lock().len(), objects: store.len() });
-                    continue;
-                }
-            };
-            match report {
-                None => return Err(Error::Stopped),
-                Some(Err(RunError::RunnerError(RunnerError::Undecodable { object, cluster, source }))) => {
-                    let owner = (cluster.name().to_owned(), object.namespace, object.name);
-                    plans.begin(&owner, Ending::Failed(source.to_string()));
-                }
-                // Passes note their own ends.
-                Some(_) => {}
+        let store = self.store.clone();
+        let mut look = |error| {
+            // Passes note their own ends.
+            if let Some(RunnerError::Undecodable { object, cluster, source }) = error {
+                let owner = (cluster.name().to_owned(), object.namespace, object.name);
+                plans.begin(&owner, Ending::Failed(source.to_string()));
             }
-        }
+            progress(Progress { begun: plans.by_owner.lock().len(), objects: store.len() });
+            ControlFlow::Continue(())
+        };
+        let wrap = |run, all_heard_from| rehearsed(run, plans.clone(), all_heard_from);
+        self.one_round(reconciler, plans.clone(), wrap, &mut look).await?;
         Ok(std::mem::take(&mut *plans.by_owner.lock()).into_values().collect())
     }
 }
 
-/// A live controller does not wait for other clusters, and runs an object again when they answer. A plan has only one pass.
-fn has_heard_from_all(monitor: &Monitor) -> bool {
-    monitor.check_ready().is_ok()
-        && monitor.watches().iter().all(|watch| watch.synced || watch.error.is_some())
-}
-
-/// The fault that holds the plan up, if it is not busy.
-fn obstacle(monitor: &Monitor, has_begun: bool) -> Option<String> {
-    if has_begun && monitor.queue().running > 0 {
-        return None;
-    }
-    let mut inventories = monitor.clusters().into_iter().filter_map(|it| it.status().check_synced().err());
-    let mut watches = monitor.watches().into_iter().filter(|watch| has_begun || !watch.in_fleet);
-    let failing_inventory = inventories.find(|fault| fault.cause.is_some()).map(|fault| fault.to_string());
-    failing_inventory.or_else(|| Some(watches.find(|watch| watch.error.is_some())?.to_string()))
-}
-
-/// Passes begin once `clusters` has those of all inputs.
 fn rehearsed<K: Resource + Send + Sync + 'static>(
     mut run: StartRun<K>,
     plans: Arc<Plans>,
-    clusters: watch::Receiver<Option<Arc<[Cluster]>>>,
+    all_heard_from: AllHeardFrom,
 ) -> StartRun<K> {
     Box::new(move |request: Request<K>| {
         let meta = request.object.meta();
@@ -131,11 +79,11 @@ fn rehearsed<K: Resource + Send + Sync + 'static>(
         if !plans.begin(&owner, Ending::Failed("the pass panicked, or ran past its time limit".into())) {
             return async { Ok(Action::await_change()) }.boxed();
         }
-        let (plans, mut clusters) = (plans.clone(), clusters.clone());
+        let (plans, all_heard_from) = (plans.clone(), all_heard_from.clone());
         let (pass, home) = (request.pass.clone(), request.cluster.clone());
         let work = run(request);
         async move {
-            let known = clusters.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+            let known = all_heard_from.wait().await?;
             let rehearsal = Arc::new(Rehearsal::default());
             Journal::current().ok_or("a run has no journal")?.rehearse(rehearsal.clone());
             let ending = ending_of(&work.await, &pass);
