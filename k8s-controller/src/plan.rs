@@ -15,8 +15,10 @@ pub struct Plan {
     pub crds: Vec<CrdPlan>,
     /// Each controller that was planned.
     pub controllers: Vec<ControllerPlan>,
-    /// The names of those that do not say that they [can be](crate::Context::CAN_BE_PLANNED).
-    pub left_out: Vec<String>,
+    /// The others.
+    pub left_out: Vec<LeftOut>,
+    /// The names of the CRDs whose objects a [migration](crate::storage) would store again.
+    pub migrations: Vec<String>,
     /// Requests that were not sent, and whose effect is unknown: an exec and its like, or a write outside any pass.
     pub refused: Vec<String>,
 }
@@ -31,6 +33,16 @@ pub struct ControllerPlan {
     pub idle: usize,
     /// The others, in order of cluster, namespace and name.
     pub objects: Vec<ObjectPlan>,
+}
+
+/// A controller that was not planned, so that what it would do is unknown.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LeftOut {
+    /// Its name.
+    pub name: String,
+    /// Why not.
+    pub reason: String,
 }
 
 /// One of the manager's CRDs, beside the one in the cluster.
@@ -51,8 +63,10 @@ pub struct CrdPlan {
 pub enum CrdState {
     /// The cluster lacks it.
     New,
-    /// It is the same, or differs in ways that break nothing.
-    Compatible,
+    /// The versions that the cluster has keep their schemas.
+    Same,
+    /// A schema changes in a way that breaks nothing. The dry runs met the old one, which may have dropped new fields.
+    Changed,
     /// It would break stored objects or clients.
     Breaking(Vec<BreakingChange>),
     /// The one in the cluster could not be read, for this reason.
@@ -64,16 +78,18 @@ impl Plan {
     /// not be compared.
     pub fn exit_code(&self) -> u8 {
         let of_crd = |crd: &CrdPlan| match crd.state {
-            CrdState::Compatible => 0,
-            CrdState::New | CrdState::Breaking(_) => 1,
+            CrdState::Same => 0,
+            CrdState::New | CrdState::Changed | CrdState::Breaking(_) => 1,
             CrdState::Unknown(_) => 2,
         };
         let of_object = |object: &ObjectPlan| match object.ending {
             Ending::Failed(_) => 2,
+            Ending::Waits(_) => 1,
             _ => u8::from(!object.changes.is_empty()),
         };
         let codes = self.crds.iter().map(of_crd).chain(self.objects().map(of_object));
-        codes.fold(u8::from(!self.refused.is_empty()), u8::max)
+        let has_more = !self.refused.is_empty() || !self.left_out.is_empty() || !self.migrations.is_empty();
+        codes.fold(u8::from(has_more), u8::max)
     }
 
     /// The objects of all controllers that are not idle.
@@ -98,6 +114,7 @@ impl Plan {
         )?;
         let remarks = [
             ("Changes that restart pods", changes(&|change| change.restarts_pods)),
+            ("Changes that stop pods", changes(&|change| change.stops_pods)),
             (
                 "Writes whose effect is unknown",
                 changes(&|change| change.unknown.is_some()) + self.refused.len(),
@@ -112,8 +129,11 @@ impl Plan {
         for (remark, count) in remarks.into_iter().filter(|(_, count)| *count > 0) {
             writeln!(f, "{remark}: {count}.")?;
         }
-        if !self.left_out.is_empty() {
-            writeln!(f, "Controllers that cannot be planned: {}.", self.left_out.join(", "))?;
+        for crd in &self.migrations {
+            writeln!(f, "A migration would store each object of {crd} again.")?;
+        }
+        for LeftOut { name, reason } in &self.left_out {
+            writeln!(f, "The controller {name} is not planned: {reason}.")?;
         }
         Ok(())
     }
@@ -123,7 +143,11 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for CrdPlan { name, state } in &self.crds {
             match state {
-                CrdState::Compatible => continue,
+                CrdState::Same => continue,
+                CrdState::Changed => writeln!(
+                    f,
+                    "CRD {name} changes, and breaks nothing. Writes to its new fields are not shown"
+                )?,
                 CrdState::New => writeln!(f, "CRD {name} is new")?,
                 CrdState::Unknown(reason) => writeln!(f, "CRD {name} cannot be compared: {reason}")?,
                 CrdState::Breaking(changes) => {

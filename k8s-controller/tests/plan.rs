@@ -165,7 +165,8 @@ async fn no_write_leaves_the_process_and_each_is_accounted_for() -> Result<()> {
     let expected = BTreeMap::from(expected.map(|(name, outcome)| (name.to_owned(), outcome)));
     assert_eq!(plan.objects().map(summary).collect::<BTreeMap<_, _>>(), expected, "{plan}");
     assert_eq!((plan.controllers[0].idle, plan.refused.len(), plan.exit_code()), (1, 4, 2), "{plan}");
-    assert_eq!(plan.left_out, ["other"]);
+    assert_eq!(plan.left_out[0].name, "other");
+    assert!(!plan.to_string().contains("retried"), "{plan}");
     // "czNjcmV0" is the base64 of each value's start.
     let everything = format!("{plan} {plan:?} {}", json!(plan));
     assert!(!everything.contains("s3cret") && !everything.contains("czNjcmV0"), "{everything}");

@@ -24,6 +24,14 @@ pub(crate) enum Error {
         "the repository's crate `kube` is not the facade. Give the URL of the repository that holds kube-migrate"
     )]
     NoFacade,
+    #[error("cannot listen for signals: {0}")]
+    Signals(io::Error),
+    #[error("interrupted")]
+    Interrupted,
+    #[error(
+        "the workspace was moved to {0}. To use another URL or commit, replace it in Cargo.toml and in kube-stand-ins"
+    )]
+    MovedElsewhere(String),
     #[error("the workspace does not use kube-rs")]
     NoKube,
     #[error(

@@ -16,10 +16,15 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use cargo_metadata::Metadata;
 use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use toml_edit::Array;
 
 use self::{
@@ -55,7 +60,14 @@ fn main() -> ExitCode {
 fn migrate(path: &Path, repository: &Repository) -> Result<()> {
     let root = cargo::workspace_root(path)?;
     let mut changes = Changes::default();
-    let plan = match replace(&root, repository, &mut changes) {
+    // The cargo command under way ends by itself, and then all is undone.
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, is_interrupted.clone()).map_err(Error::Signals)?;
+    }
+    let replaced = replace(&root, repository, &mut changes);
+    let replaced = if is_interrupted.load(Ordering::SeqCst) { Err(Error::Interrupted) } else { replaced };
+    let plan = match replaced {
         Ok(plan) => plan,
         Err(error) => {
             changes.undo()?;

@@ -54,6 +54,15 @@ pub(crate) fn make(graph: &Graph, current: &Current) -> Result<Vec<Replacement>>
     if graph.crates.iter().all(|found| found.name == Name::OpenApi) {
         return Err(Error::NoKube);
     }
+    // A package's id is its source, a `#`, and more.
+    let source = |found: &Crate| found.package_id.split('#').next().unwrap_or_default().to_owned();
+    let facades =
+        graph.crates.iter().filter(|found| (found.name, found.origin) == (Name::Kube, Origin::Ours));
+    if let Some(other) =
+        facades.map(source).find(|it| it.starts_with("git+") && *it != source(&current.facade))
+    {
+        return Err(Error::MovedElsewhere(other));
+    }
     // A small library on an old kube may well compile. The workspace's own code hardly will.
     let mut used_directly =
         graph.crates.iter().filter(|found| found.is_kube_rs() && found.is_used_by_a_member());
@@ -205,7 +214,12 @@ pub(crate) mod tests {
         let kube = release(Name::Kube, "3.1.0", "", &[("shop", "3")]);
         let open_api = release(Name::OpenApi, "0.27.1", "+v1_31", &[("shop", "0.27")]);
         assert!(refusal([kube.clone(), open_api.clone()]).ends_with("one of v1_33, v1_35, v1_37"));
-        assert!(refusal([Crate { origin: Origin::Fork, ..kube }]).contains("does not come from crates.io"));
+        assert!(
+            refusal([Crate { origin: Origin::Fork, ..kube.clone() }])
+                .contains("does not come from crates.io")
+        );
+        let moved = Crate { origin: Origin::Ours, package_id: "git+url?rev=1#kube@5.3.0".into(), ..kube };
+        assert!(refusal([moved]).starts_with("the workspace was moved to git+url?rev=1."));
         assert_eq!(refusal([open_api]), "the workspace does not use kube-rs");
     }
 }

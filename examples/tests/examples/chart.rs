@@ -132,6 +132,8 @@ async fn helm_installs_upgrades_and_uninstalls_and_the_crd_stays() {
     assert!(deployments.get_opt("database-operator").await.unwrap().is_none());
     assert!(!crd().await.contains("deletionTimestamp"));
     helm("install operator CHART").await.unwrap();
+    let second = "install second CHART --namespace second --create-namespace --set installCrds=false";
+    self::helm(&server, folder.path(), second).await.unwrap();
 }
 
 #[tokio::test]
@@ -153,6 +155,7 @@ async fn helm_leaves_text_as_it_is_and_refuses_replicas_without_an_election() {
         "data": { "on": text, "beside": format!("{{{RELEASE_NAMESPACE}}}") },
     });
     manifests.objects.push(serde_json::from_value(map).unwrap());
+    assert!(manifests.write_chart(folder.path(), "banana").is_err());
     manifests.write_chart(folder.path(), "1.2.3").unwrap();
 
     assert!(helm("install texts CHART --set replicas=2").await.unwrap_err().contains("replicas"));

@@ -6,7 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kube_client::Client;
+use k8s_openapi::api::core::v1::Namespace;
+use kube_client::{Api, Client};
 use tower::BoxError;
 
 use super::{
@@ -24,6 +25,10 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 #[derive(Debug, thiserror::Error)]
 #[error("give the operator's namespace with --namespace")]
 struct NoNamespace;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no object to plan, and the namespace {0} does not exist")]
+struct NoSuchNamespace(String);
 
 /// `build` takes a client and the operator's namespace.
 pub(super) struct Program<B> {
@@ -130,7 +135,15 @@ impl<B: AsyncFnOnce(Client, String) -> Result<Manager, BoxError>> Program<B> {
                 eprintln!("planning {controller}: {begun} of {objects} objects");
             }
         };
-        let plan = (self.build)(client, namespace).await?.plan_with_progress(show_progress).await?;
+        let manager = (self.build)(client.clone(), namespace.clone()).await?;
+        let plan = manager.plan_with_progress(show_progress).await?;
+        // With a mistyped namespace, all would seem well.
+        if plan.exit_code() == 0 && plan.controllers.iter().all(|it| it.idle == 0 && it.objects.is_empty()) {
+            if let Ok(None) = Api::<Namespace>::all(client).get_metadata_opt(&namespace).await {
+                return Err(NoSuchNamespace(namespace).into());
+            }
+            tracing::warn!("there is no object to plan, with {namespace} as the operator's namespace");
+        }
         print(&if as_json { serde_json::to_string_pretty(&plan)? + "\n" } else { plan.to_string() })?;
         Ok(plan.exit_code().into())
     }

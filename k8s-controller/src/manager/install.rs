@@ -11,6 +11,7 @@ use crate::{
     listener::Listen,
     manifests::{Error, Manifests, Workload, erase},
     permissions::Need,
+    storage::StorageMigration,
 };
 
 /// # Manifests and permissions
@@ -85,7 +86,7 @@ impl Manager {
         let mut needs = self.coordination.as_ref().map(Coordination::needs).unwrap_or_default();
         let crds = self.all_crds();
         needs.extend(self.webhooks.needs(&crds));
-        needs.extend(self.task_needs.iter().cloned());
+        needs.extend(self.migrations.iter().flat_map(StorageMigration::needs));
         needs.extend(self.controllers.iter().flat_map(|controller| controller.usage.needs(&crds)));
 
         // The program's own rules are for the cluster that it runs in, which the lease shows best.

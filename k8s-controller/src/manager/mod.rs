@@ -44,9 +44,8 @@ use self::{
     tasks::Task,
 };
 use crate::{
-    Context, Controller, LeaderElection, ReconcileObserver,
-    listener::Listen,
-    permissions::{ControllerUsage, Need},
+    Context, Controller, LeaderElection, ReconcileObserver, listener::Listen, permissions::ControllerUsage,
+    storage::StorageMigration,
 };
 
 /// Why a [`Manager`] did not start, stopped without being asked to, or has no plan.
@@ -171,8 +170,8 @@ pub struct Manager {
     crds: Vec<CustomResourceDefinition>,
     /// Each with its namespace, or `None` for the whole cluster.
     extra_rules: Vec<(Option<String>, PolicyRule)>,
-    /// Those of the library's own tasks.
-    task_needs: Vec<Need>,
+    /// Each is among the tasks too.
+    migrations: Vec<StorageMigration>,
     observers: Observers,
     coordination: Option<Coordination>,
     listen: Option<Listen>,
@@ -195,7 +194,7 @@ impl Manager {
             webhooks: webhooks::Setup::default(),
             crds: Vec::new(),
             extra_rules: Vec::new(),
-            task_needs: Vec::new(),
+            migrations: Vec::new(),
             observers: Observers::default(),
             coordination: None,
             listen: None,

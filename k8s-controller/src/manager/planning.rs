@@ -1,10 +1,13 @@
 //! Makes a manager's [`Plan`].
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_client::{Api, Client, ResourceExt, core::crd::breaking_changes};
+use serde_json::{Value, json};
 
 use super::{Error, ManagedController, Manager};
-use crate::plan::{ControllerPlan, CrdPlan, CrdState, Plan, Progress, forbid_writes};
+use crate::plan::{ControllerPlan, CrdPlan, CrdState, LeftOut, Plan, Progress, forbid_writes};
 
 /// # Plans
 impl Manager {
@@ -35,19 +38,47 @@ impl Manager {
             return Err(Error::NothingToPlan);
         }
         forbid_writes();
-        let (crds, client) = (self.all_crds(), self.needs().into_iter().find_map(|need| need.client));
+        let client = self.needs().into_iter().find_map(|need| need.client);
         let mut plan = Plan::default();
-        for crd in &crds {
-            plan.crds.push(CrdPlan { name: crd.name_any(), state: compare(crd, client.as_ref()).await });
+        let mut installed_crds = BTreeMap::new();
+        for crd in self.all_crds() {
+            let name = crd.name_any();
+            let state = match installed(&name, client.as_ref()).await {
+                Ok(installed) => {
+                    state_of(&crd, installed_crds.entry(name.clone()).or_insert(installed).as_ref())
+                }
+                Err(reason) => CrdState::Unknown(reason),
+            };
+            plan.crds.push(CrdPlan { name, state });
         }
+        for migration in &self.migrations {
+            let installed = installed(&migration.crd_name(), client.as_ref()).await;
+            let is_idle = installed
+                .is_ok_and(|crd| crd.is_none_or(|crd| migration.versions_to_leave(&crd).next().is_none()));
+            plan.migrations.extend((!is_idle).then(|| migration.crd_name()));
+        }
+
         for ManagedController { name, usage, can_be_planned, controller, .. } in self.controllers {
-            if !can_be_planned {
-                plan.left_out.push(name);
+            let kind = usage.accesses.first().map(|own| &own.kind);
+            let own_crd =
+                kind.and_then(|kind| installed_crds.get(&format!("{}.{}", kind.plural, kind.group)));
+            let lacks_crd = matches!(own_crd, Some(None));
+            let obstacle = match (own_crd, kind) {
+                _ if !can_be_planned => Some("it does not set `CAN_BE_PLANNED`".to_owned()),
+                (Some(Some(crd)), Some(kind))
+                    if !crd.spec.versions.iter().any(|it| it.served && it.name == kind.version) =>
+                {
+                    Some(format!(
+                        "the cluster does not serve {} yet, so install the CRD first",
+                        kind.api_version
+                    ))
+                }
+                _ => None,
+            };
+            if let Some(reason) = obstacle {
+                plan.left_out.push(LeftOut { name, reason });
                 continue;
             }
-            let own_crd = usage.accesses.first().map(|own| format!("{}.{}", own.kind.plural, own.kind.group));
-            let lacks_crd =
-                plan.crds.iter().any(|crd| Some(&crd.name) == own_crd.as_ref() && crd.state == CrdState::New);
             let planned = controller.plan(lacks_crd, &mut |so_far| progress(&name, so_far)).await;
             let mut objects = planned.map_err(|source| Error::Plan { controller: name.clone(), source })?;
             let idle = objects.extract_if(.., |object| object.is_idle()).count();
@@ -58,14 +89,35 @@ impl Manager {
     }
 }
 
-async fn compare(crd: &CustomResourceDefinition, client: Option<&Client>) -> CrdState {
-    let Some(client) = client else { return CrdState::Unknown("the manager has no client".into()) };
-    match Api::<CustomResourceDefinition>::all(client.clone()).get_opt(&crd.name_any()).await {
-        Ok(None) => CrdState::New,
-        Ok(Some(installed)) => match breaking_changes(&installed, crd) {
-            changes if changes.is_empty() => CrdState::Compatible,
-            changes => CrdState::Breaking(changes),
-        },
-        Err(error) => CrdState::Unknown(error.to_string()),
+async fn installed(name: &str, client: Option<&Client>) -> Result<Option<CustomResourceDefinition>, String> {
+    let client = client.ok_or("the manager has no client")?;
+    Api::all(client.clone()).get_opt(name).await.map_err(|error| error.to_string())
+}
+
+fn state_of(crd: &CustomResourceDefinition, installed: Option<&CustomResourceDefinition>) -> CrdState {
+    let Some(installed) = installed else { return CrdState::New };
+    let changes = breaking_changes(installed, crd);
+    let has_other_schema = crd.spec.versions.iter().any(|new| {
+        let mut old = installed.spec.versions.iter().filter(|old| old.name == new.name);
+        old.any(|old| meaning(json!(old.schema)) != meaning(json!(new.schema)))
+    });
+    match (changes.is_empty(), has_other_schema) {
+        (false, _) => CrdState::Breaking(changes),
+        (true, true) => CrdState::Changed,
+        (true, false) => CrdState::Same,
     }
+}
+
+/// A schema without its descriptions, and without the empty values that the server does not store.
+fn meaning(mut schema: Value) -> Value {
+    match &mut schema {
+        Value::Array(items) => items.iter_mut().for_each(|item| *item = meaning(item.take())),
+        Value::Object(fields) => fields.retain(|keyword, value| {
+            *value = meaning(value.take());
+            let is_words = ["description", "title"].contains(&keyword.as_str()) && value.is_string();
+            !is_words && ![json!(null), json!(false), json!([]), json!({})].contains(value)
+        }),
+        _ => {}
+    }
+    schema
 }

@@ -69,7 +69,7 @@ impl Manager {
     ///
     /// A migration that fails is logged and tried again, and does not shut the manager down.
     pub fn migrate_storage(mut self, migration: StorageMigration) -> Self {
-        self.task_needs.extend(migration.needs());
+        self.migrations.push(migration.clone());
         self.leader_task("storage migration", move |term_ended| {
             let migration = migration.clone();
             async move {

@@ -34,11 +34,12 @@ impl Manifests {
     ///
     /// Its values are `image`, `replicas`, `resources`, `nodeSelector`, `affinity`, `tolerations`, `topologySpreadConstraints` and
     /// `imagePullSecrets`, whose defaults are those of the [`deployment`](Self::deployment). An upgrade updates the CRDs, and an
-    /// uninstall keeps them. Files that you add to the folder stay when the chart is written again.
+    /// uninstall keeps them. A second release in one cluster needs `installCrds: false`.
+    /// Files that you add to the folder stay when the chart is written again.
     ///
     /// # Errors
     ///
-    /// If the manifests are for another namespace, the folder is neither empty nor such a chart, or a file cannot be written.
+    /// If the version is none, the manifests are for another namespace, the folder is neither empty nor such a chart, or a file cannot be written.
     pub fn write_chart(&self, folder: &Path, version: &str) -> Result<(), Error> {
         let files = self.chart_files(version)?;
         let is_empty = fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none());
@@ -63,6 +64,9 @@ impl Manifests {
         if namespace != RELEASE_NAMESPACE {
             return Err(Error::FixedNamespace(namespace));
         }
+        if semver::Version::parse(version.strip_prefix('v').unwrap_or(version)).is_err() {
+            return Err(Error::InvalidVersion(version.to_owned()));
+        }
         // Helm would never upgrade what is in its folder `crds`.
         let (mut crds, mut others) = (String::new(), String::new());
         for object in &self.objects {
@@ -76,7 +80,7 @@ impl Manifests {
         }
 
         let mut deployment = json!(erase(&self.deployment)?);
-        let (mut values, mut holes) = (Map::new(), Vec::new());
+        let (mut values, mut holes) = (Map::from_iter([("installCrds".to_owned(), json!(true))]), Vec::new());
         for (name, parent, json_type) in VALUES {
             let Some(Value::Object(fields)) = deployment.pointer_mut(parent) else { continue };
             let empty = match json_type {
@@ -93,7 +97,7 @@ impl Manifests {
             ("Chart.yaml", NOTICE.to_owned() + &yaml([chart].iter())?),
             ("values.yaml", yaml([values].iter())?),
             ("values.schema.json", format!("{:#}\n", self.values_schema())),
-            ("templates/crds.yaml", crds),
+            ("templates/crds.yaml", format!("{{{{- if .Values.installCrds }}}}\n{crds}{{{{- end }}}}\n")),
             ("templates/objects.yaml", others),
             ("templates/deployment.yaml", template::of(&deployment, &holes)),
         ])
@@ -103,6 +107,7 @@ impl Manifests {
     fn values_schema(&self) -> Value {
         let typed = VALUES.map(|(name, _, json_type)| (name.to_owned(), json!({ "type": json_type })));
         let mut schema = json!({ "type": "object", "required": ["image", "replicas"], "properties": Map::from_iter(typed) });
+        schema["properties"]["installCrds"] = json!({ "type": "boolean" });
         schema["properties"]["replicas"]["minimum"] = json!(0);
         // With neither an election nor sharding, two replicas would reconcile the same objects.
         if !self.is_replicated {

@@ -85,6 +85,9 @@ pub enum Error {
     /// The manifests for a chart were made for this namespace.
     #[error("a chart needs manifests for `RELEASE_NAMESPACE`, and these are for the namespace {0}")]
     FixedNamespace(String),
+    /// Helm takes only semantic versions.
+    #[error("{0:?} is no version of a chart: give one such as 1.4.0")]
+    InvalidVersion(String),
     /// The chart's folder holds something else.
     #[error("{} is neither empty nor a chart that was generated, so nothing was written", .0.display())]
     FolderInUse(PathBuf),

@@ -15,7 +15,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube_client::{
     Api, Client, Resource,
     api::{Patch, PatchParams},
-    core::ApiResource,
+    core::{ApiResource, crd::fields_lost_in_storage},
 };
 use serde_json::json;
 
@@ -41,6 +41,18 @@ pub enum Error {
         /// The version to migrate to.
         version: String,
     },
+    /// The server would drop this field from each object of an older version.
+    #[error(
+        "nothing was migrated, since objects of {version} would lose fields, at {field:?}. Convert them with a webhook, or remove those from \
+         {version} too if they are to go"
+    )]
+    #[non_exhaustive]
+    WouldLoseField {
+        /// The older version.
+        version: String,
+        /// The field's path.
+        field: String,
+    },
     /// The CRD of this name was edited meanwhile, so objects may have been stored in another version.
     #[error("the CRD {0} changed during the migration")]
     CrdChanged(String),
@@ -63,7 +75,8 @@ pub enum Error {
 /// Has the server store each object of a kind again, in all namespaces, and then leaves only the storage version in the CRD's
 /// `status.storedVersions`.
 ///
-/// Its writes hold no object, so they lose no field and overwrite nobody. It keeps no state: after a crash it starts over, and
+/// Its writes hold no object, so they overwrite nobody, and lose no field that a Rust type lacks. It refuses to start if the
+/// server would drop a field for want of a conversion. It keeps no state: after a crash it starts over, and
 /// its writes to the objects that are done change nothing.
 ///
 /// It also drops the entries in `managedFields` of versions that are no longer served, since an apply fails once the CRD lacks
@@ -112,8 +125,12 @@ impl StorageMigration {
         if !versions.iter().any(|version| version.storage && version.name == *target) {
             return Err(Error::OtherStorageVersion { crd: name, version: target.clone() });
         }
-        let mut stored = crd.status.iter().flat_map(|status| status.stored_versions.iter().flatten());
-        let has_other_versions = stored.any(|version| version != target);
+        for version in self.versions_to_leave(&crd) {
+            if let Some(field) = fields_lost_in_storage(&crd, version).into_iter().next() {
+                return Err(Error::WouldLoseField { version: version.clone(), field });
+            }
+        }
+        let has_other_versions = self.versions_to_leave(&crd).next().is_some();
         if has_other_versions {
             tokio::time::sleep(SERVERS_LAG).await;
         }
@@ -132,6 +149,15 @@ impl StorageMigration {
             self.trim_stored_versions(&crds, &crd).await?;
         }
         Ok(written)
+    }
+
+    /// The other versions in which objects of `crd` may be stored.
+    pub(crate) fn versions_to_leave<'a>(
+        &'a self,
+        crd: &'a CustomResourceDefinition,
+    ) -> impl Iterator<Item = &'a String> {
+        let stored = crd.status.iter().flat_map(|status| status.stored_versions.iter().flatten());
+        stored.filter(|version| **version != self.kind.version)
     }
 
     async fn trim_stored_versions(
@@ -174,7 +200,7 @@ impl StorageMigration {
         ]
     }
 
-    fn crd_name(&self) -> String {
+    pub(crate) fn crd_name(&self) -> String {
         format!("{}.{}", self.kind.plural, self.kind.group)
     }
 }

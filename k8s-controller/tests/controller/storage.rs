@@ -16,6 +16,7 @@ use k8s_openapi::{
 use kube_client::{
     Api, Client, Config,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    core::crd::breaking_changes,
 };
 use kube_testkit::{ControlPlane, Fault, FaultProxy, Match, eventually};
 use serde_json::{Value, json};
@@ -138,5 +139,23 @@ async fn objects_move_to_the_storage_version_through_crashes_refusals_and_edits(
 
     server.install_crd(&crd(&[("v1", true)])).await?;
     jars("v1").apply("new", &jar("v1", count - 1)).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_migration_that_would_drop_a_field_does_not_start() -> Result<()> {
+    let server = ControlPlane::start().await?;
+    let old = crd(&[("v1beta1", true)]);
+    server.install_crd(&old).await?;
+    let mut new = crd(&[("v1beta1", true), ("v1", true)]);
+    new.spec.versions[1].schema = serde_json::from_value(json!({ "openAPIV3Schema": { "type": "object" } }))?;
+    assert_eq!(
+        breaking_changes(&old, &new)[0].description,
+        "the storage version lacks it, and no webhook converts"
+    );
+
+    server.install_crd(&new).await?;
+    let migrated = StorageMigration::to_kind(server.client().await?, kind("v1")).run().await;
+    assert!(matches!(migrated, Err(Error::WouldLoseField { .. })), "{migrated:?}");
     Ok(())
 }

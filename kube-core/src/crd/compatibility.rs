@@ -55,6 +55,12 @@ pub fn breaking_changes(
 ) -> Vec<BreakingChange> {
     let of_crd = |description| BreakingChange { version: None, field: None, description };
     let mut changes: Vec<_> = renamings(old, new).into_iter().map(of_crd).collect();
+    if has_webhook(old)
+        && !has_webhook(new)
+        && new.spec.versions.iter().filter(|version| version.served).count() > 1
+    {
+        changes.push(of_crd("its versions are no longer converted".into()));
+    }
     let stored = old.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default();
     for before in &old.spec.versions {
         let mut add = |field: &str, description: String| {
@@ -67,12 +73,39 @@ pub fn breaking_changes(
                 add("", "the version is removed, and objects may be stored in it".into())
             }
             None if before.served => add("", "the version is removed".into()),
-            Some(after) if before.served || may_be_stored => compare_versions(before, after, &mut add),
+            Some(after) if before.served || may_be_stored => {
+                compare_versions(before, after, &mut add);
+                for field in fields_lost_in_storage(new, &before.name).iter().filter(|_| may_be_stored) {
+                    add(field, "the storage version lacks it, and no webhook converts".into());
+                }
+            }
             // Nothing has used it since it ceased to be served.
             None | Some(_) => {}
         }
     }
     changes
+}
+
+/// The fields that an object of this version loses when it is stored: those that the storage version lacks, unless a webhook converts
+/// between the two. They are paths as in [`BreakingChange::field`].
+pub fn fields_lost_in_storage(crd: &CustomResourceDefinition, version: &str) -> Vec<String> {
+    let schema_of = |is_it: &dyn Fn(&&CustomResourceDefinitionVersion) -> bool| {
+        json!(crd.spec.versions.iter().find(is_it))["schema"]["openAPIV3Schema"].take()
+    };
+    let (from, to) = (schema_of(&|it| it.name == version), schema_of(&|it| it.storage));
+    let mut lost = Vec::new();
+    narrowing::compare("", &from, &to, &mut |field, description| {
+        if !has_webhook(crd)
+            && [narrowing::REMOVED, narrowing::NO_LONGER_KEPT].contains(&description.as_str())
+        {
+            lost.push(field.to_owned());
+        }
+    });
+    lost
+}
+
+fn has_webhook(crd: &CustomResourceDefinition) -> bool {
+    crd.spec.conversion.as_ref().is_some_and(|conversion| conversion.strategy == "Webhook")
 }
 
 fn renamings(old: &CustomResourceDefinition, new: &CustomResourceDefinition) -> Vec<String> {

@@ -25,7 +25,7 @@ mod narrowing;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-pub use self::compatibility::{BreakingChange, breaking_changes};
+pub use self::compatibility::{BreakingChange, breaking_changes, fields_lost_in_storage};
 use crate::ApiResource;
 
 /// This module's items under the path that names the version of `apiextensions.k8s.io`.

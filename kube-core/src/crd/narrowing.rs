@@ -7,10 +7,13 @@ const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
 const LOWER_BOUNDS: [&str; 4] = ["minimum", "minLength", "minItems", "minProperties"];
 const UPPER_BOUNDS: [&str; 4] = ["maximum", "maxLength", "maxItems", "maxProperties"];
 /// Any new value of these may refuse something.
-const CONSTRAINTS: [&str; 6] =
-    ["pattern", "multipleOf", "allOf", "oneOf", "not", "x-kubernetes-list-map-keys"];
+const CONSTRAINTS: [&str; 5] = ["pattern", "multipleOf", "allOf", "not", "x-kubernetes-list-map-keys"];
 /// Each of these widens the one before.
 const WIDER_FORMATS: [(&str, &str); 2] = [("int32", "int64"), ("float", "double")];
+
+/// The two ways in which the server drops what an object holds.
+pub(super) const REMOVED: &str = "it is removed";
+pub(super) const NO_LONGER_KEPT: &str = "fields that the schema does not name are now dropped";
 
 /// Takes a field's path, and what is wrong there.
 type Add<'a> = &'a mut dyn FnMut(&str, String);
@@ -57,7 +60,7 @@ fn compare_fields(path: &str, old: &Value, new: &Value, add: Add<'_>) {
         match [&new["properties"][name], new_values].into_iter().find(|schema| schema.is_object()) {
             Some(after) => compare(&below(name), before, after, add),
             None if keeps_any(new) => {}
-            None => add(&below(name), "it is removed".into()),
+            None => add(&below(name), REMOVED.into()),
         }
     }
     for (name, after) in fields(&new["properties"]).filter(|(name, _)| old["properties"][name].is_null()) {
@@ -70,7 +73,7 @@ fn compare_fields(path: &str, old: &Value, new: &Value, add: Add<'_>) {
     if had_others && new_values.is_object() {
         compare(&below("*"), old_values, new_values, add);
     } else if had_others && !keeps_any(new) {
-        add(path, "fields that the schema does not name are now dropped".into());
+        add(path, NO_LONGER_KEPT.into());
     }
     for name in only_in(&new["required"], &old["required"]).filter_map(Value::as_str) {
         if new["properties"][name]["default"].is_null() {
@@ -106,19 +109,17 @@ fn narrower_values(old: &Value, new: &Value) -> Vec<String> {
             });
         }
     }
-    changes.extend(
-        CONSTRAINTS
-            .into_iter()
-            .filter(|keyword| is_new(keyword) && !gains_choices(keyword, old, new))
-            .map(changed),
-    );
+    changes.extend(CONSTRAINTS.into_iter().filter(|keyword| is_new(keyword)).map(changed));
+    if loses_a_branch("oneOf", old, new) {
+        changes.push("a variant under oneOf is removed or narrower".into());
+    }
     if is_new("format")
         && !WIDER_FORMATS.iter().any(|(narrow, wide)| old["format"] == *narrow && new["format"] == *wide)
     {
         changes.push(changed("format"));
     }
     // Stored objects that lack the field are read with it.
-    if !old["default"].is_null() && old["default"] != new["default"] {
+    if old["default"] != new["default"] {
         changes.push(changed("default"));
     }
     if is_new("x-kubernetes-list-type") && new["x-kubernetes-list-type"] != "atomic" {
@@ -135,9 +136,39 @@ fn narrower_values(old: &Value, new: &Value) -> Vec<String> {
     changes
 }
 
-/// An enum with data has a `oneOf`, to which a new variant adds a branch.
-fn gains_choices(keyword: &str, old: &Value, new: &Value) -> bool {
-    keyword == "oneOf" && old[keyword].is_array() && only_in(&old[keyword], &new[keyword]).next().is_none()
+/// An enum with data has a branch for each variant, which holds only how that differs from what all share. So a new variant can
+/// rewrite the others, and they are compared as whole schemas.
+fn loses_a_branch(keyword: &str, old: &Value, new: &Value) -> bool {
+    let variants = |schema: &Value| {
+        let mut shared = schema.clone();
+        match shared.as_object_mut().and_then(|fields| fields.remove(keyword)) {
+            Some(branches) => items(&branches).iter().map(|branch| restricted(&shared, branch)).collect(),
+            None => vec![shared],
+        }
+    };
+    let is_kept_by = |before: &Value, after: &Value| {
+        let mut is_kept = true;
+        compare("", before, after, &mut |_, _| is_kept = false);
+        is_kept
+    };
+    if new[keyword].is_null() || new[keyword] == old[keyword] {
+        return false;
+    }
+    let after = variants(new);
+    !variants(old).iter().all(|before| after.iter().any(|after| is_kept_by(before, after)))
+}
+
+fn restricted(schema: &Value, branch: &Value) -> Value {
+    let (Value::Object(shared), Value::Object(own)) = (schema, branch) else { return branch.clone() };
+    let mut whole = shared.clone();
+    for (keyword, value) in own {
+        let value = match (keyword.as_str(), &schema[keyword]) {
+            ("required", Value::Array(names)) => [names, items(value)].concat().into(),
+            (_, shared) => restricted(shared, value),
+        };
+        whole.insert(keyword.clone(), value);
+    }
+    whole.into()
 }
 
 fn narrower_choice(old: &Value, new: &Value) -> Option<String> {
@@ -149,10 +180,9 @@ fn narrower_choice(old: &Value, new: &Value) -> Option<String> {
             (!lost.is_empty()).then(|| format!("it no longer allows {}", list(lost)))
         }
         // These are the branches of an integer or string.
-        (_, None) if new[INT_OR_STRING] == true || new["anyOf"].is_null() => None,
+        (_, None) if new[INT_OR_STRING] == true => None,
         (_, None) => {
-            let keeps_all = old["anyOf"].is_array() && only_in(&old["anyOf"], &new["anyOf"]).next().is_none();
-            (!keeps_all).then(|| "its alternatives under anyOf change".into())
+            loses_a_branch("anyOf", old, new).then(|| "a variant under anyOf is removed or narrower".into())
         }
     }
 }
@@ -225,7 +255,6 @@ mod tests {
                 r#"spec: its format changes from "int64" to "int32""#,
             ),
             (json!({ "nullable": true }), json!({}), "spec: it can no longer be null"),
-            (json!({ "default": 1 }), json!({}), "spec: it loses the default 1"),
             (
                 json!({}),
                 json!({ "x-kubernetes-list-type": "set" }),
@@ -252,9 +281,9 @@ mod tests {
                 "spec.*: it gets the maxLength 3",
             ),
             (
-                json!({ "oneOf": [1, 2] }),
-                json!({ "oneOf": [1] }),
-                "spec: its oneOf changes from [1,2] to [1]",
+                json!({ "oneOf": [{ "required": ["a"] }, { "required": ["b"] }] }),
+                json!({ "oneOf": [{ "required": ["a"] }] }),
+                "spec: a variant under oneOf is removed or narrower",
             ),
         ];
         for (wide, narrow, expected) in cases {
@@ -262,6 +291,13 @@ mod tests {
             assert_eq!(lines(&narrow, &wide), "", "the reverse of: {expected}");
             assert_eq!(lines(&narrow, &narrow), "");
         }
+    }
+
+    #[test]
+    fn any_other_default_changes_what_stored_objects_mean() {
+        let (without, with) = (json!({}), json!({ "default": 1 }));
+        assert_eq!(lines(&without, &with), "spec: it gets the default 1");
+        assert_eq!(lines(&with, &without), "spec: it loses the default 1");
     }
 
     #[test]

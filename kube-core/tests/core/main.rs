@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 #[cfg(feature = "derive")]
+mod compatibility;
+#[cfg(feature = "derive")]
 mod derive;
 mod duration;
 mod manifest;

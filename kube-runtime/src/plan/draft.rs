@@ -40,8 +40,10 @@ pub(super) struct Call<'a> {
     pub(super) request: &'a Request<Vec<u8>>,
     pub(super) verb: Verb,
     pub(super) is_of_status: bool,
-    /// Whether the pass would have installed the CRD of its kind by now.
-    pub(super) is_kind_planned: bool,
+    /// The name that the CRD of its kind would have.
+    pub(super) crd: &'a String,
+    /// The names of the objects that the pass would have made by now.
+    pub(super) made: &'a [String],
 }
 
 impl Call<'_> {
@@ -96,7 +98,13 @@ impl Call<'_> {
         let may_create = self.verb == Verb::Create || self.has_type(APPLY_PATCH);
         match status.code {
             404 if may_create && lacks_namespace => Some("its namespace does not exist yet".into()),
-            404 if may_create && self.is_kind_planned => Some("its CRD does not exist yet".into()),
+            404 if may_create && self.made.contains(self.crd) => Some("its CRD does not exist yet".into()),
+            // Admission looks for a pod's ServiceAccount and its like, and says "not found" or "no … was found".
+            403 | 404 if (may_create || status.code == 403) && status.message.contains("found") => {
+                let mut words = status.message.split([' ', '"', '/', ':']);
+                let needed = words.find(|word| self.made.iter().any(|name| name == word))?;
+                Some(format!("it needs {needed}, which does not exist yet"))
+            }
             400 if status.message.contains("does not support dry run") => Some(status.message.clone()),
             _ => None,
         }
@@ -244,6 +252,7 @@ impl Draft {
             namespace: namespace.clone(),
             name: name.clone().unwrap_or_default(),
             restarts_pods: self.restarts_pods(effect, &fields),
+            stops_pods: self.stops_pods(effect),
             fields,
             unknown: self.unknown.clone(),
         })
@@ -261,11 +270,29 @@ impl Draft {
             ("apps", "daemonsets" | "deployments" | "statefulsets", Effect::Update) => {
                 rolls_out && changes(|path| path.starts_with("/spec/template/"))
             }
-            ("", "pods", Effect::Delete | Effect::Recreate)
+            ("", "pods", Effect::Recreate)
             | ("apps", "daemonsets" | "deployments" | "replicasets" | "statefulsets", Effect::Recreate)
             | ("batch", "jobs", Effect::Recreate) => true,
             _ => false,
         }
+    }
+
+    fn stops_pods(&self, effect: Effect) -> bool {
+        // The subresource `scale` leaves out a zero, and a deleted workload has no spec.
+        let replicas = |object: &Value| object["spec"]["replicas"].as_u64().unwrap_or(0);
+        match (self.target.group.as_str(), self.target.plural.as_str()) {
+            ("apps", "deployments" | "replicasets" | "statefulsets") => {
+                replicas(&self.planned) < replicas(&self.live)
+            }
+            ("", "pods") | ("apps", "daemonsets") => effect == Effect::Delete,
+            ("batch", "jobs") => effect == Effect::Delete && self.live["status"]["active"].as_u64() > Some(0),
+            _ => false,
+        }
+    }
+
+    /// The object's name, if the pass would make it.
+    pub(super) fn name_if_new(&self) -> Option<&String> {
+        self.target.name.as_ref().filter(|_| self.live.is_null() && !self.planned.is_null())
     }
 }
 

@@ -87,8 +87,10 @@ pub struct Change {
     pub name: String,
     /// What would differ. The server's bookkeeping, and the marks and records of children, are left out.
     pub fields: Vec<FieldChange>,
-    /// Whether running pods would be replaced or stopped.
+    /// Whether pods would be replaced.
     pub restarts_pods: bool,
+    /// Whether pods would go with none in their place.
+    pub stops_pods: bool,
     /// Why the server could not judge the write. The fields are then those that were asked for.
     pub unknown: Option<String>,
 }
@@ -167,7 +169,13 @@ impl Change {
         if let Some(cluster) = &self.cluster {
             write!(f, " of cluster {}", Printable(cluster))?;
         }
-        writeln!(f, "{}", if self.restarts_pods { ", which RESTARTS PODS" } else { "" })?;
+        let mark = match (self.restarts_pods, self.stops_pods) {
+            (true, true) => ", which RESTARTS PODS and STOPS PODS",
+            (true, false) => ", which RESTARTS PODS",
+            (false, true) => ", which STOPS PODS",
+            (false, false) => "",
+        };
+        writeln!(f, "{mark}")?;
         if let Some(reason) = &self.unknown {
             writeln!(f, "      unknown: {}", Printable(reason))?;
         }

@@ -78,9 +78,9 @@ impl Drafts {
             return self.delete_collection(client, request, &target).await;
         }
         let crd = format!("{}.{}", target.plural, target.group);
-        let is_kind_planned = self.0.iter().any(|(_, draft)| draft.target.name.as_ref() == Some(&crd));
+        let made: Vec<_> = self.0.iter().filter_map(|(_, draft)| draft.name_if_new()).cloned().collect();
         let is_of_status = target.subresource.as_deref() == Some("status");
-        let call = Call { client, request, verb, is_of_status, is_kind_planned };
+        let call = Call { client, request, verb, is_of_status, crd: &crd, made: &made };
 
         let target = without_status(target);
         if let Some(draft) = self.find(client, &target) {

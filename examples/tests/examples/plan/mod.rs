@@ -21,7 +21,7 @@ use tokio::process::Command;
 use crate::{bundle, database};
 
 pub(crate) struct Planned {
-    pub(crate) status: i32,
+    status: i32,
     pub(crate) stdout: String,
     stderr: String,
 }
@@ -81,7 +81,7 @@ async fn a_plan_shows_what_would_become_of_each_database() {
     let expected = [
         "  + create Secret new-password\n  + create ConfigMap new-0\n",
         "  is paused\n",
-        "  ~ update StatefulSet shop, which RESTARTS PODS\n      /spec/replicas: 2 -> 1\n",
+        "  ~ update StatefulSet shop, which RESTARTS PODS and STOPS PODS\n      /spec/replicas: 2 -> 1\n",
         "      /spec/template/spec/containers/0/image: \"db:1\" -> \"db:2\"\n  - delete ConfigMap shop-1\n",
         "To create: 4. To update: 3. To recreate: 0. To delete: 1.\nChanges that restart pods: 1.\n",
     ];
@@ -109,19 +109,40 @@ async fn a_plan_compares_the_crd_with_the_clusters() {
     planned().await.assert(1, &["CRD databases.db.example.com is new", "Objects planned: 0"]);
 
     crate::replica::install_crd(database::OPERATOR, &server).await;
-    planned().await.assert(0, &[]);
+    planned().await.assert(0, &["there is no object to plan"]);
+    plan(database::OPERATOR, &server, &["--namespace", "defualt"])
+        .await
+        .assert(2, &["defualt does not exist"]);
 
+    let crds = Api::<CustomResourceDefinition>::all(server.client().await.unwrap());
+    let edit = async |operations: Value| {
+        let patch = Patch::<()>::Json(serde_json::from_value(operations).unwrap());
+        crds.patch("databases.db.example.com", &PatchParams::default(), &patch).await.unwrap();
+    };
     let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
-    let wider = json!([
+    edit(json!([{ "op": "remove", "path": format!("{fields}/backup") }])).await;
+    planned().await.assert(1, &["changes, and breaks nothing"]);
+
+    edit(json!([
         { "op": "add", "path": format!("{fields}/color"), "value": { "type": "string" } },
         { "op": "remove", "path": format!("{fields}/replicas/maximum") },
-    ]);
-    let crds = Api::<CustomResourceDefinition>::all(server.client().await.unwrap());
-    let wider = Patch::<()>::Json(serde_json::from_value(wider).unwrap());
-    crds.patch("databases.db.example.com", &PatchParams::default(), &wider).await.unwrap();
+    ]))
+    .await;
     planned()
         .await
         .assert(1, &["  v1: spec.color: it is removed\n", "  v1: spec.replicas: it gets the maximum 1000"]);
+
+    // An earlier release stored and served v1alpha1 alone.
+    let mut crd = crds.get("databases.db.example.com").await.unwrap();
+    let mut old = crd.spec.versions[0].clone();
+    old.name = "v1alpha1".into();
+    (crd.spec.versions[0].served, crd.spec.versions[0].storage) = (false, false);
+    edit(json!([{ "op": "replace", "path": "/spec/versions", "value": [crd.spec.versions[0], old] }])).await;
+    let expected = [
+        "is not planned: the cluster does not serve db.example.com/v1 yet",
+        "A migration would store each object",
+    ];
+    plan(database::OPERATOR, &server, &["--migrate-storage"]).await.assert(1, &expected);
 
     // The fleet operator's own CRD is missing too, and its informer is not one that waits for it.
     let fleet = plan(env!("CARGO_BIN_EXE_fleet-operator"), &server, &[]).await;
@@ -144,6 +165,16 @@ async fn what_a_dry_run_cannot_judge_is_unknown_and_a_wait_is_named() {
         "  + create ConfigMap map in namespace {namespace}\n      unknown: its namespace does not exist yet\n"
     );
     planned().await.assert(1, &["  + create Namespace", &unknown, "Writes whose effect is unknown: 1."]);
+
+    site.put(&[
+        &format!("{{ apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {{ name: {namespace} }}, value: 1 }}"),
+        &format!(
+            "{{ apiVersion: v1, kind: Pod, metadata: {{ name: pod }}, \
+             spec: {{ priorityClassName: {namespace}, containers: [{{ name: a, image: a }}] }} }}"
+        ),
+    ])
+    .await;
+    planned().await.assert(1, &[&format!("      unknown: it needs {namespace}, which does not exist yet\n")]);
 
     site.put(&[bundle::DEPLOYMENT, bundle::LATER_SECRET]).await;
     let waiting = planned().await;

@@ -72,7 +72,11 @@ async fn converge(site: &Site) {
     let mut replica = site.start(&[]).await;
     eventually("a plan with no change", || async {
         let planned = plan(OPERATOR, &site.server, &["--namespace", &site.namespace]).await;
-        if planned.status == 0 { Ok(()) } else { Err(planned.stdout) }
+        if planned.stdout.contains("To create: 0. To update: 0. To recreate: 0. To delete: 0.") {
+            Ok(())
+        } else {
+            Err(planned.stdout)
+        }
     })
     .await;
     replica.terminate().await;

@@ -100,7 +100,7 @@ fn rehearsed<K: Resource + Send + Sync + 'static>(
 fn ending_of(result: &Result<Action, Failure>, pass: &Pass) -> Ending {
     let action = match result {
         Ok(action) => action,
-        Err(failure) => return Ending::Failed(ErrorChain(failure).to_string()),
+        Err(failure) => return Ending::Failed(ErrorChain(failure.get_ref()).to_string()),
     };
     if let Some(reason) = pass.wait() {
         return Ending::Waits(reason.clone());
