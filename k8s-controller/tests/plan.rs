@@ -1,4 +1,5 @@
 //! A plan of a reconciler that writes through its own `Api`s. It forbids writes in its process, so it is alone in it.
+#![allow(clippy::unwrap_used)]
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -58,7 +58,10 @@ async fn an_optional_child_follows_its_crd_and_nothing_fails_or_spins() {
     let runs = controller.run_requests(probe_if_possible, Arc::clone(&answers));
     let _running = AbortOnDropHandle::new(tokio::spawn(runs.for_each({
         let errors = Arc::clone(&errors);
-        move |report| std::future::ready(errors.lock().extend(report.err().map(|error| format!("{error:?}"))))
+        move |report| {
+            errors.lock().extend(report.err().map(|error| format!("{error:?}")));
+            std::future::ready(())
+        }
     })));
     let is_told = async |answer| {
         eventually(&format!("{answer:?}"), || async { answers.lock().last() == Some(&answer) }).await;

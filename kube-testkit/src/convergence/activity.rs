@@ -139,6 +139,22 @@ impl Activity {
         (count, fault)
     }
 
+    /// Counts a read, and returns whether it is to fail.
+    pub(super) fn note_read(&mut self, call: &Call) -> bool {
+        let kind = call.read_kind();
+        let count = self.traffic.reads.entry(kind.clone()).or_default();
+        *count += 1;
+        let this_read = Site::Read { kind, number: *count };
+        self.site() == Some(&this_read)
+    }
+
+    /// The operator has been ended at rest, and has yet to begin its next life.
+    pub(super) fn note_restart(&mut self) {
+        self.has_made_a_request = false;
+        self.watched.clear();
+        self.note_strike(String::new());
+    }
+
     /// An apply may name a resourceVersion and yet create its object, and nobody can have changed that before.
     pub(super) fn note_creation(&mut self, call: &Call, number: usize) {
         let writes = self.traffic.writes.get_mut(&call.write_kind());

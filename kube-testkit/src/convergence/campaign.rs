@@ -14,7 +14,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::{
     difference::Difference,
     expected::Expected,
-    fault::{Fault, StepTraffic},
+    fault::{Fault, Site, StepTraffic},
     objects::Objects,
     outcome::{Failure, Problem, Report, Strike, TestName},
     request::Resource,
@@ -175,8 +175,11 @@ impl Campaign {
             let judge = |objects: &Objects, namespace: &str| {
                 expected.compare(objects, namespace, &self.scenario.ignored_fields)
             };
-            if let Err(stop) = run.play(step, &Goal { quiet_period, watched, judge: &judge }).await {
-                return Err(self.failure(&run, Some(fault), step, stop));
+            let played = run.play(step, &Goal { quiet_period, watched, judge: &judge }).await;
+            let objects = played.map_err(|stop| self.failure(&run, Some(fault), step, stop))?;
+            if step == fault.step && fault.site == Site::Rest {
+                let restarted = self.restart_at_rest(&mut run, &objects, watched).await;
+                return restarted.map(|()| true).map_err(|stop| self.failure(&run, Some(fault), step, stop));
             }
         }
         let was_reached = run.shared.activity.lock().struck.is_some();
@@ -184,6 +187,20 @@ impl Campaign {
             self.show(&format!("a run did not come to the fault {fault}"));
         }
         Ok(was_reached)
+    }
+
+    /// The objects must stay as they are in this run, even the values that differ from run to run.
+    async fn restart_at_rest(
+        &self,
+        run: &mut Run,
+        objects: &Objects,
+        watched: &BTreeSet<Resource>,
+    ) -> Result<(), Stop> {
+        let ignored = &self.scenario.ignored_fields;
+        let before = Expected::exactly(objects, &run.shared.sandbox.namespace, ignored);
+        let judge = |objects: &Objects, namespace: &str| before.compare(objects, namespace, ignored);
+        run.restart();
+        run.settle(&Goal { quiet_period: self.scenario.quiet_period, watched, judge: &judge }).await.map(drop)
     }
 
     fn failure(&self, run: &Run, fault: Option<&Fault>, step: usize, stop: Stop) -> Error {

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::request::{Resource, WriteKind};
+use super::request::{ReadKind, Resource, WriteKind};
+
+/// Of a step's reads of one kind, only so many meet a fault. An operator that polls would otherwise call for hundreds.
+const MAX_FAILED_READS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WriteFault {
@@ -27,6 +30,10 @@ pub(super) enum Site {
     Write { kind: WriteKind, number: usize, fault: WriteFault },
     /// It begins with the first event after the operator has sent `after_writes` writes to the resource in the step.
     Watch { resource: Resource, after_writes: usize, fault: WatchFault },
+    /// The step's read of this kind and number gets a 500.
+    Read { kind: ReadKind, number: usize },
+    /// The operator is restarted once it has come to rest after the step, and must then change nothing.
+    Rest,
 }
 
 /// The one thing that goes wrong in a run.
@@ -41,6 +48,8 @@ pub(super) struct Fault {
 pub(super) struct StepTraffic {
     /// For each write in its order, whether it could have met a conflict: it named the resourceVersion of an object that existed.
     pub(super) writes: BTreeMap<WriteKind, Vec<bool>>,
+    /// How many there were of each kind.
+    pub(super) reads: BTreeMap<ReadKind, usize>,
     /// The watches that delivered something, each with the number of writes to its resource before it first did.
     pub(super) watches: BTreeMap<Resource, usize>,
 }
@@ -63,7 +72,8 @@ impl Fault {
         let at_writes = [CrashAfter, LostResponse, CrashBefore, ServerError, Conflict]
             .map(|fault| Self::at_writes(steps, fault));
         let at_watches = [WatchFault::Late, WatchFault::Gap].map(|fault| Self::at_watches(steps, fault));
-        let by_kind = at_writes.into_iter().chain(at_watches);
+        let by_kind =
+            at_writes.into_iter().chain(at_watches).chain([Self::at_reads(steps), Self::at_rest(steps)]);
         let mut numbered: Vec<_> = by_kind.flat_map(|faults| faults.into_iter().enumerate()).collect();
         numbered.sort_by_key(|(turn, _)| *turn);
         numbered.into_iter().map(|(_, fault)| fault).collect()
@@ -106,14 +116,32 @@ impl Fault {
         faults
     }
 
-    /// The fault in words. `write` is the request that met it.
-    pub(super) fn describe(&self, write: &str) -> String {
+    /// The start-up has nothing to read yet.
+    fn at_reads(steps: &[StepTraffic]) -> Vec<Self> {
+        let mut faults = Vec::new();
+        for (step, traffic) in steps.iter().enumerate().skip(1) {
+            for (kind, count) in &traffic.reads {
+                let numbers = 1..=MAX_FAILED_READS.min(*count);
+                faults.extend(
+                    numbers.map(|number| Self { step, site: Site::Read { kind: kind.clone(), number } }),
+                );
+            }
+        }
+        faults
+    }
+
+    fn at_rest(steps: &[StepTraffic]) -> Vec<Self> {
+        (1..steps.len()).map(|step| Self { step, site: Site::Rest }).collect()
+    }
+
+    /// The fault in words. `request` is the one that met it.
+    pub(super) fn describe(&self, request: &str) -> String {
         match &self.site {
-            Site::Write { fault: WriteFault::CrashBefore, .. } => format!("a crash before {write}"),
-            Site::Write { fault: WriteFault::CrashAfter, .. } => format!("a crash after {write}"),
-            Site::Write { fault: WriteFault::LostResponse, .. } => format!("a lost response to {write}"),
-            Site::Write { fault: WriteFault::Conflict, .. } => format!("a conflict at {write}"),
-            Site::Write { fault: WriteFault::ServerError, .. } => format!("a 500 to {write}"),
+            Site::Write { fault: WriteFault::CrashBefore, .. } => format!("a crash before {request}"),
+            Site::Write { fault: WriteFault::CrashAfter, .. } => format!("a crash after {request}"),
+            Site::Write { fault: WriteFault::LostResponse, .. } => format!("a lost response to {request}"),
+            Site::Write { fault: WriteFault::Conflict, .. } => format!("a conflict at {request}"),
+            Site::Write { fault: WriteFault::ServerError, .. } => format!("a 500 to {request}"),
             Site::Watch { fault: WatchFault::Late, resource, after_writes: 0 } => {
                 format!("late events of {resource}")
             }
@@ -123,6 +151,8 @@ impl Fault {
             Site::Watch { fault: WatchFault::Gap, resource, .. } => {
                 format!("a gap in the watch of {resource}")
             }
+            Site::Read { .. } => format!("a 500 to {request}"),
+            Site::Rest => "a restart at rest".to_owned(),
         }
     }
 }
@@ -139,6 +169,8 @@ impl fmt::Display for Fault {
                 write!(f, "{step}:late:{resource}:{after_writes}")
             }
             Site::Watch { resource, fault: WatchFault::Gap, .. } => write!(f, "{step}:gap:{resource}"),
+            Site::Read { kind, number } => write!(f, "{step}:500:{kind}:{number}"),
+            Site::Rest => write!(f, "{step}:restart"),
             Site::Write { kind, number, fault } => {
                 let fault = match fault {
                     WriteFault::CrashBefore => "crash-before",
@@ -158,11 +190,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_write_and_watch_gets_each_fault_and_the_kinds_take_turns() {
+    fn each_request_gets_each_fault_and_the_kinds_take_turns() {
         let resource = Resource { cluster: 1, group: "apps".into(), plural: "sets".into() };
         let patch = WriteKind { method: "PATCH".into(), resource: resource.clone(), subresource: None };
-        let traffic =
-            StepTraffic { writes: [(patch, vec![false, true])].into(), watches: [(resource, 1)].into() };
+        let reads = [(ReadKind { resource: resource.clone(), is_list: false }, 1)].into();
+        let traffic = StepTraffic {
+            writes: [(patch, vec![false, true])].into(),
+            reads,
+            watches: [(resource, 1)].into(),
+        };
         let faults = Fault::all_for(&[StepTraffic::default(), traffic]);
         assert_eq!(
             faults.iter().map(Fault::to_string).collect::<Vec<_>>(),
@@ -174,6 +210,8 @@ mod tests {
                 "1:conflict:PATCH:sets.apps@1:2",
                 "1:late:sets.apps@1",
                 "1:gap:sets.apps@1",
+                "1:500:GET:sets.apps@1:1",
+                "1:restart",
                 "1:crash-after:PATCH:sets.apps@1:2",
                 "1:lost-response:PATCH:sets.apps@1:2",
                 "1:crash-before:PATCH:sets.apps@1:2",

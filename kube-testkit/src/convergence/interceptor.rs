@@ -83,6 +83,9 @@ impl Interceptor {
             self.write(call, request).await
         } else if call.is_watch() {
             self.watch(call, request).await
+        } else if call.method.is_safe() && self.run.activity.lock().note_read(&call) {
+            self.run.activity.lock().note_strike(call.to_string());
+            Ok(server_error())
         } else {
             self.forward(&call, request).await
         }
@@ -106,8 +109,7 @@ impl Interceptor {
             }
             Some(WriteFault::ServerError) => {
                 strike();
-                return Ok(answer(StatusCode::INTERNAL_SERVER_ERROR, None)
-                    .map(|status| Body::from(status.into_bytes())));
+                return Ok(server_error());
             }
             // The server itself then refuses the write, and sends the event on which an operator may rely.
             Some(WriteFault::Conflict) if self.run.touch(&call).await => strike(),
@@ -165,6 +167,10 @@ impl Interceptor {
         });
         Body::wrap(StreamBody::new(frames))
     }
+}
+
+fn server_error() -> Response<Body> {
+    answer(StatusCode::INTERNAL_SERVER_ERROR, None).map(|status| Body::from(status.into_bytes()))
 }
 
 /// The server accepts a watch from an expired resourceVersion, and says so in its only event.

@@ -1,6 +1,6 @@
 //! Checks that an operator reaches the same state whatever goes wrong on its way to the API server.
 //!
-//! A [`Check`] plays a scenario without faults, and notes the operator's writes and watches. Then it plays the scenario
+//! A [`Check`] plays a scenario without faults, and notes the operator's reads, writes and watches. Then it plays the scenario
 //! again for each fault that one of those could meet, each time in a fresh namespace, and compares the objects after each
 //! step with those of the clean run.
 //!
@@ -140,7 +140,7 @@ impl<C: 'static> Check<C> {
     }
 
     /// Leaves a field out of the comparison, as in `ignore_field("Backup", "/status/attempts")`. The path is a JSON pointer,
-    /// in which `*` stands for every item or key.
+    /// in which `*` stands for every item or key. An operator that keeps refreshing only that field counts as at rest.
     pub fn ignore_field(mut self, kind: impl Into<String>, path: impl Into<String>) -> Self {
         self.scenario.ignored_fields.push(IgnoredField { kind: kind.into(), path: path.into() });
         self

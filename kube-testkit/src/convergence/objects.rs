@@ -63,11 +63,6 @@ impl Objects {
         };
         self.items.iter().filter(is_wanted).map(decode).collect()
     }
-
-    /// What changes whenever an object does.
-    pub(super) fn versions(&self) -> Vec<(&str, &str)> {
-        self.items.iter().map(|object| (object.uid(), object.metadata("resourceVersion"))).collect()
-    }
 }
 
 impl std::fmt::Debug for Objects {
@@ -90,7 +85,7 @@ impl Object {
         self.metadata("uid")
     }
 
-    fn metadata(&self, field: &str) -> &str {
+    pub(super) fn metadata(&self, field: &str) -> &str {
         text(&self.json["metadata"][field])
     }
 }

@@ -39,6 +39,7 @@ pub(super) async fn supervise(run: Arc<Shared>) -> Result<Infallible> {
 /// One life. Gives the cause of its end, unless that was the fault's crash.
 async fn live(run: &Arc<Shared>) -> Result<Option<String>> {
     let crashed = CancellationToken::new();
+    *run.life.lock() = crashed.clone();
     let _crash_when_dropped = crashed.clone().drop_guard();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::io("start the operator's runtime"))?;

@@ -51,6 +51,19 @@ impl fmt::Display for WriteKind {
     }
 }
 
+/// Likewise for a read that is no watch.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ReadKind {
+    pub(super) resource: Resource,
+    pub(super) is_list: bool,
+}
+
+impl fmt::Display for ReadKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", if self.is_list { "LIST" } else { "GET" }, self.resource)
+    }
+}
+
 /// A request to a resource.
 pub(super) struct Call {
     pub(super) resource: Resource,
@@ -119,6 +132,10 @@ impl Call {
             resource: self.resource.clone(),
             subresource: self.target.subresource.clone(),
         }
+    }
+
+    pub(super) fn read_kind(&self) -> ReadKind {
+        ReadKind { resource: self.resource.clone(), is_list: self.target.name.is_none() }
     }
 
     /// The path of the group's version, such as `/apis/apps/v1`.

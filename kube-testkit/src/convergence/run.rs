@@ -15,12 +15,13 @@ use tokio::{
     sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     activity::{Activity, SharedActivity},
     collector::collect_garbage,
     difference::Difference,
+    expected::is_unchanged,
     fault::Fault,
     interceptor,
     objects::Objects,
@@ -59,6 +60,8 @@ pub(super) struct Shared {
     pub(super) scenario: Arc<Scenario>,
     pub(super) sandbox: Sandbox,
     pub(super) activity: SharedActivity,
+    /// Cancelling it ends the operator's present life.
+    pub(super) life: Mutex<CancellationToken>,
     /// The check's own requests are made there. A connection that they opened on the operator's runtime would die with it.
     runtime: Handle,
     stops: mpsc::Sender<Stop>,
@@ -128,6 +131,7 @@ impl Run {
             scenario: scenario.clone(),
             sandbox: Sandbox::create(servers.clone()).await?,
             activity: Arc::new(Mutex::new(Activity::new(fault))),
+            life: Mutex::default(),
             runtime: Handle::current(),
             stops: sender,
         });
@@ -152,6 +156,12 @@ impl Run {
             settle(&shared, goal).await
         })
         .await
+    }
+
+    /// Ends the operator, which is then started again.
+    pub(super) fn restart(&self) {
+        self.shared.life.lock().cancel();
+        self.shared.activity.lock().note_restart();
     }
 
     /// Waits for the goal again.
@@ -197,7 +207,7 @@ async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Stop> {
         let objects = run.sandbox.objects().await?;
         let had_garbage = collect_garbage(&run.sandbox, &objects).await?;
         let since = match &seen {
-            Some((former, since)) if former.versions() == objects.versions() => *since,
+            Some((former, since)) if is_unchanged(former, &objects, &scenario.ignored_fields) => *since,
             _ => activity.lock().idle_clock(),
         };
         let differences = (goal.judge)(&objects, &run.sandbox.namespace);

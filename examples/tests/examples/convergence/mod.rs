@@ -124,6 +124,27 @@ async fn each_kind_of_fault_has_teeth_and_can_be_replayed() {
     .await;
 }
 
+/// The whole check runs, so no other kind of fault finds these first.
+#[tokio::test]
+async fn a_failed_read_and_a_restart_find_what_nothing_else_does_and_a_poller_passes() {
+    let cases = [
+        (
+            Operator::TakesFailureForAbsence,
+            "1:500:GET:configmaps:1",
+            ["a 500 to GET configmaps/opera", MISSING],
+        ),
+        (Operator::DependsOnHashOrder, "1:restart", ["a restart at rest", "/metadata/annotations/issued is"]),
+    ];
+    let failures = join_all(cases.map(async |(operator, fault, texts)| {
+        assert_eq!(assert_fails(check(operator).await, &texts).await.fault(), Some(fault));
+    }));
+    let poller = async {
+        let check = check(Operator::Polls).await.ignore_field("ConfigMap", "/metadata/annotations/polled");
+        assert_eq!(check.replay("1:restart").run().await.unwrap().survived, 1);
+    };
+    tokio::join!(failures, poller);
+}
+
 #[tokio::test]
 async fn sound_operators_pass_and_a_budget_is_kept() {
     let whole = async {

@@ -4,7 +4,7 @@
 //! as programs for kube-rs are: on `Api` and a bare controller that does not wait for its own writes.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     error::Error,
     pin::pin,
     sync::{Arc, Mutex},
@@ -44,6 +44,10 @@ pub(super) enum Operator {
     CleansUpOnlyOnce,
     WritesTheTime,
     AnnouncesEarly,
+    TakesFailureForAbsence,
+    DependsOnHashOrder,
+    /// It has no fault, if its annotation `polled` is ignored.
+    Polls,
 }
 
 /// One life of an operator.
@@ -54,6 +58,8 @@ struct Desk {
     cached_tickets: Informer<Secret>,
     /// The name of each order's ticket.
     memory: Mutex<HashMap<String, String>>,
+    /// Its order differs from life to life.
+    seats: HashSet<u8>,
 }
 
 impl Operator {
@@ -68,15 +74,21 @@ impl Operator {
             cached_tickets: Informer::new(tickets.clone(), Default::default()),
             tickets,
             memory: Mutex::default(),
+            seats: (0..20).collect(),
         };
         desk.cached_tickets.wait_until_ready().await?;
         match self {
             Self::ReliesOnDeleteEvents => return desk.follow_events(watcher(all_orders, config)).await,
-            Self::GivesUpOnConflict => orders = orders.when_changed(predicates::labels),
+            Self::GivesUpOnConflict | Self::Polls => orders = orders.when_changed(predicates::labels),
             _ => {}
         }
         let reconcile = move |request: Request<ConfigMap>, desk: Arc<Desk>| async move {
-            self.reconcile(&desk, &request.object).await.map(|()| Action::await_change())
+            let next = if let Self::Polls = self {
+                Action::requeue(Duration::from_millis(700))
+            } else {
+                Action::await_change()
+            };
+            self.reconcile(&desk, &request.object).await.map(|()| next)
         };
         let mut controller =
             Controller::for_informer(&orders).with_config(Config::default().wait_for_own_writes(false));
@@ -147,6 +159,15 @@ impl Operator {
                 ignoring(409, desk.edit(order, guarded).await)
             }
             Self::WritesTheTime => desk.mark(order, &format!("{:?}", SystemTime::now())).await,
+            Self::TakesFailureForAbsence => match desk.orders.get(&name).await {
+                Ok(order) => ignoring(409, desk.create_ticket(owned(&order)).await),
+                Err(_) => Ok(()),
+            },
+            Self::DependsOnHashOrder => desk.mark(order, &format!("{:?}", desk.seats)).await,
+            Self::Polls => {
+                desk.edit(order, json!({ "annotations": { "polled": format!("{:?}", SystemTime::now()) } }))
+                    .await
+            }
             Self::ReliesOnDeleteEvents => unreachable!("it has no controller"),
         }
     }

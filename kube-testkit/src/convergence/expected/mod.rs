@@ -63,6 +63,12 @@ impl Expected {
         if differences.is_empty() { Ok(Self { naming, objects, varying }) } else { Err(differences) }
     }
 
+    /// These very objects, with no value that may vary.
+    pub(super) fn exactly(objects: &Objects, namespace: &str, ignored: &[IgnoredField]) -> Self {
+        let naming = Naming::learn([(objects, namespace); 2]);
+        Self { objects: naming.normalize(objects, namespace, ignored), naming, varying: BTreeSet::new() }
+    }
+
     pub(super) fn compare(
         &self,
         objects: &Objects,
@@ -71,6 +77,22 @@ impl Expected {
     ) -> Vec<Difference> {
         compare(&self.objects, &self.naming.normalize(objects, namespace, ignored))
     }
+}
+
+/// Whether nothing has been written between two looks at one run, apart from ignored fields, which a poller may refresh for ever.
+pub(super) fn is_unchanged(before: &Objects, after: &Objects, ignored: &[IgnoredField]) -> bool {
+    let is_same = |(old, new): (&Object, &Object)| {
+        let ignored: Vec<_> = ignored.iter().filter(|it| it.kind == old.kind()).collect();
+        let content = |object: &Object| {
+            let mut json = object.json.clone();
+            BOOKKEEPING.iter().for_each(|field| remove(&mut json, &format!("/metadata/{field}")));
+            ignored.iter().for_each(|field| remove(&mut json, &field.path));
+            json
+        };
+        let has_same_version = old.metadata("resourceVersion") == new.metadata("resourceVersion");
+        old.uid() == new.uid() && (has_same_version || !ignored.is_empty() && content(old) == content(new))
+    };
+    before.items.len() == after.items.len() && before.items.iter().zip(&after.items).all(is_same)
 }
 
 fn compare(expected: &Normalized, actual: &Normalized) -> Vec<Difference> {
