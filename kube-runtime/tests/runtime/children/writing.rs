@@ -274,6 +274,9 @@ async fn a_change_to_a_childs_status_is_read_and_causes_no_write() {
     let set = || workload::<StatefulSet>("a", json!({ "selector": { "matchLabels": { "app": "a" } } }));
     let turn = stepper.next().await;
     turn.pass.children().apply(set()).await.unwrap();
+    // The first pass ends with a list, which must be over before requests are counted.
+    let turn = stepper.again(turn).await;
+    turn.pass.children().apply(set()).await.unwrap();
     drop(turn);
 
     let status = Patch::Merge(json!({ "status": { "replicas": 1, "readyReplicas": 1 } }));
