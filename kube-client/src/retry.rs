@@ -8,7 +8,7 @@ use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use kube_core::error_chain;
 use tower::BoxError;
 
-use crate::{Error, auth::AuthError, body::Body, transport::dial::ConnectError};
+use crate::{Error, auth::AuthError, body::Body, error::ConnectError};
 
 const DELAY_AFTER_LOST_CONNECTION: Duration = Duration::from_secs(1);
 

@@ -2,7 +2,11 @@
 
 use std::{fmt, io, process::Output, time::Duration};
 
-use crate::{Error, client::RustlsTlsError, error::duplicate_io_error, pem::PemError};
+use crate::{
+    Error,
+    error::{RustlsTlsError, duplicate_io_error},
+    pem::PemError,
+};
 
 /// Why there are no credentials to send. No message holds a credential, or a plugin's arguments or output.
 #[derive(thiserror::Error)]

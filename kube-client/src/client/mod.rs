@@ -28,8 +28,9 @@ pub use crate::{
     auth::AuthError,
     body::Body,
     config::limits::Limits,
+    error::{ConnectError, RustlsTlsError},
     stats::{RequestCount, RequestStats},
-    transport::{dial::ConnectError, middleware, tls::RustlsTlsError},
+    transport::middleware,
 };
 pub use kube_core::discovery::v2::{
     APIGroupDiscovery, APIGroupDiscoveryList, APIResourceDiscovery, APISubresourceDiscovery,

@@ -3,8 +3,10 @@
 //! An error's message says what went wrong by itself, with its cause. The variants, and the chain of sources behind each,
 //! are those that kube-rs gives for the same fault, because programs class errors by both.
 
+mod connect;
 mod foreign;
 mod session;
+mod tls;
 mod undecodable;
 
 use std::{io, time::Duration};
@@ -13,12 +15,15 @@ pub use kube_core::{ErrorResponse, Status};
 use kube_core::{error_chain, request};
 use tower::BoxError;
 
-pub use self::session::{SessionError, UpgradeConnectionError};
+pub use self::{
+    connect::ConnectError,
+    session::{SessionError, UpgradeConnectionError},
+    tls::RustlsTlsError,
+};
 use self::{foreign::ForeignCause, undecodable::as_json_error};
 use crate::{
     auth::AuthError,
     config::{InferConfigError, KubeconfigError},
-    transport::{dial::ConnectError, tls::RustlsTlsError},
 };
 pub use crate::{
     decode::{DecodeError, ResponseError},

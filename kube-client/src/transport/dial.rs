@@ -1,10 +1,9 @@
 //! Opening a socket to the server: TCP, then the proxy, then TLS.
 
-use std::{error::Error as StdError, fmt, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
-use kube_core::error_chain::{self, ErrorChain};
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -14,6 +13,7 @@ use super::{proxy::Proxy, tls};
 use crate::{
     Config, Error, Result,
     auth::Authenticator,
+    error::ConnectError,
     url::{self, UrlError},
 };
 
@@ -24,33 +24,6 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 pub(crate) type Socket = Box<dyn Io>;
-
-/// No connection to the API server could be opened, so the request was not sent. [`Error::Service`] holds it.
-#[derive(Clone, Debug)]
-pub struct ConnectError {
-    /// The server, and the proxy if there is one.
-    target: String,
-    cause: Arc<dyn StdError + Send + Sync>,
-}
-
-impl ConnectError {
-    /// The kind of the I/O error behind this one, such as `ConnectionRefused` or `TimedOut`.
-    pub fn io_kind(&self) -> Option<io::ErrorKind> {
-        error_chain::links(&*self.cause).find_map(|error| error.downcast_ref().map(io::Error::kind))
-    }
-}
-
-impl fmt::Display for ConnectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot connect to {}: {}", self.target, ErrorChain(&*self.cause))
-    }
-}
-
-impl StdError for ConnectError {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&*self.cause)
-    }
-}
 
 pub(super) struct Dialer {
     pub(super) server: Uri,

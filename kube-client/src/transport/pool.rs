@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 
 use super::{
     connection::{Connection, Driver, KeepAlive, StreamPermit},
-    dial::{self, ConnectError, Dialer, Offer},
+    dial::{self, Dialer, Offer},
 };
-use crate::{Config, single_flight::SingleFlight};
+use crate::{Config, error::ConnectError, single_flight::SingleFlight};
 
 /// A connection is closed after one to two of these periods without a request.
 const IDLE_PERIOD: Duration = Duration::from_secs(90);

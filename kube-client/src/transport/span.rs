@@ -5,8 +5,7 @@
 use http::{Request, Response};
 use tracing::{Span, field::Empty};
 
-use super::dial::ConnectError;
-use crate::{Error, Result, body::Body, target::Target};
+use crate::{Error, Result, body::Body, error::ConnectError, target::Target};
 
 /// `resends` counts the earlier attempts.
 pub(super) fn start(request: &Request<Body>, resends: u32) -> Span {
