@@ -165,7 +165,8 @@ async fn a_list_without_a_version_syncs_the_cache_and_is_watched_from_no_version
 
     let requests = &server.state().requests;
     assert_eq!(requests.len(), 2, "{requests:?}");
-    assert!(!requests[1].1.contains("resourceVersion"), "{requests:?}");
+    // To the server, an empty version is none.
+    assert!(requests[1].1.ends_with("&resourceVersion="), "{requests:?}");
 }
 
 #[tokio::test(start_paused = true)]
