@@ -34,6 +34,7 @@ mod installation;
 mod node;
 mod pki;
 mod port;
+mod process;
 mod proxy;
 mod upstream;
 mod user;

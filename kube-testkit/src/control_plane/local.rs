@@ -9,16 +9,14 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Backup, ControlPlaneBuilder, EtcdVersion,
-    process::{Folder, Process},
-};
+use super::{Backup, ControlPlaneBuilder, EtcdVersion};
 use crate::{
     Error, Result,
     access::Endpoint,
     binaries::{self, Binaries},
     pki::{self, Authority},
     port::Port,
+    process::{Folder, Process},
     upstream, wait,
 };
 

@@ -4,7 +4,6 @@ mod backup;
 mod etcd;
 mod existing;
 mod local;
-mod process;
 
 use std::{
     ffi::OsString,

@@ -23,7 +23,9 @@ pub(super) struct Activity {
     fault: Option<Fault>,
     /// The request that met the fault, once one has.
     pub(super) struck: Option<String>,
-    /// Lets go of the events that the fault holds.
+    /// Cancelled when the fault strikes.
+    pub(super) strike: CancellationToken,
+    /// Lets go of the events or the write that the fault holds.
     pub(super) release: CancellationToken,
     /// How many watches the fault has ended, and have not listed since. A watcher may try several resourceVersions first.
     expiries_due: usize,
@@ -33,6 +35,9 @@ pub(super) struct Activity {
     pub(super) traffic: StepTraffic,
     /// How often each request that writes was sent in this step.
     repeats: BTreeMap<String, usize>,
+    /// Who wrote each object first, by the object's cluster and path.
+    authors: BTreeMap<(usize, String), Author>,
+    /// In its present life.
     pub(super) has_made_a_request: bool,
     pub(super) writes: usize,
     /// The resources that the operator has watched.
@@ -44,6 +49,12 @@ pub(super) struct Activity {
     idle_before: Duration,
     /// Its reading when the fault last did something.
     disturbed_at: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    Operator,
+    Scenario,
 }
 
 /// Keeps the idle clock stopped.
@@ -71,12 +82,14 @@ impl Activity {
         Self {
             fault,
             struck: None,
+            strike: CancellationToken::new(),
             release: CancellationToken::new(),
             expiries_due: 0,
             has_told_expiry: false,
             step: 0,
             traffic: StepTraffic::default(),
             repeats: BTreeMap::new(),
+            authors: BTreeMap::new(),
             has_made_a_request: false,
             writes: 0,
             watched: BTreeSet::new(),
@@ -123,9 +136,31 @@ impl Activity {
         self.fault.as_ref().filter(|fault| fault.step == self.step).map(|fault| &fault.site)
     }
 
+    /// The operator's patience counts from the first request of its life.
+    pub(super) fn note_request(&mut self) {
+        if !std::mem::replace(&mut self.has_made_a_request, true) {
+            self.note_disturbance();
+        }
+    }
+
+    pub(super) fn note_request_of_step(&mut self, call: &Call) {
+        self.traffic.step_has_written |= call.is_write();
+        self.traffic.step_needs_operator |= self.author(call, Author::Scenario) != Some(Author::Scenario);
+    }
+
+    /// Who first wrote the object of a request that `sender` makes.
+    fn author(&mut self, call: &Call, sender: Author) -> Option<Author> {
+        let object = (call.resource.cluster, call.object_path()?);
+        if call.is_write() {
+            return Some(*self.authors.entry(object).or_insert(sender));
+        }
+        self.authors.get(&object).copied()
+    }
+
     /// Counts a write. Gives its number among the step's writes of its kind, and the fault that it is to meet.
     pub(super) fn note_write(&mut self, call: &Call) -> (usize, Option<WriteFault>) {
         self.writes += 1;
+        self.author(call, Author::Operator);
         *self.repeats.entry(call.to_string()).or_default() += 1;
         let writes = self.traffic.writes.entry(call.write_kind()).or_default();
         writes.push(call.is_guarded);
@@ -165,6 +200,7 @@ impl Activity {
 
     pub(super) fn note_strike(&mut self, request: String) {
         self.struck.get_or_insert(request);
+        self.strike.cancel();
         self.note_disturbance();
     }
 
@@ -185,6 +221,12 @@ impl Activity {
         self.expiries_due += usize::from(fault == WatchFault::Gap);
         self.note_strike(watched.to_string());
         Some(fault)
+    }
+
+    /// Whether the scenario has left its order, for which alone its invariants were written. A run without a fault is
+    /// struck only when its operator is kept down for two steps.
+    pub(super) fn has_overlapped(&self) -> bool {
+        self.struck.is_some() && self.fault.as_ref().is_none_or(Fault::is_overlap)
     }
 
     pub(super) fn is_holding_events(&self) -> bool {

@@ -9,35 +9,31 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::{
+    sync::OnceCell,
+    time::{MissedTickBehavior, interval, sleep},
+};
 
 use super::{
+    clean::{self, CleanStep},
     difference::Difference,
-    expected::Expected,
-    fault::{Fault, Site, StepTraffic},
+    expected::{Expected, Outcome},
+    fault::{Fault, Site},
     objects::Objects,
-    outcome::{Failure, Problem, Report, Strike, TestName},
-    request::Resource,
-    run::{Goal, Run, Stop},
-    sandbox::Server,
+    outcome::{Failure, Report, Strike, TestName},
+    run::{Run, Stage, Stop},
     scenario::Scenario,
+    settling::{Goal, Judge},
 };
 use crate::{ControlPlane, Error, Result};
 
-/// The second clean run does each step this much later, so that what depends on the time differs between the two.
-const STAGGER: Duration = Duration::from_millis(1100);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What the clean runs showed of one step.
-struct CleanStep {
-    expected: Expected,
-    traffic: StepTraffic,
-    watched: BTreeSet<Resource>,
-}
-
 struct Campaign {
-    scenario: Arc<Scenario>,
-    servers: Arc<[Server]>,
+    stage: Arc<Stage>,
+    clean: Vec<CleanStep>,
+    /// For each step, the result of [`leeway`](Self::leeway).
+    leeways: Vec<OnceCell<Option<Vec<Difference>>>>,
     test: TestName,
 }
 
@@ -48,30 +44,27 @@ pub(super) async fn run(clusters: &[ControlPlane], scenario: Scenario) -> Result
         ));
     }
     let (began, budget) = (Instant::now(), scenario.budget.unwrap_or(Duration::MAX));
-    let servers = futures::future::try_join_all(clusters.iter().map(Server::of)).await?;
-    let campaign =
-        Campaign { scenario: Arc::new(scenario), servers: servers.into(), test: TestName::current() };
+    let stage = Stage::new(clusters, scenario).await?;
     let mut budget_is_spent = pin!(sleep(budget));
 
     let clean = tokio::select! {
-        clean = campaign.record() => clean?,
+        clean = clean::record(&stage) => clean?,
         () = &mut budget_is_spent => {
             let (what, last) = ("the clean run of a convergence check".into(), "its budget ended first".into());
             return Err(Error::Timeout { what, waited: budget, last });
         }
     };
-    let faults = campaign.plan(&clean)?;
-    let varying: BTreeSet<&str> =
-        clean.iter().flat_map(|step| &step.expected.varying).map(String::as_str).collect();
+    let leeways = clean.iter().map(|_| OnceCell::new()).collect();
+    let campaign = Campaign { stage, clean, leeways, test: TestName::current() };
+    let faults = campaign.plan()?;
+    let varying: BTreeSet<_> =
+        campaign.clean.iter().flat_map(|step| &step.expected.varying).map(ToString::to_string).collect();
     if !varying.is_empty() {
-        campaign.show(&format!(
-            "these values vary, and are not compared: {}",
-            Vec::from_iter(varying).join(", ")
-        ));
+        campaign.show(&format!("these values vary from run to run: {}", Vec::from_iter(varying).join(", ")));
     }
     let mut report = Report { survived: 0, not_reached: 0, not_tried: faults.len(), elapsed: Duration::ZERO };
-    let runs: Vec<_> = faults.iter().map(|fault| campaign.try_fault(fault, &clean)).collect();
-    let mut runs = stream::iter(runs).buffer_unordered(campaign.scenario.concurrency);
+    let runs: Vec<_> = faults.iter().map(|fault| campaign.try_fault(fault)).collect();
+    let mut runs = stream::iter(runs).buffer_unordered(campaign.scenario().concurrency);
     let mut progress = interval(PROGRESS_INTERVAL);
     progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while report.not_tried > 0 {
@@ -96,59 +89,12 @@ pub(super) async fn run(clusters: &[ControlPlane], scenario: Scenario) -> Result
 }
 
 impl Campaign {
-    /// Plays the scenario twice without a fault. What differs between those two is then expected to vary.
-    async fn record(&self) -> Result<Vec<CleanStep>> {
-        let start = || Run::start(&self.scenario, &self.servers, None);
-        let (mut first, mut second) = tokio::try_join!(start(), start())?;
-        let mut steps = Vec::new();
-        for step in 0..self.scenario.steps.len() {
-            let expected = self.record_step(step, &mut first, &mut second).await?;
-            let activity = first.shared.activity.lock();
-            steps.push(CleanStep {
-                expected,
-                traffic: activity.traffic.clone(),
-                watched: activity.watched.clone(),
-            });
-        }
-        Ok(steps)
+    fn scenario(&self) -> &Scenario {
+        &self.stage.scenario
     }
 
-    async fn record_step(&self, step: usize, first: &mut Run, second: &mut Run) -> Result<Expected> {
-        // Before the last step, a deletion may rightly be waiting for what a later one does.
-        let is_last = step + 1 == self.scenario.steps.len();
-        let judge =
-            |objects: &Objects, _: &str| if is_last { Difference::stuck_in(objects) } else { Vec::new() };
-        let goal =
-            Goal { quiet_period: self.scenario.quiet_period, watched: &BTreeSet::new(), judge: &judge };
-        let play = async |run: &mut Run, delay: Duration| {
-            sleep(delay).await;
-            run.play(step, &goal).await.map_err(|stop| self.failure(run, None, step, stop))
-        };
-        let stagger = if step == 0 { Duration::ZERO } else { STAGGER };
-        let (mut one, mut other) = tokio::try_join!(play(first, Duration::ZERO), play(second, stagger))?;
-
-        // One of them may only have paused.
-        let began = Instant::now();
-        loop {
-            let pair =
-                [(&one, &*first.shared.sandbox.namespace), (&other, &*second.shared.sandbox.namespace)];
-            match Expected::learn(pair, &self.scenario.ignored_fields) {
-                Ok(expected) => return Ok(expected),
-                Err(_) if began.elapsed() < self.scenario.patience => {}
-                Err(differences) => {
-                    let problem = Problem::Unrepeatable(differences);
-                    return Err(self.failure(second, None, step, Stop::Operator(problem)));
-                }
-            }
-            let settle = async |run: &mut Run| {
-                run.settle(&goal).await.map_err(|stop| self.failure(run, None, step, stop))
-            };
-            (one, other) = tokio::try_join!(settle(first), settle(second))?;
-        }
-    }
-
-    fn plan(&self, clean: &[CleanStep]) -> Result<Vec<Fault>> {
-        let traffic: Vec<_> = clean.iter().map(|step| step.traffic.clone()).collect();
+    fn plan(&self) -> Result<Vec<Fault>> {
+        let traffic: Vec<_> = self.clean.iter().map(|step| step.traffic.clone()).collect();
         if traffic.iter().all(|step| step.writes.is_empty()) {
             return Err(Error::Unsupported(
                 "the operator wrote nothing in the clean run, so there is nothing to check: \
@@ -156,62 +102,129 @@ impl Campaign {
             ));
         }
         let faults = Fault::all_for(&traffic);
-        let Some(wanted) = &self.scenario.replay else { return Ok(faults) };
-        if let Some(fault) = faults.iter().find(|fault| fault.to_string() == wanted.trim()) {
-            return Ok(vec![fault.clone()]);
-        }
-        let known: Vec<_> = faults.iter().map(Fault::to_string).collect();
-        let cause = format!("the faults of this scenario are {}", known.join(", "));
-        Err(Error::request(format!("replay {wanted:?}"))(cause))
+        let Some(wanted) = &self.scenario().replay else { return Ok(faults) };
+        let named = |name: &str| {
+            faults.iter().find(|fault| fault.to_string() == name.trim()).cloned().ok_or_else(|| {
+                let known: Vec<_> = faults.iter().map(Fault::to_string).collect();
+                let cause = format!("the faults of this scenario are {}", known.join(", "));
+                Error::request(format!("replay {name:?}"))(cause)
+            })
+        };
+        wanted.split(',').map(named).collect()
     }
 
     /// Returns whether the run came to the write or the event that the fault was meant for.
-    async fn try_fault(&self, fault: &Fault, clean: &[CleanStep]) -> Result<bool> {
-        let mut run = Run::start(&self.scenario, &self.servers, Some(fault.clone())).await?;
-        for (step, CleanStep { expected, watched, .. }) in clean.iter().enumerate() {
-            // Right after a fault, the objects may look right only because a retry has yet to spoil them.
-            let needs_proof_of_rest = step == fault.step || step + 1 == clean.len();
-            let quiet_period = if needs_proof_of_rest { self.scenario.quiet_period } else { Duration::ZERO };
-            let judge = |objects: &Objects, namespace: &str| {
-                expected.compare(objects, namespace, &self.scenario.ignored_fields)
-            };
-            let played = run.play(step, &Goal { quiet_period, watched, judge: &judge }).await;
-            let objects = played.map_err(|stop| self.failure(&run, Some(fault), step, stop))?;
-            if step == fault.step && fault.site == Site::Rest {
-                let restarted = self.restart_at_rest(&mut run, &objects, watched).await;
-                return restarted.map(|()| true).map_err(|stop| self.failure(&run, Some(fault), step, stop));
-            }
-        }
-        let was_reached = run.shared.activity.lock().struck.is_some();
+    async fn try_fault(&self, fault: &Fault) -> Result<bool> {
+        let was_reached = match fault.site {
+            Site::Rest => self.restart_at_rest(fault).await.map(|()| true)?,
+            _ if fault.is_overlap() => self.overlap(fault).await?,
+            _ => self.play_through(fault).await?,
+        };
         if !was_reached {
             self.show(&format!("a run did not come to the fault {fault}"));
         }
         Ok(was_reached)
     }
 
-    /// The objects must stay as they are in this run, even the values that differ from run to run.
-    async fn restart_at_rest(
-        &self,
-        run: &mut Run,
-        objects: &Objects,
-        watched: &BTreeSet<Resource>,
-    ) -> Result<(), Stop> {
-        let ignored = &self.scenario.ignored_fields;
-        let before = Expected::exactly(objects, &run.shared.sandbox.namespace, ignored);
-        let judge = |objects: &Objects, namespace: &str| before.compare(objects, namespace, ignored);
-        run.restart();
-        run.settle(&Goal { quiet_period: self.scenario.quiet_period, watched, judge: &judge }).await.map(drop)
+    async fn play_through(&self, fault: &Fault) -> Result<bool> {
+        let looks_back = self.clean[fault.step].expected.looks_back();
+        let mut run = Run::start(&self.stage, Some(fault.clone())).await?;
+        let mut before = None;
+        for step in 0..self.clean.len() {
+            let is_looked_back_at = looks_back && step + 1 == fault.step;
+            // Right after a fault, the objects may look right only because a retry has yet to spoil them.
+            let needs_rest = step == fault.step || step + 1 == self.clean.len() || is_looked_back_at;
+            let objects = self.play(&mut run, fault, step, needs_rest, before.as_ref()).await?;
+            before = is_looked_back_at.then_some(objects);
+        }
+        Ok(run.shared.activity.lock().struck.is_some())
     }
 
-    fn failure(&self, run: &Run, fault: Option<&Fault>, step: usize, stop: Stop) -> Error {
+    /// Does a step, and waits for the objects of the clean runs, and if `needs_rest` for them to stay so.
+    async fn play(
+        &self,
+        run: &mut Run,
+        fault: &Fault,
+        step: usize,
+        needs_rest: bool,
+        before: Option<&Objects>,
+    ) -> Result<Objects> {
+        let judge =
+            |objects: &Objects, namespace: &str| self.compare(step, Outcome { objects, before, namespace });
+        let mut goal = self.goal(step, &judge);
+        if !needs_rest {
+            goal.quiet_period = Duration::ZERO;
+        }
+        run.play(step, &goal).await.map_err(|stop| self.failure(run, fault, step, stop))
+    }
+
+    /// A run that has done the steps before that of `fault`, and is to meet `planted`.
+    async fn run_up_to(&self, fault: &Fault, planted: Option<&Fault>) -> Result<Run> {
+        let mut run = Run::start(&self.stage, planted.cloned()).await?;
+        for step in 0..fault.step {
+            self.play(&mut run, fault, step, false, None).await?;
+        }
+        Ok(run)
+    }
+
+    /// The objects must stay as they are in this run, even the values that differ from run to run.
+    async fn restart_at_rest(&self, fault: &Fault) -> Result<()> {
+        let ignored = &self.scenario().ignored_fields;
+        let mut run = self.run_up_to(fault, Some(fault)).await?;
+        let objects = self.play(&mut run, fault, fault.step, true, None).await?;
+        let at_rest = Expected::exactly(Outcome::new(&objects, &run.shared.sandbox.namespace), ignored);
+        let judge =
+            |objects: &Objects, namespace: &str| at_rest.compare(Outcome::new(objects, namespace), ignored);
+        run.restart();
+        let settled = run.settle(&self.goal(fault.step, &judge)).await;
+        settled.map(drop).map_err(|stop| self.failure(&run, fault, fault.step, stop))
+    }
+
+    /// The run ends with the second of the two steps, since later ones would inherit its leeway.
+    async fn overlap(&self, fault: &Fault) -> Result<bool> {
+        let (step, next) = (fault.step, fault.step + 1);
+        let leeway = self.leeways[step].get_or_try_init(|| self.leeway(fault)).await?;
+        let Some(leeway) = leeway else { return Ok(false) };
+        let alone = |objects: &Objects, namespace: &str| self.compare(step, Outcome::new(objects, namespace));
+        let together = |objects: &Objects, namespace: &str| {
+            let differences = self.compare(next, Outcome::new(objects, namespace));
+            differences.into_iter().filter_map(|difference| difference.beyond(leeway)).collect()
+        };
+        let mut run = self.run_up_to(fault, Some(fault)).await?;
+        let overlapped = run.overlap(step, &self.goal(step, &alone), &self.goal(step, &together)).await;
+        overlapped.map_err(|stop| self.failure(&run, fault, next, stop))
+    }
+
+    /// How the outcome differs if the operator never sees the step of `fault` without the next one.
+    ///
+    /// An operator need not act on a wish that is gone when it looks, so whatever lies between that outcome and the clean
+    /// one is right after an overlap. `None` if the two steps cannot be done without the operator.
+    async fn leeway(&self, fault: &Fault) -> Result<Option<Vec<Difference>>> {
+        let next = fault.step + 1;
+        let mut run = self.run_up_to(fault, None).await?;
+        let goal = Goal { watched: &self.clean[0].watched, ..self.goal(next, &|_, _| Vec::new()) };
+        let objects = run.play_two_unseen(fault.step, &goal).await;
+        let objects = objects.map_err(|stop| self.failure(&run, fault, next, stop))?;
+        Ok(objects.map(|objects| self.compare(next, Outcome::new(&objects, &run.shared.sandbox.namespace))))
+    }
+
+    fn compare(&self, step: usize, outcome: Outcome<'_>) -> Vec<Difference> {
+        self.clean[step].expected.compare(outcome, &self.scenario().ignored_fields)
+    }
+
+    fn goal<'a>(&'a self, step: usize, judge: &'a Judge<'a>) -> Goal<'a> {
+        Goal { quiet_period: self.scenario().quiet_period, watched: &self.clean[step].watched, judge }
+    }
+
+    fn failure(&self, run: &Run, fault: &Fault, step: usize, stop: Stop) -> Error {
         let problem = match stop {
             Stop::Operator(problem) => problem,
             Stop::Check(error) => return error,
         };
-        let step_name = |step: usize| self.scenario.steps[step].name.clone();
+        let step_name = |step: usize| self.scenario().steps[step].name.clone();
         let struck = run.shared.activity.lock().struck.clone();
         // A run that fails before it meets its fault is as good as clean.
-        let strike = fault.zip(struck).map(|(fault, request)| Strike {
+        let strike = struck.map(|request| Strike {
             name: fault.to_string(),
             description: fault.describe(&request),
             step: step_name(fault.step),

@@ -20,10 +20,30 @@ const KUBERNETES_FINALIZERS: [&str; 4] =
 /// Takes each deletion one step further. Returns whether there was any.
 pub(super) async fn collect_garbage(sandbox: &Sandbox, objects: &Objects) -> Result<bool> {
     let requests = objects.items.iter().filter_map(|object| {
+        let path = object_path(&object.collection, object.name());
+        if let Some(body) = finalized_namespace(object, objects) {
+            return Some(sandbox.edit(object.cluster, Method::PUT, format!("{path}/finalize"), body));
+        }
         let (method, body) = next_request(object, objects)?;
-        Some(sandbox.edit(object.cluster, method, object_path(&object.collection, object.name()), body))
+        Some(sandbox.edit(object.cluster, method, path, body))
     });
     Ok(!try_join_all(requests.collect::<Vec<_>>()).await?.is_empty())
+}
+
+/// A namespace that is being deleted and has become empty, without the finalizer that stands for its content.
+fn finalized_namespace(object: &Object, all: &Objects) -> Option<Value> {
+    let is_due =
+        object.is_namespace() && is_terminating(&object.json) && object.json["spec"]["finalizers"].is_array();
+    if !is_due || all.items.iter().any(|other| is_in(other, object)) {
+        return None;
+    }
+    let mut finalized = object.json.clone();
+    finalized["spec"] = json!({});
+    Some(finalized)
+}
+
+fn is_in(object: &Object, namespace: &Object) -> bool {
+    object.cluster == namespace.cluster && object.metadata("namespace") == namespace.name()
 }
 
 fn next_request(object: &Object, all: &Objects) -> Option<(Method, Value)> {
@@ -57,7 +77,10 @@ fn next_request(object: &Object, all: &Objects) -> Option<(Method, Value)> {
         uid: Some(object.uid().to_owned()),
         resource_version: version.as_str().map(str::to_owned),
     };
-    (!owners.is_empty() && owners.iter().all(is_gone))
+    let has_lost_its_owners = !owners.is_empty() && owners.iter().all(is_gone);
+    let loses_its_namespace =
+        all.items.iter().any(|it| it.is_namespace() && is_terminating(&it.json) && is_in(object, it));
+    (has_lost_its_owners || loses_its_namespace)
         .then(|| (Method::DELETE, json!(DeleteParams::background().preconditions(same))))
 }
 

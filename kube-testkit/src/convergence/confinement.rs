@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{admin::Admin, error::BoxError};
 
-/// Sends a request. A list or watch of a whole cluster is narrowed to the run's namespace, or for a cluster-scoped kind is
-/// cleared of other runs' objects.
+/// Sends a request. A list or watch of a whole cluster is narrowed to the run's namespace where that is enough, since all
+/// runs would otherwise receive each other's objects. Else its answer is cleared of those.
 pub(super) async fn send(
     sandbox: &Sandbox,
     upstream: &Client,
@@ -26,15 +26,16 @@ pub(super) async fn send(
         call.method.is_safe() && call.target.namespace.is_none() && call.target.name.is_none();
     let is_namespaced = if spans_the_cluster { is_namespaced(sandbox, upstream, call).await } else { None };
     let namespace = sandbox.namespace.clone();
+    let spans_namespaces = sandbox.servers[call.resource.cluster].spans_namespaces.is_cancelled();
     match is_namespaced {
         None => Ok(upstream.send(request).await?),
-        Some(true) => {
+        Some(true) if !spans_namespaces => {
             let (plural, query) = (&call.target.plural, request.uri().query().unwrap_or_default());
             *request.uri_mut() =
                 format!("{}/namespaces/{namespace}/{plural}?{query}", call.version_path()).parse()?;
             Ok(upstream.send(request).await?)
         }
-        Some(false) => {
+        Some(_) => {
             ask_for_plain_json(&mut request)?;
             let mut response = upstream.send(request).await?;
             response.headers_mut().remove(header::CONTENT_LENGTH);
@@ -67,7 +68,10 @@ fn ask_for_plain_json(request: &mut Request<Body>) -> Result<(), BoxError> {
 fn without_other_runs(body: Body, namespace: String) -> Body {
     let lines = BodyDataStream::new(body).map_err(std::io::Error::other).into_async_read().lines();
     let kept = lines.try_filter_map(move |line| {
-        let is_foreign = |object: &Value| is_of_another_run(text(&object["metadata"]["name"]), &namespace);
+        let is_foreign = |object: &Value| match object["metadata"]["namespace"].as_str() {
+            Some(place) => !place.contains(&namespace),
+            None => is_of_another_run(text(&object["metadata"]["name"]), &namespace),
+        };
         let kept = match serde_json::from_str::<Value>(&line) {
             Ok(event) if is_foreign(&event["object"]) => None,
             Ok(mut list) if list["items"].is_array() => {

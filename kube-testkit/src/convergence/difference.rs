@@ -4,8 +4,10 @@ use std::{collections::BTreeSet, fmt};
 
 use serde_json::Value;
 
-use super::objects::{Objects, is_terminating};
+use super::objects::{Object, Objects, is_terminating};
 
+/// Stands for the run's namespace, in names and values.
+pub(super) const NAMESPACE: &str = "<namespace>";
 /// In an expected object, this matches any string, number or boolean.
 pub(super) const ANY_VALUE: &str = "<any value>";
 const MAX_SHOWN_FIELDS: usize = 10;
@@ -15,7 +17,17 @@ const MAX_SHOWN_CHARACTERS: usize = 200;
 pub(super) struct ObjectName {
     pub(super) cluster: usize,
     pub(super) kind: String,
+    /// `None` in the run's own namespace, and for a cluster-scoped object.
+    pub(super) namespace: Option<String>,
     pub(super) name: String,
+}
+
+/// A field of an object.
+#[derive(Clone, PartialEq)]
+pub(super) struct Field {
+    pub(super) object: ObjectName,
+    /// A JSON pointer.
+    pub(super) path: String,
 }
 
 pub(super) enum Difference {
@@ -38,6 +50,15 @@ pub(super) enum Difference {
         finalizers: Value,
     },
     Changed(ObjectName, Vec<FieldDifference>),
+    /// The field should hold the random value of `source`, in some form.
+    Mismatched {
+        field: Field,
+        source: Field,
+    },
+    /// A value that varies from run to run should have outlasted the step.
+    Replaced(Field),
+    /// One that the step should have changed.
+    Stale(Field),
 }
 
 pub(super) struct FieldDifference {
@@ -48,8 +69,20 @@ pub(super) struct FieldDifference {
 }
 
 impl ObjectName {
+    /// `namespace` is the run's.
+    pub(super) fn of(object: &Object, namespace: &str) -> Self {
+        let place = object.metadata("namespace");
+        let is_elsewhere = !place.is_empty() && place != namespace;
+        Self {
+            cluster: object.cluster,
+            kind: object.kind().to_owned(),
+            namespace: is_elsewhere.then(|| place.replace(namespace, NAMESPACE)),
+            name: object.name().replace(namespace, NAMESPACE),
+        }
+    }
+
     pub(super) fn is_of_same_kind(&self, other: &Self) -> bool {
-        self.cluster == other.cluster && self.kind == other.kind
+        self.cluster == other.cluster && self.kind == other.kind && self.namespace == other.namespace
     }
 }
 
@@ -71,16 +104,40 @@ impl Difference {
     }
 
     /// The objects whose deletion waits for a finalizer.
-    pub(super) fn stuck_in(objects: &Objects) -> Vec<Self> {
+    pub(super) fn stuck_in(objects: &Objects, namespace: &str) -> Vec<Self> {
         let stuck = objects.items.iter().filter_map(|object| {
-            let name = ObjectName {
-                cluster: object.cluster,
-                kind: object.kind().into(),
-                name: object.name().into(),
-            };
-            Some(Self::Stuck { name, finalizers: holding_finalizers(&object.json)? })
+            let finalizers = holding_finalizers(&object.json)?;
+            Some(Self::Stuck { name: ObjectName::of(object, namespace), finalizers })
         });
         stuck.collect()
+    }
+
+    /// What is left of this difference if those of another right outcome are no fault.
+    pub(super) fn beyond(self, allowed: &[Self]) -> Option<Self> {
+        let Self::Changed(name, mut fields) = self else {
+            return (!allowed.iter().any(|it| it.excuses(&self))).then_some(self);
+        };
+        for difference in allowed {
+            match difference {
+                Self::Missing { name: optional, .. } if *optional == name => return None,
+                Self::Changed(changed, open) if *changed == name => {
+                    fields.retain(|field| !open.iter().any(|open| field.overlaps(open)));
+                }
+                _ => {}
+            }
+        }
+        (!fields.is_empty()).then_some(Self::Changed(name, fields))
+    }
+
+    fn excuses(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Missing { name: allowed, .. }, Self::Missing { name, .. })
+            | (Self::Duplicated { name: allowed, .. }, Self::Duplicated { name, .. })
+            | (Self::Orphaned(allowed), Self::Orphaned(name))
+            | (Self::Extra(allowed), Self::Extra(name)) => allowed == name,
+            (Self::Mismatched { field: allowed, .. }, Self::Mismatched { field, .. }) => allowed == field,
+            _ => false,
+        }
     }
 }
 
@@ -89,6 +146,11 @@ fn holding_finalizers(object: &Value) -> Option<Value> {
 }
 
 impl FieldDifference {
+    /// Whether it is the same field, or one holds the other.
+    fn overlaps(&self, other: &Self) -> bool {
+        self.path.split('/').zip(other.path.split('/')).all(|(own, others)| own == others)
+    }
+
     pub(super) fn is_between_scalars(&self) -> bool {
         [&self.wanted, &self.found].into_iter().all(|value| value.as_ref().is_some_and(is_scalar))
     }
@@ -130,11 +192,21 @@ fn collect(
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)?;
+        write!(f, "{} ", self.kind)?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, "{namespace}/")?;
+        }
+        f.write_str(&self.name)?;
         if self.cluster > 0 {
             write!(f, " in cluster {}", self.cluster)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.object, self.path)
     }
 }
 
@@ -153,6 +225,11 @@ impl fmt::Display for Difference {
             Self::Stuck { name, finalizers } => {
                 write!(f, "left with a finalizer: {name} is being deleted, and still has {finalizers}")
             }
+            Self::Mismatched { field, source } => {
+                write!(f, "mismatched: {field} should be derived from {source}")
+            }
+            Self::Replaced(field) => write!(f, "replaced: {field} should have kept its value"),
+            Self::Stale(field) => write!(f, "stale: {field} should have got a new value"),
             Self::Changed(name, fields) => {
                 write!(f, "changed: {name}")?;
                 for FieldDifference { path, wanted, found } in fields.iter().take(MAX_SHOWN_FIELDS) {

@@ -14,6 +14,8 @@ pub(super) enum WriteFault {
     LostResponse,
     Conflict,
     ServerError,
+    /// The write is held while the next step is done.
+    Overlap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +45,7 @@ pub(super) struct Fault {
     pub(super) site: Site,
 }
 
-/// What the operator did in one step.
+/// The requests of one step. They are the operator's, unless said otherwise.
 #[derive(Clone, Default)]
 pub(super) struct StepTraffic {
     /// For each write in its order, whether it could have met a conflict: it named the resourceVersion of an object that existed.
@@ -52,9 +54,18 @@ pub(super) struct StepTraffic {
     pub(super) reads: BTreeMap<ReadKind, usize>,
     /// The watches that delivered something, each with the number of writes to its resource before it first did.
     pub(super) watches: BTreeMap<Resource, usize>,
+    /// Whether the step itself has written anything.
+    pub(super) step_has_written: bool,
+    /// Whether the step itself has listed, or has named an object that is not the scenario's own.
+    pub(super) step_needs_operator: bool,
 }
 
 impl StepTraffic {
+    /// Whether the step means the same, whatever the operator has done by then.
+    fn can_overlap(&self) -> bool {
+        self.step_has_written && !self.step_needs_operator
+    }
+
     pub(super) fn writes_to(&self, resource: &Resource) -> usize {
         self.writes
             .iter()
@@ -67,9 +78,9 @@ impl StepTraffic {
 impl Fault {
     /// Every fault that the traffic of these steps could meet. The kinds take turns, so that a short budget tries each.
     pub(super) fn all_for(steps: &[StepTraffic]) -> Vec<Self> {
-        use WriteFault::{Conflict, CrashAfter, CrashBefore, LostResponse, ServerError};
+        use WriteFault::{Conflict, CrashAfter, CrashBefore, LostResponse, Overlap, ServerError};
 
-        let at_writes = [CrashAfter, LostResponse, CrashBefore, ServerError, Conflict]
+        let at_writes = [CrashAfter, LostResponse, CrashBefore, ServerError, Conflict, Overlap]
             .map(|fault| Self::at_writes(steps, fault));
         let at_watches = [WatchFault::Late, WatchFault::Gap].map(|fault| Self::at_watches(steps, fault));
         let by_kind =
@@ -82,6 +93,11 @@ impl Fault {
     fn at_writes(steps: &[StepTraffic], fault: WriteFault) -> Vec<Self> {
         let mut faults = Vec::new();
         for (step, traffic) in steps.iter().enumerate() {
+            let can_overlap =
+                traffic.can_overlap() && steps.get(step + 1).is_some_and(StepTraffic::can_overlap);
+            if fault == WriteFault::Overlap && !can_overlap {
+                continue;
+            }
             for (kind, writes) in &traffic.writes {
                 for (index, can_conflict) in writes.iter().enumerate() {
                     // A server answers no other write with a conflict, so an operator need not be ready for one.
@@ -134,6 +150,10 @@ impl Fault {
         (1..steps.len()).map(|step| Self { step, site: Site::Rest }).collect()
     }
 
+    pub(super) fn is_overlap(&self) -> bool {
+        matches!(self.site, Site::Write { fault: WriteFault::Overlap, .. })
+    }
+
     /// The fault in words. `request` is the one that met it.
     pub(super) fn describe(&self, request: &str) -> String {
         match &self.site {
@@ -142,6 +162,7 @@ impl Fault {
             Site::Write { fault: WriteFault::LostResponse, .. } => format!("a lost response to {request}"),
             Site::Write { fault: WriteFault::Conflict, .. } => format!("a conflict at {request}"),
             Site::Write { fault: WriteFault::ServerError, .. } => format!("a 500 to {request}"),
+            Site::Write { fault: WriteFault::Overlap, .. } => format!("the next step came before {request}"),
             Site::Watch { fault: WatchFault::Late, resource, after_writes: 0 } => {
                 format!("late events of {resource}")
             }
@@ -178,6 +199,7 @@ impl fmt::Display for Fault {
                     WriteFault::LostResponse => "lost-response",
                     WriteFault::Conflict => "conflict",
                     WriteFault::ServerError => "500",
+                    WriteFault::Overlap => "overlap",
                 };
                 write!(f, "{step}:{fault}:{kind}:{number}")
             }
@@ -198,8 +220,11 @@ mod tests {
             writes: [(patch, vec![false, true])].into(),
             reads,
             watches: [(resource, 1)].into(),
+            step_has_written: true,
+            step_needs_operator: false,
         };
-        let faults = Fault::all_for(&[StepTraffic::default(), traffic]);
+        let next = StepTraffic { step_has_written: true, ..StepTraffic::default() };
+        let faults = Fault::all_for(&[StepTraffic::default(), traffic, next]);
         assert_eq!(
             faults.iter().map(Fault::to_string).collect::<Vec<_>>(),
             [
@@ -208,6 +233,7 @@ mod tests {
                 "1:crash-before:PATCH:sets.apps@1:1",
                 "1:500:PATCH:sets.apps@1:1",
                 "1:conflict:PATCH:sets.apps@1:2",
+                "1:overlap:PATCH:sets.apps@1:1",
                 "1:late:sets.apps@1",
                 "1:gap:sets.apps@1",
                 "1:500:GET:sets.apps@1:1",
@@ -216,7 +242,9 @@ mod tests {
                 "1:lost-response:PATCH:sets.apps@1:2",
                 "1:crash-before:PATCH:sets.apps@1:2",
                 "1:500:PATCH:sets.apps@1:2",
+                "1:overlap:PATCH:sets.apps@1:2",
                 "1:late:sets.apps@1:2",
+                "2:restart",
             ]
         );
     }

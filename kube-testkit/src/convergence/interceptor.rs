@@ -7,6 +7,7 @@ use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyStream, StreamBody};
 use kube_client::{Client, client::Body};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -33,6 +34,7 @@ pub(super) fn for_scenario(run: &Arc<Shared>, cluster: usize) -> Client {
             if call.is_write() {
                 run.sandbox.note_write(&call);
             }
+            run.activity.lock().note_request_of_step(&call);
             confinement::send(&run.sandbox, &upstream, &call, request).await
         }
     });
@@ -66,7 +68,7 @@ impl Interceptor {
     }
 
     async fn handle(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        self.run.activity.lock().has_made_a_request = true;
+        self.run.activity.lock().note_request();
         let (call, request) = Call::of(self.cluster, request).await;
         let Some(call) = call else { return Ok(self.upstream.send(request).await?) };
         if call.is_lease_write() {
@@ -85,7 +87,7 @@ impl Interceptor {
             self.watch(call, request).await
         } else if call.method.is_safe() && self.run.activity.lock().note_read(&call) {
             self.run.activity.lock().note_strike(call.to_string());
-            Ok(server_error())
+            Ok(status_response(StatusCode::INTERNAL_SERVER_ERROR))
         } else {
             self.forward(&call, request).await
         }
@@ -109,7 +111,13 @@ impl Interceptor {
             }
             Some(WriteFault::ServerError) => {
                 strike();
-                return Ok(server_error());
+                return Ok(status_response(StatusCode::INTERNAL_SERVER_ERROR));
+            }
+            Some(WriteFault::Overlap) => {
+                strike();
+                let release = self.run.activity.lock().release.clone();
+                // The step may be waiting for this very write.
+                let _ = timeout(self.run.scenario.patience, release.cancelled()).await;
             }
             // The server itself then refuses the write, and sends the event on which an operator may rely.
             Some(WriteFault::Conflict) if self.run.touch(&call).await => strike(),
@@ -169,8 +177,8 @@ impl Interceptor {
     }
 }
 
-fn server_error() -> Response<Body> {
-    answer(StatusCode::INTERNAL_SERVER_ERROR, None).map(|status| Body::from(status.into_bytes()))
+pub(super) fn status_response(code: StatusCode) -> Response<Body> {
+    answer(code, None).map(|status| Body::from(status.into_bytes()))
 }
 
 /// The server accepts a watch from an expired resourceVersion, and says so in its only event.

@@ -31,6 +31,7 @@
 
 mod activity;
 mod campaign;
+mod clean;
 mod collector;
 mod confinement;
 mod difference;
@@ -40,20 +41,25 @@ mod interceptor;
 mod objects;
 mod operator;
 mod outcome;
+mod payload;
+mod program;
 mod request;
 mod run;
 mod sandbox;
 mod scenario;
+mod settling;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, process::Command, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use kube_client::Client;
+use serde::Serialize;
 
-use self::scenario::{IgnoredField, Invariant, Scenario, Step};
+use self::scenario::{IgnoredField, Invariant, Scenario, Snapshot, Step};
 pub use self::{
     objects::Objects,
     outcome::{Failure, Report},
+    program::Launch,
 };
 use crate::{ControlPlane, Result, error::BoxError};
 
@@ -71,7 +77,8 @@ pub struct Check<C = Client> {
 impl Check {
     /// A check of the operator that `start` runs.
     ///
-    /// The client's default namespace is the run's own, and a list or watch of all namespaces sees that one alone.
+    /// The client's default namespace is the run's own, and a list or watch of all namespaces sees only that one and
+    /// those whose names hold its name.
     /// `start` is called on a thread and a tokio runtime of its own, and again after each crash. It may run for ever, or
     /// return `Ok` and leave spawned tasks running. An error or a panic counts as an exit, and is followed by a restart.
     pub fn new<Fut>(cluster: &ControlPlane, start: impl Fn(Client) -> Fut + Send + Sync + 'static) -> Self
@@ -79,6 +86,21 @@ impl Check {
         Fut: Future<Output = Result<(), BoxError>> + 'static,
     {
         Self::on(vec![cluster.clone()], |mut clients| clients.remove(0), start)
+    }
+
+    /// A check of an operator that is a program, in any language. `command` is called for each start of it.
+    ///
+    /// The program gets a `KUBECONFIG` whose server plays the faults, and a crash kills it with all that it has started.
+    /// Its output goes to `tracing`. Several copies run at once, so one that needs a fixed port needs a
+    /// [`concurrency`](Self::concurrency) of 1.
+    pub fn program(
+        cluster: &ControlPlane,
+        command: impl Fn(&Launch) -> Command + Send + Sync + 'static,
+    ) -> Self {
+        let command: program::MakeCommand = Arc::new(command);
+        let mut check = Self::new(cluster, move |client| program::live(command.clone(), client));
+        check.scenario.starts_slowly = true;
+        check
     }
 }
 
@@ -111,10 +133,10 @@ impl<C: 'static> Check<C> {
     }
 
     /// Adds a step to the scenario. Its client meets no faults, and has the run's namespace as its default. What it writes
-    /// in another namespace is shared by all runs, and is not compared.
+    /// in a namespace whose name does not hold that one's is shared by all runs, and is not compared.
     ///
-    /// The next step begins when the operator has come to rest. So a step may also look at what the one before has led
-    /// to, and fail the check with an error.
+    /// A step that looks at the operator's objects begins when the operator has come to rest, and may fail the check
+    /// with an error. One that only writes the scenario's own objects is also tried in the middle of the step before.
     pub fn step<Fut>(
         mut self,
         name: impl Into<String>,
@@ -139,6 +161,24 @@ impl<C: 'static> Check<C> {
         self
     }
 
+    /// Adds state outside the cluster to what is compared, such as the buckets that the operator has made.
+    ///
+    /// `take` gets the run's namespace, and returns only that run's part of the state. Sort its lists. As in an object,
+    /// a value may be random, and a key may not. Invariants read it with [`Objects::snapshot`].
+    pub fn snapshot<T, Fut>(
+        mut self,
+        name: impl Into<String>,
+        take: impl Fn(String) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        T: Serialize,
+        Fut: Future<Output = Result<T, BoxError>> + Send + 'static,
+    {
+        let take = move |namespace| take(namespace).map(|state| Ok(serde_json::to_value(state?)?)).boxed();
+        self.scenario.snapshots.push(Snapshot { name: name.into(), take: Box::new(take) });
+        self
+    }
+
     /// Leaves a field out of the comparison, as in `ignore_field("Backup", "/status/attempts")`. The path is a JSON pointer,
     /// in which `*` stands for every item or key. An operator that keeps refreshing only that field counts as at rest.
     pub fn ignore_field(mut self, kind: impl Into<String>, path: impl Into<String>) -> Self {
@@ -160,7 +200,7 @@ impl<C: 'static> Check<C> {
         self
     }
 
-    /// Sets how many runs go side by side: 16 by default, and at least 1.
+    /// Sets how many runs go side by side: 16 by default. With 1, no two copies of the operator ever run at once.
     pub fn concurrency(mut self, runs: usize) -> Self {
         self.scenario.concurrency = runs.max(1);
         self
@@ -179,7 +219,8 @@ impl<C: 'static> Check<C> {
         self
     }
 
-    /// Tries only the fault of this name, which a [`Failure`] gives. The variable `KUBE_TEST_REPLAY` does the same.
+    /// Tries only the fault of this name, which a [`Failure`] gives, or several with commas between them. The variable
+    /// `KUBE_TEST_REPLAY` does the same.
     pub fn replay(mut self, fault: impl Into<String>) -> Self {
         self.scenario.replay = Some(fault.into());
         self
@@ -191,7 +232,8 @@ impl<C: 'static> Check<C> {
     ///
     /// [`Error::Convergence`](crate::Error::Convergence) if the operator fails it. Any other error is the check's own.
     pub async fn run(self) -> Result<Report> {
-        campaign::run(&self.clusters, self.scenario).await
+        // A few of these futures, side by side, would overflow the stack of a test.
+        Box::pin(campaign::run(&self.clusters, self.scenario)).await
     }
 }
 

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use kube_client::Resource;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+/// The kind under which state outside the cluster is compared. No kind of Kubernetes has a space in its name.
+const SNAPSHOT_KIND: &str = "outside state";
 
 /// The objects of a run, as an [invariant](super::Check::invariant) sees them: those of every kind that the operator or
 /// the scenario writes. Within a cluster they are all from one moment.
@@ -63,6 +66,16 @@ impl Objects {
         };
         self.items.iter().filter(is_wanted).map(decode).collect()
     }
+
+    /// What the [snapshot](super::Check::snapshot) of this name returned, just after the objects were read.
+    ///
+    /// # Panics
+    ///
+    /// If the check has no such snapshot.
+    pub fn snapshot(&self, name: &str) -> &Value {
+        let found = self.items.iter().find(|it| it.kind() == SNAPSHOT_KIND && it.name() == name);
+        &found.unwrap_or_else(|| panic!("the check has no snapshot {name:?}")).json["state"]
+    }
 }
 
 impl std::fmt::Debug for Objects {
@@ -73,6 +86,15 @@ impl std::fmt::Debug for Objects {
 }
 
 impl Object {
+    pub(super) fn of_snapshot(name: &str, state: Value) -> Self {
+        let json = json!({ "kind": SNAPSHOT_KIND, "metadata": { "name": name }, "state": state });
+        Self { cluster: 0, collection: String::new(), json, has_foreign_status: false }
+    }
+
+    pub(super) fn is_namespace(&self) -> bool {
+        self.json["apiVersion"] == "v1" && self.kind() == "Namespace"
+    }
+
     pub(super) fn kind(&self) -> &str {
         text(&self.json["kind"])
     }

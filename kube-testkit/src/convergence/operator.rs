@@ -32,12 +32,17 @@ pub(super) async fn supervise(run: Arc<Shared>) -> Result<Infallible> {
         let _restarting = Busy::new(&run.activity);
         tokio::time::sleep(RESTART_DELAY).await;
         run.sandbox.remove_leases().await?;
-        run.activity.lock().note_disturbance();
+        let mut activity = run.activity.lock();
+        activity.has_made_a_request = false;
+        activity.note_disturbance();
     }
 }
 
 /// One life. Gives the cause of its end, unless that was the fault's crash.
 async fn live(run: &Arc<Shared>) -> Result<Option<String>> {
+    drop(run.downtime.lock().await);
+    // The thread of a former life, in this run or the one before, may still hold a port or a file.
+    let turn = run.stage.sole_life().await;
     let crashed = CancellationToken::new();
     *run.life.lock() = crashed.clone();
     let _crash_when_dropped = crashed.clone().drop_guard();
@@ -55,6 +60,7 @@ async fn live(run: &Arc<Shared>) -> Result<Option<String>> {
             let _ = exit.send(cause);
         }
         runtime.shutdown_background();
+        drop(turn);
     };
     std::thread::Builder::new().name("operator".into()).spawn(life).map_err(Error::io("start a thread"))?;
     Ok(crashed.run_until_cancelled(exited).await.and_then(Result::ok))

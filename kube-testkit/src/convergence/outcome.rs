@@ -135,7 +135,7 @@ impl fmt::Display for Problem {
             Self::WritesOutside(write) => write!(
                 f,
                 "it sent {write}, which is outside the run. Write in the client's default namespace, put that \
-                 namespace's name into the names of cluster-scoped objects, or use `ignore_resource`"
+                 namespace's name into the names of other namespaces and of cluster-scoped objects, or use `ignore_resource`"
             ),
         }
     }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use http::{Method, Request};
 use kube_client::client::{Body, writes::Target};
-use serde_json::Value;
+
+use super::payload::Payload;
 
 /// Groups whose objects say nothing of an operator's result, or are not stored at all.
 const IGNORED_GROUPS: [&str; 5] = [
@@ -79,18 +81,20 @@ impl Call {
     /// Gives `None` for a path such as `/version`, and in any case the request back.
     pub(super) async fn of(cluster: usize, request: Request<Body>) -> (Option<Self>, Request<Body>) {
         let Some(mut target) = Target::of_path(request.uri().path()) else { return (None, request) };
-        let body = request.body().try_clone();
-        let body = json_in(body).await.unwrap_or_default();
+        let bytes = match request.body().try_clone() {
+            Some(body) => body.collect_bytes().await.unwrap_or_default(),
+            None => Bytes::new(),
+        };
+        let payload = Payload::read(request.method(), &bytes);
         if request.method() == Method::POST && target.name.is_none() {
-            let metadata = &body["metadata"];
-            target.name = metadata["name"].as_str().or(metadata["generateName"].as_str()).map(str::to_owned);
+            target.name = payload.name;
         }
         let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
         let call = Self {
             resource: Resource { cluster, group: target.group.clone(), plural: target.plural.clone() },
             target,
             method: request.method().clone(),
-            is_guarded: names_a_version(&body),
+            is_guarded: payload.names_a_version,
             query: query.into_owned().collect(),
         };
         (Some(call), request)
@@ -115,8 +119,14 @@ impl Call {
         self.is_write() && self.resource.group == "coordination.k8s.io"
     }
 
+    /// The namespace that the request is in or, for a Namespace itself, is about.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        let is_of_namespaces = self.resource.group.is_empty() && self.resource.plural == "namespaces";
+        if is_of_namespaces { self.target.name.as_deref() } else { self.target.namespace.as_deref() }
+    }
+
     pub(super) fn is_watch(&self) -> bool {
-        matches!(self.query("watch"), Some("true" | "1"))
+        matches!(self.query("watch"), Some("true" | "True" | "1"))
     }
 
     /// Whether this is a watch that goes on from a resourceVersion, and so can find it expired.
@@ -172,18 +182,4 @@ pub(super) fn object_path(collection: &str, name: &str) -> String {
         "{collection}/{}",
         percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC)
     )
-}
-
-async fn json_in(body: Option<Body>) -> Option<Value> {
-    serde_json::from_slice(&body?.collect_bytes().await.ok()?).ok()
-}
-
-/// The body may be an object, a merge patch, a JSON patch or the options of a delete.
-fn names_a_version(body: &Value) -> bool {
-    match body.as_array() {
-        Some(operations) => {
-            operations.iter().any(|operation| operation["path"] == "/metadata/resourceVersion")
-        }
-        None => ["metadata", "preconditions"].iter().any(|part| body[part]["resourceVersion"].is_string()),
-    }
 }

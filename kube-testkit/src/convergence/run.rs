@@ -1,47 +1,30 @@
-//! One play of the scenario: its steps, and the wait for the operator after each.
+//! One play of the scenario: its steps, and the ways in which they can follow each other.
 
-use std::{
-    collections::BTreeSet,
-    convert::Infallible,
-    future::pending,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use futures::{FutureExt, future::try_join_all};
 use kube_client::core::error_chain::ErrorChain;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::mpsc,
-    time::{sleep, timeout},
+    sync::{OwnedMutexGuard, mpsc},
+    time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     activity::{Activity, SharedActivity},
-    collector::collect_garbage,
-    difference::Difference,
-    expected::is_unchanged,
     fault::Fault,
     interceptor,
-    objects::Objects,
+    objects::{Object, Objects},
     operator,
     outcome::Problem,
-    request::{Call, Resource},
+    request::Call,
     sandbox::{Sandbox, Server},
     scenario::Scenario,
+    settling::{Goal, release_events, settle},
 };
-use crate::{Error, Result};
-
-/// The silence after which the objects are worth a look.
-const LULL: Duration = Duration::from_millis(200);
-/// The silence after which held events are let go.
-const HOLD: Duration = Duration::from_millis(500);
-/// A lull is not awaited for longer than this, since an operator may never be silent.
-const LONGEST_LULL_WAIT: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(20);
-/// An operator that repeats one write this often within a step, and for as long as the check's patience, is in a loop.
-const LOOPING_WRITES: usize = 30;
+use crate::{ControlPlane, Error, Result};
 
 /// Why a run ended early.
 pub(super) enum Stop {
@@ -55,13 +38,42 @@ impl From<Error> for Stop {
     }
 }
 
+/// What all runs of a check share.
+pub(super) struct Stage {
+    pub(super) scenario: Arc<Scenario>,
+    servers: Arc<[Server]>,
+    /// See [`Server::spans_namespaces`].
+    pub(super) spans_namespaces: CancellationToken,
+    life: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Stage {
+    pub(super) async fn new(clusters: &[ControlPlane], scenario: Scenario) -> Result<Arc<Self>> {
+        let spans_namespaces = CancellationToken::new();
+        let servers = clusters.iter().map(|cluster| Server::of(cluster, spans_namespaces.clone()));
+        let servers = try_join_all(servers).await?.into();
+        Ok(Arc::new(Self { scenario: Arc::new(scenario), servers, spans_namespaces, life: Arc::default() }))
+    }
+
+    /// If only one copy of the operator may run, waits until none does, and keeps others from starting.
+    pub(super) async fn sole_life(&self) -> Option<OwnedMutexGuard<()>> {
+        if self.scenario.concurrency > 1 {
+            return None;
+        }
+        Some(self.life.clone().lock_owned().await)
+    }
+}
+
 /// What a run shares with the operator's threads.
 pub(super) struct Shared {
+    pub(super) stage: Arc<Stage>,
     pub(super) scenario: Arc<Scenario>,
     pub(super) sandbox: Sandbox,
     pub(super) activity: SharedActivity,
     /// Cancelling it ends the operator's present life.
     pub(super) life: Mutex<CancellationToken>,
+    /// No life begins while this is locked.
+    pub(super) downtime: tokio::sync::Mutex<()>,
     /// The check's own requests are made there. A connection that they opened on the operator's runtime would die with it.
     runtime: Handle,
     stops: mpsc::Sender<Stop>,
@@ -77,6 +89,17 @@ impl Shared {
         let _ = self.stops.try_send(stop);
     }
 
+    /// The objects in the clusters, and the snapshots of what is outside them.
+    pub(super) async fn objects(&self) -> Result<Objects> {
+        let mut objects = self.sandbox.objects().await?;
+        for snapshot in &self.scenario.snapshots {
+            let state = (snapshot.take)(self.sandbox.namespace.clone()).await;
+            let state = state.map_err(Error::request(format!("take the snapshot {:?}", snapshot.name)))?;
+            objects.items.push(Object::of_snapshot(&snapshot.name, state));
+        }
+        Ok(objects)
+    }
+
     /// Whether the object of a write exists, and now has a new resourceVersion.
     pub(super) async fn touch(self: &Arc<Self>, call: &Call) -> bool {
         let (this, cluster) = (self.clone(), call.resource.cluster);
@@ -87,31 +110,22 @@ impl Shared {
 
     /// The operator waits for this, so that its next write cannot hide what this one did.
     pub(super) async fn check_invariants(self: &Arc<Self>, after: String) {
-        if self.scenario.invariants.is_empty() {
+        if self.scenario.invariants.is_empty() || self.activity.lock().has_overlapped() {
             return;
         }
         let this = self.clone();
         let first_broken = self.runtime.spawn(async move {
-            let objects = this.sandbox.objects().await?;
+            let objects = this.objects().await?;
             Ok(this.scenario.invariants.iter().find(|it| !(it.holds)(&objects)).map(|it| it.name.clone()))
         });
         match first_broken.await {
             Ok(Ok(None)) => {}
+            Ok(Ok(Some(_))) if self.activity.lock().has_overlapped() => {}
             Ok(Ok(Some(name))) => self.report(Problem::BreaksInvariant { name, after }),
             Ok(Err(error)) => self.stop(Stop::Check(error)),
             Err(panic) => self.stop(Stop::Check(Error::request("evaluate an invariant")(panic))),
         }
     }
-}
-
-/// When a step is over.
-pub(super) struct Goal<'a> {
-    /// How long no object may have changed.
-    pub(super) quiet_period: Duration,
-    /// What the operator must have begun to watch. Else the next step would meet its lists, and never its watches.
-    pub(super) watched: &'a BTreeSet<Resource>,
-    /// What is still wrong with the objects of a run in this namespace.
-    pub(super) judge: &'a (dyn Fn(&Objects, &str) -> Vec<Difference> + Sync),
 }
 
 pub(super) struct Run {
@@ -121,17 +135,15 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) async fn start(
-        scenario: &Arc<Scenario>,
-        servers: &Arc<[Server]>,
-        fault: Option<Fault>,
-    ) -> Result<Self> {
+    pub(super) async fn start(stage: &Arc<Stage>, fault: Option<Fault>) -> Result<Self> {
         let (sender, stops) = mpsc::channel(1);
         let shared = Arc::new(Shared {
-            scenario: scenario.clone(),
-            sandbox: Sandbox::create(servers.clone()).await?,
+            stage: stage.clone(),
+            scenario: stage.scenario.clone(),
+            sandbox: Sandbox::create(stage.servers.clone()).await?,
             activity: Arc::new(Mutex::new(Activity::new(fault))),
             life: Mutex::default(),
+            downtime: tokio::sync::Mutex::default(),
             runtime: Handle::current(),
             stops: sender,
         });
@@ -158,6 +170,50 @@ impl Run {
         .await
     }
 
+    /// Does a step, and the next one as soon as the fault holds a write. Returns whether it came to that, and both
+    /// steps could be done so. `alone` is the goal of the first step, and `together` that of both.
+    pub(super) async fn overlap(
+        &mut self,
+        step: usize,
+        alone: &Goal<'_>,
+        together: &Goal<'_>,
+    ) -> Result<bool, Stop> {
+        let shared = self.shared.clone();
+        let (strike, release) = {
+            let mut activity = shared.activity.lock();
+            activity.begin_step(step);
+            (activity.strike.clone(), activity.release.clone())
+        };
+        self.unless_stopped(async {
+            act(&shared, step).await?;
+            if let Some(settled) = strike.run_until_cancelled(settle(&shared, alone)).await {
+                return settled.map(|_| false);
+            }
+            if !act_out_of_turn(&shared, step + 1).await {
+                return Ok(false);
+            }
+            release.cancel();
+            settle(&shared, together).await.map(|_| true)
+        })
+        .await
+    }
+
+    /// Does a step and the next one while the operator is down. Gives `None` if they cannot be done so.
+    pub(super) async fn play_two_unseen(
+        &mut self,
+        step: usize,
+        goal: &Goal<'_>,
+    ) -> Result<Option<Objects>, Stop> {
+        let shared = self.shared.clone();
+        let downtime = shared.downtime.lock().await;
+        self.restart();
+        if !act_out_of_turn(&shared, step).await || !act_out_of_turn(&shared, step + 1).await {
+            return Ok(None);
+        }
+        drop(downtime);
+        self.settle(goal).await.map(Some)
+    }
+
     /// Ends the operator, which is then started again.
     pub(super) fn restart(&self) {
         self.shared.life.lock().cancel();
@@ -170,10 +226,7 @@ impl Run {
         self.unless_stopped(settle(&shared, goal)).await
     }
 
-    async fn unless_stopped(
-        &mut self,
-        work: impl Future<Output = Result<Objects, Stop>>,
-    ) -> Result<Objects, Stop> {
+    async fn unless_stopped<T>(&mut self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
         tokio::select! {
             biased;
             Some(stop) = self.stops.recv() => Err(stop),
@@ -196,79 +249,9 @@ async fn act(run: &Arc<Shared>, step: usize) -> Result<(), Stop> {
     Err(Stop::Operator(Problem::StepFailed(cause)))
 }
 
-/// A run that reaches its goal ends at once, and only one that does not uses up the patience.
-async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Stop> {
-    let (scenario, activity, began) = (&run.scenario, &run.activity, Instant::now());
-    // The objects as they were last seen, and the idle clock when they were first seen so.
-    let mut seen: Option<(Objects, Duration)> = None;
-    loop {
-        lull(activity, LULL, LONGEST_LULL_WAIT).await;
-        let writes = activity.lock().writes;
-        let objects = run.sandbox.objects().await?;
-        let had_garbage = collect_garbage(&run.sandbox, &objects).await?;
-        let since = match &seen {
-            Some((former, since)) if is_unchanged(former, &objects, &scenario.ignored_fields) => *since,
-            _ => activity.lock().idle_clock(),
-        };
-        let differences = (goal.judge)(&objects, &run.sandbox.namespace);
-        let (idle, has_started, is_watching, most_repeated) = {
-            let activity = activity.lock();
-            let is_watching = activity.watched.is_superset(goal.watched);
-            (activity.idle_since(since), activity.has_made_a_request, is_watching, activity.most_repeated())
-        };
-
-        let is_out_of_patience = idle >= scenario.patience.max(goal.quiet_period);
-        let is_right = differences.is_empty() && !had_garbage && has_started;
-        if is_right && idle >= goal.quiet_period && (is_watching || is_out_of_patience) {
-            return Ok(objects);
-        }
-        if is_out_of_patience {
-            let problem = if has_started { Problem::Differs { differences, idle } } else { Problem::Silent };
-            return Err(Stop::Operator(problem));
-        }
-        let is_looping = most_repeated.as_ref().is_some_and(|(_, count)| *count >= LOOPING_WRITES)
-            && idle < LULL
-            && began.elapsed() >= scenario.patience;
-        if is_looping || began.elapsed() >= scenario.step_limit() {
-            return Err(Stop::Operator(Problem::Restless {
-                after: began.elapsed(),
-                most_repeated,
-                differences,
-            }));
-        }
-
-        // Only a write can spoil a state that is right, so there is no need to look before one.
-        let keeps_waiting = || {
-            let activity = activity.lock();
-            activity.writes == writes && activity.idle_since(since) + LULL < goal.quiet_period
-        };
-        while is_right && keeps_waiting() && began.elapsed() < scenario.step_limit() {
-            sleep(POLL).await;
-        }
-        seen = Some((objects, since));
-    }
-}
-
-/// Waits until the operator has been silent for `span`, counted from now at the earliest, or until `limit`.
-async fn lull(activity: &SharedActivity, span: Duration, limit: Duration) {
-    let began = Instant::now();
-    sleep(span).await;
-    while activity.lock().silence() < span && began.elapsed() < limit {
-        sleep(POLL).await;
-    }
-}
-
-/// Once the fault holds events, lets the operator do all that it does without them, and then lets go.
-async fn release_events(run: &Shared) -> Infallible {
-    let activity = &run.activity;
-    while !activity.lock().is_holding_events() {
-        sleep(POLL).await;
-    }
-    lull(activity, HOLD, run.scenario.patience).await;
-    {
-        let mut activity = activity.lock();
-        activity.note_disturbance();
-        activity.release.cancel();
-    }
-    pending().await
+/// Returns whether the step succeeded. It may rightly expect an operator at rest, so neither its error nor a failed
+/// assertion says anything about the operator.
+async fn act_out_of_turn(run: &Arc<Shared>, step: usize) -> bool {
+    let acted = timeout(run.scenario.patience, AssertUnwindSafe(act(run, step)).catch_unwind()).await;
+    matches!(acted, Ok(Ok(Ok(()))))
 }

@@ -10,6 +10,7 @@ use http::{Method, header::CONTENT_TYPE};
 use kube_client::{Client, Config};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::{
     objects::{Object, Objects, group_in, text},
@@ -31,24 +32,27 @@ pub(super) struct Server {
     pub(super) admin: Admin,
     /// Whether each resource that was asked about is namespaced.
     pub(super) scopes: Mutex<BTreeMap<Resource, bool>>,
+    /// Cancelled once a run has written to a second namespace. From then on lists and watches are filtered, and not narrowed.
+    pub(super) spans_namespaces: CancellationToken,
 }
 
 impl Server {
-    pub(super) async fn of(cluster: &ControlPlane) -> Result<Self> {
+    pub(super) async fn of(cluster: &ControlPlane, spans_namespaces: CancellationToken) -> Result<Self> {
         Ok(Self {
             config: cluster.config().await?,
             admin: Admin(cluster.client().await?),
             scopes: Mutex::default(),
+            spans_namespaces,
         })
     }
 }
 
-/// A namespace in each cluster, and the cluster-scoped objects whose names hold that namespace's.
+/// A namespace in each cluster, and the namespaces and cluster-scoped objects whose names hold that namespace's.
 pub(super) struct Sandbox {
     pub(super) servers: Arc<[Server]>,
     pub(super) namespace: String,
-    /// The collections that the run has written to.
-    collections: Mutex<BTreeMap<Resource, Collection>>,
+    /// The collections that the run has written to, by their resources and namespaces.
+    collections: Mutex<BTreeMap<(Resource, Option<String>), Collection>>,
     /// The cluster and path of each Lease that the operator has written.
     leases: Mutex<BTreeSet<(usize, String)>>,
 }
@@ -81,19 +85,21 @@ impl Sandbox {
 
     /// Notes the collection of a write. Returns whether the write stays within the sandbox.
     pub(super) fn note_write(&self, call: &Call) -> bool {
-        let is_inside = match (&call.target.namespace, &call.target.name) {
-            (Some(namespace), _) => *namespace == self.namespace,
-            (None, name) => name.as_ref().is_some_and(|name| name.contains(&self.namespace)),
-        };
-        if is_inside {
-            let group = &call.resource.group;
-            let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
-            let new = || Collection { path: call.collection_path(), has_foreign_status: is_built_in };
-            let mut collections = self.collections.lock();
-            collections.entry(call.resource.clone()).or_insert_with(new).has_foreign_status &=
-                call.target.subresource.as_deref() != Some("status");
+        let place = call.target.namespace.as_ref().or(call.target.name.as_ref());
+        if !place.is_some_and(|place| place.contains(&self.namespace)) {
+            return false;
         }
-        is_inside
+        if call.namespace().is_some_and(|namespace| namespace != self.namespace) {
+            self.servers[call.resource.cluster].spans_namespaces.cancel();
+        }
+        let group = &call.resource.group;
+        let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
+        let new = || Collection { path: call.collection_path(), has_foreign_status: is_built_in };
+        let mut collections = self.collections.lock();
+        let collection =
+            collections.entry((call.resource.clone(), call.target.namespace.clone())).or_insert_with(new);
+        collection.has_foreign_status &= call.target.subresource.as_deref() != Some("status");
+        true
     }
 
     pub(super) fn note_lease(&self, call: &Call) {
@@ -120,7 +126,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// A delete or a merge patch. An object that is gone or has changed is no error.
+    /// A delete, an update or a merge patch. An object that is gone or has changed is no error.
     pub(super) async fn edit(&self, cluster: usize, method: Method, path: String, body: Value) -> Result<()> {
         let action = format!("{method} {path}");
         let content_type =
@@ -146,7 +152,7 @@ impl Sandbox {
                 .collections
                 .lock()
                 .iter()
-                .filter(|(it, _)| it.cluster == cluster)
+                .filter(|((resource, _), _)| resource.cluster == cluster)
                 .map(|(_, it)| it.clone())
                 .collect();
             let lists = collections.iter().map(|Collection { path, .. }| {

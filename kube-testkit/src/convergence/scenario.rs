@@ -7,6 +7,7 @@ use futures::{
     future::{BoxFuture, LocalBoxFuture},
 };
 use kube_client::Client;
+use serde_json::Value;
 
 use super::Objects;
 use crate::error::BoxError;
@@ -26,6 +27,12 @@ pub(super) struct Invariant {
     pub(super) holds: Box<dyn Fn(&Objects) -> bool + Send + Sync>,
 }
 
+/// Reads state outside the cluster. It takes the run's namespace.
+pub(super) struct Snapshot {
+    pub(super) name: String,
+    pub(super) take: Box<dyn Fn(String) -> BoxFuture<'static, Result<Value, BoxError>> + Send + Sync>,
+}
+
 pub(super) struct IgnoredField {
     pub(super) kind: String,
     /// A JSON pointer.
@@ -34,9 +41,12 @@ pub(super) struct IgnoredField {
 
 pub(super) struct Scenario {
     pub(super) start: Start,
+    /// Whether the operator is a program, which on a busy machine may take long to make its first request.
+    pub(super) starts_slowly: bool,
     /// The first does nothing, so that the operator's start-up is a step like any other.
     pub(super) steps: Vec<Step>,
     pub(super) invariants: Vec<Invariant>,
+    pub(super) snapshots: Vec<Snapshot>,
     pub(super) ignored_fields: Vec<IgnoredField>,
     pub(super) ignored_resources: Vec<String>,
     pub(super) budget: Option<Duration>,
@@ -50,8 +60,10 @@ impl Scenario {
     pub(super) fn new(start: Start) -> Self {
         Self {
             start,
+            starts_slowly: false,
             steps: vec![Step { name: "start-up".into(), act: Box::new(|_| ready(Ok(())).boxed()) }],
             invariants: Vec::new(),
+            snapshots: Vec::new(),
             ignored_fields: Vec::new(),
             ignored_resources: Vec::new(),
             budget: None,

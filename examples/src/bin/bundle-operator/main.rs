@@ -4,6 +4,8 @@ mod bundle;
 #[cfg(test)]
 mod convergence;
 mod reconciler;
+#[cfg(test)]
+mod tests;
 
 use std::{convert::Infallible, process::ExitCode};
 

@@ -2,7 +2,7 @@ use std::future::pending;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube_client::{Api, CustomResourceExt};
-use kube_testkit::{ControlPlane, eventually};
+use kube_testkit::{WholeCluster, eventually};
 
 use crate::site::{Site, SiteSpec};
 
@@ -12,7 +12,7 @@ pub(crate) fn site(name: &str, html: &str) -> Site {
 
 #[tokio::test]
 async fn a_site_is_published_and_withdrawn() -> anyhow::Result<()> {
-    let cluster = ControlPlane::start().await?;
+    let cluster = WholeCluster::start().await?;
     cluster.install_crd(&Site::crd()).await?;
     let client = cluster.client().await?;
     // Without `shutdown_on`, the manager would take over Ctrl-C for the whole test process.
@@ -21,12 +21,14 @@ async fn a_site_is_published_and_withdrawn() -> anyhow::Result<()> {
     let config_maps = Api::<ConfigMap>::default_namespaced(client);
 
     sites.apply("test", &site("shop", "Open")).await?;
-    eventually("a status", || async { sites.get("shop").await.ok()?.status }).await;
+    let ready_replicas = async || Some(sites.get("shop").await.ok()?.status?.ready_replicas);
+    eventually("a ready server", || async { ready_replicas().await == Some(1) }).await;
     assert_eq!(config_maps.get("shop-page").await?.data.unwrap_or_default()["index.html"], "Open");
     assert_eq!(config_maps.get("directory").await?.data.unwrap_or_default()["shop"], "shop.example.com");
 
     sites.delete("shop", &Default::default()).await?;
-    eventually("the Site to go", || async { matches!(sites.get_opt("shop").await, Ok(None)) }).await;
+    eventually("the page to go", || async { matches!(config_maps.get_opt("shop-page").await, Ok(None)) })
+        .await;
     assert_eq!(config_maps.get("directory").await?.data, None);
     Ok(())
 }

@@ -2,7 +2,9 @@
 //!
 //! A check mostly waits, so each test runs its cases side by side.
 
+mod beyond;
 mod planted;
+mod programs;
 mod tenants;
 
 use std::time::Duration;
@@ -12,7 +14,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Secret},
     rbac::v1::ClusterRole,
 };
-use kube_client::{Api, Client, ResourceExt};
+use kube_client::{Api, Client, ResourceExt, api::Patch};
 use kube_testkit::{
     ControlPlane, Error,
     convergence::{Check, Failure},
@@ -124,19 +126,47 @@ async fn each_kind_of_fault_has_teeth_and_can_be_replayed() {
     .await;
 }
 
-/// The whole check runs, so no other kind of fault finds these first.
 #[tokio::test]
-async fn a_failed_read_and_a_restart_find_what_nothing_else_does_and_a_poller_passes() {
+async fn a_failed_read_a_restart_and_an_overlap_each_find_what_no_other_fault_does() {
+    let cases = [
+        (Operator::TakesFailureForAbsence, ":500:GET:", ["a 500 to GET configmaps/opera", MISSING]),
+        (Operator::DependsOnHashOrder, ":restart", ["a restart at rest", "/metadata/annotations/issued is"]),
+        (Operator::AddsFinalizerLast, ":overlap:", ["the next step came before", ORPHAN]),
+    ];
+    join_all(cases.map(async |(operator, kind, texts)| {
+        let refusal = check(operator).await.replay("none").run().await.unwrap_err().to_string();
+        let faults = refusal.split_once("the faults of this scenario are ").unwrap().1.split(", ");
+        let (of_kind, others): (Vec<_>, Vec<_>) = faults.partition(|fault| fault.contains(kind));
+        let found = assert_fails(check(operator).await.replay(of_kind.join(",")), &texts);
+        let (_, report) = tokio::join!(found, check(operator).await.replay(others.join(",")).run());
+        assert!(report.unwrap().survived > others.len() / 2, "{operator:?}");
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_derived_value_must_go_with_its_source_and_an_ignored_one_may_be_polled() {
+    let reseat = async |client| -> Outcome {
+        let seat = Patch::Merge(json!({ "metadata": { "labels": { "seat": "box" } } }));
+        Api::<ConfigMap>::default_namespaced(client).patch("opera", &Default::default(), &seat).await?;
+        Ok(())
+    };
     let cases = [
         (
-            Operator::TakesFailureForAbsence,
-            "1:500:GET:configmaps:1",
-            ["a 500 to GET configmaps/opera", MISSING],
+            Operator::TellsAnotherPassword,
+            "1:crash-after:POST:secrets:1",
+            "mismatched: ConfigMap opera /metadata/annotations/issued should be derived from Secret opera /data/password",
         ),
-        (Operator::DependsOnHashOrder, "1:restart", ["a restart at rest", "/metadata/annotations/issued is"]),
+        (
+            Operator::RenewsChecksumLast,
+            "2:crash-after:PATCH:secrets:1",
+            "stale: ConfigMap opera /metadata/annotations/issued should have got a new value",
+        ),
     ];
-    let failures = join_all(cases.map(async |(operator, fault, texts)| {
-        assert_eq!(assert_fails(check(operator).await, &texts).await.fault(), Some(fault));
+    let failures = join_all(cases.map(async |(operator, fault, text)| {
+        let check = Check::new(&ControlPlane::shared().await.unwrap(), move |client| operator.run(client));
+        let check = check.step("order", order).step("reseat", reseat).patience(Duration::from_secs(3));
+        assert_fails(check.replay(fault), &[text]).await;
     }));
     let poller = async {
         let check = check(Operator::Polls).await.ignore_field("ConfigMap", "/metadata/annotations/polled");

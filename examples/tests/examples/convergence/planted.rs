@@ -6,6 +6,7 @@
 use std::{
     collections::{HashMap, HashSet},
     error::Error,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     pin::pin,
     sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
@@ -46,6 +47,9 @@ pub(super) enum Operator {
     AnnouncesEarly,
     TakesFailureForAbsence,
     DependsOnHashOrder,
+    AddsFinalizerLast,
+    TellsAnotherPassword,
+    RenewsChecksumLast,
     /// It has no fault, if its annotation `polled` is ignored.
     Polls,
 }
@@ -103,7 +107,7 @@ impl Operator {
         let (name, is_issued) = (order.name_any(), order.annotations().contains_key(ISSUED));
         let is_deleted = order.metadata.deletion_timestamp.is_some();
         match self {
-            Self::Sound if is_deleted => {
+            Self::Sound | Self::AddsFinalizerLast if is_deleted => {
                 ignoring(404, desk.delete_ticket(&name).await)?;
                 desk.set_finalizers(order, &[]).await
             }
@@ -124,7 +128,37 @@ impl Operator {
                 ignoring(409, desk.create_ticket(named(&name)).await)?;
                 desk.mark(order, "true").await
             }
-            Self::GeneratesNames | Self::WritesStatusFirst | Self::TrustsItsStatus if is_issued => Ok(()),
+            Self::AddsFinalizerLast => {
+                ignoring(409, desk.create_ticket(named(&name)).await)?;
+                desk.set_finalizers(order, &[FINALIZER]).await
+            }
+            Self::GeneratesNames
+            | Self::WritesStatusFirst
+            | Self::TrustsItsStatus
+            | Self::TellsAnotherPassword
+                if is_issued =>
+            {
+                Ok(())
+            }
+            Self::TellsAnotherPassword => {
+                let password = format!("{:032x}", fastrand::u128(..));
+                let string_data = Some([("password".to_owned(), password.clone())].into());
+                let ticket = Secret { metadata: owned(order), string_data, ..Default::default() };
+                ignoring(409, desk.tickets.create(&Default::default(), &ticket).await.map(drop))?;
+                desk.mark(order, &format!("opera://guest:{password}@door")).await
+            }
+            Self::RenewsChecksumLast => {
+                let labels = order.metadata.labels.clone();
+                let ticket = desk.tickets.get_opt(&name).await?;
+                if is_issued && ticket.is_some_and(|ticket| ticket.metadata.labels == labels) {
+                    return Ok(());
+                }
+                let checksum =
+                    BuildHasherDefault::<DefaultHasher>::default().hash_one((order.uid(), &labels));
+                let ticket = Secret { metadata: ObjectMeta { labels, ..owned(order) }, ..Default::default() };
+                desk.tickets.apply("desk", &ticket).await?;
+                desk.mark(order, &format!("{checksum:016x}")).await
+            }
             Self::GeneratesNames => {
                 desk.create_ticket(generated(order)).await?;
                 desk.mark(order, "true").await
@@ -226,7 +260,7 @@ impl Desk {
     }
 }
 
-fn ignoring(code: u16, result: Pass) -> Pass {
+pub(super) fn ignoring(code: u16, result: Pass) -> Pass {
     match result {
         Err(kube_client::Error::Api(status)) if status.code == code => Ok(()),
         other => other,

@@ -1,20 +1,22 @@
 //! The state that a step should lead to, without what differs from run to run anyway.
 //!
 //! UIDs, times and the namespace are known to differ. The rest is learnt from two clean runs: a name that only one of
-//! them has is generated, and a value on which they disagree may be anything.
+//! them has is generated, and a value on which they disagree may be anything that its [relations] allow.
+
+mod relations;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
+use self::relations::Relations;
 use super::{
-    difference::{ANY_VALUE, Difference, FieldDifference, ObjectName, field_differences},
+    difference::{ANY_VALUE, Difference, Field, FieldDifference, NAMESPACE, ObjectName, field_differences},
     objects::{Object, Objects, text},
     scenario::IgnoredField,
 };
 
-const NAMESPACE: &str = "<namespace>";
 /// A retry may change these without changing the result.
 const BOOKKEEPING: [&str; 5] = ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields"];
 /// Lists whose order shows only which item came first.
@@ -26,8 +28,29 @@ type Normalized = BTreeMap<ObjectName, Vec<Value>>;
 pub(super) struct Expected {
     naming: Naming,
     objects: Normalized,
-    /// The fields that may be anything, each after its object's name.
-    pub(super) varying: BTreeSet<String>,
+    /// The fields whose values differ from run to run.
+    pub(super) varying: Vec<Field>,
+    relations: Relations,
+}
+
+/// A run at the end of a step.
+#[derive(Clone, Copy)]
+pub(super) struct Outcome<'a> {
+    pub(super) objects: &'a Objects,
+    /// The objects at rest before the step, if they are known.
+    pub(super) before: Option<&'a Objects>,
+    pub(super) namespace: &'a str,
+}
+
+impl<'a> Outcome<'a> {
+    pub(super) fn new(objects: &'a Objects, namespace: &'a str) -> Self {
+        Self { objects, before: None, namespace }
+    }
+}
+
+struct NormalizedOutcome {
+    objects: Normalized,
+    before: Option<Normalized>,
 }
 
 #[derive(Default)]
@@ -39,43 +62,47 @@ struct Naming {
 }
 
 impl Expected {
-    /// From the objects and the namespaces of two clean runs. It fails if they differ in more than values and names.
-    pub(super) fn learn(
-        runs: [(&Objects, &str); 2],
-        ignored: &[IgnoredField],
-    ) -> Result<Self, Vec<Difference>> {
+    /// From two clean runs. It fails if they differ in more than values and names.
+    pub(super) fn learn(runs: [Outcome<'_>; 2], ignored: &[IgnoredField]) -> Result<Self, Vec<Difference>> {
         let naming = Naming::learn(runs);
-        let [mut objects, other] =
-            runs.map(|(objects, namespace)| naming.normalize(objects, namespace, ignored));
-        let mut varying = BTreeSet::new();
+        let runs = runs.map(|run| naming.normalize_outcome(run, ignored));
+        let (mut objects, other) = (runs[0].objects.clone(), &runs[1].objects);
+        let mut varying = Vec::new();
         for (name, group) in &mut objects {
             let others = other.get(name).map_or(&[][..], Vec::as_slice);
             for (index, _, fields) in pair_up(group, others) {
-                for field in fields.iter().filter(|field| field.is_between_scalars()) {
-                    varying.insert(format!("{name} {}", field.path));
+                for field in fields.into_iter().filter(FieldDifference::is_between_scalars) {
                     if let Some(value) = group[index].pointer_mut(&field.path) {
                         *value = ANY_VALUE.into();
                     }
+                    varying.push(Field { object: name.clone(), path: field.path });
                 }
             }
         }
-        let differences = compare(&objects, &other);
-        if differences.is_empty() { Ok(Self { naming, objects, varying }) } else { Err(differences) }
+        let differences = compare(&objects, other);
+        if !differences.is_empty() {
+            return Err(differences);
+        }
+        Ok(Self { naming, objects, relations: Relations::learn(&varying, &runs), varying })
     }
 
     /// These very objects, with no value that may vary.
-    pub(super) fn exactly(objects: &Objects, namespace: &str, ignored: &[IgnoredField]) -> Self {
-        let naming = Naming::learn([(objects, namespace); 2]);
-        Self { objects: naming.normalize(objects, namespace, ignored), naming, varying: BTreeSet::new() }
+    pub(super) fn exactly(run: Outcome<'_>, ignored: &[IgnoredField]) -> Self {
+        let naming = Naming::learn([run; 2]);
+        let objects = naming.normalize(run.objects, run.namespace, ignored);
+        Self { objects, naming, varying: Vec::new(), relations: Relations::default() }
     }
 
-    pub(super) fn compare(
-        &self,
-        objects: &Objects,
-        namespace: &str,
-        ignored: &[IgnoredField],
-    ) -> Vec<Difference> {
-        compare(&self.objects, &self.naming.normalize(objects, namespace, ignored))
+    /// Whether a comparison has any use for [`Outcome::before`].
+    pub(super) fn looks_back(&self) -> bool {
+        self.relations.look_back()
+    }
+
+    pub(super) fn compare(&self, run: Outcome<'_>, ignored: &[IgnoredField]) -> Vec<Difference> {
+        let run = self.naming.normalize_outcome(run, ignored);
+        let mut differences = compare(&self.objects, &run.objects);
+        differences.extend(self.relations.broken_in(&run));
+        differences
     }
 }
 
@@ -89,8 +116,7 @@ pub(super) fn is_unchanged(before: &Objects, after: &Objects, ignored: &[Ignored
             ignored.iter().for_each(|field| remove(&mut json, &field.path));
             json
         };
-        let has_same_version = old.metadata("resourceVersion") == new.metadata("resourceVersion");
-        old.uid() == new.uid() && (has_same_version || !ignored.is_empty() && content(old) == content(new))
+        old.json == new.json || !ignored.is_empty() && old.uid() == new.uid() && content(old) == content(new)
     };
     before.items.len() == after.items.len() && before.items.iter().zip(&after.items).all(is_same)
 }
@@ -123,10 +149,9 @@ fn pair_up(wanted: &[Value], found: &[Value]) -> Vec<(usize, usize, Vec<FieldDif
 }
 
 impl Naming {
-    fn learn(runs: [(&Objects, &str); 2]) -> Self {
-        let [one, other]: [BTreeSet<_>; 2] = runs.map(|(objects, namespace)| {
-            objects.items.iter().map(|object| name_of(object, namespace)).collect()
-        });
+    fn learn(runs: [Outcome<'_>; 2]) -> Self {
+        let [one, other]: [BTreeSet<_>; 2] =
+            runs.map(|run| run.objects.items.iter().map(|it| ObjectName::of(it, run.namespace)).collect());
         let prefix_of = |generated: &ObjectName| {
             let peers = other.difference(&one).filter(|peer| peer.is_of_same_kind(generated));
             let prefix =
@@ -146,9 +171,14 @@ impl Naming {
         }
     }
 
+    fn normalize_outcome(&self, run: Outcome<'_>, ignored: &[IgnoredField]) -> NormalizedOutcome {
+        let normalize = |objects| self.normalize(objects, run.namespace, ignored);
+        NormalizedOutcome { objects: normalize(run.objects), before: run.before.map(normalize) }
+    }
+
     fn normalize(&self, objects: &Objects, namespace: &str, ignored: &[IgnoredField]) -> Normalized {
         let names: Vec<_> =
-            objects.items.iter().map(|object| self.generalize(name_of(object, namespace))).collect();
+            objects.items.iter().map(|object| self.generalize(ObjectName::of(object, namespace))).collect();
         let mut replacements = vec![(namespace, NAMESPACE.to_owned())];
         for (object, name) in objects.items.iter().zip(&names) {
             replacements.push((object.uid(), format!("<UID of {name}>")));
@@ -175,11 +205,6 @@ impl Naming {
         }
         normalized
     }
-}
-
-fn name_of(object: &Object, namespace: &str) -> ObjectName {
-    let name = object.name().replace(namespace, NAMESPACE);
-    ObjectName { cluster: object.cluster, kind: object.kind().to_owned(), name }
 }
 
 /// It ends with a separator, since two random suffixes may begin alike.

@@ -33,7 +33,7 @@ fn shop(run: u32) -> Vec<Value> {
 }
 
 fn learn(one: Vec<Value>, other: Vec<Value>) -> Result<Expected, Vec<Difference>> {
-    Expected::learn([(&objects(one), "run-1"), (&objects(other), "run-2")], &[])
+    Expected::learn([Outcome::new(&objects(one), "run-1"), Outcome::new(&objects(other), "run-2")], &[])
 }
 
 /// How a third run differs after `change`.
@@ -41,7 +41,11 @@ fn after(change: impl FnOnce(&mut Vec<Value>), ignored: &[IgnoredField]) -> Vec<
     let expected = learn(shop(1), shop(2)).unwrap_or_else(|differences| panic!("{}", differences[0]));
     let mut third = shop(3);
     change(&mut third);
-    expected.compare(&objects(third), "run-3", ignored).iter().map(Difference::to_string).collect()
+    expected
+        .compare(Outcome::new(&objects(third), "run-3"), ignored)
+        .iter()
+        .map(Difference::to_string)
+        .collect()
 }
 
 #[test]
@@ -110,4 +114,57 @@ fn an_ignored_field_may_be_anything() {
 fn clean_runs_that_differ_in_their_objects_teach_nothing() {
     let differences = learn(shop(1), shop(2)[..3].to_vec()).err().unwrap();
     assert!(differences[0].to_string().starts_with("missing: Job shop-*"), "{}", differences[0]);
+}
+
+/// A Secret with a password, and a ConfigMap that holds `derived`.
+fn login(password: &str, derived: &str) -> Objects {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    objects([
+        json!({ "kind": "Secret", "metadata": { "name": "a" }, "data": { "key": BASE64_STANDARD.encode(password) } }),
+        json!({ "kind": "ConfigMap", "metadata": { "name": "a" }, "data": { "derived": derived } }),
+    ])
+}
+
+fn messages(differences: Vec<Difference>) -> Vec<String> {
+    differences.iter().map(Difference::to_string).collect()
+}
+
+#[test]
+fn a_value_must_go_with_the_random_one_that_it_holds() {
+    // From `base64` and `sha256sum`.
+    let forms = [
+        ["db://aaaaaaaa@host", "db://bbbbbbbb@host", "db://cccccccc@host"],
+        ["YWFhYWFhYWE=", "YmJiYmJiYmI=", "Y2NjY2NjY2M="],
+        ["1f3ce40415a2", "fb398cc690e1", "9fa10fc879d1"],
+    ];
+    for [a, b, c] in forms {
+        let clean = [login("aaaaaaaa", a), login("bbbbbbbb", b)];
+        let expected = Expected::learn(clean.each_ref().map(|it| Outcome::new(it, "run")), &[]).ok().unwrap();
+        let differences =
+            |derived| messages(expected.compare(Outcome::new(&login("cccccccc", derived), "run"), &[]));
+        assert_eq!(differences(c), [""; 0]);
+        assert_eq!(
+            differences(a),
+            ["mismatched: ConfigMap a /data/derived should be derived from Secret a /data/key"]
+        );
+    }
+}
+
+#[test]
+fn a_varying_value_must_change_in_the_steps_in_which_it_does_in_clean_runs() {
+    fn step([before, after]: &[Objects; 2]) -> Outcome<'_> {
+        Outcome { before: Some(before), ..Outcome::new(after, "run") }
+    }
+    let one = [login("aaaaaaaa", "11111111"), login("aaaaaaaa", "22222222")];
+    let other = [login("bbbbbbbb", "33333333"), login("bbbbbbbb", "44444444")];
+    let expected = Expected::learn([step(&one), step(&other)], &[]).ok().unwrap();
+    let after = |objects| messages(expected.compare(step(&[login("cccccccc", "55555555"), objects]), &[]));
+    assert_eq!(after(login("cccccccc", "66666666")), [""; 0]);
+    assert_eq!(
+        after(login("dddddddd", "55555555")),
+        [
+            "replaced: Secret a /data/key should have kept its value",
+            "stale: ConfigMap a /data/derived should have got a new value"
+        ]
+    );
 }

@@ -18,7 +18,8 @@ use parking_lot::Mutex;
 use crate::{Error, Result, wait};
 
 /// Takes a log file, a receipt file and a command line. Each line of input names a signal for the command,
-/// and is written to the receipt file once that signal has been sent.
+/// and is written to the receipt file once that signal has been sent. At the end of the input the command is killed, and
+/// then all that it has started, which is in the shell's process group.
 const SUPERVISOR: &str = r#"
 log=$1 receipt=$2; shift 2
 exec 3<&0
@@ -29,11 +30,14 @@ server=$!
         kill -s "$signal" "$server"
         echo "$signal" >"$receipt"
     done
+    echo KILL >"$receipt"
     kill -s KILL "$server"
 } <&3 >/dev/null &
 relay=$!
 wait "$server"
 status=$?
+read -r last <"$receipt"
+[ "$last" = KILL ] && kill -s KILL 0
 kill "$relay"
 wait "$relay"
 exit "$status"
@@ -49,7 +53,7 @@ fn shell(script: &str) -> Command {
 }
 
 /// A private temporary folder. Drop it after the processes that were started in it.
-pub(super) struct Folder {
+pub(crate) struct Folder {
     path: PathBuf,
     /// The write end of the cleaner's input. The folder stays while any copy of this is open.
     keep_alive: Option<PipeWriter>,
@@ -57,7 +61,7 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    pub(super) fn create() -> Result<Self> {
+    pub(crate) fn create() -> Result<Self> {
         let create = || {
             let private = fs::Permissions::from_mode(0o700);
             let folder = tempfile::Builder::new().prefix("kube-testkit-").permissions(private).tempdir()?;
@@ -69,31 +73,48 @@ impl Folder {
         create().map_err(Error::io("create a temporary folder"))
     }
 
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(super) fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
+    pub(crate) fn write(&self, name: &str, content: &str) -> Result<PathBuf> {
         let path = self.path.join(name);
         fs::write(&path, content).map_err(Error::io(format!("write {}", path.display())))?;
         Ok(path)
     }
 
     /// Starts `program` in this folder, with its output appended to the file `log`.
-    pub(super) fn spawn(&self, program: &Path, args: &[OsString], log: &str) -> Result<Process> {
+    pub(crate) fn spawn(&self, program: &Path, args: &[OsString], log: &str) -> Result<Process> {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(&self.path);
+        // etcd refuses to start when a variable repeats one of its flags.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"ETCD_") && name != "ETCD_UNSUPPORTED_ARCH" {
+                command.env_remove(name);
+            }
+        }
+        self.spawn_command(&command, log)
+    }
+
+    /// Starts a command with its arguments, its variables and its working folder. Its output is appended to the file `log`.
+    pub(crate) fn spawn_command(&self, command: &Command, log: &str) -> Result<Process> {
+        let program = Path::new(command.get_program());
         let log = self.path.join(log);
         let receipt = log.with_extension("signal");
         let spawn = || {
             let keep_alive = self.keep_alive.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
-            let mut command = shell(SUPERVISOR);
-            command.arg(&log).arg(&receipt).arg(program).args(args).current_dir(&self.path);
-            // etcd refuses to start when a variable repeats one of its flags.
-            for (name, _) in std::env::vars_os() {
-                if name.as_encoded_bytes().starts_with(b"ETCD_") && name != "ETCD_UNSUPPORTED_ARCH" {
-                    command.env_remove(name);
-                }
+            let mut supervisor = shell(SUPERVISOR);
+            supervisor.arg(&log).arg(&receipt).arg(program).args(command.get_args());
+            if let Some(folder) = command.get_current_dir() {
+                supervisor.current_dir(folder);
             }
-            command.stdin(Stdio::piped()).stdout(keep_alive).spawn()
+            for (name, value) in command.get_envs() {
+                match value {
+                    Some(value) => supervisor.env(name, value),
+                    None => supervisor.env_remove(name),
+                };
+            }
+            supervisor.stdin(Stdio::piped()).stdout(keep_alive).spawn()
         };
         let supervisor = spawn().map_err(Error::io(format!("start {}", program.display())))?;
         Ok(Process { program: program.into(), log, receipt, supervisor: Mutex::new(supervisor) })
@@ -108,7 +129,7 @@ impl Drop for Folder {
 }
 
 /// A server, which is killed when this is dropped.
-pub(super) struct Process {
+pub(crate) struct Process {
     program: PathBuf,
     log: PathBuf,
     /// Holds the name of the last signal that the supervisor sent.
@@ -118,12 +139,12 @@ pub(super) struct Process {
 
 impl Process {
     /// Asks the server to shut down.
-    pub(super) fn terminate(&self) {
+    pub(crate) fn terminate(&self) {
         self.signal("TERM");
     }
 
     /// Suspends the server until the result is dropped.
-    pub(super) async fn pause(&self) -> Result<Paused<'_>> {
+    pub(crate) async fn pause(&self) -> Result<Paused<'_>> {
         self.check_running()?;
         fs::write(&self.receipt, "").map_err(Error::io(format!("write {}", self.receipt.display())))?;
         self.signal("STOP");
@@ -141,12 +162,12 @@ impl Process {
     }
 
     /// Fails, with the end of its log, if the server has ended.
-    pub(super) fn check_running(&self) -> Result<()> {
+    pub(crate) fn check_running(&self) -> Result<()> {
         let status = self.supervisor.lock().try_wait().map_err(Error::io("check on a server"))?;
         status.map_or(Ok(()), |status| Err(self.failure(format!("ended with {status}"))))
     }
 
-    pub(super) fn failure(&self, cause: String) -> Error {
+    pub(crate) fn failure(&self, cause: String) -> Error {
         let log = fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();
@@ -163,7 +184,7 @@ impl Drop for Process {
 }
 
 /// A suspended server, which goes on when this is dropped.
-pub(super) struct Paused<'a>(&'a Process);
+pub(crate) struct Paused<'a>(&'a Process);
 
 impl Drop for Paused<'_> {
     fn drop(&mut self) {
