@@ -103,6 +103,10 @@ impl Activity {
     pub(super) fn begin_step(&mut self, step: usize) {
         self.step = step;
         self.traffic = StepTraffic::default();
+        self.forget_repeats();
+    }
+
+    pub(super) fn forget_repeats(&mut self) {
         self.repeats.clear();
     }
 

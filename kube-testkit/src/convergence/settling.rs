@@ -44,7 +44,7 @@ pub(super) type Judge<'a> = dyn Fn(&Objects, &str) -> Vec<Difference> + Sync + '
 
 /// A run that reaches its goal ends at once, and only one that does not uses up the patience.
 pub(super) async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Stop> {
-    let (scenario, activity, began) = (&run.scenario, &run.activity, Instant::now());
+    let (scenario, activity, mut began) = (&run.scenario, &run.activity, Instant::now());
     // The objects as they were last seen, and the idle clock when they were first seen so.
     let mut seen: Option<(Objects, Duration)> = None;
     loop {
@@ -58,7 +58,12 @@ pub(super) async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Sto
         };
         let differences = (goal.judge)(&objects, &run.sandbox.namespace);
         let (idle, has_started, is_watching, most_repeated) = {
-            let activity = activity.lock();
+            let mut activity = activity.lock();
+            // An operator may well run in circles on a stale view. It only has to stop once the events arrive.
+            if activity.is_holding_events() {
+                activity.forget_repeats();
+                began = Instant::now();
+            }
             let is_watching = activity.watched.is_superset(goal.watched);
             (activity.idle_since(since), activity.has_made_a_request, is_watching, activity.most_repeated())
         };
