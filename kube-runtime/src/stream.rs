@@ -64,7 +64,7 @@ pub trait WatchStreamExt: Stream + Sized {
     fn reflect<K>(self, writer: Writer<K>) -> Reflect<Self, K>
     where
         Self: Stream<Item = watcher::Result<Event<K>>>,
-        K: Resource + Clone,
+        K: Resource + Clone + 'static,
     {
         reflector(writer, self)
     }
@@ -73,7 +73,7 @@ pub trait WatchStreamExt: Stream + Sized {
     fn reflect_shared<K>(self, writer: Writer<K>) -> Reflect<Self, K>
     where
         Self: Stream<Item = watcher::Result<Event<K>>>,
-        K: Resource + Clone,
+        K: Resource + Clone + 'static,
     {
         reflector(writer, self)
     }

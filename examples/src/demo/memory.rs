@@ -73,7 +73,7 @@ where
     let (bytes, memory, start) = (client.stats().bytes_received, resident()?, Instant::now());
 
     let builder = Informer::<K>::builder(&Clusters::new("demo", client.clone())).config(config);
-    let informer = if packed { builder.packed() } else { builder }.start();
+    let informer = if packed { builder } else { builder.decoded() }.start();
     let reader = step("the list", async { Ok(informer.wait_until_ready().await?) }).await?;
     Ok(Cost {
         objects: reader.len(),

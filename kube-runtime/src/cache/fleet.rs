@@ -37,14 +37,15 @@ use crate::{
 };
 
 /// How an informer wants its objects kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Form {
     Decoded,
-    /// In a watch that is shared only with others who say so.
+    /// With no decoded copies, in a watch that is shared only with others who say so.
     Packed,
-    /// Packed until someone joins the watch who wants them decoded. A second watch would take more memory, and would
-    /// let a controller be triggered by a change that the other's store does not show yet.
-    Smallest,
+    /// Packed with [copies](super::copies), until someone joins the watch who wants all decoded. A second watch would take
+    /// more memory, and would let a controller be triggered by a change that the other's store does not show yet.
+    #[default]
+    Adaptive,
 }
 
 /// What the informers that share a watch read of it.
@@ -74,7 +75,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
         let server = api.client().server_id();
         let decoder = api.kept_decoder();
         let handle = WatchHandle::join(api, config, form == Form::Packed, presence, |control| {
-            let mut writer = CacheWriter::new((form != Form::Decoded).then(|| Packer::new(decoder)));
+            let packer = (form != Form::Decoded).then(|| Packer::new(decoder));
+            let mut writer = CacheWriter::new(packer, form == Form::Adaptive);
             let cache = Arc::clone(writer.cache());
             cache.set_list_control(Arc::clone(control));
             let scoped = ScopedCache { cache: cache.clone(), scope: Arc::clone(&scope) };

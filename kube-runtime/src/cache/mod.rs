@@ -2,7 +2,7 @@
 //!
 //! | Part | Holds |
 //! | --- | --- |
-//! | [`WatchCache`] | The objects of one watch, decoded or [packed], which one [`CacheWriter`] keeps current |
+//! | [`WatchCache`] | The objects of one watch, [packed] with [copies] of those in demand, or decoded, which one [`CacheWriter`] keeps current |
 //! | [`FleetCache`] | The watch caches of an informer, cluster by cluster |
 //! | [`Store`] | A reader of one watch cache or of several |
 //! | [`Subscription`] | The [`Notice`]s that one subscriber has not read yet |
@@ -11,12 +11,14 @@
 //! A writer pushes a notice while it holds the watch cache's write lock. So a subscriber never hears of a change before
 //! it can read it, and a new subscriber misses nothing between what is cached and what changes next.
 //!
-//! Lock order: a provider's deliveries, a fleet cache, a store's coverage, a watch cache, a subscriber's inbox.
+//! Lock order: a provider's deliveries, a fleet cache, a store's coverage, the turn to decode a whole
+//! watch cache, that cache, a subscriber's inbox.
 //! Objects are decoded with no lock held, except to file one in an index.
 
 mod any_cache;
 mod change_queue;
 mod cluster_queue;
+mod copies;
 mod departures;
 mod fleet;
 mod followers;

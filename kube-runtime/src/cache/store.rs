@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use kube_client::{Resource, core::Selector};
 use tokio::sync::watch;
 
-use super::{AnyCache, Current, Index, Stored, WatchCache, index::IndexSource};
+use super::{AnyCache, Current, Index, Stored, WatchCache, copies::Read, index::IndexSource};
 use crate::{
     clusters::Cluster,
     object::{ObjectKey, ObjectRef, OwnedKey},
@@ -78,6 +78,9 @@ impl<K> Coverage<K> {
 ///
 /// It lags the cluster a little, and holds only part of the objects until it [is ready](Self::wait_until_ready).
 /// Objects come in no particular order.
+///
+/// A store that a watch fills keeps the server's bytes, compressed, and a read decodes them in some microseconds. What
+/// is read often is also kept decoded, until it changes or has not been read for a minute or two.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::Node;
@@ -234,32 +237,39 @@ impl<K: Resource> Store<K> {
     #[must_use]
     pub fn get(&self, key: &ObjectRef<K>) -> Option<Arc<K>> {
         let find = |namespace| {
-            let cluster = key.extra.cluster.as_deref();
-            self.coverage.borrow().find_map(cluster, |cache| cache.get((namespace, &key.name)))
+            self.coverage.borrow().find_map(key.extra.cluster.as_deref(), |cache| {
+                Some(match cache.read(|table| table.read((namespace, &key.name)))? {
+                    Stored::Decoded(object) => Found::Decoded(object),
+                    packed => Found::Packed(packed, Arc::clone(cache)),
+                })
+            })
         };
-        let stored = match key.namespace.as_deref() {
+        let found = match key.namespace.as_deref() {
             None => find(None),
             namespace => find(namespace).or_else(|| find(None)),
         };
-        stored?.object()
+        match found? {
+            Found::Decoded(object) => Some(object),
+            Found::Packed(packed, cache) => cache.decode(packed, Read::Lookup),
+        }
     }
 
-    /// All objects.
+    /// All objects. They then stay decoded for a while, so prefer a narrower read in a large store.
     #[must_use]
     pub fn state(&self) -> Vec<Arc<K>> {
-        decode(&self.stored(|_| true)).collect()
+        self.caches().iter().flat_map(|cache| cache.decode_all()).collect()
     }
 
     /// Some object for which `predicate` holds.
     #[must_use]
     pub fn find(&self, predicate: impl Fn(&K) -> bool) -> Option<Arc<K>> {
-        decode(&self.stored(|_| true)).find(|object| predicate(object))
+        self.scan().find(|object| predicate(object))
     }
 
-    /// The objects for which `predicate` holds. A packed store decodes each of its objects for that.
+    /// The objects for which `predicate` holds. It decodes every object, which a selector or an index does not.
     #[must_use]
     pub fn state_filter(&self, predicate: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        decode(&self.stored(|_| true)).filter(|object| predicate(object)).collect()
+        self.scan().filter(|object| predicate(object)).collect()
     }
 
     /// The name that [`select`](Self::select) has in kube-rs.
@@ -271,7 +281,8 @@ impl<K: Resource> Store<K> {
     /// The objects whose labels match. It looks at the labels of every object.
     #[must_use]
     pub fn select(&self, selector: &Selector) -> Vec<Arc<K>> {
-        decode(&self.stored(|stored| selector.matches_with(|key| stored.label(key)))).collect()
+        let is_selected = |stored: &Stored<K>| selector.matches_with(|key| stored.label(key));
+        self.read(Read::Lookup, |cache| cache.read(|table| table.read_all(is_selected))).collect()
     }
 
     /// The objects that `index` files under `value`.
@@ -287,13 +298,29 @@ impl<K: Resource> Store<K> {
     }
 
     fn lookup(&self, source: &IndexSource<K>, value: &str) -> Vec<Arc<K>> {
-        let found: Vec<_> = self.caches().iter().flat_map(|cache| cache.lookup(source, value)).collect();
-        decode(&found).collect()
+        self.read(Read::Lookup, |cache| cache.lookup(source, value)).collect()
+    }
+
+    fn scan(&self) -> impl Iterator<Item = Arc<K>> {
+        self.read(Read::Scan, |cache| cache.read(|table| table.read_all(|_| true)))
+    }
+
+    /// Decodes what `find` gives for each cache, one object at a time and with no lock held.
+    fn read(
+        &self,
+        read: Read,
+        find: impl Fn(&WatchCache<K>) -> Vec<Stored<K>>,
+    ) -> impl Iterator<Item = Arc<K>> {
+        self.caches().into_iter().flat_map(move |cache| {
+            find(&cache).into_iter().filter_map(move |stored| cache.decode(stored, read))
+        })
     }
 }
 
-fn decode<K: Resource>(stored: &[Stored<K>]) -> impl Iterator<Item = Arc<K>> {
-    stored.iter().filter_map(Stored::object)
+/// The result of a lookup by key. A packed object is decoded once the store's coverage is unlocked.
+enum Found<K> {
+    Decoded(Arc<K>),
+    Packed(Stored<K>, Arc<WatchCache<K>>),
 }
 
 impl<K> Clone for Store<K> {

@@ -10,6 +10,7 @@ use slab::Slab;
 
 use super::{
     Stored,
+    copies::{Copies, Demand},
     index::{IndexBuild, IndexSource, Postings},
     slot_index::{KeyHash, SlotIndex},
 };
@@ -28,6 +29,7 @@ struct Slot<K> {
     checksum: Checksum,
     /// Whether the list under way has mentioned the object.
     listed: bool,
+    demand: Demand,
 }
 
 struct Undecodable {
@@ -45,6 +47,7 @@ pub(crate) enum Current<K> {
 pub(super) struct Table<K> {
     slots: Slab<Slot<K>>,
     by_key: SlotIndex,
+    copies: Copies<K>,
     indexes: Vec<Postings<K>>,
     undecodable: BTreeMap<OwnedKey, Undecodable>,
 }
@@ -54,6 +57,7 @@ impl<K> Default for Table<K> {
         Self {
             slots: Slab::new(),
             by_key: SlotIndex::default(),
+            copies: Copies::default(),
             indexes: Vec::new(),
             undecodable: BTreeMap::new(),
         }
@@ -76,6 +80,23 @@ impl<K> Table<K> {
 
     pub(super) fn slot(&self, id: usize) -> Option<&Stored<K>> {
         self.slots.get(id).map(|slot| &slot.stored)
+    }
+
+    /// What a slot holds, or else its decoded copy, which this counts as read.
+    fn readable(&self, id: usize) -> Stored<K> {
+        match self.copies.read(id) {
+            Some(copy) => Stored::Decoded(Arc::clone(copy)),
+            None => self.slots[id].stored.clone(),
+        }
+    }
+
+    /// The objects that pass `filter`, for a program's read.
+    pub(super) fn read_all(&self, filter: impl Fn(&Stored<K>) -> bool) -> Vec<Stored<K>> {
+        self.slots.iter().filter(|(_, slot)| filter(&slot.stored)).map(|(id, _)| self.readable(id)).collect()
+    }
+
+    pub(super) fn sweep_copies(&mut self) -> Vec<Arc<K>> {
+        self.copies.sweep()
     }
 
     /// For changing how an object is held. It must stay the same object.
@@ -124,6 +145,26 @@ impl<K: Resource> Table<K> {
         self.find(key).map(|id| &self.slots[id].stored)
     }
 
+    /// [`get`](Self::get) for a program's read.
+    pub(super) fn read(&self, key: ObjectKey<'_>) -> Option<Stored<K>> {
+        self.find(key).map(|id| self.readable(id))
+    }
+
+    /// The slot that holds this very state of an object, unless it has been replaced since it was read.
+    fn slot_of(&self, stored: &Stored<K>) -> Option<usize> {
+        self.find(stored.key()).filter(|&id| self.slots[id].stored.is_clone_of(stored))
+    }
+
+    pub(super) fn demand_for(&self, stored: &Stored<K>) -> Option<&Demand> {
+        self.slot_of(stored).map(|id| &self.slots[id].demand)
+    }
+
+    pub(super) fn keep_copy(&mut self, stored: &Stored<K>, object: &Arc<K>) {
+        if let Some(id) = self.slot_of(stored) {
+            self.copies.insert(id, Arc::clone(object));
+        }
+    }
+
     /// For a reader that tends to go in the order of storing. It looks at `next_slot` before the index, where a large
     /// table costs two cache misses, and leaves `next_slot` behind what it found.
     pub(super) fn current(&self, key: ObjectKey<'_>, next_slot: &mut usize) -> Option<Current<K>> {
@@ -133,7 +174,10 @@ impl<K: Resource> Table<K> {
         let is_next = self.slot(*next_slot).is_some_and(|stored| stored.key() == key);
         let id = if is_next { *next_slot } else { self.find(key)? };
         *next_slot = id + 1;
-        self.slot(id).cloned().map(Current::Object)
+        Some(Current::Object(match self.copies.peek(id) {
+            Some(copy) => Stored::Decoded(Arc::clone(copy)),
+            None => self.slots[id].stored.clone(),
+        }))
     }
 
     /// Puts an object under its key, and returns its slot and what was there. `decoded` is the same object, if at hand.
@@ -146,9 +190,12 @@ impl<K: Resource> Table<K> {
         let key = stored.key();
         let hash = self.by_key.hash(key);
         let found = self.find_hashed(hash, key);
-        let slot = Slot { stored, hash, checksum, listed: true };
+        let slot = Slot { stored, hash, checksum, listed: true, demand: Demand::default() };
         let (id, old) = match found {
-            Some(id) => (id, Some(std::mem::replace(&mut self.slots[id], slot).stored)),
+            Some(id) => {
+                self.copies.remove(id);
+                (id, Some(std::mem::replace(&mut self.slots[id], slot).stored))
+            }
             None => {
                 let id = self.slots.insert(slot);
                 self.by_key.insert(hash, id);
@@ -169,6 +216,7 @@ impl<K: Resource> Table<K> {
     fn remove_slot(&mut self, id: usize) -> Stored<K> {
         let Slot { stored, hash, .. } = self.slots.remove(id);
         self.by_key.remove(hash, id);
+        self.copies.remove(id);
         for index in &mut self.indexes {
             index.remove(id);
         }
@@ -180,6 +228,7 @@ impl<K: Resource> Table<K> {
         if self.slots.capacity() <= SMALL_CAPACITY.max(4 * self.slots.len()) {
             return false;
         }
+        self.copies = Copies::default();
         self.slots.compact(|_, from, to| {
             self.indexes.iter_mut().for_each(|index| index.renumber(from, to));
             true
@@ -234,7 +283,7 @@ impl<K: Resource> Table<K> {
     /// `None` if that index has not been built.
     pub(super) fn lookup(&self, source: &IndexSource<K>, value: &str) -> Option<Vec<Stored<K>>> {
         let index = self.indexes.iter().find(|index| index.is_for(source))?;
-        Some(index.slots(value).map(|id| self.slots[id].stored.clone()).collect())
+        Some(index.slots(value).map(|id| self.readable(id)).collect())
     }
 
     /// How many objects [`lookup`](Self::lookup) would give.

@@ -9,12 +9,13 @@ use std::sync::{
 };
 
 use kube_client::Resource;
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     CacheId, Delta, Stored,
     cluster_queue::ClusterQueue,
+    copies::Read,
     departures::{Departure, DepartureListener},
     followers::Followers,
     index::{IndexBuild, IndexSource},
@@ -48,6 +49,10 @@ pub(crate) struct WatchCache<K> {
     readiness: watch::Sender<Readiness>,
     /// Set once a reader has asked for decoded objects. The writer then packs no more.
     keeps_decoded: AtomicBool,
+    /// When the cache was made. `None` if it keeps no decoded copies.
+    copying_since: Option<Instant>,
+    /// Readers that decoded all objects side by side would each hold a whole copy.
+    whole_read: Mutex<()>,
 }
 
 pub(super) struct Contents<K> {
@@ -139,7 +144,7 @@ impl<K: Resource> Contents<K> {
 }
 
 impl<K> WatchCache<K> {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(keeps_copies: bool) -> Arc<Self> {
         let contents = Contents {
             table: Table::default(),
             health: HealthTracker::default(),
@@ -159,6 +164,8 @@ impl<K> WatchCache<K> {
             contents: RwLock::new(contents),
             readiness: watch::Sender::default(),
             keeps_decoded: AtomicBool::new(false),
+            copying_since: keeps_copies.then(Instant::now),
+            whole_read: Mutex::new(()),
         })
     }
 
@@ -306,6 +313,27 @@ impl<K> WatchCache<K> {
 impl<K: Resource> WatchCache<K> {
     pub(super) fn get(&self, key: ObjectKey<'_>) -> Option<Stored<K>> {
         self.read(|table| table.get(key).cloned())
+    }
+
+    /// Decodes an object of this cache for a program's read, and keeps a copy if it is in demand.
+    pub(super) fn decode(&self, stored: Stored<K>, read: Read) -> Option<Arc<K>> {
+        if let Stored::Decoded(object) = stored {
+            return Some(object);
+        }
+        let object = stored.object()?;
+        let Some(since) = self.copying_since else { return Some(object) };
+        let is_in_demand = self
+            .read(|table| table.demand_for(&stored).is_some_and(|demand| demand.note(read, since.elapsed())));
+        if is_in_demand {
+            self.contents.write().table.keep_copy(&stored, &object);
+        }
+        Some(object)
+    }
+
+    pub(super) fn decode_all(&self) -> Vec<Arc<K>> {
+        let _turn = self.copying_since.is_some().then(|| self.whole_read.lock());
+        let all = self.read(|table| table.read_all(|_| true));
+        all.into_iter().filter_map(|stored| self.decode(stored, Read::Whole)).collect()
     }
 
     pub(super) fn current(&self, key: ObjectKey<'_>, next_slot: &mut usize) -> Option<Current<K>> {

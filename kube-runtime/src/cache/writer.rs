@@ -2,8 +2,8 @@
 //! end, and infers from it what has vanished.
 //!
 //! An informer hands over [steps](CacheWriter::apply_step), whose objects are still frames, so that a relist decodes
-//! nothing that is unchanged, and a packed cache keeps the server's bytes. A reflector has only decoded
-//! [events](CacheWriter::apply_event).
+//! nothing that is unchanged, and a packed cache keeps the server's bytes. A reflector has decoded
+//! [events](CacheWriter::apply_event), and their frames only if they come straight from a watcher.
 
 use std::{hash::BuildHasher, sync::Arc};
 
@@ -18,13 +18,14 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{
-    Delta, Departure, Packer, Stored, WatchCache,
+    Delta, Departure, Packer, Stored, WatchCache, copies,
     table::{Checksum, Table},
     watch_cache::Contents,
 };
 use crate::{
     object::{OwnedKey, key_of},
     watch::{
+        handover::Source,
         health::Visibility,
         list_watch::{Error, Event, WatchStep},
         presence::Serving,
@@ -48,26 +49,43 @@ pub(crate) struct CacheWriter<K> {
     hasher: DefaultHashBuilder,
     /// Whether the cache held anything when the latest list began.
     may_hold_listed: bool,
+    next_sweep_of_copies: Instant,
 }
 
 impl<K> CacheWriter<K> {
-    pub(crate) fn new(packer: Option<Packer<K>>) -> Self {
+    pub(crate) fn new(packer: Option<Packer<K>>, keeps_copies: bool) -> Self {
         Self {
-            cache: WatchCache::new(),
+            cache: WatchCache::new(keeps_copies),
             packer,
             hasher: DefaultHashBuilder::default(),
             may_hold_listed: false,
+            next_sweep_of_copies: Instant::now() + copies::PERIOD,
         }
     }
 
     pub(crate) fn cache(&self) -> &Arc<WatchCache<K>> {
         &self.cache
     }
+
+    /// Drops the decoded copies that are no longer read. Even a quiet watch gets a bookmark each minute, so this needs
+    /// no timer.
+    pub(super) fn sweep_copies(&mut self) {
+        let now = Instant::now();
+        if now < self.next_sweep_of_copies {
+            return;
+        }
+        self.next_sweep_of_copies = now + copies::PERIOD;
+        let unread = self.cache.write().map(|mut contents| contents.table.sweep_copies());
+        drop(unread);
+    }
 }
 
 impl<K: Resource + DeserializeOwned> CacheWriter<K> {
     /// Applies one step, and passes any error on to the subscribers after showing it to `on_error`.
     pub(crate) fn apply_step(&mut self, step: WatchStep<K>, on_error: impl FnOnce(&Error)) {
+        if !matches!(step, WatchStep::Listed(_)) {
+            self.sweep_copies();
+        }
         let Err(error) = self.try_step(step) else { return };
         on_error(&error);
         self.apply_error(&error, Visibility::Steps);
@@ -178,14 +196,14 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
 
 impl<K: Resource + Clone> CacheWriter<K> {
     /// Applies an event, and returns the objects that it shows to be gone without saying so.
-    pub(crate) fn apply_event(&mut self, event: &Event<K>) -> Vec<Stored<K>> {
+    pub(crate) fn apply_event(&mut self, event: &Event<K>, source: Option<Source<K>>) -> Vec<Stored<K>> {
         match event {
             Event::Apply(object) => {
                 let version = object.meta().resource_version.clone();
-                Vec::from_iter(self.put_object(object, Arrival::Watched { version }))
+                Vec::from_iter(self.put_object(object, source, Arrival::Watched { version }))
             }
             Event::InitApply(object) => {
-                Vec::from_iter(self.put_object(object, self.arrival_of_listed(object)))
+                Vec::from_iter(self.put_object(object, source, self.arrival_of_listed(object)))
             }
             Event::Delete(object) => {
                 self.delete(object.clone(), object.meta().resource_version.clone());
@@ -200,8 +218,13 @@ impl<K: Resource + Clone> CacheWriter<K> {
     }
 
     /// Returns the object of another UID that had this one's name.
-    fn put_object(&mut self, object: &K, arrival: Arrival) -> Option<Stored<K>> {
-        self.put(Stored::Decoded(Arc::new(object.clone())), Some(object), Checksum::default(), arrival)
+    fn put_object(&mut self, object: &K, source: Option<Source<K>>, arrival: Arrival) -> Option<Stored<K>> {
+        let packed = source.and_then(|Source { frame, decoder }| {
+            let former = self.former_state(object.meta(), &arrival);
+            self.packer.get_or_insert_with(|| Packer::new(decoder)).pack(&frame, object.meta(), former)
+        });
+        let new = packed.map_or_else(|| Stored::Decoded(Arc::new(object.clone())), Stored::Packed);
+        self.put(new, Some(object), Checksum::default(), arrival)
     }
 
     /// The same resourceVersion does not prove the same state, since a restored server gives it out again. A decoded

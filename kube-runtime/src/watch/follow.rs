@@ -45,7 +45,7 @@ impl Tracker {
             return vec![Observation::Recovered];
         }
         let mut observations = Vec::new();
-        match step.decode() {
+        match step.decode(drop) {
             None => {}
             Some(Ok(Event::Init)) => self.known.values_mut().for_each(|(_, is_listed)| *is_listed = false),
             Some(Ok(Event::InitDone)) => {

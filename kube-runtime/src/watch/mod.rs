@@ -7,6 +7,7 @@
 pub(crate) mod adapters;
 pub mod backoff;
 pub(crate) mod follow;
+pub(crate) mod handover;
 pub(crate) mod health;
 pub(crate) mod list_watch;
 pub(crate) mod moment;

@@ -2,12 +2,13 @@
 
 use std::{
     future::ready,
+    pin::Pin,
     sync::Arc,
-    task::{Poll, ready},
+    task::{Context, Poll, ready},
 };
 
-use futures::{Stream, StreamExt, stream};
-use kube_client::{Api, Resource, core::PartialObjectMeta};
+use futures::{Stream, StreamExt};
+use kube_client::{Api, Resource, api::KeptDecoder, core::PartialObjectMeta};
 use serde::de::DeserializeOwned;
 
 pub use super::{
@@ -16,7 +17,8 @@ pub use super::{
 };
 use super::{
     follow::{Observation, follow},
-    list_watch::{self, ListControl},
+    handover::{self, Source},
+    list_watch::{self, ListControl, WatchStep},
 };
 
 /// Lists and watches a kind, for as long as the stream is polled.
@@ -45,19 +47,37 @@ pub fn watcher<K>(api: Api<K>, config: Config) -> impl Stream<Item = Result<Even
 where
     K: Resource + DeserializeOwned + Send + 'static,
 {
-    let control = Arc::<ListControl>::default();
-    let mut steps = list_watch::steps(api, config, Arc::clone(&control));
-    stream::poll_fn(move |cx| {
+    let (control, decoder) = (Arc::<ListControl>::default(), api.kept_decoder());
+    Watcher { steps: list_watch::steps(api, config, Arc::clone(&control)), control, decoder }
+}
+
+/// A type of its own, by which a reflector knows it.
+struct Watcher<S, K> {
+    steps: S,
+    control: Arc<ListControl>,
+    decoder: KeptDecoder<K>,
+}
+
+impl<S, K> Stream for Watcher<S, K>
+where
+    S: Stream<Item = WatchStep<K>> + Unpin + 'static,
+    K: DeserializeOwned + 'static,
+{
+    type Item = Result<Event<K>>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { steps, control, decoder } = self.get_mut();
         loop {
             let Some(step) = ready!(steps.poll_next_unpin(cx)) else { return Poll::Ready(None) };
-            if let Some(item) = step.decode() {
+            let offer = |frame| handover::offer_source::<Self, K>(Source { frame, decoder: *decoder });
+            if let Some(item) = step.decode(offer) {
                 if matches!(item, Ok(Event::InitDone)) {
-                    control.offer_to_reflector();
+                    handover::offer_control(control);
                 }
                 return Poll::Ready(Some(item));
             }
         }
-    })
+    }
 }
 
 /// A [`watcher()`] that downloads only the metadata of objects.

@@ -92,7 +92,7 @@ async fn indexes_and_selectors_follow_changes_in_both_forms() {
     let scene = Scene::new().await;
     let by_state = Index::new(|object: &ConfigMap| object.annotations().get("state").cloned());
     let builder = || Informer::builder(&Clusters::new("hub", scene.proxied.clone())).config(scene.config());
-    for informer in [builder().start(), builder().packed().start()] {
+    for informer in [builder().start(), builder().decoded().start()] {
         let store: Store<ConfigMap> = informer.wait_until_ready().await.unwrap();
         let filed = async |state, expected: &[&str]| {
             eventually("the index", || async { names(store.by_index(&by_state, state)) == expected }).await;
@@ -125,7 +125,7 @@ async fn a_store_keeps_the_informer_that_handed_it_out_running() {
 async fn a_deletion_shows_the_state_in_which_the_server_reported_it() {
     let scene = Scene::new().await;
     let builder = || Informer::builder(&Clusters::new("hub", scene.proxied.clone())).config(scene.config());
-    for informer in [builder().start(), builder().packed().start()] {
+    for informer in [builder().start(), builder().decoded().start()] {
         let created = scene.put_state("a", "1").await;
         let mut changes = informer.subscribe();
         assert!(changes.next().await.unwrap().after().is_some());

@@ -3,22 +3,23 @@
 use std::{
     fmt::Debug,
     io,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube_client::{
     Api, Client, CustomResourceExt, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, ObjectMeta, PartialObjectMeta},
 };
 use kube_runtime::{
-    Clusters, Controller, Informer,
+    Clusters, Controller, Informer, WatchStreamExt,
     controller::{Action, Request},
-    reflector::ObjectRef,
+    reflector::{self, ObjectRef},
     watcher,
 };
 use kube_testkit::{eventually, workload};
@@ -138,23 +139,42 @@ async fn is_packed(controller: Controller<ConfigMap>) -> bool {
 }
 
 #[tokio::test]
-async fn a_controller_packs_its_objects_unless_their_store_is_taken_or_one_line_says_otherwise() {
+async fn a_controller_packs_its_objects_also_if_their_store_is_taken() {
     let scene = Scene::new().await;
     scene.put_state("a", "1").await;
-    for (choice, takes_store, expected) in
-        [(None, false, true), (None, true, false), (Some(false), false, false), (Some(true), true, true)]
-    {
+    for (choice, expected) in [(None, true), (Some(false), false), (Some(true), true)] {
         // A client of its own, so that no watch is left from the case before.
         let api = Api::namespaced(scene.plane.client().await.unwrap(), &scene.namespace);
         let mut controller = Controller::new(api, scene.config());
-        let store = takes_store.then(|| controller.store());
+        let store = controller.store();
         if let Some(packed) = choice {
             controller = controller.with_packed_caches(packed);
         }
-        assert!(!store.as_ref().is_some_and(|store| store.is_ready()));
-        assert_eq!(is_packed(controller).await, expected, "{choice:?} {takes_store}");
-        assert!(store.is_none_or(|store| store.is_ready() && store.len() == 1));
+        assert!(!store.is_ready());
+        assert_eq!(is_packed(controller).await, expected, "{choice:?}");
+        assert!(store.is_ready() && store.len() == 1);
     }
+}
+
+#[tokio::test]
+async fn a_reflector_packs_what_comes_straight_from_a_watcher_and_loses_no_adapters_change() {
+    type Events = watcher::Result<watcher::Event<ConfigMap>>;
+    /// Two reads of the one object.
+    async fn reads(events: impl Stream<Item = Events>, key: &ObjectRef<ConfigMap>) -> [Arc<ConfigMap>; 2] {
+        let (store, writer) = reflector::store();
+        pin!(events.reflect(writer)).any(async |event| event.unwrap() == watcher::Event::InitDone).await;
+        [store.get(key).unwrap(), store.get(key).unwrap()]
+    }
+    let scene = Scene::new().await;
+    scene.put_state("a", "1").await;
+    let (api, key) = (scene.api::<ConfigMap>(), ObjectRef::new("a").within(&scene.namespace));
+    let (served, events) = (api.get("a").await.unwrap(), || watcher(api.clone(), scene.config()));
+
+    for [first, second] in [reads(events(), &key).await, reads(events().default_backoff(), &key).await] {
+        assert!(*first == served && !Arc::ptr_eq(&first, &second));
+    }
+    let [changed, _] = reads(events().modify(|object| object.immutable = Some(true)), &key).await;
+    assert_eq!(*changed, ConfigMap { immutable: Some(true), ..served });
 }
 
 static SECRETS_DECODED: AtomicUsize = AtomicUsize::new(0);
@@ -172,7 +192,7 @@ fn counted<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMe
 }
 
 #[tokio::test]
-async fn a_secondary_cache_is_packed_even_if_the_store_is_taken() {
+async fn a_secondary_cache_is_packed_unless_one_line_says_otherwise() {
     // A packed object is decoded on arrival, and again for the mapper.
     for (choice, decodes) in [(None, 2), (Some(false), 1)] {
         let scene = Scene::new().await;
@@ -183,7 +203,6 @@ async fn a_secondary_cache_is_packed_even_if_the_store_is_taken() {
             scene.config(),
             move |_| Some(owner.clone()),
         );
-        let _store = controller.store();
         if let Some(packed) = choice {
             controller = controller.with_packed_caches(packed);
         }
@@ -202,7 +221,10 @@ async fn a_decoded_informer_joins_a_running_controllers_watch_and_unpacks_it() {
     let recording = Recording::of(Controller::new(scene.api::<ConfigMap>(), scene.config()));
     recording.expect_state("before", "1").await;
 
-    let informer = Informer::new(scene.api::<ConfigMap>(), scene.config().with_managed_fields());
+    let builder =
+        Informer::<ConfigMap>::builder(&Clusters::new("here", scene.api::<ConfigMap>().into_client()));
+    let builder = builder.namespaces([&scene.namespace]).config(scene.config().with_managed_fields());
+    let informer = builder.decoded().start();
     let store = informer.store().unwrap();
     scene.put_state("after", "1").await;
     recording.expect_state("after", "1").await;

@@ -151,7 +151,7 @@ fn count_decode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta
 #[tokio::test(start_paused = true)]
 async fn a_relist_decodes_only_what_has_changed() {
     let server = server_with(0..1200);
-    let informer = Informer::new(Api::<Counted>::all(server.client()), Default::default());
+    let informer = Informer::<Counted>::builder(&Clusters::new("hub", server.client())).decoded().start();
     let mut changes = informer.subscribe();
     assert_eq!(within(5, &mut changes).await.len(), 1200);
     {

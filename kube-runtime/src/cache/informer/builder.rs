@@ -18,7 +18,7 @@ use crate::{
 /// use kube_runtime::{Clusters, Informer};
 ///
 /// # fn example(clusters: Clusters) {
-/// let pods = Informer::<Pod>::builder(&clusters).namespaces(["shop", "billing"]).packed().start();
+/// let pods = Informer::<Pod>::builder(&clusters).namespaces(["shop", "billing"]).start();
 /// # }
 /// ```
 #[must_use = "nothing is watched until `start`"]
@@ -49,12 +49,18 @@ where
         self
     }
 
-    /// Keeps each object as the server sent it, compressed, and decodes it at each read.
+    /// Keeps no decoded copy of what is read often, so that the cache stays small even if it is scanned all the time.
     ///
-    /// Keys, label selectors, indexes and owners are looked up without decoding. Prefer the default for a cache that
-    /// reconciles scan whole.
+    /// It shares a watch only with others that do the same.
     pub fn packed(mut self) -> Self {
         self.form = Form::Packed;
+        self
+    }
+
+    /// Keeps every object decoded, for a type with state that its `Deserialize` makes and that must last from read to
+    /// read, such as a lock in a `#[serde(skip)]` field.
+    pub fn decoded(mut self) -> Self {
+        self.form = Form::Decoded;
         self
     }
 
@@ -138,7 +144,7 @@ where
         K::DynamicType: Default,
     {
         config.managed_fields.get_or_insert(false);
-        Self::standalone(api, config, K::DynamicType::default(), || (Form::Decoded, Presence::Required))
+        Self::standalone(api, config, K::DynamicType::default(), || (Form::Adaptive, Presence::Required))
             .started()
     }
 
@@ -157,7 +163,7 @@ where
             dyntype,
             config: Default::default(),
             namespaces: None,
-            form: Form::Decoded,
+            form: Form::Adaptive,
             presence: Presence::Required,
             indexes: Vec::new(),
         }
@@ -183,7 +189,7 @@ where
         )
     }
 
-    /// A packed informer of the places that another covers, which starts when it is first subscribed to.
+    /// An informer of the places that another covers, which starts when it is first subscribed to.
     pub(crate) fn covering(
         Coverage { clusters, namespaces, .. }: Coverage,
         dyntype: K::DynamicType,
@@ -191,10 +197,10 @@ where
         presence: Presence,
     ) -> Self {
         let builder = Self::builder_with(&clusters, dyntype);
-        Builder { namespaces, config, form: Form::Smallest, presence, ..builder }.unstarted()
+        Builder { namespaces, config, presence, ..builder }.unstarted()
     }
 
-    /// A packed informer of an optional kind, in exactly this namespace of each cluster or in all. The Rust type need not
+    /// An informer of an optional kind, in exactly this namespace of each cluster or in all. The Rust type need not
     /// know the kind's scope. It starts when it is first subscribed to.
     pub(crate) fn exactly(
         clusters: Clusters,
@@ -207,7 +213,7 @@ where
         let (config, kind) = (config.without_managed_fields(), dyntype.clone());
         Self::unstarted(coverage, dyntype, move |cluster| {
             let api = cluster.connection().map(|client| Api::in_scope(client, namespace.as_deref(), &kind));
-            Vec::from_iter(api.map(|api| CachedWatch::join(api, &config, Form::Smallest, Presence::Optional)))
+            Vec::from_iter(api.map(|api| CachedWatch::join(api, &config, Form::Adaptive, Presence::Optional)))
         })
     }
 

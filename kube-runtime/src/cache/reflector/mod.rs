@@ -8,7 +8,7 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use futures::Stream;
@@ -24,8 +24,8 @@ pub use super::Index;
 use super::Stored;
 pub use crate::object::{ObjectRef, ObjectRefExtra};
 use crate::watch::{
+    handover::{self, Handover},
     health::Visibility,
-    list_watch::ListControl,
     watcher::{self, Event},
 };
 
@@ -36,6 +36,9 @@ use crate::watch::{
 /// another UID, before that object. An object that does not decode keeps its last good value until it is deleted.
 ///
 /// Nothing happens unless the stream is polled.
+///
+/// The store is packed if `stream` is a watcher itself, with or without `default_backoff`. Behind any other adapter,
+/// which might change the objects, it keeps them decoded.
 ///
 /// ```no_run
 /// use futures::StreamExt;
@@ -54,7 +57,7 @@ use crate::watch::{
 /// ```
 pub fn reflector<K, S>(writer: Writer<K>, stream: S) -> Reflect<S, K>
 where
-    K: Resource + Clone,
+    K: Resource + Clone + 'static,
     S: Stream<Item = watcher::Result<Event<K>>>,
 {
     Reflect { stream, writer, gone: Vec::new().into_iter(), held: None }
@@ -75,7 +78,7 @@ pin_project_lite::pin_project! {
 
 impl<S, K> Stream for Reflect<S, K>
 where
-    K: Resource + Clone,
+    K: Resource + Clone + 'static,
     S: Stream<Item = watcher::Result<Event<K>>>,
 {
     type Item = S::Item;
@@ -89,16 +92,17 @@ where
             if let Some(item) = this.held.take() {
                 return Poll::Ready(Some(item));
             }
-            // What is offered before this poll comes from some other watcher.
-            ListControl::take_offered();
-            let Some(item) = ready!(this.stream.as_mut().poll_next(cx)) else { return Poll::Ready(None) };
-            if matches!(item, Ok(Event::InitDone))
-                && let Some(control) = ListControl::take_offered()
-            {
+            let (polled, Handover { source, control }) = handover::poll(this.stream.as_mut(), cx);
+            let Poll::Ready(item) = polled else {
+                this.writer.0.sweep_copies();
+                return Poll::Pending;
+            };
+            let Some(item) = item else { return Poll::Ready(None) };
+            if let (Ok(Event::InitDone), Some(control)) = (&item, control) {
                 this.writer.0.cache().set_list_control(control);
             }
             let gone = match &item {
-                Ok(event) => this.writer.0.apply_event(event),
+                Ok(event) => this.writer.0.apply_event(event, source),
                 Err(error) => Vec::from_iter(this.writer.0.apply_error(error, Visibility::Events)),
             };
             if gone.is_empty() {

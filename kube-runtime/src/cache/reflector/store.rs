@@ -55,13 +55,13 @@ impl<K: Resource + Clone> Writer<K> {
     /// Listed objects are written in place as they come. [`Event::InitDone`] removes those that the list did not hold,
     /// and makes the store ready.
     pub fn apply_watcher_event(&mut self, event: &Event<K>) {
-        self.0.apply_event(event);
+        self.0.apply_event(event, None);
     }
 }
 
 impl<K> Default for Writer<K> {
     fn default() -> Self {
-        Self(CacheWriter::new(None))
+        Self(CacheWriter::new(None, true))
     }
 }
 

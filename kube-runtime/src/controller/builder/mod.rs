@@ -109,7 +109,7 @@ pub struct Controller<K: Resource> {
 }
 
 impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
-    /// A controller of the objects that `api` covers. Its cache is [packed](Self::with_packed_caches).
+    /// A controller of the objects that `api` covers.
     #[must_use]
     pub fn new(api: Api<K>, config: watcher::Config) -> Self
     where
@@ -252,12 +252,10 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// Chooses whether the caches of [`new`](Self::new), [`owns`](Self::owns) and [`watches`](Self::watches) are
-    /// [packed](crate::informer::Builder::packed). Informers and streams that the program passes in stay as they are.
+    /// Keeps the caches of [`new`](Self::new), [`owns`](Self::owns) and [`watches`](Self::watches) always
+    /// [packed](crate::informer::Builder::packed), or always [decoded](crate::informer::Builder::decoded).
     ///
-    /// By default they are packed, except for one whose [`store`](Self::store) the program takes. A packed cache gives each
-    /// reconcile its own copy of the object, so pass `false` if the type holds state that must last from one to the
-    /// next.
+    /// By default they are packed, with decoded copies of what the program reads often.
     #[must_use]
     pub fn with_packed_caches(self, packed: bool) -> Self {
         self.own_caches.set_packed(packed);
@@ -307,12 +305,8 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
 
     /// The cache of the controller's own objects, of all its clusters together. It is kept current for as long as the
     /// controller runs.
-    ///
-    /// Taking it keeps the cache of [`new`](Self::new) decoded, so that reads stay cheap, unless
-    /// [`with_packed_caches`](Self::with_packed_caches) says otherwise.
     #[must_use]
     pub fn store(&self) -> Store<K> {
-        self.own_caches.note_store_taken();
         self.store.clone()
     }
 

@@ -22,25 +22,13 @@ pub(crate) enum Role {
 
 #[derive(Default)]
 struct Choice {
-    /// What the program asked for.
-    packed: Option<bool>,
-    /// Whether the program took the primary's store. It may scan that in every reconcile, which would decode it all.
-    store_is_taken: bool,
+    form: Form,
     primary_presence: Presence,
 }
 
 impl Choice {
     fn presence(&self, role: Role) -> Presence {
         if role == Role::Primary { self.primary_presence } else { Presence::Required }
-    }
-
-    fn form(&self, role: Role) -> Form {
-        match self.packed {
-            Some(true) => Form::Packed,
-            Some(false) => Form::Decoded,
-            None if role == Role::Primary && self.store_is_taken => Form::Decoded,
-            None => Form::Smallest,
-        }
     }
 }
 
@@ -64,7 +52,7 @@ impl OwnCaches {
         let choice = Arc::clone(&self.choice);
         let informer = Informer::standalone(api, config, dyntype, move || {
             let choice = choice.lock();
-            (choice.form(role), choice.presence(role))
+            (choice.form, choice.presence(role))
         });
         let follower = informer.downgrade();
         self.reopeners
@@ -73,17 +61,12 @@ impl OwnCaches {
     }
 
     pub(crate) fn set_packed(&self, packed: bool) {
-        self.choice.lock().packed = Some(packed);
+        self.choice.lock().form = if packed { Form::Packed } else { Form::Decoded };
         self.reopen();
     }
 
     pub(crate) fn make_primary_optional(&self) {
         self.choice.lock().primary_presence = Presence::Optional;
-        self.reopen();
-    }
-
-    pub(crate) fn note_store_taken(&self) {
-        self.choice.lock().store_is_taken = true;
         self.reopen();
     }
 

@@ -4,11 +4,7 @@
 //! servers whose versions cannot be compared.
 
 use std::{
-    cell::Cell,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::atomic::{AtomicBool, Ordering},
     task::Waker,
 };
 
@@ -16,12 +12,6 @@ use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
 use crate::watch::{moment::Moment, presence::Presence};
-
-thread_local! {
-    /// A reflector reads its watcher through a program's own adapters, which pass on nothing but events. They do so
-    /// within one poll, so this reaches it together with the `InitDone`.
-    static JUST_LISTED: Cell<Option<Arc<ListControl>>> = const { Cell::new(None) };
-}
 
 #[derive(Default)]
 pub(crate) struct ListControl {
@@ -106,15 +96,5 @@ impl ListControl {
 
     pub(super) fn wake_on_wish(&self, waker: &Waker) {
         self.watcher.register(waker);
-    }
-
-    /// Called by a watcher as it yields the end of a list.
-    pub(crate) fn offer_to_reflector(self: &Arc<Self>) {
-        JUST_LISTED.set(Some(Arc::clone(self)));
-    }
-
-    /// What a watcher on this thread has offered since the last call.
-    pub(crate) fn take_offered() -> Option<Arc<Self>> {
-        JUST_LISTED.take()
     }
 }

@@ -33,15 +33,22 @@ pub(crate) enum WatchStep<K> {
 }
 
 impl<K: DeserializeOwned> WatchStep<K> {
-    /// The item that a [`watcher`](crate::watcher()) yields for this step, if any.
-    pub(crate) fn decode(self) -> Option<Result<Event<K>>> {
-        let decode = |frame: Frame<K>| frame.decode().map_err(Error::Undecodable);
+    /// The item that a [`watcher`](crate::watcher()) yields for this step, if any. `keep` gets the frame of an object that
+    /// was listed or applied, once it has been decoded.
+    pub(crate) fn decode(self, keep: impl FnOnce(Frame<K>)) -> Option<Result<Event<K>>> {
+        let decode = |mut frame: Frame<K>| {
+            let object = frame.build().map_err(Error::Undecodable)?;
+            keep(frame);
+            Ok(object)
+        };
         match self {
             Self::ListStarted => Some(Ok(Event::Init)),
             Self::Listed(frame) => Some(decode(frame).map(Event::InitApply)),
             Self::ListFinished { .. } => Some(Ok(Event::InitDone)),
             Self::Applied { frame, .. } => Some(decode(frame).map(Event::Apply)),
-            Self::Deleted { frame, .. } => Some(decode(frame).map(Event::Delete)),
+            Self::Deleted { frame, .. } => {
+                Some(frame.decode().map(Event::Delete).map_err(Error::Undecodable))
+            }
             Self::Failed(error) => Some(Err(error)),
             Self::Connected | Self::Bookmark { .. } | Self::Unserved => None,
         }

@@ -126,7 +126,7 @@ pub(super) fn build(world: &World) -> (Controller<ConfigMap>, Caches) {
                 if plan.shape == Shape::Fleet { spokes.clone() } else { Clusters::new("hub", client) };
             let parents = homes.informer::<ConfigMap>(random_config());
             let children = Informer::<Child>::builder(&spokes).config(random_config());
-            let children = if fastrand::u8(..4) == 0 { children.packed() } else { children }.start();
+            let children = if fastrand::u8(..4) == 0 { children.decoded() } else { children }.start();
             let controller = for_informer(plan, &parents).owns_informer(&children);
             (controller, of_informer(parents), of_informer(children.clone()), Some(children))
         }

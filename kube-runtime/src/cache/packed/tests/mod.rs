@@ -1,3 +1,4 @@
+mod copies;
 mod equivalence;
 mod fidelity;
 mod upkeep;
@@ -26,7 +27,7 @@ pub(in crate::cache) struct Writer<K>(pub(in crate::cache) CacheWriter<K>);
 impl<K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + 'static> Writer<K> {
     pub(in crate::cache) fn new(is_packed: bool) -> Self {
         let decoder = Api::<K>::all(Client::offline("default")).kept_decoder();
-        Self(CacheWriter::new(is_packed.then(|| Packer::new(decoder))))
+        Self(CacheWriter::new(is_packed.then(|| Packer::new(decoder)), true))
     }
 
     fn store(&self) -> Store<K> {
