@@ -1,6 +1,6 @@
 //! The memory of each side, as an SVG bar chart.
 
-use kube_bench::job::{Depth, Side};
+use kube_bench::job::{Depth, Side, StoreUse};
 
 use crate::{
     results::{Figure, Results, Work},
@@ -21,7 +21,10 @@ struct Bar {
 /// `None` unless the controller and both caches were measured.
 pub fn draw(results: &Results) -> Option<String> {
     let groups = [
-        ("No tuning: Controller::new", bars(results, Work::Controller, Side::Unchanged, Side::KubeDefault)?),
+        (
+            "No tuning: a controller that reads its store",
+            bars(results, Work::Controller(StoreUse::Get), Side::Unchanged, Side::KubeDefault)?,
+        ),
         ("Tuned: whole pods", bars(results, Work::Fill(Depth::Whole), Side::Informer, Side::KubeTuned)?),
         (
             "Tuned: metadata only",

@@ -1,6 +1,6 @@
 //! The ratios that these crates aim for.
 
-use kube_bench::job::{Depth, JOINS, PASS_SIZES, PassWork, Side};
+use kube_bench::job::{Call, Depth, JOINS, PASS_SIZES, PassWork, Side, StoreUse};
 
 use crate::results::{Figure, Results, Work};
 
@@ -18,7 +18,7 @@ pub fn all(results: &Results) -> Vec<Goal> {
         WriteRequests,
     };
     use Side::{
-        Decoded, DecodedJson, Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica,
+        Informer, InformerJson, KubeCached, KubeDefault, KubeTuned, OneReplica, Reflector, ReflectorJson,
         ThreeReplicas, Unchanged,
     };
     use Work::{
@@ -32,7 +32,7 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let tuned = |work, ours, figure| versus(work, ours, KubeTuned, figure);
     let untuned = |work, figure| versus(work, Unchanged, KubeDefault, figure);
     let go = |work, ours, figure| Some(of(work, ours, figure)? / results.best_go(work, figure)?);
-    let growth = |figure| Some(of(Updates, Decoded, figure)? / of(Updates, Decoded, Memory)?);
+    let growth = |figure| Some(of(Updates, Reflector, figure)? / of(Updates, Reflector, Memory)?);
     let per_large_pod =
         |depth, figure| Some(of(Work::Large(depth), Informer, figure)? / results.large_pods as f64);
     let scaled = |depth, figure| {
@@ -45,19 +45,32 @@ pub fn all(results: &Results) -> Vec<Goal> {
         let each = |figure, count| Some(of(Work::Passes(work), Unchanged, figure)? / count as f64);
         Some(each(Figure::CpuOfLarger, PASS_SIZES[1])? / each(Cpu, PASS_SIZES[0])?)
     };
-    let [few_joins, many_joins] = JOINS.map(|clusters| of(Work::Joins(clusters), Decoded, Cpu));
+    let [few_joins, many_joins] = JOINS.map(|clusters| of(Work::Joins(clusters), Reflector, Cpu));
 
     let rows = [
-        ("An unchanged controller", "memory / kube-rs", 0.1, untuned(Controller, Memory)),
-        ("", "CPU / kube-rs", 0.5, untuned(Controller, Cpu)),
-        ("Whole pods, packed informer", "memory / best client-go", 0.06, go(whole, Informer, Memory)),
+        ("An unchanged controller", "memory / kube-rs", 0.1, untuned(Controller(StoreUse::None), Memory)),
+        ("", "CPU / kube-rs", 0.5, untuned(Controller(StoreUse::None), Cpu)),
+        ("With `get`", "memory / kube-rs", 0.1, untuned(Controller(StoreUse::Get), Memory)),
+        ("", "CPU / kube-rs", 0.4, untuned(Controller(StoreUse::Get), Cpu)),
+        ("With `state()`", "memory / kube-rs", 1.0, untuned(Controller(StoreUse::State), Memory)),
+        ("", "CPU / kube-rs", 0.6, untuned(Controller(StoreUse::State), Cpu)),
+        ("A plain reflector", "memory / kube-rs", 0.1, untuned(whole, Memory)),
+        ("One get after another", "CPU / kube-rs", 0.75, untuned(Work::Call(Call::Get), Cpu)),
+        ("Gets at once", "CPU / kube-rs", 0.6, untuned(Work::Call(Call::GetsAtOnce), Cpu)),
+        ("", "wall / kube-rs", 1.0, untuned(Work::Call(Call::GetsAtOnce), Wall)),
+        ("A create", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Create), Cpu)),
+        ("An apply", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Apply), Cpu)),
+        ("An Event", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Event), Cpu)),
+        ("A list", "CPU / kube-rs", 0.5, untuned(Work::Call(Call::List), Cpu)),
+        ("A dynamic list", "CPU / kube-rs", 0.5, untuned(Work::Call(Call::ListDynamic), Cpu)),
+        ("Whole pods, informer", "memory / best client-go", 0.06, go(whole, Informer, Memory)),
         ("", "CPU / best client-go", 0.3, go(whole, Informer, Cpu)),
         ("", "wall / best client-go", 0.75, go(whole, Informer, Wall)),
         ("", "the server's CPU / ours with JSON", 0.6, versus(whole, Informer, InformerJson, ServerCpu)),
-        ("Whole pods, decoded store", "CPU / ours with JSON", 0.7, versus(whole, Decoded, DecodedJson, Cpu)),
-        ("Custom resources, packed informer", "memory / tuned kube-rs", 0.1, tuned(custom, Informer, Memory)),
+        ("Whole pods, reflector", "CPU / ours with JSON", 0.7, versus(whole, Reflector, ReflectorJson, Cpu)),
+        ("Custom resources, informer", "memory / tuned kube-rs", 0.1, tuned(custom, Informer, Memory)),
         ("", "CPU / tuned kube-rs", 0.5, tuned(custom, Informer, Cpu)),
-        ("Metadata, packed informer", "memory / tuned kube-rs", 0.25, tuned(metadata, Informer, Memory)),
+        ("Metadata, informer", "memory / tuned kube-rs", 0.25, tuned(metadata, Informer, Memory)),
         ("", "CPU / tuned kube-rs", 0.4, tuned(metadata, Informer, Cpu)),
         ("", "wall / tuned kube-rs", 0.4, tuned(metadata, Informer, Wall)),
         ("", "CPU / best client-go", 0.8, go(metadata, Informer, Cpu)),
@@ -68,13 +81,13 @@ pub fn all(results: &Results) -> Vec<Goal> {
             1.0 / 15.0,
             versus(metadata, Informer, KubeDefault, Wire),
         ),
-        ("Metadata, decoded store", "memory / tuned kube-rs", 1.0, tuned(metadata, Decoded, Memory)),
-        ("", "CPU / tuned kube-rs", 0.33, tuned(metadata, Decoded, Cpu)),
+        ("Metadata, reflector", "memory / tuned kube-rs", 1.0, tuned(metadata, Reflector, Memory)),
+        ("", "CPU / tuned kube-rs", 0.33, tuned(metadata, Reflector, Cpu)),
         ("Live updates of whole pods", "CPU / tuned kube-rs", 0.4, tuned(WholeUpdates, Informer, Cpu)),
-        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Decoded, Cpu)),
+        ("Live metadata updates", "CPU / tuned kube-rs", 0.5, tuned(Updates, Reflector, Cpu)),
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
-        ("No-op reconciles, decoded store", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Decoded, Cpu)),
+        ("No-op reconciles, reflector", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Reflector, Cpu)),
         ("The database operator", "memory / kube-rs", 0.1, untuned(Convergence, Memory)),
         ("", "memory / kube-rs with reflectors", 0.1, versus(Convergence, Unchanged, KubeCached, Memory)),
         ("", "writes / kube-rs", 0.6, untuned(Convergence, WriteRequests)),

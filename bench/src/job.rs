@@ -17,6 +17,7 @@ pub const PASS_SIZES: [usize; 2] = [200, 2000];
 pub const PASS_ROUNDS: usize = 10;
 /// By it, each owner that reads selects one Secret.
 pub const TEAM_LABEL: &str = "team";
+pub const GETS_AT_ONCE: usize = 32;
 pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
 pub const BUNDLES: usize = 200;
@@ -38,8 +39,8 @@ pub enum Side {
     Unchanged,
     Informer,
     InformerJson,
-    Decoded,
-    DecodedJson,
+    Reflector,
+    ReflectorJson,
     OneReplica,
     ThreeReplicas,
     KubeDefault,
@@ -49,6 +50,8 @@ pub enum Side {
     GoDefault,
     GoList,
     GoStreaming,
+    /// The same requests from a bare HTTP/2 client that decodes nothing.
+    Hyper,
 }
 
 impl Side {
@@ -61,10 +64,10 @@ impl Side {
     pub fn label(self) -> &'static str {
         match self {
             Self::Unchanged => "ours, default",
-            Self::Informer => "ours, packed informer",
-            Self::InformerJson => "ours, packed informer, JSON",
-            Self::Decoded => "ours, decoded store",
-            Self::DecodedJson => "ours, decoded store, JSON",
+            Self::Informer => "ours, informer",
+            Self::InformerJson => "ours, informer, JSON",
+            Self::Reflector => "ours, reflector",
+            Self::ReflectorJson => "ours, reflector, JSON",
             Self::OneReplica => "ours, one replica",
             Self::ThreeReplicas => "ours, three replicas",
             Self::KubeDefault => "kube-rs 5.3, default",
@@ -73,6 +76,7 @@ impl Side {
             Self::GoDefault => "client-go 0.32, default",
             Self::GoList => "client-go 0.32, tuned list",
             Self::GoStreaming => "client-go 0.32, tuned stream",
+            Self::Hyper => "bare hyper",
         }
     }
 }
@@ -84,6 +88,46 @@ pub enum Depth {
     Whole,
     /// The [custom resource](crate::custom) that is a copy of it.
     Custom,
+}
+
+/// What the reconciles of a controller do with its store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum StoreUse {
+    None,
+    /// Each gets its own pod.
+    Get,
+    /// Every 100th calls `state`.
+    State,
+}
+
+/// A call of the client, which is made [`count`](Self::count) times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Call {
+    Get,
+    /// [`GETS_AT_ONCE`] are in flight.
+    GetsAtOnce,
+    /// Of a pod, as a dry run. So is the apply.
+    Create,
+    Apply,
+    Event,
+    List,
+    ListDynamic,
+    Discovery,
+}
+
+impl Call {
+    pub fn count(self) -> usize {
+        match self {
+            Self::Get | Self::GetsAtOnce => 2000,
+            Self::Create | Self::Apply | Self::Event => 500,
+            Self::Discovery => 20,
+            Self::List | Self::ListDynamic => 1,
+        }
+    }
+
+    pub fn in_flight(self) -> usize {
+        if self == Self::GetsAtOnce { GETS_AT_ONCE } else { 1 }
+    }
 }
 
 /// The call that passes at rest make many times.
@@ -120,7 +164,9 @@ pub enum Job {
     /// Checkpoints: the cache of whole pods is full; then each change.
     Report { side: Side },
     /// Checkpoint: a `Controller::new` has reconciled this many pods.
-    Control { side: Side, pods: usize },
+    Control { side: Side, store: StoreUse, pods: usize },
+    /// Checkpoint: all calls have been answered.
+    Calls { side: Side, call: Call },
     /// Checkpoint: all objects were reconciled.
     Reconcile { side: Side },
     /// Checkpoint: all caches are full.
@@ -152,6 +198,7 @@ impl Job {
         | Self::FollowWhole { side, .. }
         | Self::Report { side }
         | Self::Control { side, .. }
+        | Self::Calls { side, .. }
         | Self::Reconcile { side }
         | Self::Clusters { side }
         | Self::Joins { side, .. }
@@ -175,7 +222,10 @@ impl Job {
             Self::Follow { updates, .. } => ("follow", Some(updates.to_string())),
             Self::FollowWhole { updates, .. } => ("follow-whole", Some(updates.to_string())),
             Self::Report { .. } => ("report", None),
-            Self::Control { pods, .. } => ("control", Some(pods.to_string())),
+            Self::Control { side, store, pods } => {
+                return vec!["control".to_owned(), word(side), word(store), pods.to_string()];
+            }
+            Self::Calls { call, .. } => ("calls", Some(word(call))),
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),

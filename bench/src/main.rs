@@ -87,6 +87,7 @@ enum Part {
     Metadata,
     Pods,
     Controller,
+    Calls,
     Custom,
     Reconciles,
     Clusters,

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kube_bench::job::{CLUSTERS, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side};
+use clap::ValueEnum;
+use kube_bench::job::{
+    CLUSTERS, Call, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side, StoreUse,
+};
 use kube_client::Resource;
 use kube_testkit::FaultProxy;
 
@@ -46,7 +49,14 @@ impl Results {
             }
         }
         if options.wants(Part::Controller) {
-            bench.controller().await?;
+            for &store in StoreUse::value_variants() {
+                bench.controller(store).await?;
+            }
+        }
+        if options.wants(Part::Calls) {
+            for &call in Call::value_variants() {
+                bench.calls(call).await?;
+            }
         }
         if options.wants(Part::Custom) {
             bench.server.copy_pods().await?;
@@ -167,9 +177,9 @@ impl Bench {
     }
 
     async fn caches(&mut self, depth: Depth) -> Result<()> {
-        let mut sides = vec![Side::Informer, Side::Decoded, Side::KubeDefault, Side::KubeTuned];
+        let mut sides = vec![Side::Informer, Side::Reflector, Side::KubeDefault, Side::KubeTuned];
         if depth == Depth::Whole {
-            sides.extend([Side::InformerJson, Side::DecodedJson]);
+            sides.extend([Side::Unchanged, Side::InformerJson, Side::ReflectorJson]);
         }
         if depth != Depth::Custom && self.go.is_some() {
             sides.extend(Side::GO);
@@ -199,16 +209,33 @@ impl Bench {
         Ok(())
     }
 
-    async fn controller(&mut self) -> Result<()> {
+    async fn controller(&mut self, store: StoreUse) -> Result<()> {
         for side in self.turns(&[Side::Unchanged, Side::KubeDefault]) {
-            let done = self.once(Job::Control { side, pods: self.results.pods }).await?;
+            let done = self.once(Job::Control { side, store, pods: self.results.pods }).await?;
             let figures = [
                 (Figure::Memory, done.peak),
                 (Figure::Code, done.code),
                 (Figure::Cpu, done.checkpoint.cpu),
                 (Figure::Wall, done.checkpoint.wall),
             ];
-            self.results.record(Work::Controller, side, figures);
+            self.results.record(Work::Controller(store), side, figures);
+        }
+        Ok(())
+    }
+
+    async fn calls(&mut self, call: Call) -> Result<()> {
+        let mut sides = vec![Side::Unchanged, Side::KubeDefault];
+        if matches!(call, Call::Get | Call::GetsAtOnce) {
+            sides.push(Side::Hyper);
+        }
+        for side in self.turns(&sides) {
+            let done = self.once(Job::Calls { side, call }).await?.checkpoint;
+            let each = |seconds| seconds / call.count() as f64;
+            self.results.record(
+                Work::Call(call),
+                side,
+                [(Figure::Cpu, each(done.cpu)), (Figure::Wall, each(done.wall))],
+            );
         }
         Ok(())
     }
@@ -349,7 +376,7 @@ impl Bench {
     }
 
     async fn reconciles(&mut self) -> Result<()> {
-        for side in self.turns(&[Side::Decoded, Side::KubeDefault, Side::KubeTuned]) {
+        for side in self.turns(&[Side::Reflector, Side::KubeDefault, Side::KubeTuned]) {
             let done = self.once(Job::Reconcile { side }).await?.checkpoint;
             self.results.record(Work::Reconciles, side, [(Figure::Cpu, done.cpu), (Figure::Wall, done.wall)]);
         }
@@ -357,7 +384,7 @@ impl Bench {
     }
 
     async fn clusters(&mut self) -> Result<()> {
-        for side in self.turns(&[Side::Informer, Side::Decoded, Side::KubeDefault, Side::KubeTuned]) {
+        for side in self.turns(&[Side::Informer, Side::KubeDefault, Side::KubeTuned]) {
             let full = self.once(Job::Clusters { side }).await?;
             let totals = [(Figure::Memory, full.peak), (Figure::Connections, full.sockets as f64)];
             self.results.record(
@@ -370,7 +397,7 @@ impl Bench {
     }
 
     async fn joins(&mut self) -> Result<()> {
-        for side in self.turns(&[Side::Decoded]) {
+        for side in self.turns(&[Side::Reflector]) {
             for clusters in JOINS {
                 let done = self.once(Job::Joins { side, clusters }).await?.checkpoint;
                 self.results.record(Work::Joins(clusters), side, [(Figure::Cpu, done.cpu / clusters as f64)]);
@@ -380,7 +407,7 @@ impl Bench {
     }
 
     async fn latency(&mut self) -> Result<()> {
-        for side in [Side::Decoded, Side::KubeTuned] {
+        for side in [Side::Reflector, Side::KubeTuned] {
             let delays = self.once(Job::Latency { side }).await?.checkpoint.timings;
             self.results.record(Work::Latency, side, delays.into_iter().map(|delay| (Figure::Delay, delay)));
         }
@@ -426,7 +453,7 @@ impl Bench {
 
     async fn updates(&mut self) -> Result<()> {
         let updates = self.results.updates;
-        let jobs = [Side::Decoded, Side::KubeTuned].map(|side| Job::Follow { side, updates });
+        let jobs = [Side::Reflector, Side::KubeTuned].map(|side| Job::Follow { side, updates });
         for (side, mut worker, [full, updated]) in self.follow_together(jobs).await? {
             let (relisted, inspected) = (worker.next().await?, worker.next().await?);
             worker.stop().await?;

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::job::Checkpoint;
+use crate::job::{Call, Checkpoint};
 
 /// Times the work between checkpoints.
 pub struct Meter {
@@ -45,4 +46,19 @@ impl Meter {
         *self = Self::now()?;
         Ok(())
     }
+}
+
+/// Times the calls. They are made in a task, as a reconciler's are.
+pub async fn time_calls<Made>(call: Call, make: impl Fn() -> Made + Send + 'static) -> Result<()>
+where
+    Made: Future<Output = Result<()>> + Send + 'static,
+{
+    // The first one connects.
+    if call.count() > 1 {
+        make().await?;
+    }
+    let mut meter = Meter::start()?;
+    let calls = stream::repeat_with(make).take(call.count()).buffer_unordered(call.in_flight());
+    tokio::spawn(calls.try_collect::<()>()).await??;
+    meter.pass()
 }

@@ -42,6 +42,9 @@ impl Worker {
     pub async fn start(job: Job, kubeconfig: &Path, go: Option<&Path>) -> Result<Self> {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
+            Side::Hyper => beside("calls-hyper")?,
+            Side::Unchanged if matches!(job, Job::Calls { .. }) => beside("calls-ours")?,
+            _ if matches!(job, Job::Calls { .. }) => beside("calls-kube-rs")?,
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
             _ if matches!(job, Job::Passes { .. }) => beside("worker-passes")?,
             _ if matches!(job, Job::Admit { .. }) => beside("webhooks-ours")?,
@@ -49,7 +52,7 @@ impl Worker {
             _ if matches!(job, Job::Install { .. }) => beside("bundles-ours")?,
             Side::Unchanged if matches!(job, Job::Operate { .. }) => beside("operator-ours")?,
             _ if matches!(job, Job::Operate { .. }) => beside("operator-kube-rs")?,
-            Side::Unchanged | Side::Informer | Side::InformerJson | Side::Decoded | Side::DecodedJson => {
+            Side::Unchanged | Side::Informer | Side::InformerJson | Side::Reflector | Side::ReflectorJson => {
                 beside("worker-ours")?
             }
             Side::OneReplica | Side::ThreeReplicas => beside("worker-shards")?,

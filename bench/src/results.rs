@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube_bench::job::{Depth, PassWork, Side};
+use kube_bench::job::{Call, Depth, PassWork, Side, StoreUse};
 
 use crate::admissions::Route;
 
@@ -11,7 +11,9 @@ use crate::admissions::Route;
 pub enum Work {
     Fill(Depth),
     Large(Depth),
-    Controller,
+    Controller(StoreUse),
+    /// One call, as the mean of many.
+    Call(Call),
     Updates,
     WholeUpdates,
     Reconciles,

@@ -2,8 +2,9 @@
 
 use clap::ValueEnum;
 use kube_bench::job::{
-    BUNDLES, CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, PassWork,
-    RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, UNRELATED_OBJECTS,
+    BUNDLES, CLUSTERS, Call, DATABASES, Depth, FLEET_GROUPS, GETS_AT_ONCE, JOINS, LATENCY_WRITES,
+    PODS_PER_CLUSTER, PassWork, RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side,
+    StoreUse, UNRELATED_OBJECTS,
 };
 
 use crate::{
@@ -66,6 +67,8 @@ const RESET_COLUMNS: [Column; 4] = [
     ("Next edit, ms", Figure::Delay, 1e-3, 0.5),
     ("Slowest edit, ms", Figure::LongestDelay, 1e-3, 0.5),
 ];
+const CALL_COLUMNS: [Column; 2] =
+    [("CPU each, µs", Figure::Cpu, 1e-6, 0.5), ("Wall each, µs", Figure::Wall, 1e-6, 0.5)];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -77,7 +80,17 @@ pub fn render(results: &Results) -> String {
     let joins =
         |clusters| (format!("{} clusters join", grouped(clusters)), Work::Joins(clusters), &JOIN_COLUMNS[..]);
     let sections: [(String, Work, &[Column]); _] = [
-        (format!("A controller of {pods} pods"), Work::Controller, &CACHE_COLUMNS[..4]),
+        (format!("A controller of {pods} pods"), Work::Controller(StoreUse::None), &CACHE_COLUMNS[..4]),
+        ("With a `get` in each reconcile".into(), Work::Controller(StoreUse::Get), &CACHE_COLUMNS[..4]),
+        ("With `state()` in every 100th".into(), Work::Controller(StoreUse::State), &CACHE_COLUMNS[..4]),
+        ("One `get` after another".into(), Work::Call(Call::Get), &CALL_COLUMNS),
+        (format!("{GETS_AT_ONCE} `get`s at once"), Work::Call(Call::GetsAtOnce), &CALL_COLUMNS),
+        ("A create".into(), Work::Call(Call::Create), &CALL_COLUMNS),
+        ("An apply".into(), Work::Call(Call::Apply), &CALL_COLUMNS),
+        ("An Event".into(), Work::Call(Call::Event), &CALL_COLUMNS),
+        ("Discovery".into(), Work::Call(Call::Discovery), &CALL_COLUMNS),
+        (format!("A list of {pods} pods"), Work::Call(Call::List), &CACHE_COLUMNS[2..4]),
+        ("The same as dynamic objects".into(), Work::Call(Call::ListDynamic), &CACHE_COLUMNS[2..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
         (format!("{pods} custom resources"), Work::Fill(Depth::Custom), &CACHE_COLUMNS),

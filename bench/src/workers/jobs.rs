@@ -19,7 +19,7 @@ use kube_bench::{
     digest,
     job::{
         CLUSTERS, Checkpoint, Depth, Digest, FLEET_GROUPS, FLEET_LABEL, Job, LATENCY_WRITES,
-        OBJECTS_PER_GROUP, RECONCILES, Side,
+        OBJECTS_PER_GROUP, RECONCILES, Side, StoreUse,
     },
     meter::Meter,
     touch,
@@ -83,12 +83,13 @@ pub async fn run() -> Result<()> {
         Job::Fill { side, depth: Depth::Custom } => fill::<PodCopy>(client, side).await,
         Job::FollowWhole { side, updates } => follow_whole(client, side, updates).await,
         Job::Report { side } => report_changes(client, side).await,
-        Job::Control { pods, .. } => control_unchanged(client, pods).await,
+        Job::Control { store, pods, .. } => control_unchanged(client, store, pods).await,
         Job::Follow { side, updates } => follow(client, side, updates).await,
         Job::Reconcile { side } => reconcile(side).await,
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
         Job::Joins { .. }
+        | Job::Calls { .. }
         | Job::Passes { .. }
         | Job::ShardObjects { .. }
         | Job::ShardClusters { .. }
@@ -120,7 +121,7 @@ pub fn cache<K: Kind>(events: impl Events<K>) -> Store<K> {
 }
 
 fn inspect<K: Kind>(store: &Store<K>) -> Checkpoint {
-    // `state` would decode a packed store all at once, and the reads would then pay for the heap that this leaves.
+    // After `state`, a packed store would keep all objects decoded.
     let found = RefCell::new((Digest::default(), Vec::new()));
     let _ = store.find(|object| {
         let (sum, keys) = &mut *found.borrow_mut();
@@ -194,10 +195,20 @@ async fn follow_whole(client: Client, side: Side, updates: usize) -> Result<()> 
 }
 
 /// A program as people write it first, with no setting.
-async fn control_unchanged(client: Client, pods: usize) -> Result<()> {
+async fn control_unchanged(client: Client, store_use: StoreUse, pods: usize) -> Result<()> {
     let mut meter = Meter::start()?;
-    let reconcile = |_, _| ready(Ok::<_, Infallible>(Action::await_change()));
-    let runs = Controller::new(Api::<Pod>::all(client), watcher::Config::default())
+    let controller = Controller::new(Api::<Pod>::all(client), watcher::Config::default());
+    let (store, mut reconciles) = (controller.store(), 0);
+    let reconcile = move |pod: Arc<Pod>, _| {
+        reconciles += 1;
+        match store_use {
+            StoreUse::Get => assert!(store.get(&ObjectRef::from_obj(&*pod)).is_some()),
+            StoreUse::State if reconciles % 100 == 0 => assert_eq!(store.state().len(), pods),
+            StoreUse::State | StoreUse::None => {}
+        }
+        ready(Ok::<_, Infallible>(Action::await_change()))
+    };
+    let runs = controller
         .run(reconcile, |_, _, _| Action::await_change(), Arc::new(()))
         .map(|report| drop(end_on_error(report)));
     let mut runs = Box::pin(runs);

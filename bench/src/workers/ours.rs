@@ -21,22 +21,22 @@ async fn main() -> Result<()> {
     jobs::run().await
 }
 
-fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, _: Side) -> impl jobs::Events<K> {
-    watcher(api, config.without_managed_fields())
+fn watch<K: Kind>(api: client::Api<K>, config: watcher::Config, side: Side) -> impl jobs::Events<K> {
+    watcher(api, if side == Side::Unchanged { config } else { config.without_managed_fields() })
 }
 
 fn configure(mut config: client::Config, side: Side) -> client::Config {
-    config.disable_protobuf = matches!(side, Side::InformerJson | Side::DecodedJson);
+    config.disable_protobuf = matches!(side, Side::InformerJson | Side::ReflectorJson);
     config
 }
 
-fn packed_informer<K: Kind>(client: &client::Client) -> Informer<K> {
-    Informer::builder(&Clusters::new("bench", client.clone())).packed().start()
+fn informer<K: Kind>(client: &client::Client) -> Informer<K> {
+    Informer::builder(&Clusters::new("bench", client.clone())).start()
 }
 
 async fn fill_cache<K: Kind>(client: &client::Client, side: Side) -> Result<Store<K>> {
     if matches!(side, Side::Informer | Side::InformerJson) {
-        return Ok(packed_informer(client).wait_until_ready().await?);
+        return Ok(informer(client).wait_until_ready().await?);
     }
     let store = jobs::cache(jobs::all(client, side));
     store.wait_until_ready().await?;
@@ -48,7 +48,7 @@ async fn follow_changes<K: Kind>(
     client: &client::Client,
     _: Side,
 ) -> Result<(Store<K>, impl Stream<Item = ()> + Send + use<K>)> {
-    let informer = packed_informer(client);
+    let informer = informer(client);
     let store = informer.wait_until_ready().await?;
     let mut changes = informer.subscribe().map(drop);
     changes.by_ref().take(store.len()).count().await;
@@ -59,17 +59,15 @@ async fn follow_changes<K: Kind>(
 async fn fleet(
     clients: Vec<client::Client>,
     configs: [watcher::Config; 3],
-    side: Side,
+    _: Side,
 ) -> Result<(Vec<Store<ConfigMap>>, impl Sized)> {
     let provider = ManualProvider::new();
     for (number, client) in clients.into_iter().enumerate() {
         provider.add(Member::new(format!("cluster-{number}"), client));
     }
     let clusters = Clusters::new("fleet", provider.clone());
-    let informers = configs.map(|config| {
-        let builder = Informer::builder(&clusters).namespaces([FLEET_NAMESPACE]).config(config);
-        if side == Side::Informer { builder.packed() } else { builder }.start()
-    });
+    let informers = configs
+        .map(|config| Informer::builder(&clusters).namespaces([FLEET_NAMESPACE]).config(config).start());
     let mut stores = Vec::new();
     for informer in &informers {
         stores.push(informer.wait_until_ready().await?);

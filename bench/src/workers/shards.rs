@@ -121,7 +121,7 @@ async fn main() -> Result<()> {
             }
             let sharding = sharding(ShardBy::Cluster, run);
             let share = Clusters::new("fleet", sharding.share_of(provider));
-            let pods = Informer::<Pod>::builder(&share).namespaces([SHARDS_NAMESPACE]).packed().start();
+            let pods = Informer::<Pod>::builder(&share).namespaces([SHARDS_NAMESPACE]).start();
             Replica::start(side, sharding, Controller::for_informer(&pods)).come_to_rest().await;
             meter.report(count(pods.store()?.len()))
         }

@@ -1,0 +1,11 @@
+//! The calls, on these crates.
+
+mod calls;
+
+use kube_client as client;
+use kube_runtime as runtime;
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    calls::run().await
+}

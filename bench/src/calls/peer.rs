@@ -1,0 +1,10 @@
+//! The calls, on kube-rs.
+
+mod calls;
+
+use kube_rs::{self as client, runtime};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    calls::run().await
+}
