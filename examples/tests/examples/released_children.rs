@@ -117,7 +117,11 @@ async fn a_database_of_the_last_release_is_taken_over_and_copies_of_its_children
         (set, json!(sets.get("shop").await.unwrap())),
         (config, json!(maps.get("shop-0").await.unwrap())),
     ] {
-        let before = json!(before);
+        let mut before = json!(before);
+        // Servers before 1.34 write this as null, which a typed object leaves out.
+        if let Some(Value::Object(template)) = before.pointer_mut("/spec/template/metadata") {
+            template.remove("creationTimestamp");
+        }
         assert!(now["metadata"]["annotations"]["kube-runtime/child"].is_string());
         for part in ["/metadata/uid", "/metadata/generation", "/data", "/spec"] {
             assert_eq!(now.pointer(part), before.pointer(part));

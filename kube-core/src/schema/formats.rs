@@ -9,6 +9,8 @@ use super::node::{Keywords, Node, Type};
 
 /// 0 to 255. Rust refuses a leading zero, which the server's `ipv4` allows.
 const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])";
+/// Up to four digits in each group. Older servers' `ipv6` allows any number of leading zeros.
+const IPV6_GROUPS: &str = r"^[0-9A-Fa-f]{0,4}(:[0-9A-Fa-f]{0,4})+(\.[0-9]+)*$";
 const DATE: &str = "[+-]?[0-9]{4,6}-(0?[1-9]|1[0-2])-(0?[1-9]|[12][0-9]|3[01])";
 const TIME: &str = "([01]?[0-9]|2[0-3])(:[0-5]?[0-9](:([0-5]?[0-9]|60)([.,][0-9]+)?)?)?";
 /// With all four hyphens or none. The server's `uuid` allows any of them to be left out.
@@ -78,8 +80,14 @@ fn restrict_string(format: &str, node: &mut Node) {
 fn string_alternatives(format: &str) -> Vec<Node> {
     let pattern = |pattern: &str| string_with("pattern", pattern);
     let ipv4 = || pattern(&format!(r"^({OCTET}\.){{3}}{OCTET}$"));
+    let ipv6 = || {
+        let mut node = pattern(IPV6_GROUPS);
+        node.validations.insert("format".into(), "ipv6".into());
+        node
+    };
     match format {
-        "ip" => vec![ipv4(), string_with("format", "ipv6")],
+        "ip" => vec![ipv4(), ipv6()],
+        "ipv6" => vec![ipv6()],
         "ipv4" => vec![ipv4()],
         "uuid" => vec![pattern(UUID)],
         "uri" => vec![pattern(URL_SCHEME)],

@@ -28,6 +28,7 @@ spec: {policyName: revert}
 
 pub(crate) async fn server_that_reverts_finalizers() -> ControlPlane {
     let cluster = ControlPlane::builder()
+        .kubernetes_at_least("1.34")
         .apiserver_arg("--feature-gates=MutatingAdmissionPolicy=true")
         .apiserver_arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
     let cluster = cluster.start().await.unwrap();

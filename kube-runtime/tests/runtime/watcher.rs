@@ -195,13 +195,14 @@ async fn falls_back_from_streaming(plane: ControlPlane) -> bool {
 
 #[tokio::test]
 async fn a_streaming_list_is_used_where_it_is_served_and_replaced_where_it_is_refused() {
-    let with = async |flag| ControlPlane::builder().apiserver_arg(flag).start().await.unwrap();
+    let streaming = || ControlPlane::builder().apiserver_arg("--feature-gates=WatchList=true");
+    let with = async |flag| streaming().apiserver_arg(flag).start().await.unwrap();
     // Without its watch cache, the server streams on any etcd.
     assert!(!falls_back_from_streaming(with("--watch-cache=false").await).await);
     assert!(falls_back_from_streaming(with("--feature-gates=WatchList=false").await).await);
 
     // With it, an old etcd makes the server refuse inside the stream.
-    let usual = ControlPlane::shared_local().await.unwrap();
+    let usual = streaming().start().await.unwrap();
     let is_served = usual.etcd_version().unwrap().supports_streaming_lists();
     assert_eq!(falls_back_from_streaming(usual).await, !is_served);
 }

@@ -90,6 +90,24 @@ pub(crate) async fn kubectl() -> Result<PathBuf> {
     }
 }
 
+/// The version to run in place of the environment's, if that is older than `oldest`.
+pub(crate) fn instead_of_older(oldest: &str) -> Result<Option<String>> {
+    let oldest = minor_of(oldest)?;
+    let chosen = minor_of(version_from_env().as_deref().unwrap_or(DEFAULT_VERSION))?;
+    let newer = oldest.max(minor_of(DEFAULT_VERSION)?);
+    Ok((chosen < oldest).then(|| format!("1.{newer}")))
+}
+
+/// The 34 of `1.34`.
+pub(crate) fn minor_of(version: &str) -> Result<u8> {
+    let minor = version.strip_prefix("1.").and_then(|minor| minor.parse().ok());
+    minor.ok_or(Error::Unsupported("a Kubernetes version has the form 1.34"))
+}
+
+fn version_from_env() -> Option<String> {
+    env::var("KUBE_TEST_VERSION").ok().filter(|version| !version.is_empty())
+}
+
 /// An empty variable counts as unset. The path is absolute, since servers run in a folder of their own.
 pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(name)?).ok()
@@ -123,12 +141,11 @@ impl Locator {
     }
 
     fn of_version(version: Option<&str>) -> Result<Self> {
-        let from_env = env::var("KUBE_TEST_VERSION").ok().filter(|version| !version.is_empty());
-        let Some(version) = version.map(str::to_owned).or(from_env) else { return Ok(Self::from_env()) };
+        let Some(version) = version.map(str::to_owned).or_else(version_from_env) else {
+            return Ok(Self::from_env());
+        };
         // It becomes the name of a folder, and an argument of conda.
-        if version.strip_prefix("1.").is_none_or(|minor| minor.parse::<u8>().is_err()) {
-            return Err(Error::Unsupported("a Kubernetes version has the form 1.34"));
-        }
+        minor_of(&version)?;
         // Nothing tells which version the assets are.
         let archive = Archive::official().filter(|_| version == DEFAULT_VERSION);
         Ok(Self { assets: None, archive, version, ..Self::from_env() })

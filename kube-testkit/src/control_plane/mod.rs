@@ -32,7 +32,7 @@ use crate::{
     access::{self, Endpoint},
     admin::Admin,
     allow,
-    binaries::{Binaries, CONTROLLER_MANAGER, path_from_env},
+    binaries::{self, Binaries, CONTROLLER_MANAGER, path_from_env},
 };
 
 /// A real API server: etcd and kube-apiserver on loopback, or an existing cluster.
@@ -67,6 +67,7 @@ pub struct ControlPlaneBuilder {
     apiserver_args: Vec<OsString>,
     etcd: Option<PathBuf>,
     version: Option<String>,
+    oldest_version: Option<String>,
 }
 
 impl ControlPlaneBuilder {
@@ -89,12 +90,22 @@ impl ControlPlaneBuilder {
         self
     }
 
+    /// For a test of a feature that older servers lack. If `KUBE_TEST_VERSION` is older than this version, such as
+    /// `1.30`, the control plane runs the kit's default version instead.
+    pub fn kubernetes_at_least(mut self, version: impl Into<String>) -> Self {
+        self.oldest_version = Some(version.into());
+        self
+    }
+
     /// Starts the control plane and waits until it is ready.
     pub async fn start(self) -> Result<ControlPlane> {
         self.launch(false).await
     }
 
-    async fn launch(self, shared: bool) -> Result<ControlPlane> {
+    async fn launch(mut self, shared: bool) -> Result<ControlPlane> {
+        if let (None, Some(oldest)) = (&self.version, &self.oldest_version) {
+            self.version = binaries::instead_of_older(oldest)?;
+        }
         let local = Local::start(self).await?;
         let endpoint = local.endpoint.clone();
         let kubeconfig = endpoint.kubeconfig(&local.token);
@@ -205,6 +216,15 @@ impl ControlPlane {
             ..Default::default()
         };
         Ok(self.user([allow("*", &["*"], &["*"]), any_path]).await?.token().into())
+    }
+
+    /// Whether the server is of this version of Kubernetes, such as `1.30`, or a later one.
+    pub async fn is_at_least(&self, version: &str) -> Result<bool> {
+        let info =
+            self.client().await?.apiserver_version().await.map_err(Error::request("ask for the version"))?;
+        // Some providers add a plus sign.
+        let own = binaries::minor_of(&format!("{}.{}", info.major, info.minor.trim_end_matches('+')))?;
+        Ok(own >= binaries::minor_of(version)?)
     }
 
     /// The version of etcd, which is unknown for an existing cluster.

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::requests::{TestResult, Watch, config_maps, create_named, get, post, whoami};
 
 const STREAMING: &str = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+/// Only some versions do by default.
+const SERVES_STREAMING: &str = "--feature-gates=WatchList=true";
 
 /// The type of the first event of a streaming list of an empty collection.
 pub(crate) async fn first_streamed(client: &Client, path: &str) -> TestResult<Value> {
@@ -36,7 +38,11 @@ async fn the_shared_server_cannot_be_stopped() -> TestResult {
 
 #[tokio::test]
 async fn a_private_server_keeps_its_address_and_data_across_stop_and_kill() -> TestResult {
-    let cluster = ControlPlane::builder().apiserver_arg("--watch-cache=false").start().await?;
+    let cluster = ControlPlane::builder()
+        .apiserver_arg(SERVES_STREAMING)
+        .apiserver_arg("--watch-cache=false")
+        .start()
+        .await?;
     let client = cluster.client().await?;
     let path = config_maps(&cluster.namespace().await?);
     // Without the watch cache, any etcd serves streaming lists.
@@ -66,7 +72,7 @@ async fn a_private_server_keeps_its_address_and_data_across_stop_and_kill() -> T
 
 #[tokio::test]
 async fn the_etcd_version_tells_whether_cached_kinds_stream() -> TestResult {
-    let cluster = ControlPlane::shared_local().await?;
+    let cluster = ControlPlane::builder().apiserver_arg(SERVES_STREAMING).start().await?;
     let (client, namespace) = (cluster.client().await?, cluster.namespace().await?);
     let expected =
         if cluster.etcd_version().unwrap().supports_streaming_lists() { "BOOKMARK" } else { "ERROR" };

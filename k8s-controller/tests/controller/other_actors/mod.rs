@@ -52,12 +52,19 @@ spec: {policyName: pods}
 async fn server() -> ControlPlane {
     static SERVER: OnceCell<ControlPlane> = OnceCell::const_new();
     let start = async || {
-        let server = ControlPlane::builder()
-            .apiserver_arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement")
-            .apiserver_arg("--feature-gates=MutatingAdmissionPolicy=true")
-            .apiserver_arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
-        let server = server.start().await.unwrap();
-        server.install(MUTATING_POLICIES).await.unwrap();
+        let mut builder = ControlPlane::builder()
+            .apiserver_arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
+        // On an older server the tests run all the same, and the label `mutate` does nothing.
+        let has_policies = ControlPlane::shared_local().await.unwrap().is_at_least("1.34").await.unwrap();
+        if has_policies {
+            builder = builder
+                .apiserver_arg("--feature-gates=MutatingAdmissionPolicy=true")
+                .apiserver_arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
+        let server = builder.start().await.unwrap();
+        if has_policies {
+            server.install(MUTATING_POLICIES).await.unwrap();
+        }
         server.install_crd(&operator::Shop::crd()).await.unwrap();
         server.start_garbage_collector().await.unwrap();
         server

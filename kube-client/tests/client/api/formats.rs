@@ -155,11 +155,13 @@ async fn a_large_list_comes_gzipped() -> Outcome {
 
 #[tokio::test]
 async fn bookmarks_and_errors_decode_in_every_format() -> Outcome {
-    let maps = config_maps().await?;
+    let cluster =
+        kube_testkit::ControlPlane::builder().apiserver_arg("--feature-gates=WatchList=true").start().await?;
+    let events = Api::<Event>::namespaced(cluster.client().await?, &cluster.namespace().await?);
     let check = async |(rewrite, _): (Rewrite, &str)| -> Outcome<_> {
         // A streaming list is the one sure way to a bookmark, and Events have those on any etcd.
-        let api =
-            Api::<Event>::in_scope(negotiating(maps.client(), rewrite).0, maps.namespace(), &()).metadata();
+        let api = Api::<Event>::in_scope(negotiating(events.client(), rewrite).0, events.namespace(), &())
+            .metadata();
         let event = api.watch(&WatchParams::streaming_lists().timeout(60), "").await?.try_next().await?;
         let Some(WatchEvent::Bookmark(bookmark)) = event else { panic!("{event:?}") };
         assert!(bookmark.metadata.resource_version.parse::<u64>()? > 0);

@@ -138,8 +138,8 @@ fn comparison_for(resource: &ApiResource) -> Option<Comparison> {
 
 #[tokio::test]
 async fn every_kind_that_the_server_serves_reads_the_same_in_both_formats() -> Outcome {
-    // The objects are of every scope, and some change what a server admits.
-    let cluster = ControlPlane::start().await?;
+    // The objects are of every scope, and some change what a server admits. They have the newest fields.
+    let cluster = ControlPlane::builder().kubernetes_at_least("1.34").start().await?;
     let mut without_protobuf = cluster.config().await?;
     without_protobuf.disable_protobuf = true;
     let proxy = FaultProxy::start(&cluster).await?;

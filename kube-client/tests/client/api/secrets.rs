@@ -24,7 +24,11 @@ fn assert_tells_only(error: &Error, diagnosis: &str) {
 
 async fn secret() -> Outcome<Api<Secret>> {
     let (client, namespace) = sandbox().await?;
-    let secrets = Api::namespaced(client, &namespace);
+    secret_in(client, &namespace).await
+}
+
+async fn secret_in(client: kube_client::Client, namespace: &str) -> Outcome<Api<Secret>> {
+    let secrets = Api::namespaced(client, namespace);
     let secret =
         json!({ "metadata": { "name": "a" }, "stringData": { "password": PASSWORD[0] }, "immutable": true });
     secrets.create(&PostParams::default(), &from_json(secret)).await?;
@@ -53,7 +57,8 @@ async fn a_refusal_names_its_cause_and_quotes_no_data() -> Outcome {
 
 #[tokio::test]
 async fn a_policy_that_quotes_the_data_is_only_named() -> Outcome {
-    let secrets = secret().await?;
+    let cluster = kube_testkit::ControlPlane::builder().kubernetes_at_least("1.30").start().await?;
+    let secrets = secret_in(cluster.client().await?, "default").await?;
     let (name, client) = (secrets.namespace().unwrap(), secrets.client());
     let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["UPDATE"] });
     let constraints = json!({

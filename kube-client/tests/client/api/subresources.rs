@@ -19,7 +19,10 @@ fn pod_spec(cpu: &str) -> Value {
 
 async fn one_pod() -> Outcome<Api<Pod>> {
     let (client, namespace) = bare_sandbox().await?;
-    let pods = Api::namespaced(client, &namespace);
+    with_one_pod(Api::namespaced(client, &namespace)).await
+}
+
+async fn with_one_pod(pods: Api<Pod>) -> Outcome<Api<Pod>> {
     let pod = json!({ "metadata": { "name": "a", "labels": { "app": "a" } }, "spec": pod_spec("100m") });
     pods.create(&PostParams::default(), &from_json(pod)).await?;
     Ok(pods)
@@ -69,7 +72,8 @@ async fn a_deployment_scales() -> Outcome {
 
 #[tokio::test]
 async fn a_pod_is_resized_only_through_its_subresource() -> Outcome {
-    let pods = one_pod().await?;
+    let cluster = kube_testkit::ControlPlane::builder().kubernetes_at_least("1.33").start().await?;
+    let pods = with_one_pod(Api::default_namespaced(cluster.client().await?)).await?;
     let cpu = |pod: &Pod| json!(pod)["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone();
     let larger = Patch::Strategic(json!({ "spec": pod_spec("200m") }));
     assert!(refusal(pods.patch("a", &PatchParams::default(), &larger).await).is_invalid());

@@ -110,8 +110,14 @@ shapes! {
     }
 
     #[derive(CustomResource)]
+    #[kube(group = "shapes.example.com", version = "v1", kind = "Player", namespaced, selectable = ".spec.team")]
+    struct PlayerSpec {
+        team: String,
+    }
+
+    #[derive(CustomResource)]
     #[kube(group = "shapes.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
-    #[kube(shortname = "wdg", category = "shapes", selectable = ".spec.team")]
+    #[kube(shortname = "wdg", category = "shapes")]
     #[kube(scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicas"))]
     #[kube(printcolumn(name = "Team", type_ = "string", json_path = ".spec.team"))]
     struct WidgetSpec {
@@ -285,14 +291,25 @@ async fn kubectl_explains_an_optional_enum_as_a_string_with_its_values() {
 }
 
 #[tokio::test]
-async fn scale_field_selectors_short_names_and_columns_work() {
+async fn a_selectable_field_selects() {
+    let cluster = ControlPlane::builder().kubernetes_at_least("1.31").start().await.unwrap();
+    cluster.install_crd(&Player::crd()).await.unwrap();
+    let players = Api::default_namespaced(cluster.client().await.unwrap());
+    for (name, team) in [("a", "red"), ("b", "blue")] {
+        players.apply("test", &Player::new(name, PlayerSpec { team: team.into() })).await.unwrap();
+    }
+    let blue = players.list(&ListParams::default().fields("spec.team=blue")).await.unwrap();
+    assert_eq!(Vec::from_iter(blue.iter().map(|player| player.metadata.name.as_deref())), [Some("b")]);
+}
+
+#[tokio::test]
+async fn scale_short_names_and_columns_work() {
     let kind = Installed::new().await;
     widget(&kind, "a", json!({ "team": "red" })).await;
     let widgets = widget(&kind, "b", json!({ "team": "blue" })).await;
     let scale = Patch::Merge(json!({ "spec": { "replicas": 4 } }));
     widgets.patch_scale("b", &PatchParams::default(), &scale).await.unwrap();
-    let blue = widgets.list(&ListParams::default().fields("spec.team=blue")).await.unwrap();
-    assert_eq!(blue.items.iter().map(|widget| widget.spec.replicas).collect::<Vec<_>>(), [4]);
+    assert_eq!(widgets.get("b").await.unwrap().spec.replicas, 4);
 
     let cache = tempfile::tempdir().unwrap();
     let mut kubectl = kind.cluster.kubectl().await.unwrap();

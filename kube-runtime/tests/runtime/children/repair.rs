@@ -23,6 +23,10 @@ async fn quiet_scene() -> Scene {
     Scene::on(ControlPlane::shared_local().await.unwrap()).await
 }
 
+async fn scene_on_at_least(version: &str) -> Scene {
+    Scene::on(ControlPlane::builder().kubernetes_at_least(version).start().await.unwrap()).await
+}
+
 /// Ends a pass, and gives the one that hears of the edit that follows.
 async fn after_edit(
     stepper: &mut Stepper<ConfigMap>,
@@ -50,7 +54,8 @@ fn service(spec: Value) -> Service {
 
 #[tokio::test]
 async fn an_edit_that_clashes_with_the_wish_is_undone_and_other_edits_stay() {
-    let scene = quiet_scene().await;
+    // An older server does not validate a StatefulSet's pod template, and so sees no clash.
+    let scene = scene_on_at_least("1.34").await;
     let mut stepper = owner_of::<StatefulSet>(&scene).await;
     let variable =
         json!({ "name": "PASSWORD", "valueFrom": { "secretKeyRef": { "name": "a", "key": "a" } } });
@@ -108,7 +113,7 @@ async fn a_default_that_fits_only_the_former_wish_gives_way() {
 
 #[tokio::test]
 async fn an_update_that_a_policy_denies_deletes_nothing() {
-    let scene = quiet_scene().await;
+    let scene = scene_on_at_least("1.30").await;
     let name = &scene.namespace;
     let rule = json!({ "apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["statefulsets"] });
     let selector = json!({ "matchLabels": { "kubernetes.io/metadata.name": name } });

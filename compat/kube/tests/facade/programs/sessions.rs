@@ -44,8 +44,10 @@ async fn runs_commands() -> Result<()> {
     attached.abort();
 
     let request = Request::new(pods.resource_url()).exec("shell", ["echo"], &quiet)?;
-    let connection = pods.into_client().connect(request).await?;
-    assert!(connection.supports_stream_close());
+    let client = pods.into_client();
+    let has_v5 = client.apiserver_version().await?.minor != "29";
+    let connection = client.connect(request).await?;
+    assert_eq!(connection.supports_stream_close(), has_v5);
     drop(connection.into_stream());
     Ok(())
 }

@@ -88,7 +88,7 @@ async fn installs_and_uses_a_crd() -> Result<()> {
     assert_eq!(Cactus::url_path(&(), Some("yard")), "/apis/compat.example.com/v1/namespaces/yard/cacti");
     assert_eq!((Cactus::api_resource().plural.as_str(), Cactus::shortnames()), ("cacti", &["cac"][..]));
 
-    let client = connect().await?;
+    let (client, _cluster) = super::connect_to_at_least("1.31").await?;
     let crds: Api<CustomResourceDefinition> = Api::all(client.clone());
     let crd = merge_crds(vec![OldCactus::crd(), Cactus::crd()], "v1")?;
     crds.patch(Cactus::crd_name(), &PatchParams::apply("installer"), &Patch::Apply(crd)).await?;

@@ -39,6 +39,12 @@ async fn connect_to_bare_server() -> Result<kube::Client> {
     Ok(kube::Client::try_from(config_for(ControlPlane::shared_local().await?).await?)?)
 }
 
+/// The same for a program that needs a feature of this version.
+async fn connect_to_at_least(version: &str) -> Result<(kube::Client, ControlPlane)> {
+    let cluster = ControlPlane::builder().kubernetes_at_least(version).start().await?;
+    Ok((kube::Client::try_from(config_for(cluster.clone()).await?)?, cluster))
+}
+
 async fn config() -> Result<kube::Config> {
     config_for(ControlPlane::shared().await?).await
 }

@@ -64,7 +64,8 @@ async fn scales_a_deployment() -> Result<()> {
 
 #[tokio::test]
 async fn resizes_and_evicts_a_pod() -> Result<()> {
-    let pods: Api<Pod> = Api::default_namespaced(connect_to_bare_server().await?);
+    let (client, _cluster) = super::connect_to_at_least("1.33").await?;
+    let pods: Api<Pod> = Api::default_namespaced(client);
     let (post, patch) = (PostParams::default(), PatchParams::default());
     let uid = pods.create(&post, &from_value(template("Always"))?).await?.uid().unwrap();
     pods.patch_status("web", &patch, &Patch::Merge(json!({ "status": { "phase": "Running" } }))).await?;

@@ -136,7 +136,7 @@ async fn v4_is_the_fallback() -> Outcome {
     });
     let old =
         site.through(ClientBuilder::try_from(site.cluster.config().await?)?.with_layer(&only_v4).build());
-    for (pods, is_v5) in [(&site.pods, true), (&old, false)] {
+    for (pods, is_v5) in [(&site.pods, site.cluster.is_at_least("1.30").await?), (&old, false)] {
         let request = kube_client::api::Request::new(pods.resource_url()).exec(
             POD,
             ["exit", "0"],
@@ -189,9 +189,11 @@ async fn refusals_come_as_the_servers_own_message() -> Outcome {
         assert_mentions(refusal(&site.pods, POD, AttachParams::default()).await, &["error dialing backend"]);
 
         // Under v5 the server has switched protocols before it calls the node, so the failure comes as the status.
-        let process = site.pods.exec(POD, ["echo"], &AttachParams::default().stdin(true)).await?;
-        match process.join().await {
-            Err(Error::Api(status)) => assert_mentions(status.to_string(), &["InternalError"]),
+        let expected =
+            if site.cluster.is_at_least("1.30").await? { "InternalError" } else { "error dialing backend" };
+        let params = AttachParams::default().stdin(true);
+        match async { site.pods.exec(POD, ["echo"], &params).await?.join().await }.await {
+            Err(Error::Api(status)) => assert_mentions(status.to_string(), &[expected]),
             other => panic!("{other:?}"),
         }
         Ok(())
