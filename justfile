@@ -27,6 +27,11 @@ test *args:
 test-like-kind *args:
     bash .ci/like-kind cargo test --workspace --all-features "$@"
 
+# Run a quick suite on the oldest Kubernetes that we support
+oldest *args:
+    KUBE_TEST_VERSION=1.29 cargo test --workspace --all-features --test client --test runtime --test testkit --bin site-operator "$@" -- \
+        api:: custom_resources:: children:: own_writes:: whole_cluster:: tests::a_site installed::
+
 # Have Prometheus's promtool check the metrics and the alerts
 promtool *args:
     cargo test --workspace --all-features --lib --test controller --test examples "$@" -- --ignored promtool

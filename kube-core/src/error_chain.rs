@@ -20,6 +20,7 @@ pub fn statuses<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'
 }
 
 /// The text of a caught panic.
+#[doc(hidden)]
 pub fn panic_message(payload: &(dyn std::any::Any + Send)) -> String {
     let text = payload
         .downcast_ref::<&str>()

@@ -1,4 +1,4 @@
-//! The two pages. `Display` gives each as text, and `Serialize` as JSON, whose fields docs/debugging.md lists.
+//! The two pages. `Display` gives each as text, and `Serialize` as JSON, whose fields `Manager::explain` lists.
 
 use std::{cmp::Reverse, collections::BTreeSet, fmt, sync::Arc, time::Duration};
 

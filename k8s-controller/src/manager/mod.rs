@@ -159,6 +159,8 @@ struct ManagedController {
 /// manager.run().await?;
 /// # Ok(()) }
 /// ```
+///
+#[doc = include_str!("manager.md")]
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     name: String,
@@ -286,6 +288,8 @@ impl Manager {
     ///
     /// Like the other routes they have no authentication. They show names and outcomes, and neither an object's
     /// data nor an error's message.
+    ///
+    #[doc = include_str!("explain.md")]
     pub fn explain(mut self, explains: bool) -> Self {
         self.explains = explains;
         self

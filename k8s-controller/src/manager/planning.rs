@@ -29,6 +29,7 @@ impl Manager {
     /// # Errors
     ///
     /// As for `plan`.
+    #[doc(hidden)]
     pub async fn plan_with_progress(
         self,
         mut progress: impl FnMut(&str, Progress) + Send,

@@ -106,6 +106,8 @@ pub enum Error {
 }
 
 /// All that an operator needs in a cluster, but for its namespace, which may hold other things too. Edit it before you print or apply it.
+///
+#[doc = include_str!("manifests.md")]
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Manifests {

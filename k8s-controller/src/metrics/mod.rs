@@ -41,6 +41,8 @@ const QUEUE_BUCKETS: [f64; 10] = [0.0001, 0.001, 0.01, 0.1, 0.3, 1.0, 3.0, 10.0,
 /// let observer: Arc<dyn ReconcileObserver> = Arc::new(metrics);
 /// # Ok::<(), prometheus::Error>(())
 /// ```
+///
+#[doc = include_str!("series.md")]
 #[derive(Clone)]
 pub struct PrometheusMetrics {
     prefix: String,

@@ -249,6 +249,7 @@ impl<K> Api<K> {
     }
 
     /// Whether returned objects keep `metadata.managedFields`.
+    #[doc(hidden)]
     pub fn keeps_managed_fields(&self) -> bool {
         self.codec.managed_fields
     }

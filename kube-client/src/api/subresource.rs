@@ -78,6 +78,9 @@ impl<K> Api<K> {
 
 impl<K: DeserializeOwned> Api<K> {
     /// Reads a subresource that answers with the object itself.
+    ///
+    /// `subresource` may be a path, such as `proxy/stats/summary` on a node. Each segment is percent-encoded. One that
+    /// is empty, is `.` or `..`, or contains `%` is refused.
     pub async fn get_subresource(&self, subresource: &str, name: &str) -> Result<K> {
         self.subresource(self.request.get_subresource(subresource, name), self.codec).await
     }

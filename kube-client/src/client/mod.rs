@@ -113,6 +113,7 @@ impl Client {
     }
 
     /// Whether the client was made by [`offline`](Self::offline).
+    #[doc(hidden)]
     pub fn is_offline(&self) -> bool {
         self.0.is_offline
     }

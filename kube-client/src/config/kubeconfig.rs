@@ -26,6 +26,8 @@ use crate::{entries::debug_fields, text};
 /// assert_eq!(kubeconfig.contexts[0].name, "dev");
 /// # Ok::<(), kube_client::config::KubeconfigError>(())
 /// ```
+///
+#[doc = include_str!("kubeconfig.md")]
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kubeconfig {

@@ -9,6 +9,8 @@ use std::time::Duration;
 /// config.limits.max_frame_bytes = 64 << 20;
 /// # Ok::<(), http::uri::InvalidUri>(())
 /// ```
+///
+#[doc = include_str!("limits.md")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {

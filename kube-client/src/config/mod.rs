@@ -40,6 +40,8 @@ use crate::url;
 /// # Ok(())
 /// # }
 /// ```
+///
+#[doc = include_str!("transport.md")]
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Config {
@@ -129,6 +131,9 @@ impl Config {
     /// The first of: the files that `KUBECONFIG` lists, the pod's service account, and `~/.kube/config`.
     ///
     /// If `KUBECONFIG` is set, the home directory is not consulted, and a file that exists must be usable.
+    ///
+    /// Files in `KUBECONFIG` that are missing are skipped. In a pod, the default namespace is `POD_NAMESPACE` if that
+    /// is set, else the service account's, else `default`.
     pub async fn infer() -> Result<Self, InferConfigError> {
         Environment::current().infer()
     }

@@ -23,6 +23,8 @@ pub struct NamedAuthInfo {
 }
 
 /// How a user proves who they are. `Debug` hides the credentials; `Serialize` writes them out.
+///
+#[doc = include_str!("credentials.md")]
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct AuthInfo {

@@ -53,6 +53,8 @@ pub struct TerminalSize {
 /// | Stdin | The writer waits |
 /// | An output that was taken | The process waits, so nothing is lost. Read the outputs side by side, also while you write |
 /// | An output that was not taken | The process waits for 2 s. Then the rest of that stream is discarded, and a later reader gets an error after the buffered part |
+///
+#[doc = include_str!("process.md")]
 pub struct AttachedProcess {
     stdin: Option<AttachedInput>,
     stdout: Option<AttachedOutput>,

@@ -39,6 +39,8 @@ fn run(expand: Expansion, input: TokenStream, default_core: Path) -> TokenStream
 /// | `schema = "disabled"` | No `JsonSchema` is needed, and the server accepts any fields |
 /// | `validation = RULE` | A rule for the whole object, as in [`KubeSchema`]. It can read `self.metadata.name` |
 /// | `crates(kube_core = "path")` | Where `kube_core` is, if not at `::kube_core` |
+///
+#[doc = include_str!("schema.md")]
 #[proc_macro_derive(CustomResource, attributes(kube))]
 pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
     run(expand::custom_resource, input, parse_quote!(::kube_core))
@@ -68,6 +70,8 @@ pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
 ///     zone: Option<String>,
 /// }
 /// ```
+///
+#[doc = include_str!("rules.md")]
 #[proc_macro_derive(KubeSchema, attributes(x_kube, schemars, serde, validate, garde))]
 pub fn derive_kube_schema(input: TokenStream) -> TokenStream {
     run(expand::kube_schema, input, parse_quote!(::kube_core))

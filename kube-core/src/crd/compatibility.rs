@@ -88,6 +88,7 @@ pub fn breaking_changes(
 
 /// The fields that an object of this version loses when it is stored: those that the storage version lacks, unless a webhook converts
 /// between the two. They are paths as in [`BreakingChange::field`].
+#[doc(hidden)]
 pub fn fields_lost_in_storage(crd: &CustomResourceDefinition, version: &str) -> Vec<String> {
     let schema_of = |is_it: &dyn Fn(&&CustomResourceDefinitionVersion) -> bool| {
         json!(crd.spec.versions.iter().find(is_it))["schema"]["openAPIV3Schema"].take()

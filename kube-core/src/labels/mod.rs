@@ -76,6 +76,7 @@ impl Selector {
     }
 
     /// Like [`matches`](Self::matches), for labels that are kept in another form.
+    #[doc(hidden)]
     pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|expression| expression.holds(&label))
     }

@@ -53,6 +53,13 @@ pub struct Readiness {
 ///
 /// It differs from kstatus for two kinds of pods. One that has failed is failed, and not current. One that cannot be
 /// scheduled stays in progress, since a node may yet be added.
+///
+/// | Kind | Is current when |
+/// | --- | --- |
+/// | Deployment, StatefulSet, DaemonSet, ReplicaSet | All its pods are updated and available |
+/// | Job | It has started, and has not failed |
+/// | Pod | It is ready, or has succeeded |
+/// | PersistentVolumeClaim; CRD | It is bound; it is established |
 pub fn of(object: &DynamicObject) -> Readiness {
     match check(object) {
         Ok(()) => Readiness { verdict: Verdict::Current, message: String::new() },

@@ -140,6 +140,7 @@ impl Status {
 
     /// Whether another writer came first, so that a write which is planned again may succeed: the object has changed, or
     /// its name was taken. A server-side apply to another manager's field also gets a 409, but no repeat resolves that.
+    #[doc(hidden)]
     pub fn is_lost_race(&self) -> bool {
         self.code == 409 && !self.causes().iter().any(|cause| cause.reason == "FieldManagerConflict")
     }
@@ -155,6 +156,7 @@ impl Status {
     }
 
     /// Whether a create was refused because its namespace is being deleted.
+    #[doc(hidden)]
     pub fn is_namespace_terminating(&self) -> bool {
         self.causes().iter().any(|cause| cause.reason == "NamespaceTerminating")
     }

@@ -7,6 +7,7 @@ use super::Cluster;
 use crate::object::{ObjectRef, ObjectRefExtra};
 
 /// With a field manager after it, this names the finalizer and the annotation on an owner of stamped children.
+#[doc(hidden)]
 pub const RECORD_PREFIX: &str = "children.kube-runtime/";
 
 /// Whether nothing but its stamped children holds up an object's deletion.

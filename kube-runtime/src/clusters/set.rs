@@ -55,6 +55,10 @@ impl Clusters {
     }
 
     /// Like [`new`](Self::new), with other timings for the probes.
+    ///
+    /// A probe is a `GET /api`, by default about every 15 s and sooner after a failure. An error status, or no answer
+    /// in 10 s, fails it. The clusters of a `Namespaces` provider share one probe, and a plain `Client` is never
+    /// probed.
     pub fn with_probing(name: impl Into<String>, provider: impl Provider, probing: Probing) -> Self {
         Self::all_of(ProviderRunner::start(name.into(), provider, probing))
     }

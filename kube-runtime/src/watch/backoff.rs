@@ -41,6 +41,7 @@ impl ExponentialBackoff {
     }
 
     /// The delay that follows `earlier` delays.
+    #[doc(hidden)]
     pub fn delay_after(&self, earlier: u32) -> Duration {
         let full = self.first.saturating_mul(2u32.saturating_pow(earlier)).min(self.cap);
         full - (full / 4).mul_f64(fastrand::f64())

@@ -43,6 +43,8 @@ use super::{
 /// }
 /// # }
 /// ```
+///
+#[doc = include_str!("faults.md")]
 pub fn watcher<K>(api: Api<K>, config: Config) -> impl Stream<Item = Result<Event<K>>> + Send
 where
     K: Resource + DeserializeOwned + Send + 'static,

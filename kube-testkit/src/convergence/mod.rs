@@ -66,6 +66,18 @@ use crate::{ControlPlane, Result, error::BoxError};
 /// A convergence check of one operator under one scenario.
 ///
 /// `C` is what the operator and the steps are given: a `Client`, or for [several clusters](Self::across) an array of them.
+///
+/// A crash drops the operator's runtime with all its tasks, and deletes its Leases. The operator may exit after a
+/// fault, up to three times in a run. Patience and the quiet period count only time with no request in flight, so a
+/// slow server delays a verdict and does not change it. A step times out after six times the patience plus the quiet
+/// period, but no sooner than a minute.
+///
+/// An operator need not act on a wish that is gone when it looks. So after two steps have overlapped, invariants are
+/// not judged, and the objects may also be as they are when the operator is down for both steps.
+///
+/// A reference by UID must point to the same object as in the clean runs, and an `observedGeneration` must be current.
+/// A foreground deletion acts like a background one. If the result depends on whether pods start, use a server with no
+/// nodes. The check does not delete its namespaces.
 #[must_use = "a check does nothing until it is run"]
 pub struct Check<C = Client> {
     clusters: Vec<ControlPlane>,

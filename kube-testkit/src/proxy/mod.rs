@@ -47,6 +47,8 @@ use crate::{
 /// # Ok(())
 /// # }
 /// ```
+///
+/// It passes on neither client certificates, nor exec and port-forward.
 #[derive(Clone)]
 pub struct FaultProxy(Arc<Inner>);
 

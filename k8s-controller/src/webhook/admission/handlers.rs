@@ -21,6 +21,10 @@ use crate::webhook::BoxError;
 ///
 /// To refuse, call [`Admission::deny_field`] or [`Admission::deny`]. An `Err` means that the validator could not decide:
 /// the request then fails, unless the hook [ignores failures](super::Hook::ignore_failures).
+///
+/// No hook is called for `status`. To judge `kubectl scale`, the library reads the object and calls `update` with the
+/// new count in it. If the old object of an update does not decode, `create` is called instead, so that the object can
+/// be repaired.
 #[async_trait]
 pub trait Validator: Send + Sync + 'static {
     /// The kind, in the version to see it in. A type that holds only some of its fields will do.
@@ -61,6 +65,15 @@ pub trait DeleteValidator: Send + Sync + 'static {
 /// Changes objects as they are created and updated. It may deny them and fail, like a [`Validator`].
 ///
 /// It is not called for an update that only lets a [deletion finish](Admission::is_finalizing).
+///
+/// The JSON patch holds only what the handler changed. Fields that your Rust type lacks are preserved, so the type may
+/// be older than the cluster, or a view of a few fields.
+///
+/// If you edit a list, include a field that identifies each item in your type, and leave that field unchanged. The
+/// fields that your type lacks then stay with their item when you insert, remove, reorder or edit items. To match old
+/// items with new ones, the library tries equality, then `name` or a condition's `type`, then similarity, then
+/// position. It can mismatch them if an edit makes two items equal, or changes both an item's `name` and another of its
+/// fields.
 #[async_trait]
 pub trait Defaulter: Send + Sync + 'static {
     /// The kind, in the version to see it in. A type that holds only some of its fields will do.

@@ -29,6 +29,8 @@ const SHORTEST_LIFETIME: Duration = Duration::from_secs(5);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(3650 * DAY);
 
 /// The source of a [`Server`](super::Server)'s certificate.
+///
+#[doc = include_str!("rotation.md")]
 pub struct Certificates(Source);
 
 enum Source {

@@ -34,6 +34,8 @@ const DEFAULT_MAX_REQUEST_BYTES: usize = 64 << 20;
 /// the stored version, and refused otherwise.
 ///
 /// The CRD stores `Hub`, unless that has `#[kube(storage = false)]`.
+///
+#[doc = include_str!("conversion.md")]
 #[must_use]
 pub struct Conversion<Hub> {
     /// The hub is first.

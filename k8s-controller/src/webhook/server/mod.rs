@@ -27,6 +27,8 @@ const DEFAULT_DRAIN_DELAY: Duration = Duration::from_secs(5);
 ///
 /// It has a thread, a tokio runtime and sockets of its own, so a busy controller does not delay it. It does not
 /// authenticate its callers.
+///
+#[doc = include_str!("server.md")]
 #[must_use = "a server does nothing until it is run"]
 pub struct Server {
     address: Address,

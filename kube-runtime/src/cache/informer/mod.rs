@@ -88,6 +88,8 @@ pub enum ReadError {
 /// # Ok(())
 /// # }
 /// ```
+///
+#[doc = include_str!("sharing.md")]
 pub struct Informer<K: Resource> {
     follower: Arc<ClusterFollower<K>>,
     dyntype: Arc<K::DynamicType>,

@@ -1,6 +1,11 @@
 //! Objects kept encoded and compressed, beside the few fields that a store needs at hand.
 //!
 //! They are the server's own bytes, which decode as they did on arrival. So a packed store answers as a decoded one does.
+//!
+//! Objects with the same namespace, labels and owners share one copy of those fields. Objects with the same owners, such as
+//! the pods of a ReplicaSet, are compressed against one of them. All others are compressed against a dictionary that the
+//! store builds from its earlier objects, and replaces when a newer one saves more than it takes. A store holds at most
+//! five dictionaries of up to 32 KiB, and one of a few objects holds none.
 
 mod dictionaries;
 mod interner;

@@ -29,6 +29,9 @@ use crate::clusters::{Announcement, Cause, Member, Provider};
 /// let workloads = Clusters::new("capi", cluster_api);
 /// # }
 /// ```
+///
+/// An invalid Secret affects only its own cluster, which keeps its previous connection, or is unreachable if it had
+/// none.
 #[derive(Clone, Debug)]
 pub struct KubeconfigSecrets {
     api: Api<Secret>,

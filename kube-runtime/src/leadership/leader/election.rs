@@ -53,6 +53,16 @@ pub enum Error {
 ///
 /// The identity must be unique to the replica, such as its pod's name. A replica that finds its own
 /// identity in the Lease resumes at once, so two that share one would both lead.
+///
+/// A candidate never gives up, and polls every 1 to 2.2 retry periods. It counts the lease duration on its own clock,
+/// from when it saw the Lease change, so one that has just started waits that long for an abandoned Lease. Each attempt
+/// times out after half of the time between the retry period and the renew deadline.
+///
+/// Renewals pass through the client's tower layers, so give it none that can delay them. Over a service of your own, a
+/// manager cannot open a separate connection for them.
+///
+/// A manager whose caches are still syncing leaves the Lease to others for 10 s. A leader on which no controller can
+/// run steps down after 30 s.
 #[derive(Clone)]
 pub struct LeaderElection {
     leases: Api<Lease>,

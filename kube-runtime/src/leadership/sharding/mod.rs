@@ -79,6 +79,14 @@ pub enum Error {
 ///
 /// No object is reconciled by two replicas at once, within the limits of a [`LeaderElection`]. A replica that gains a
 /// bucket catches up with the server, and then reconciles all of the bucket's objects.
+///
+/// Shares differ by up to one bucket, so choose several buckets for each replica. Identities need not be unique. A
+/// replica that gains buckets waits up to 2 s for all that are due to it before it relists. Meanwhile triggers arrive
+/// late, and tracked reads wait. A replica whose watch of the Leases lags too much to confirm its renewals hands its
+/// buckets over, and is not ready.
+///
+/// A manager joins once all its sharded controllers can run, or after 10 s if no other replica works. At shutdown it
+/// hands over each bucket as soon as that bucket's reconciles have ended.
 #[derive(Clone)]
 pub struct Sharding {
     election: LeaderElection,

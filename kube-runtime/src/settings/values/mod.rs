@@ -61,6 +61,8 @@ use self::{
 /// assert_eq!(parse(&values), Ok((3, Duration::from_secs(120))));
 /// assert_eq!(values.unknown_keys(), ["timout"]);
 /// ```
+///
+#[doc = include_str!("values.md")]
 #[derive(Debug)]
 pub struct Values {
     nodes: BTreeMap<String, Node>,

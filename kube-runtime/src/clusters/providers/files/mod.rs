@@ -17,6 +17,12 @@ use crate::clusters::{Announcement, Cause, Provider};
 /// The files are trusted: they may use `exec` and refer to other files. A change takes effect once the file has
 /// stayed the same for one poll. A file that does not parse, or has no contexts, or lacks all the clusters or
 /// users that they name, counts as half-written and keeps its clusters. Deleting a file removes them.
+///
+/// Files are polled every 2 s. Replace one by renaming a new file over it: if you write in place and stop between two
+/// contexts, the missing ones may look like removed clusters.
+///
+/// Keep only kubeconfigs in a folder. Until a file there has been read, the set holds an unreachable placeholder,
+/// `PROVIDER/FILE/`, so that nothing treats the file's clusters as gone.
 #[derive(Clone, Debug)]
 pub struct KubeconfigFiles {
     location: Location,

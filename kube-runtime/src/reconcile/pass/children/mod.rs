@@ -87,6 +87,8 @@ use crate::object::OwnedKey;
 ///
 /// A change to a child, or its deletion, reconciles the owner. An object that has a child's name and is not the
 /// owner's is never changed: that is [`Error::Foreign`]. A copy of a child is no child.
+///
+#[doc = include_str!("children.md")]
 #[derive(Clone, Debug)]
 pub struct Children {
     pass: Pass,
