@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use crate::{Error, Result, wait};
 
 /// Takes a log file, a receipt file and a command line. Each line of input names a signal for the command,
-/// and is written to the receipt file once that signal has been sent. At the end of the input the command is killed, and
-/// then all that it has started, which is in the shell's process group.
+/// and is written to the receipt file once that signal has been sent. When the command has ended, its exit status goes
+/// beside the receipt, and all that it has started is killed. That is in the shell's process group, or in its own.
 const SUPERVISOR: &str = r#"
 log=$1 receipt=$2; shift 2
 exec 3<&0
@@ -30,20 +30,16 @@ server=$!
         kill -s "$signal" "$server"
         echo "$signal" >"$receipt"
     done
-    echo KILL >"$receipt"
     kill -s KILL "$server"
 } <&3 >/dev/null &
-relay=$!
 wait "$server"
-status=$?
-read -r last <"$receipt"
-[ "$last" = KILL ] && kill -s KILL 0
-kill "$relay"
-wait "$relay"
-exit "$status"
+echo "$?" >"$receipt.status"
+kill -s KILL -- "-$server"
+kill -s KILL 0
 "#;
 /// Takes a folder, and removes it once its own input closes.
 const CLEANER: &str = r#"read -r _; rm -rf -- "$1""#;
+const PROBE: &str = "KUBE_TESTKIT_PROBE";
 const LOG_LINES: usize = 20;
 
 fn shell(script: &str) -> Command {
@@ -93,11 +89,13 @@ impl Folder {
                 command.env_remove(name);
             }
         }
-        self.spawn_command(&command, log)
+        self.spawn_command(command, log)
     }
 
     /// Starts a command with its arguments, its variables and its working folder. Its output is appended to the file `log`.
-    pub(crate) fn spawn_command(&self, command: &Command, log: &str) -> Result<Process> {
+    pub(crate) fn spawn_command(&self, mut command: Command, log: &str) -> Result<Process> {
+        // A command does not tell whether `env_clear` was called, but after that it keeps no note of a removal.
+        let inherits_variables = command.env_remove(PROBE).get_envs().any(|(name, _)| name == PROBE);
         let program = Path::new(command.get_program());
         let log = self.path.join(log);
         let receipt = log.with_extension("signal");
@@ -107,6 +105,9 @@ impl Folder {
             supervisor.arg(&log).arg(&receipt).arg(program).args(command.get_args());
             if let Some(folder) = command.get_current_dir() {
                 supervisor.current_dir(folder);
+            }
+            if !inherits_variables {
+                supervisor.env_clear();
             }
             for (name, value) in command.get_envs() {
                 match value {
@@ -164,7 +165,11 @@ impl Process {
     /// Fails, with the end of its log, if the server has ended.
     pub(crate) fn check_running(&self) -> Result<()> {
         let status = self.supervisor.lock().try_wait().map_err(Error::io("check on a server"))?;
-        status.map_or(Ok(()), |status| Err(self.failure(format!("ended with {status}"))))
+        if status.is_none() {
+            return Ok(());
+        }
+        let status = fs::read_to_string(self.receipt.with_added_extension("status")).unwrap_or_default();
+        Err(self.failure(format!("ended with exit status: {}", status.trim())))
     }
 
     pub(crate) fn failure(&self, cause: String) -> Error {

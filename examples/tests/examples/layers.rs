@@ -63,6 +63,9 @@ fn used_paths(place: &Path, are_public: bool) -> Vec<Vec<String>> {
         let entries = fs::read_dir(place).unwrap();
         return entries.flat_map(|entry| used_paths(&entry.unwrap().path(), are_public)).collect();
     }
+    if place.extension().is_none_or(|extension| extension != "rs") {
+        return Vec::new();
+    }
     let is_for_docs =
         |attribute: &syn::Attribute| attribute.parse_args::<syn::Ident>().is_ok_and(|word| word == "doc");
     let mut paths = Vec::new();

@@ -25,7 +25,8 @@ pub use crate::entries::{
 };
 use crate::url;
 
-/// Everything that a [`Client`](crate::Client) is built from. `None` turns a timeout off.
+/// Everything that a [`Client`](crate::Client) is built from. `None` turns a timeout off, except
+/// `watch_idle_timeout`.
 ///
 /// ```no_run
 /// use std::time::Duration;

@@ -57,8 +57,9 @@ pub fn derive_custom_resource(input: TokenStream) -> TokenStream {
 /// | `immutable` | A field | No update may change it, set it or unset it |
 /// | `crates(kube_core = "path")` | A type | As for [`CustomResource`] |
 ///
-/// The names of `kube_core::cel` need no import in these expressions. The server cannot compare free-form JSON, so
-/// `crd()` panics if such a field is `immutable`.
+/// The names of `kube_core::cel` need no import in these expressions. Rules use the fields' JSON names. The server
+/// cannot compare free-form JSON, or an enum whose variants have different JSON types, so `crd()` panics if such a field is
+/// `immutable`.
 ///
 /// ```text
 /// #[derive(KubeSchema, Deserialize, Serialize)]

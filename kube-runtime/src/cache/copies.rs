@@ -90,8 +90,8 @@ impl<K> Copies<K> {
         self.0.insert(slot, DecodedCopy { object, was_read: AtomicBool::new(true) });
     }
 
-    pub(super) fn remove(&mut self, slot: usize) {
-        self.0.remove(&slot);
+    pub(super) fn remove(&mut self, slot: usize) -> Option<Arc<K>> {
+        self.0.remove(&slot).map(|copy| copy.object)
     }
 
     /// Takes out the copies that nobody has read since the last sweep. The caller frees them, with no lock held.

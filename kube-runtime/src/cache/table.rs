@@ -99,6 +99,10 @@ impl<K> Table<K> {
         self.copies.sweep()
     }
 
+    pub(super) fn drop_copies(&mut self) {
+        self.copies = Copies::default();
+    }
+
     /// For changing how an object is held. It must stay the same object.
     pub(super) fn slot_mut(&mut self, id: usize) -> Option<&mut Stored<K>> {
         self.slots.get_mut(id).map(|slot| &mut slot.stored)
@@ -153,6 +157,17 @@ impl<K: Resource> Table<K> {
     /// The slot that holds this very state of an object, unless it has been replaced since it was read.
     fn slot_of(&self, stored: &Stored<K>) -> Option<usize> {
         self.find(stored.key()).filter(|&id| self.slots[id].stored.is_clone_of(stored))
+    }
+
+    pub(super) fn read_copy_of(&self, stored: &Stored<K>) -> Option<Arc<K>> {
+        self.copies.read(self.slot_of(stored)?).cloned()
+    }
+
+    /// Makes `object`, or the copy that readers already know, all that is kept of a packed object.
+    pub(super) fn keep_decoded(&mut self, packed: &Stored<K>, object: Arc<K>) {
+        if let Some(id) = self.slot_of(packed) {
+            self.slots[id].stored = Stored::Decoded(self.copies.remove(id).unwrap_or(object));
+        }
     }
 
     pub(super) fn demand_for(&self, stored: &Stored<K>) -> Option<&Demand> {
@@ -228,7 +243,7 @@ impl<K: Resource> Table<K> {
         if self.slots.capacity() <= SMALL_CAPACITY.max(4 * self.slots.len()) {
             return false;
         }
-        self.copies = Copies::default();
+        self.drop_copies();
         self.slots.compact(|_, from, to| {
             self.indexes.iter_mut().for_each(|index| index.renumber(from, to));
             true
@@ -283,7 +298,7 @@ impl<K: Resource> Table<K> {
     /// `None` if that index has not been built.
     pub(super) fn lookup(&self, source: &IndexSource<K>, value: &str) -> Option<Vec<Stored<K>>> {
         let index = self.indexes.iter().find(|index| index.is_for(source))?;
-        Some(index.slots(value).map(|id| self.readable(id)).collect())
+        Some(index.slots(value).map(|id| self.slots[id].stored.clone()).collect())
     }
 
     /// How many objects [`lookup`](Self::lookup) would give.

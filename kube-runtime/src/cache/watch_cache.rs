@@ -241,6 +241,7 @@ impl<K> WatchCache<K> {
 
     pub(super) fn close(&self) {
         let mut contents = self.contents.write();
+        contents.table.drop_copies();
         let readiness = Readiness { closed: true, ..contents.readiness };
         self.set_readiness(&mut contents, readiness);
         contents.for_each_subscriber(|inbox, _| inbox.handle_writer_dropped());
@@ -320,12 +321,17 @@ impl<K: Resource> WatchCache<K> {
         if let Stored::Decoded(object) = stored {
             return Some(object);
         }
-        let object = stored.object()?;
-        let Some(since) = self.copying_since else { return Some(object) };
-        let is_in_demand = self
-            .read(|table| table.demand_for(&stored).is_some_and(|demand| demand.note(read, since.elapsed())));
-        if is_in_demand {
-            self.contents.write().table.keep_copy(&stored, &object);
+        let Some(since) = self.copying_since else { return stored.object() };
+        let (copy, is_in_demand) = self.read(|table| match table.read_copy_of(&stored) {
+            Some(copy) => (Some(copy), false),
+            None => {
+                (None, table.demand_for(&stored).is_some_and(|demand| demand.note(read, since.elapsed())))
+            }
+        });
+        let object = copy.or_else(|| stored.object())?;
+        // Only the writer drops copies, so a cache that has lost it makes none.
+        if is_in_demand && let Some(mut contents) = self.write() {
+            contents.table.keep_copy(&stored, &object);
         }
         Some(object)
     }
@@ -347,13 +353,11 @@ impl<K: Resource> WatchCache<K> {
         if self.keeps_decoded.swap(true, Ordering::Relaxed) {
             return;
         }
-        for (slot, stored) in self.read(Table::snapshot).into_iter().enumerate() {
-            if let Some(packed @ Stored::Packed(_)) = stored
-                && let Some(object) = packed.object()
-                && let Some(present) = self.contents.write().table.slot_mut(slot)
-                && present.is_clone_of(&packed)
+        for stored in self.read(Table::snapshot).into_iter().flatten() {
+            if let Stored::Packed(_) = stored
+                && let Some(object) = stored.object()
             {
-                *present = Stored::Decoded(object);
+                self.contents.write().table.keep_decoded(&stored, object);
             }
         }
     }

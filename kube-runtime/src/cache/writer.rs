@@ -233,12 +233,13 @@ impl<K: Resource + Clone> CacheWriter<K> {
         let key = key_of(object.meta());
         let cached = self.cache.read(|table| match table.undecodable(key) {
             Some(_) => None,
-            None => table.get(key)?.object(),
+            None => table.get(key).cloned(),
         });
-        match cached {
-            Some(cached) if cached.meta().resource_version.is_some() && cached.meta() == object.meta() => {
-                Arrival::Repeated
-            }
+        let meta = object.meta();
+        let at_same_version =
+            cached.filter(|cached| cached.is_at(meta.uid.as_deref(), meta.resource_version.as_deref()));
+        match at_same_version.and_then(|cached| cached.object()) {
+            Some(cached) if cached.meta() == meta => Arrival::Repeated,
             _ => Arrival::Listed,
         }
     }

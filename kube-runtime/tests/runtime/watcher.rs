@@ -202,7 +202,7 @@ async fn a_streaming_list_is_used_where_it_is_served_and_replaced_where_it_is_re
     assert!(falls_back_from_streaming(with("--feature-gates=WatchList=false").await).await);
 
     // With it, an old etcd makes the server refuse inside the stream.
-    let usual = streaming().start().await.unwrap();
+    let usual = streaming().kubernetes_at_least("1.31").start().await.unwrap();
     let is_served = usual.etcd_version().unwrap().supports_streaming_lists();
     assert_eq!(falls_back_from_streaming(usual).await, !is_served);
 }

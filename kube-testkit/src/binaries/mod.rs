@@ -60,6 +60,9 @@ impl Binaries {
     /// `KUBE_TEST_ETCD` names an etcd binary to use instead of that source's.
     ///
     /// `KUBE_TEST_VERSION` chooses a Kubernetes version such as `1.29`, which comes from the cache or conda-forge alone.
+    ///
+    /// The download goes through the first of `ALL_PROXY`, `HTTPS_PROXY` and `HTTP_PROXY` that is set, unless
+    /// `NO_PROXY` exempts the host.
     pub async fn find() -> Result<Self> {
         Self::of_version(None).await
     }

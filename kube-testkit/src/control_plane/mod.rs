@@ -73,6 +73,8 @@ pub struct ControlPlaneBuilder {
 impl ControlPlaneBuilder {
     /// Adds an argument for kube-apiserver after the kit's own, such as `--feature-gates=WatchList=false`.
     /// Paths in it must be absolute.
+    ///
+    /// With `--feature-gates=WatchList=true` and `--watch-cache=false`, streaming lists are served on any etcd.
     pub fn apiserver_arg(mut self, arg: impl Into<OsString>) -> Self {
         self.apiserver_args.push(arg.into());
         self

@@ -42,6 +42,7 @@ pub(super) struct Activity {
     pub(super) writes: usize,
     /// The resources that the operator has watched.
     pub(super) watched: BTreeSet<Resource>,
+    watched_from_start: BTreeSet<Resource>,
     under_way: usize,
     /// When a request last began or ended, or an event came.
     last_sign: Instant,
@@ -93,6 +94,7 @@ impl Activity {
             has_made_a_request: false,
             writes: 0,
             watched: BTreeSet::new(),
+            watched_from_start: BTreeSet::new(),
             under_way: 0,
             last_sign: Instant::now(),
             idle_before: Duration::ZERO,
@@ -187,11 +189,22 @@ impl Activity {
         self.site() == Some(&this_read)
     }
 
-    /// The operator has been ended at rest, and has yet to begin its next life.
-    pub(super) fn note_restart(&mut self) {
+    /// The operator has ended, and has yet to begin its next life. That will open the watches of the start-up again, but
+    /// perhaps not those that it opens on demand.
+    pub(super) fn note_end_of_life(&mut self) {
         self.has_made_a_request = false;
-        self.watched.clear();
-        self.note_strike(String::new());
+        self.watched.retain(|watched| !self.watched_from_start.contains(watched));
+        self.note_disturbance();
+    }
+
+    /// The operator can act on a resource only from now on.
+    pub(super) fn note_watch(&mut self, resource: &Resource) {
+        if self.step == 0 {
+            self.watched_from_start.insert(resource.clone());
+        }
+        if self.watched.insert(resource.clone()) {
+            self.note_disturbance();
+        }
     }
 
     /// An apply may name a resourceVersion and yet create its object, and nobody can have changed that before.

@@ -56,6 +56,9 @@ async fn is_namespaced(sandbox: &Sandbox, upstream: &Client, call: &Call) -> Opt
 }
 
 fn ask_for_plain_json(request: &mut Request<Body>) -> Result<(), BoxError> {
+    // The server indents its answers to curl. Of two values, the first counts.
+    let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+    *request.uri_mut() = format!("{path}?pretty=false&{query}").parse()?;
     let headers = request.headers_mut();
     headers.remove(header::ACCEPT_ENCODING);
     if let Some(accept) = headers.get_mut(header::ACCEPT) {

@@ -119,7 +119,10 @@ impl Difference {
         };
         for difference in allowed {
             match difference {
-                Self::Missing { name: optional, .. } if *optional == name => return None,
+                // An object that need not exist may be half made, but it must not be stuck.
+                Self::Missing { name: optional, .. } if *optional == name => {
+                    fields.retain(|field| field.path == "/metadata/deletionTimestamp");
+                }
                 Self::Changed(changed, open) if *changed == name => {
                     fields.retain(|field| !open.iter().any(|open| field.overlaps(open)));
                 }

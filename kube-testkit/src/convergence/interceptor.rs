@@ -155,7 +155,7 @@ impl Interceptor {
         if !response.status().is_success() {
             return Ok(response);
         }
-        self.run.activity.lock().watched.insert(call.resource.clone());
+        self.run.activity.lock().note_watch(&call.resource);
         Ok(response.map(|body| self.with_fault(call.resource, body)))
     }
 

@@ -73,7 +73,8 @@ use crate::{ControlPlane, Result, error::BoxError};
 /// period, but no sooner than a minute.
 ///
 /// An operator need not act on a wish that is gone when it looks. So after two steps have overlapped, invariants are
-/// not judged, and the objects may also be as they are when the operator is down for both steps.
+/// not judged, and nor is
+/// an object or a field that comes out otherwise when the operator is down for both steps.
 ///
 /// A reference by UID must point to the same object as in the clean runs, and an `observedGeneration` must be current.
 /// A foreground deletion acts like a background one. If the result depends on whether pods start, use a server with no
@@ -226,6 +227,8 @@ impl<C: 'static> Check<C> {
     }
 
     /// Sets how long an idle operator may leave a wrong state as it is: 10 s by default.
+    ///
+    /// Do not go much lower: after a lost response, kube-runtime may wait 5 s before it relists.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.scenario.patience = patience;
         self
@@ -233,6 +236,8 @@ impl<C: 'static> Check<C> {
 
     /// Tries only the fault of this name, which a [`Failure`] gives, or several with commas between them. The variable
     /// `KUBE_TEST_REPLAY` does the same.
+    ///
+    /// That variable applies to every check of a test.
     pub fn replay(mut self, fault: impl Into<String>) -> Self {
         self.scenario.replay = Some(fault.into());
         self

@@ -32,9 +32,7 @@ pub(super) async fn supervise(run: Arc<Shared>) -> Result<Infallible> {
         let _restarting = Busy::new(&run.activity);
         tokio::time::sleep(RESTART_DELAY).await;
         run.sandbox.remove_leases().await?;
-        let mut activity = run.activity.lock();
-        activity.has_made_a_request = false;
-        activity.note_disturbance();
+        run.activity.lock().note_end_of_life();
     }
 }
 

@@ -73,7 +73,7 @@ pub(super) async fn live(make_command: MakeCommand, client: Client) -> Result<()
     // Where the test itself runs in a pod, a program would otherwise prefer that pod's cluster.
     command.env("KUBECONFIG", &launch.kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
     let output = File::open(folder.write(OUTPUT, "")?)?;
-    let process = folder.spawn_command(&command, OUTPUT)?;
+    let process = folder.spawn_command(command, OUTPUT)?;
 
     let tls = TlsAcceptor::from(Arc::new(authority.server_tls(&["h2", "http/1.1"])?));
     let front = Arc::new(Front { tls, authorization: format!("Bearer {token}"), client });

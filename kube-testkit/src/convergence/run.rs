@@ -93,7 +93,11 @@ impl Shared {
     pub(super) async fn objects(&self) -> Result<Objects> {
         let mut objects = self.sandbox.objects().await?;
         for snapshot in &self.scenario.snapshots {
-            let state = (snapshot.take)(self.sandbox.namespace.clone()).await;
+            let taken =
+                timeout(self.scenario.step_limit(), (snapshot.take)(self.sandbox.namespace.clone())).await;
+            let state = taken.unwrap_or_else(|_| {
+                Err("it hangs, as on a lock that the operator holds across a write".into())
+            });
             let state = state.map_err(Error::request(format!("take the snapshot {:?}", snapshot.name)))?;
             objects.items.push(Object::of_snapshot(&snapshot.name, state));
         }
@@ -217,7 +221,9 @@ impl Run {
     /// Ends the operator, which is then started again.
     pub(super) fn restart(&self) {
         self.shared.life.lock().cancel();
-        self.shared.activity.lock().note_restart();
+        let mut activity = self.shared.activity.lock();
+        activity.note_end_of_life();
+        activity.note_strike(String::new());
     }
 
     /// Waits for the goal again.

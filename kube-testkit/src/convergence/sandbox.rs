@@ -103,7 +103,7 @@ impl Sandbox {
     }
 
     pub(super) fn note_lease(&self, call: &Call) {
-        if call.target.namespace.as_ref() == Some(&self.namespace) {
+        if call.namespace().is_some_and(|namespace| namespace.contains(&self.namespace)) {
             self.leases.lock().extend(call.object_path().map(|path| (call.resource.cluster, path)));
         }
     }

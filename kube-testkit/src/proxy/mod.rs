@@ -80,6 +80,8 @@ struct State {
 
 impl FaultProxy {
     /// Starts a healthy proxy on a free loopback port.
+    ///
+    /// On an existing cluster, this makes a ServiceAccount with all permissions.
     pub async fn start(cluster: &ControlPlane) -> Result<Self> {
         let token = cluster.token().await?;
         let authority = Authority::new("test-proxy-ca")?;

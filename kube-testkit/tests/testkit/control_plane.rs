@@ -72,7 +72,9 @@ async fn a_private_server_keeps_its_address_and_data_across_stop_and_kill() -> T
 
 #[tokio::test]
 async fn the_etcd_version_tells_whether_cached_kinds_stream() -> TestResult {
-    let cluster = ControlPlane::builder().apiserver_arg(SERVES_STREAMING).start().await?;
+    // An older watch cache never ends the streaming list of a quiet kind.
+    let cluster =
+        ControlPlane::builder().kubernetes_at_least("1.31").apiserver_arg(SERVES_STREAMING).start().await?;
     let (client, namespace) = (cluster.client().await?, cluster.namespace().await?);
     let expected =
         if cluster.etcd_version().unwrap().supports_streaming_lists() { "BOOKMARK" } else { "ERROR" };

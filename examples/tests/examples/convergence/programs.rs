@@ -80,8 +80,11 @@ async fn a_program_that_needs_a_fixed_port_passes_with_one_copy_at_a_time() {
 async fn a_program_that_exits_is_reported_with_its_last_words() {
     let check = Check::program(&ControlPlane::shared().await.unwrap(), |_| {
         let mut command = Command::new("sh");
-        command.args(["-c", "echo no $WANTED >&2; exit 3"]).env("WANTED", "licence");
+        command
+            .args(["-c", "echo no $WANTED in \"[$HOME]\" >&2; exit 3"])
+            .env_clear()
+            .env("WANTED", "licence");
         command
     });
-    assert_fails(check, &["it exited: sh ended with exit status: 3", "no licence"]).await;
+    assert_fails(check, &["it exited: sh ended with exit status: 3", "no licence in []"]).await;
 }

@@ -22,9 +22,7 @@ use crate::webhook::BoxError;
 /// To refuse, call [`Admission::deny_field`] or [`Admission::deny`]. An `Err` means that the validator could not decide:
 /// the request then fails, unless the hook [ignores failures](super::Hook::ignore_failures).
 ///
-/// No hook is called for `status`. To judge `kubectl scale`, the library reads the object and calls `update` with the
-/// new count in it. If the old object of an update does not decode, `create` is called instead, so that the object can
-/// be repaired.
+/// No hook is called for `status`. A panic's message goes only to the log.
 #[async_trait]
 pub trait Validator: Send + Sync + 'static {
     /// The kind, in the version to see it in. A type that holds only some of its fields will do.

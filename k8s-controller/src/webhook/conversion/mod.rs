@@ -30,8 +30,7 @@ const DEFAULT_MAX_REQUEST_BYTES: usize = 64 << 20;
 /// Converts between the versions of one CRD, by their `From` or `TryFrom` implementations to and from the version `Hub`.
 ///
 /// Move the whole of `metadata` over, and `status` too. Keep what an older version has no field for in an annotation, and
-/// test that with [`check_round_trip`](Self::check_round_trip). A field that the Rust types lack is kept if it is in
-/// the stored version, and refused otherwise.
+/// test that with [`check_round_trip`](Self::check_round_trip).
 ///
 /// The CRD stores `Hub`, unless that has `#[kube(storage = false)]`.
 ///

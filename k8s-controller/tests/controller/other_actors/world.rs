@@ -195,8 +195,10 @@ impl World {
     /// Does what the Job controller does when the last pod has succeeded.
     pub(super) async fn complete(&self, job: &Thing) {
         let time = "2026-01-01T00:00:00Z";
-        let conditions =
-            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({ "type": kind, "status": "True" }));
+        // 1.30 refuses the first of these, and later versions demand it.
+        let has_criteria = super::server().await.is_at_least("1.31").await.unwrap();
+        let kinds = if has_criteria { &["SuccessCriteriaMet", "Complete"][..] } else { &["Complete"] };
+        let conditions = Vec::from_iter(kinds.iter().map(|kind| json!({ "type": kind, "status": "True" })));
         let status = json!({ "status": { "startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions } });
         let (api, name) = (self.api_of(job), job.object.name_any());
         unless_raced(api.patch_status(&name, &PatchParams::default(), &Patch::Merge(status)).await);

@@ -61,8 +61,8 @@ pub enum Error {
 /// Renewals pass through the client's tower layers, so give it none that can delay them. Over a service of your own, a
 /// manager cannot open a separate connection for them.
 ///
-/// A manager whose caches are still syncing leaves the Lease to others for 10 s. A leader on which no controller can
-/// run steps down after 30 s.
+/// A manager whose caches are still syncing leaves the Lease to others for 10 s. One that leads steps down after
+/// 30 s in which no controller can run.
 #[derive(Clone)]
 pub struct LeaderElection {
     leases: Api<Lease>,

@@ -6,7 +6,8 @@
 //!
 //! A mutating admission webhook or policy may strip the finalizer, or put it back, while the server reports success.
 //! That is an error which says so. For a time that doubles from 0.5 s to 30 s, further calls for that object and
-//! finalizer give the same error without a write.
+//! finalizer give the same error without a write. Another controller that removes the finalizer in a write of its
+//! own is not noticed.
 
 mod edit;
 mod error;

@@ -31,8 +31,7 @@ pub enum Update {
 /// Through the API, each name costs one watch for all the listeners that use clones of one `Client`, and needs
 /// `list` and `watch` on that name alone.
 ///
-/// With `Api::all`, a ConfigMap is looked up in the client's default namespace. A slow or panicking callback affects no
-/// other listener, and one that falls 32 changes behind skips to the latest.
+/// With `Api::all`, a ConfigMap is looked up in the client's default namespace.
 pub trait Source: Send + Sync {
     /// The ConfigMap's state as soon as it is known, then each change.
     ///

@@ -24,6 +24,8 @@ pub enum Error {
 
 /// Deletes an object and waits, with no deadline, until its finalizers have let it go. A dry run does not wait.
 ///
+/// It needs `delete`, `list` and `watch` on the kind.
+///
 /// # Errors
 ///
 /// If the object cannot be deleted, which includes its not existing, or cannot be watched.

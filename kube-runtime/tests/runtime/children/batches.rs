@@ -31,7 +31,10 @@ async fn a_stage_waits_for_a_job_to_complete_and_nothing_is_pruned_meanwhile() {
         typed(json!({ "metadata": { "name": "migrate" }, "spec": { "template": { "spec": pod } } }));
     let batch = || Batch::new().with(job.clone()).then().with(secret("app", "2"));
     let time = "2026-01-01T00:00:00Z";
-    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({ "type": kind, "status": "True" }));
+    // 1.30 refuses the first of these, and later versions demand it.
+    let has_criteria = scene.plane.is_at_least("1.31").await.unwrap();
+    let kinds = if has_criteria { &["SuccessCriteriaMet", "Complete"][..] } else { &["Complete"] };
+    let conditions = Vec::from_iter(kinds.iter().map(|kind| json!({ "type": kind, "status": "True" })));
     let secrets = scene.direct_api::<Secret>();
     turn = stepper.again(turn).await;
     for (message, next_status) in [

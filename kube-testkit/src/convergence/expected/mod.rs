@@ -150,8 +150,13 @@ fn pair_up(wanted: &[Value], found: &[Value]) -> Vec<(usize, usize, Vec<FieldDif
 
 impl Naming {
     fn learn(runs: [Outcome<'_>; 2]) -> Self {
+        // The objects in a generated namespace can be paired only once that is known.
+        Self::default().relearn(runs).relearn(runs)
+    }
+
+    fn relearn(&self, runs: [Outcome<'_>; 2]) -> Self {
         let [one, other]: [BTreeSet<_>; 2] =
-            runs.map(|run| run.objects.items.iter().map(|it| ObjectName::of(it, run.namespace)).collect());
+            runs.map(|run| run.objects.items.iter().map(|it| self.placed(it, run.namespace)).collect());
         let prefix_of = |generated: &ObjectName| {
             let peers = other.difference(&one).filter(|peer| peer.is_of_same_kind(generated));
             let prefix =
@@ -159,6 +164,21 @@ impl Naming {
             Some(ObjectName { name: prefix.to_owned(), ..generated.clone() })
         };
         Self { fixed: &one & &other, prefixes: one.difference(&other).filter_map(prefix_of).collect() }
+    }
+
+    /// An object's name, with that of its namespace generalized.
+    fn placed(&self, object: &Object, run: &str) -> ObjectName {
+        let mut name = ObjectName::of(object, run);
+        name.namespace = name.namespace.map(|place| {
+            let namespace = ObjectName {
+                cluster: object.cluster,
+                kind: "Namespace".into(),
+                namespace: None,
+                name: place,
+            };
+            self.generalize(namespace).name
+        });
+        name
     }
 
     /// A generated name becomes its prefix and `*`.
@@ -178,7 +198,7 @@ impl Naming {
 
     fn normalize(&self, objects: &Objects, namespace: &str, ignored: &[IgnoredField]) -> Normalized {
         let names: Vec<_> =
-            objects.items.iter().map(|object| self.generalize(ObjectName::of(object, namespace))).collect();
+            objects.items.iter().map(|object| self.generalize(self.placed(object, namespace))).collect();
         let mut replacements = vec![(namespace, NAMESPACE.to_owned())];
         for (object, name) in objects.items.iter().zip(&names) {
             replacements.push((object.uid(), format!("<UID of {name}>")));

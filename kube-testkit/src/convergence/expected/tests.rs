@@ -168,3 +168,23 @@ fn a_varying_value_must_change_in_the_steps_in_which_it_does_in_clean_runs() {
         ]
     );
 }
+
+#[test]
+fn objects_in_a_generated_namespace_are_compared() {
+    let tenant = |run: u32, user: &str| {
+        let lounge = format!("run-{run}-x{run}y");
+        vec![
+            json!({ "kind": "Namespace", "metadata": { "name": lounge } }),
+            json!({ "kind": "ConfigMap", "metadata": { "name": "a", "namespace": lounge }, "data": { "user": user } }),
+        ]
+    };
+    let expected =
+        learn(tenant(1, "ann"), tenant(2, "ann")).unwrap_or_else(|differences| panic!("{}", differences[0]));
+    let differences =
+        |user| messages(expected.compare(Outcome::new(&objects(tenant(3, user)), "run-3"), &[]));
+    assert_eq!(differences("ann"), [""; 0]);
+    assert_eq!(
+        differences("bob"),
+        ["changed: ConfigMap <namespace>-*/a\n    /data/user is \"bob\", not \"ann\""]
+    );
+}

@@ -97,7 +97,10 @@ async fn waits_for_a_job() -> Result<()> {
     let job = jobs.create(&PostParams::default(), &from_value(job)?).await?;
     assert!(!conditions::is_job_completed().matches_object(Some(&job)));
 
-    let met = ["SuccessCriteriaMet", "Complete"].map(|name| json!({ "type": name, "status": "True" }));
+    // 1.30 refuses the first of these, and later versions demand it.
+    let has_criteria = kube_testkit::ControlPlane::shared_local().await?.is_at_least("1.31").await?;
+    let kinds = if has_criteria { &["SuccessCriteriaMet", "Complete"][..] } else { &["Complete"] };
+    let met = Vec::from_iter(kinds.iter().map(|name| json!({ "type": name, "status": "True" })));
     let now = job.creation_timestamp();
     let status = json!({ "status": { "conditions": met, "startTime": now, "completionTime": now } });
     jobs.patch_status("once", &PatchParams::default(), &Patch::Merge(status)).await?;

@@ -65,3 +65,17 @@ async fn a_copy_lasts_while_it_is_read_and_goes_on_a_quiet_watch() {
     }
     assert!(!is_kept(&unread));
 }
+
+#[test]
+fn a_copy_is_the_one_that_stays_decoded_and_none_outlives_the_writer() {
+    let (store, writer) = filled();
+    drop(store.state());
+    let copy = get(&store, "a");
+    writer.0.cache().keep_decoded();
+    assert!(Arc::ptr_eq(&copy, &writer.0.cache().get((None, "a")).unwrap().object().unwrap()));
+
+    let (store, writer) = filled();
+    let before = store.state();
+    drop(writer);
+    assert!(!before.iter().chain(&store.state()).any(is_kept));
+}

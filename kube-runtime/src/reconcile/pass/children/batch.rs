@@ -30,8 +30,7 @@ pub const STAGE: &str = "kube-runtime/stage";
 /// A Job with a `ttlSecondsAfterFinished` stays instead of expiring, so that it does not run again, and is replaced
 /// when its spec changes.
 ///
-/// On removal each step waits until the one before has gone, and custom resources go before the workloads, which may
-/// have to remove their finalizers. An owner of more than one such step gets a finalizer for that.
+/// On removal, custom resources go before the workloads, which may have to remove their finalizers.
 #[derive(Default)]
 #[must_use = "nothing is applied until `apply_all`"]
 pub struct Batch {
