@@ -120,14 +120,10 @@ async fn a_reset_costs_no_list_after_an_event_and_only_a_check_before_one() {
     let informer = Informer::new(scene.api::<ConfigMap>(), scene.config());
     let store = informer.wait_until_ready().await.unwrap();
     let lists = || Vec::from_iter(scene.proxy.requests().into_iter().filter(|request| !request.is_watch()));
-    // A request that is cut before its answer is only sent again.
-    let is_watching =
-        async || scene.proxy.requests().iter().any(|it| it.open && it.is_watch() && it.status.is_some());
     let reset = async || {
-        eventually("a watch", is_watching).await;
         scene.proxy.clear_requests();
         scene.proxy.cut();
-        eventually("the next watch", is_watching).await;
+        eventually("the next watch", || async { scene.open_watches("configmaps") == 1 }).await;
     };
     let edit = async |state: &str| {
         let version = version_of(&scene.put_state("a", state).await);
@@ -135,6 +131,9 @@ async fn a_reset_costs_no_list_after_an_event_and_only_a_check_before_one() {
         version
     };
 
+    // A watch that is cut before the client has its answer is only sent again.
+    eventually("the answers to the list and the watch", || async { scene.proxied.stats().total() == 2 })
+        .await;
     reset().await;
     let check =
         eventually("the check", || async { Some(lists()).filter(|all| all.len() == 2 && !all[1].open) })

@@ -39,6 +39,8 @@ pub(super) struct Activity {
     authors: BTreeMap<(usize, String), Author>,
     /// In its present life.
     pub(super) has_made_a_request: bool,
+    /// Whether the server has been so slow to answer for a Lease, in that life, that the operator may rightly have exited.
+    pub(super) lease_was_slow: bool,
     pub(super) writes: usize,
     /// The resources that the operator has watched.
     pub(super) watched: BTreeSet<Resource>,
@@ -92,6 +94,7 @@ impl Activity {
             repeats: BTreeMap::new(),
             authors: BTreeMap::new(),
             has_made_a_request: false,
+            lease_was_slow: false,
             writes: 0,
             watched: BTreeSet::new(),
             watched_from_start: BTreeSet::new(),
@@ -193,6 +196,7 @@ impl Activity {
     /// perhaps not those that it opens on demand.
     pub(super) fn note_end_of_life(&mut self) {
         self.has_made_a_request = false;
+        self.lease_was_slow = false;
         self.watched.retain(|watched| !self.watched_from_start.contains(watched));
         self.note_disturbance();
     }
@@ -240,10 +244,13 @@ impl Activity {
         Some(fault)
     }
 
-    /// Whether the scenario has left its order, for which alone its invariants were written. A run without a fault is
-    /// struck only when its operator is kept down for two steps.
-    pub(super) fn has_overlapped(&self) -> bool {
-        self.struck.is_some() && self.fault.as_ref().is_none_or(Fault::is_overlap)
+    /// Before its fault, a run only repeats the clean ones. And invariants were written for steps that keep their order,
+    /// which they do not after an overlap, or when the operator of a run without a fault is kept down.
+    pub(super) fn must_keep_invariants(&self) -> bool {
+        match &self.fault {
+            Some(fault) => self.struck.is_some() && !fault.is_overlap(),
+            None => self.struck.is_none(),
+        }
     }
 
     pub(super) fn is_holding_events(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The service under the clients that the operator and the steps are given. It notes their requests, and plays the fault.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{Request, Response, StatusCode, header};
@@ -19,6 +19,9 @@ use super::{
     run::Shared,
 };
 use crate::{error::BoxError, proxy::answer};
+
+/// Leaders give an attempt to renew their Lease a little longer than this.
+const SLOW_FOR_A_LEASE: Duration = Duration::from_secs(2);
 
 /// A client for the steps. It lists only its own run's objects, and its writes only tell the check which kinds to compare.
 pub(super) fn for_scenario(run: &Arc<Shared>, cluster: usize) -> Client {
@@ -71,15 +74,14 @@ impl Interceptor {
         self.run.activity.lock().note_request();
         let (call, request) = Call::of(self.cluster, request).await;
         let Some(call) = call else { return Ok(self.upstream.send(request).await?) };
-        if call.is_lease_write() {
-            self.run.sandbox.note_lease(&call);
-        }
         let is_ignored = call.is_ignored(&self.run.scenario.ignored_resources);
         if call.method.is_safe() && call.target.name.is_none() && !call.resumes() {
             self.run.activity.lock().note_list(&call.resource);
         }
         let _busy = (!is_ignored).then(|| Busy::new(&self.run.activity));
-        if is_ignored {
+        if call.is_of_leases() {
+            self.forward_for_lease(&call, request).await
+        } else if is_ignored {
             self.forward(&call, request).await
         } else if call.is_write() {
             self.write(call, request).await
@@ -95,6 +97,22 @@ impl Interceptor {
 
     async fn forward(&self, call: &Call, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         confinement::send(&self.run.sandbox, &self.upstream, call, request).await
+    }
+
+    async fn forward_for_lease(
+        &self,
+        call: &Call,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, BoxError> {
+        if call.is_write() {
+            self.run.sandbox.note_lease(call);
+        }
+        let mut response = pin!(self.forward(call, request));
+        if let Ok(prompt) = timeout(SLOW_FOR_A_LEASE, &mut response).await {
+            return prompt;
+        }
+        self.run.activity.lock().lease_was_slow = true;
+        response.await
     }
 
     async fn write(&self, call: Call, request: Request<Body>) -> Result<Response<Body>, BoxError> {

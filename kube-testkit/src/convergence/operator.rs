@@ -21,7 +21,8 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 pub(super) async fn supervise(run: Arc<Shared>) -> Result<Infallible> {
     let mut exits = 0;
     loop {
-        if let Some(cause) = live(&run).await? {
+        let exit = live(&run).await?;
+        if let Some(cause) = exit.filter(|_| !run.activity.lock().lease_was_slow) {
             exits += 1;
             // An operator may answer a fault by exiting, and leave the rest to its restart.
             if run.activity.lock().struck.is_none() || exits > MAX_EXITS {

@@ -115,8 +115,8 @@ impl Call {
         !self.method.is_safe() && self.query("dryRun").is_none()
     }
 
-    pub(super) fn is_lease_write(&self) -> bool {
-        self.is_write() && self.resource.group == "coordination.k8s.io"
+    pub(super) fn is_of_leases(&self) -> bool {
+        self.resource.group == "coordination.k8s.io"
     }
 
     /// The namespace that the request is in or, for a Namespace itself, is about.

@@ -114,7 +114,7 @@ impl Shared {
 
     /// The operator waits for this, so that its next write cannot hide what this one did.
     pub(super) async fn check_invariants(self: &Arc<Self>, after: String) {
-        if self.scenario.invariants.is_empty() || self.activity.lock().has_overlapped() {
+        if self.scenario.invariants.is_empty() || !self.activity.lock().must_keep_invariants() {
             return;
         }
         let this = self.clone();
@@ -124,7 +124,6 @@ impl Shared {
         });
         match first_broken.await {
             Ok(Ok(None)) => {}
-            Ok(Ok(Some(_))) if self.activity.lock().has_overlapped() => {}
             Ok(Ok(Some(name))) => self.report(Problem::BreaksInvariant { name, after }),
             Ok(Err(error)) => self.stop(Stop::Check(error)),
             Err(panic) => self.stop(Stop::Check(Error::request("evaluate an invariant")(panic))),

@@ -27,6 +27,7 @@ const HOLD: Duration = Duration::from_millis(500);
 /// A lull is not awaited for longer than this, since an operator may never be silent.
 const LONGEST_LULL_WAIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(20);
+const SLOW_POLL: Duration = Duration::from_secs(1);
 /// An operator that repeats one write this often within a step, and for as long as the check's patience, is in a loop.
 const LOOPING_WRITES: usize = 30;
 
@@ -95,6 +96,15 @@ pub(super) async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Sto
             activity.writes == writes && activity.idle_since(since) + LULL < goal.quiet_period
         };
         while is_right && keeps_waiting() && began.elapsed() < scenario.step_limit() {
+            sleep(POLL).await;
+        }
+        // A state that is wrong, and that the operator does not work on, is worth a look only now and then.
+        let looked = Instant::now();
+        while !differences.is_empty()
+            && !had_garbage
+            && activity.lock().writes == writes
+            && looked.elapsed() < SLOW_POLL
+        {
             sleep(POLL).await;
         }
         seen = Some((objects, since));
