@@ -112,6 +112,8 @@ impl Interceptor {
             return prompt;
         }
         self.run.activity.lock().lease_was_slow = true;
+        // A replica that waits for its Lease cannot work.
+        let _busy = Busy::new(&self.run.activity);
         response.await
     }
 

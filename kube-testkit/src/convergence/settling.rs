@@ -48,14 +48,23 @@ pub(super) async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Sto
     let (scenario, activity, mut began) = (&run.scenario, &run.activity, Instant::now());
     // The objects as they were last seen, and the idle clock when they were first seen so.
     let mut seen: Option<(Objects, Duration)> = None;
+    // How long the check's own looks have taken since then. A machine on which those are slow holds the operator up too.
+    let mut looking = Duration::ZERO;
     loop {
         lull(activity, LULL, LONGEST_LULL_WAIT).await;
         let writes = activity.lock().writes;
+        let look_began = Instant::now();
         let objects = run.objects().await?;
         let had_garbage = collect_garbage(&run.sandbox, &objects).await?;
+        let look = look_began.elapsed();
+        began += look;
+        looking += look;
         let since = match &seen {
             Some((former, since)) if is_unchanged(former, &objects, &scenario.ignored_fields) => *since,
-            _ => activity.lock().idle_clock(),
+            _ => {
+                looking = Duration::ZERO;
+                activity.lock().idle_clock()
+            }
         };
         let differences = (goal.judge)(&objects, &run.sandbox.namespace);
         let (idle, has_started, is_watching, most_repeated) = {
@@ -70,7 +79,8 @@ pub(super) async fn settle(run: &Shared, goal: &Goal<'_>) -> Result<Objects, Sto
         };
 
         let is_starting = !has_started && scenario.starts_slowly && began.elapsed() < scenario.step_limit();
-        let is_out_of_patience = !is_starting && idle >= scenario.patience.max(goal.quiet_period);
+        let is_out_of_patience =
+            !is_starting && idle.saturating_sub(looking) >= scenario.patience.max(goal.quiet_period);
         let is_right = differences.is_empty() && !had_garbage && has_started;
         if is_right && idle >= goal.quiet_period && (is_watching || is_out_of_patience) {
             return Ok(objects);

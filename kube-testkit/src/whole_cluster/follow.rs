@@ -8,6 +8,7 @@ use kube_client::{
     api::{ApiResource, DynamicObject, WatchEvent, WatchParams},
 };
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 const AFTER_FAILURE: Duration = Duration::from_millis(100);
 
@@ -19,38 +20,41 @@ where
 {
     let api = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<K>(&()));
     loop {
-        let mut has_failed = false;
-        let watch = async {
-            // A watch from no version begins with all that exist.
-            let mut events = api.watch(&WatchParams::default(), "").await?;
-            // After a failure all are looked at again, but only once the others have had their turn.
-            while let Ok(event) = tokio::time::timeout(
-                if has_failed { AFTER_FAILURE } else { Duration::MAX },
-                events.try_next(),
-            )
-            .await
-            {
-                match event? {
-                    Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                        // If the object has changed or gone meanwhile, another event follows.
-                        let is_overtaken = |error: &kube_client::Error| {
-                            error.status().is_some_and(|it| it.is_conflict() || it.is_not_found())
-                        };
-                        if let Some(error) =
-                            act(json!(object)).await.err().filter(|error| !is_overtaken(error))
-                        {
-                            tracing::warn!(%error, "a stand-in for a node or a disk cannot do its work");
-                            has_failed = true;
-                        }
-                    }
-                    Some(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => {}
-                    Some(WatchEvent::Error(_)) | None => break,
-                }
-            }
-            kube_client::Result::<()>::Ok(())
-        };
-        if watch.await.is_err() {
-            tokio::time::sleep(AFTER_FAILURE).await;
+        if let Err(error) = follow_one_watch(&api, &mut act).await {
+            tracing::warn!(%error, "a stand-in for a node or a disk cannot watch");
+            sleep(AFTER_FAILURE).await;
         }
     }
+}
+
+/// Ends with the watch. It also ends after a failure, so that all are looked at again, but only once the others have had
+/// their turn.
+async fn follow_one_watch<Fut>(
+    api: &Api<DynamicObject>,
+    act: &mut impl FnMut(Value) -> Fut,
+) -> kube_client::Result<()>
+where
+    Fut: Future<Output = kube_client::Result<()>>,
+{
+    // A watch from no version begins with all that exist. With bookmarks, a server on an old etcd would refuse it.
+    let mut events = api.watch(&WatchParams::default().disable_bookmarks(), "").await?;
+    let mut patience = Duration::MAX;
+    while let Ok(event) = timeout(patience, events.try_next()).await {
+        let object = match event? {
+            Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => object,
+            Some(WatchEvent::Deleted(_) | WatchEvent::Bookmark(_)) => continue,
+            Some(WatchEvent::Error(status)) => return Err(kube_client::Error::Api(status)),
+            None => break,
+        };
+        match act(json!(object)).await {
+            Ok(()) => {}
+            // The object has changed or gone meanwhile, so another event follows.
+            Err(kube_client::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {}
+            Err(error) => {
+                tracing::warn!(%error, "a stand-in for a node or a disk cannot do its work");
+                patience = AFTER_FAILURE;
+            }
+        }
+    }
+    Ok(())
 }

@@ -33,5 +33,6 @@ async fn operator(setup: Setup) -> anyhow::Result<Manager> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    Cli::new("site-operator").default_namespace("sites-system").run(operator).await
+    let cli = Cli::new("site-operator").version(env!("CARGO_PKG_VERSION"));
+    cli.default_namespace("sites-system").run(operator).await
 }
