@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, StatusCode, Version, header};
+use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -126,7 +126,7 @@ impl Front {
         if head.headers.remove(header::AUTHORIZATION).is_none_or(|given| given != self.authorization) {
             return Ok(status_response(StatusCode::UNAUTHORIZED));
         }
-        let version = std::mem::replace(&mut head.version, Version::default());
+        let version = std::mem::take(&mut head.version);
         head.uri = head.uri.path_and_query().map_or("/", |path| path.as_str()).parse()?;
         head.headers.remove(header::HOST);
         let body = Body::from(body.collect().await?.to_bytes());
