@@ -49,7 +49,7 @@ async fn a_stage_waits_for_a_job_to_complete_and_nothing_is_pruned_meanwhile() {
         assert_eq!((&*applied.ready().reason, &*applied.ready().message), ("Progressing", message));
         assert!(secrets.get("old").await.is_ok() && text(&secrets.get("app").await.unwrap()) == "1");
         // As a write of the pass, it is in the cache before the next one starts.
-        let (jobs, patch) = (scene.direct_api::<Job>(), Patch::Merge(json!({ "status": next_status })));
+        let (jobs, patch) = (scene.api::<Job>(), Patch::Merge(json!({ "status": next_status })));
         turn.run(async move { jobs.patch_status("migrate", &PatchParams::default(), &patch).await })
             .await
             .unwrap();

@@ -174,7 +174,8 @@ async fn so_is_silence() -> Result<()> {
 async fn a_watch_that_falls_silent_fails_in_reading_events() -> Result<()> {
     let mut site = Site::new().await?;
     site.config.read_timeout = Some(SHORT);
-    let events = site.maps()?.watch(&Default::default(), "0").await?;
+    // With bookmarks, a server on an old etcd would end this watch.
+    let events = site.maps()?.watch(&kube::api::WatchParams::default().disable_bookmarks(), "0").await?;
     let error = events.try_for_each(|_| future::ok(())).await.unwrap_err();
     assert_eq!(class_of(&error), "ReadEvents timed out");
 
