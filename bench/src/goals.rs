@@ -1,6 +1,9 @@
 //! The ratios that these crates aim for.
 
-use kube_bench::job::{Call, Depth, JOINS, PASS_SIZES, PassWork, Side, StoreUse};
+use kube_bench::{
+    job::{Depth, JOINS, PASS_SIZES, PassWork, Side, StoreUse},
+    operation::{self, Operation},
+};
 
 use crate::results::{Figure, Results, Work};
 
@@ -31,6 +34,8 @@ pub fn all(results: &Results) -> Vec<Goal> {
     let versus = |work, ours, peer, figure| Some(of(work, ours, figure)? / of(work, peer, figure)?);
     let tuned = |work, ours, figure| versus(work, ours, KubeTuned, figure);
     let untuned = |work, figure| versus(work, Unchanged, KubeDefault, figure);
+    let small = |operation| Work::Timed(operation, operation::Size::Small);
+    let large = |operation| Work::Timed(operation, operation::Size::Large);
     let go = |work, ours, figure| Some(of(work, ours, figure)? / results.best_go(work, figure)?);
     let growth = |figure| Some(of(Updates, Reflector, figure)? / of(Updates, Reflector, Memory)?);
     let per_large_pod =
@@ -55,14 +60,14 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("With `state()`", "memory / kube-rs", 1.0, untuned(Controller(StoreUse::State), Memory)),
         ("", "CPU / kube-rs", 0.6, untuned(Controller(StoreUse::State), Cpu)),
         ("A plain reflector", "memory / kube-rs", 0.1, untuned(whole, Memory)),
-        ("One get after another", "CPU / kube-rs", 0.75, untuned(Work::Call(Call::Get), Cpu)),
-        ("Gets at once", "CPU / kube-rs", 0.6, untuned(Work::Call(Call::GetsAtOnce), Cpu)),
-        ("", "wall / kube-rs", 1.0, untuned(Work::Call(Call::GetsAtOnce), Wall)),
-        ("A create", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Create), Cpu)),
-        ("An apply", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Apply), Cpu)),
-        ("An Event", "CPU / kube-rs", 0.8, untuned(Work::Call(Call::Event), Cpu)),
-        ("A list", "CPU / kube-rs", 0.5, untuned(Work::Call(Call::List), Cpu)),
-        ("A dynamic list", "CPU / kube-rs", 0.5, untuned(Work::Call(Call::ListDynamic), Cpu)),
+        ("One get after another", "CPU / kube-rs", 0.75, untuned(small(Operation::Get), Cpu)),
+        ("Gets at once", "CPU / kube-rs", 0.6, untuned(small(Operation::GetsAtOnce), Cpu)),
+        ("", "wall / kube-rs", 1.0, untuned(small(Operation::GetsAtOnce), Wall)),
+        ("A create", "CPU / kube-rs", 0.8, untuned(small(Operation::Create), Cpu)),
+        ("An apply", "CPU / kube-rs", 0.8, untuned(small(Operation::Apply), Cpu)),
+        ("An Event", "CPU / kube-rs", 0.8, untuned(small(Operation::Event), Cpu)),
+        ("A list", "CPU / kube-rs", 0.5, untuned(large(Operation::List), Cpu)),
+        ("A dynamic list", "CPU / kube-rs", 0.5, untuned(large(Operation::ListDynamic), Cpu)),
         ("Whole pods, informer", "memory / best client-go", 0.06, go(whole, Informer, Memory)),
         ("", "CPU / best client-go", 0.3, go(whole, Informer, Cpu)),
         ("", "wall / best client-go", 0.75, go(whole, Informer, Wall)),
@@ -88,7 +93,13 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "memory after / before", 1.2, growth(MemoryAfterUpdates)),
         ("", "memory after a relist / before", 1.2, growth(MemoryAfterRelist)),
         ("No-op reconciles, reflector", "CPU / best kube-rs", 0.4, best_kube(Reconciles, Reflector, Cpu)),
-        ("The database operator", "memory / kube-rs", 0.1, untuned(Convergence, Memory)),
+        ("The database operator", "memory / kube-rs", 1.0, untuned(Convergence, Memory)),
+        (
+            "",
+            "CPU of an idle pass / kube-rs with reflectors",
+            0.2,
+            versus(Work::Rest, Unchanged, KubeCached, Cpu),
+        ),
         ("", "memory / kube-rs with reflectors", 0.1, versus(Convergence, Unchanged, KubeCached, Memory)),
         ("", "writes / kube-rs", 0.6, untuned(Convergence, WriteRequests)),
         (
@@ -127,6 +138,18 @@ pub fn all(results: &Results) -> Vec<Goal> {
         ("", "whole pods: CPU / usual size", 1.0, scaled(Depth::Whole, Cpu)),
         ("", "whole pods: wall / usual size", 1.0, scaled(Depth::Whole, Wall)),
         ("", "whole pods: memory, KB", 0.8, per_large_pod(Depth::Whole, Memory).map(|bytes| bytes / 1e3)),
+        (
+            "A large controller",
+            "memory, MB",
+            100.0,
+            of(Work::LargeController, Unchanged, Memory).map(|bytes| bytes / 1e6),
+        ),
+        (
+            "A rebuild after an edit",
+            "CPU / kube-rs",
+            1.0,
+            versus(Work::Rebuild, Side::Ported, KubeDefault, Cpu),
+        ),
         ("A program that lists metadata", "clean build time / kube-rs", 1.1, untuned(Build, Wall)),
         ("", "executable size / kube-rs", 1.1, untuned(Build, Size)),
     ];

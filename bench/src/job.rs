@@ -3,6 +3,8 @@
 use clap::{Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use crate::operation::{Operation, Size};
+
 pub const RECONCILES: usize = 100_000;
 pub const CLUSTERS: usize = 200;
 /// Each cluster watches the ConfigMaps of [`FLEET_NAMESPACE`] once for each of these values of [`FLEET_LABEL`].
@@ -17,7 +19,6 @@ pub const PASS_SIZES: [usize; 2] = [200, 2000];
 pub const PASS_ROUNDS: usize = 10;
 /// By it, each owner that reads selects one Secret.
 pub const TEAM_LABEL: &str = "team";
-pub const GETS_AT_ONCE: usize = 32;
 pub const LATENCY_WRITES: usize = 1000;
 pub const DATABASES: usize = 1000;
 pub const BUNDLES: usize = 200;
@@ -37,6 +38,8 @@ pub const OPERATOR_NAMESPACE: &str = "databases";
 pub enum Side {
     /// Ours, with no setting at all.
     Unchanged,
+    /// Ours, under the operator that was written for kube-rs.
+    Ported,
     Informer,
     InformerJson,
     Reflector,
@@ -64,6 +67,7 @@ impl Side {
     pub fn label(self) -> &'static str {
         match self {
             Self::Unchanged => "ours, default",
+            Self::Ported => "ours, the kube-rs operator",
             Self::Informer => "ours, informer",
             Self::InformerJson => "ours, informer, JSON",
             Self::Reflector => "ours, reflector",
@@ -98,36 +102,6 @@ pub enum StoreUse {
     Get,
     /// Every 100th calls `state`.
     State,
-}
-
-/// A call of the client, which is made [`count`](Self::count) times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Call {
-    Get,
-    /// [`GETS_AT_ONCE`] are in flight.
-    GetsAtOnce,
-    /// Of a pod, as a dry run. So is the apply.
-    Create,
-    Apply,
-    Event,
-    List,
-    ListDynamic,
-    Discovery,
-}
-
-impl Call {
-    pub fn count(self) -> usize {
-        match self {
-            Self::Get | Self::GetsAtOnce => 2000,
-            Self::Create | Self::Apply | Self::Event => 500,
-            Self::Discovery => 20,
-            Self::List | Self::ListDynamic => 1,
-        }
-    }
-
-    pub fn in_flight(self) -> usize {
-        if self == Self::GetsAtOnce { GETS_AT_ONCE } else { 1 }
-    }
 }
 
 /// The call that passes at rest make many times.
@@ -165,8 +139,8 @@ pub enum Job {
     Report { side: Side },
     /// Checkpoint: a `Controller::new` has reconciled this many pods.
     Control { side: Side, store: StoreUse, pods: usize },
-    /// Checkpoint: all calls have been answered.
-    Calls { side: Side, call: Call },
+    /// Checkpoint: it has repeated the operation [`count`](Operation::count) times.
+    Time { side: Side, operation: Operation, size: Size },
     /// Checkpoint: all objects were reconciled.
     Reconcile { side: Side },
     /// Checkpoint: all caches are full.
@@ -198,7 +172,7 @@ impl Job {
         | Self::FollowWhole { side, .. }
         | Self::Report { side }
         | Self::Control { side, .. }
-        | Self::Calls { side, .. }
+        | Self::Time { side, .. }
         | Self::Reconcile { side }
         | Self::Clusters { side }
         | Self::Joins { side, .. }
@@ -225,7 +199,9 @@ impl Job {
             Self::Control { side, store, pods } => {
                 return vec!["control".to_owned(), word(side), word(store), pods.to_string()];
             }
-            Self::Calls { call, .. } => ("calls", Some(word(call))),
+            Self::Time { side, operation, size } => {
+                return vec!["time".to_owned(), word(side), word(operation), word(size)];
+            }
             Self::Reconcile { .. } => ("reconcile", None),
             Self::Clusters { .. } => ("clusters", None),
             Self::Joins { clusters, .. } => ("joins", Some(clusters.to_string())),

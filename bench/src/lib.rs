@@ -4,4 +4,5 @@ pub mod custom;
 pub mod digest;
 pub mod job;
 pub mod meter;
+pub mod operation;
 pub mod touch;

@@ -14,6 +14,7 @@ mod databases;
 mod go;
 mod goals;
 mod measure;
+mod operations;
 mod passes;
 mod process;
 mod resets;
@@ -68,7 +69,7 @@ struct Options {
     /// The parts to run [default: all]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Also measure ten times the pods, on a second server
+    /// Also measure fifteen times the pods, on a second server
     #[arg(long)]
     large: bool,
     /// Use the server that `serve` started. Its pods are written to
@@ -88,6 +89,8 @@ enum Part {
     Pods,
     Controller,
     Calls,
+    Sessions,
+    Features,
     Custom,
     Reconciles,
     Clusters,
@@ -102,6 +105,7 @@ enum Part {
     Webhooks,
     Sharding,
     Builds,
+    Rebuilds,
 }
 
 impl Options {

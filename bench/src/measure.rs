@@ -7,8 +7,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use kube_bench::job::{
-    CLUSTERS, Call, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side, StoreUse,
+use kube_bench::{
+    job::{CLUSTERS, Depth, Digest, JOINS, Job, PASS_ROUNDS, PASS_SIZES, PassWork, Side, StoreUse},
+    operation::{Family, Operation},
 };
 use kube_client::Resource;
 use kube_testkit::FaultProxy;
@@ -21,7 +22,9 @@ use crate::{
     bundles,
     counted::CountedServer,
     database::Database,
-    databases, go, passes,
+    databases, go,
+    operations::{self, Sessions},
+    passes,
     process::{Reading, Worker},
     resets,
     results::{Figure, Results, Work},
@@ -54,9 +57,15 @@ impl Results {
             }
         }
         if options.wants(Part::Calls) {
-            for &call in Call::value_variants() {
-                bench.calls(call).await?;
-            }
+            operations::store_large_object(&bench.server.client).await?;
+            let families = [Family::ObjectCall, Family::CollectionCall, Family::OtherCall];
+            bench.operations(&families, None).await?;
+        }
+        if options.wants(Part::Sessions) {
+            bench.operations(&[Family::Session], Some(Sessions::start().await?.kubeconfig())).await?;
+        }
+        if options.wants(Part::Features) {
+            bench.operations(&[Family::Feature], None).await?;
         }
         if options.wants(Part::Custom) {
             bench.server.copy_pods().await?;
@@ -101,10 +110,13 @@ impl Results {
         if options.wants(Part::Builds) {
             bench.builds().await?;
         }
+        if options.wants(Part::Rebuilds) {
+            bench.rebuilds().await?;
+        }
         if options.large || options.large_kubeconfig.is_some() {
             let Bench { server, go, results } = bench;
             drop(server);
-            let workload = Workload { pods: 10 * pods, ..options.workload };
+            let workload = Workload { pods: 15 * pods, ..options.workload };
             bench = Bench {
                 server: Server::open(options.large_kubeconfig.as_deref(), workload).await?,
                 go,
@@ -164,15 +176,9 @@ impl Bench {
         let inspected = worker.next().await?;
         worker.stop().await?;
         check(side, &inspected, expected)?;
-        let costs = [
-            (Figure::Memory, full.peak),
-            (Figure::Code, full.code),
-            (Figure::Cpu, full.checkpoint.cpu),
-            (Figure::Wall, full.checkpoint.wall),
-            (Figure::ServerCpu, server_cpu),
-        ];
+        let costs = costs(&full).into_iter().chain([(Figure::ServerCpu, server_cpu)]);
         let reads = inspected.checkpoint.timings.into_iter().map(|time| (Figure::Read, time));
-        self.results.record(work, side, costs.into_iter().chain(reads));
+        self.results.record(work, side, costs.chain(reads));
         Ok(())
     }
 
@@ -206,43 +212,40 @@ impl Bench {
             self.results.large_pods = expected.objects;
             self.fill(Work::Large(depth), Side::Informer, depth, expected).await?;
         }
+        let (side, pods) = (Side::Unchanged, self.results.large_pods);
+        let done = self.once(Job::Control { side, store: StoreUse::None, pods }).await?;
+        self.results.record(Work::LargeController, side, costs(&done));
         Ok(())
     }
 
     async fn controller(&mut self, store: StoreUse) -> Result<()> {
         for side in self.turns(&[Side::Unchanged, Side::KubeDefault]) {
             let done = self.once(Job::Control { side, store, pods: self.results.pods }).await?;
-            let figures = [
-                (Figure::Memory, done.peak),
-                (Figure::Code, done.code),
-                (Figure::Cpu, done.checkpoint.cpu),
-                (Figure::Wall, done.checkpoint.wall),
-            ];
-            self.results.record(Work::Controller(store), side, figures);
+            self.results.record(Work::Controller(store), side, costs(&done));
         }
         Ok(())
     }
 
-    async fn calls(&mut self, call: Call) -> Result<()> {
-        let mut sides = vec![Side::Unchanged, Side::KubeDefault];
-        if matches!(call, Call::Get | Call::GetsAtOnce) {
-            sides.push(Side::Hyper);
-        }
-        for side in self.turns(&sides) {
-            let done = self.once(Job::Calls { side, call }).await?.checkpoint;
-            let each = |seconds| seconds / call.count() as f64;
-            self.results.record(
-                Work::Call(call),
-                side,
-                [(Figure::Cpu, each(done.cpu)), (Figure::Wall, each(done.wall))],
-            );
+    /// Times the operations of these families, on the server with the pods unless `kubeconfig` names another.
+    async fn operations(&mut self, families: &[Family], kubeconfig: Option<&Path>) -> Result<()> {
+        let kubeconfig = kubeconfig.unwrap_or(self.server.cluster.kubeconfig_path());
+        let operations = Operation::value_variants().iter().filter(|it| families.contains(&it.family()));
+        for (operation, size) in operations.flat_map(|it| it.sizes().iter().map(|size| (*it, *size))) {
+            for side in self.turns(operations::sides(operation, size)) {
+                let mut worker = self.start_with(Job::Time { side, operation, size }, kubeconfig).await?;
+                let done = worker.next().await?.checkpoint;
+                worker.stop().await?;
+                let totals = [(Figure::Cpu, done.cpu), (Figure::Wall, done.wall)];
+                let each = totals.map(|(figure, total)| (figure, total / operation.count(size) as f64));
+                self.results.record(Work::Timed(operation, size), side, each);
+            }
         }
         Ok(())
     }
 
     async fn operator(&mut self) -> Result<()> {
         let server = databases::start_server().await?;
-        for side in self.turns(&[Side::Unchanged, Side::KubeDefault, Side::KubeCached]) {
+        for side in self.turns(&[Side::Unchanged, Side::Ported, Side::KubeDefault, Side::KubeCached]) {
             databases::create(&server).await?;
             let works = [Work::Convergence, Work::Rest];
             self.converge_and_rest::<Database>(Job::Operate { side }, &server, "ReplicasNotReady", works)
@@ -375,6 +378,16 @@ impl Bench {
         Ok(())
     }
 
+    async fn rebuilds(&mut self) -> Result<()> {
+        for (side, program, source) in
+            [(Side::Ported, "operator-ported", "ours.rs"), (Side::KubeDefault, "operator-kube-rs", "peer.rs")]
+        {
+            let cpu = builds::rebuild(program, &format!("src/operators/plain/{source}")).await?;
+            self.results.record(Work::Rebuild, side, [(Figure::Cpu, cpu)]);
+        }
+        Ok(())
+    }
+
     async fn reconciles(&mut self) -> Result<()> {
         for side in self.turns(&[Side::Reflector, Side::KubeDefault, Side::KubeTuned]) {
             let done = self.once(Job::Reconcile { side }).await?.checkpoint;
@@ -485,6 +498,15 @@ impl Bench {
         }
         Ok(())
     }
+}
+
+fn costs(reading: &Reading) -> [(Figure, f64); 4] {
+    [
+        (Figure::Memory, reading.peak),
+        (Figure::Code, reading.code),
+        (Figure::Cpu, reading.checkpoint.cpu),
+        (Figure::Wall, reading.checkpoint.wall),
+    ]
 }
 
 fn check(side: Side, reading: &Reading, expected: Digest) -> Result<()> {

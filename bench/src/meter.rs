@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::job::{Call, Checkpoint};
+use crate::{
+    job::Checkpoint,
+    operation::{Operation, Size},
+};
 
 /// Times the work between checkpoints.
 pub struct Meter {
@@ -48,17 +51,24 @@ impl Meter {
     }
 }
 
-/// Times the calls. They are made in a task, as a reconciler's are.
-pub async fn time_calls<Made>(call: Call, make: impl Fn() -> Made + Send + 'static) -> Result<()>
+/// Times the repetitions of an operation on `subject`. They are made in a task, as a reconciler's calls are.
+pub async fn time<Subject: Sync + 'static, Made>(
+    operation: Operation,
+    size: Size,
+    subject: Subject,
+    make: impl Fn(&'static Subject) -> Made + Send + 'static,
+) -> Result<()>
 where
     Made: Future<Output = Result<()>> + Send + 'static,
 {
-    // The first one connects.
-    if call.count() > 1 {
-        make().await?;
+    let (subject, count): (&Subject, _) = (Box::leak(Box::new(subject)), operation.count(size));
+    // The first one connects, and faults in the code.
+    if count > 1 {
+        make(subject).await?;
     }
     let mut meter = Meter::start()?;
-    let calls = stream::repeat_with(make).take(call.count()).buffer_unordered(call.in_flight());
+    let calls =
+        stream::repeat_with(move || make(subject)).take(count).buffer_unordered(operation.in_flight());
     tokio::spawn(calls.try_collect::<()>()).await??;
     meter.pass()
 }

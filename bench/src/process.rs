@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kube_bench::job::{Checkpoint, Job, Side};
+use kube_bench::{
+    job::{Checkpoint, Job, Side},
+    operation::Family,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdin, ChildStdout, Command},
@@ -43,8 +46,12 @@ impl Worker {
         let beside = |name| std::env::current_exe().map(|own| Command::new(own.with_file_name(name)));
         let mut command = match job.side() {
             Side::Hyper => beside("calls-hyper")?,
-            Side::Unchanged if matches!(job, Job::Calls { .. }) => beside("calls-ours")?,
-            _ if matches!(job, Job::Calls { .. }) => beside("calls-kube-rs")?,
+            Side::Ported => beside("operator-ported")?,
+            _ if matches!(job, Job::Time { operation, .. } if operation.family() == Family::Feature) => {
+                beside("features-ours")?
+            }
+            Side::Unchanged if matches!(job, Job::Time { .. }) => beside("calls-ours")?,
+            _ if matches!(job, Job::Time { .. }) => beside("calls-kube-rs")?,
             _ if matches!(job, Job::Joins { .. }) => beside("worker-joins")?,
             _ if matches!(job, Job::Passes { .. }) => beside("worker-passes")?,
             _ if matches!(job, Job::Admit { .. }) => beside("webhooks-ours")?,
@@ -122,4 +129,23 @@ impl Worker {
         let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
         Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
     }
+}
+
+pub enum Whose {
+    Own,
+    /// Those that the process has waited for.
+    Children,
+}
+
+/// The user and system time of the process that has this folder in /proc.
+pub fn cpu_seconds(folder: &Path, whose: Whose) -> Result<f64> {
+    let stat = std::fs::read_to_string(folder.join("stat"))?;
+    // Its own two times are the twelfth and thirteenth field after its name, in ticks. Its children's follow.
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    let times = match whose {
+        Whose::Own => fields.skip(11),
+        Whose::Children => fields.skip(13),
+    };
+    let ticks = times.take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use kube_bench::job::{Call, Depth, PassWork, Side, StoreUse};
+use kube_bench::{
+    job::{Depth, PassWork, Side, StoreUse},
+    operation::{Operation, Size},
+};
 
 use crate::admissions::Route;
 
@@ -11,9 +14,10 @@ use crate::admissions::Route;
 pub enum Work {
     Fill(Depth),
     Large(Depth),
+    LargeController,
     Controller(StoreUse),
-    /// One call, as the mean of many.
-    Call(Call),
+    /// One operation, as the mean of many.
+    Timed(Operation, Size),
     Updates,
     WholeUpdates,
     Reconciles,
@@ -42,6 +46,8 @@ pub enum Work {
     ShardedObjects,
     ShardedClusters,
     Build,
+    /// Of the plain operator, after an edit.
+    Rebuild,
 }
 
 /// In bytes and seconds.

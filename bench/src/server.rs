@@ -21,7 +21,10 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Workload;
+use crate::{
+    Workload,
+    process::{Whose, cpu_seconds},
+};
 
 pub const WRITES_IN_FLIGHT: usize = 4;
 
@@ -118,11 +121,7 @@ impl Server {
         };
         let mut folders = std::fs::read_dir("/proc")?.filter_map(|entry| Some(entry.ok()?.path()));
         let folder = folders.find(is_server).context("kube-apiserver does not run on this machine")?;
-        let stat = std::fs::read_to_string(folder.join("stat"))?;
-        // The two times are the twelfth and thirteenth field after the program's name, in ticks.
-        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-        let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+        cpu_seconds(&folder, Whose::Own)
     }
 
     /// Changes an annotation `count` times, going round all pods.

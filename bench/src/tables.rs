@@ -1,10 +1,12 @@
 //! The results as Markdown.
 
 use clap::ValueEnum;
-use kube_bench::job::{
-    BUNDLES, CLUSTERS, Call, DATABASES, Depth, FLEET_GROUPS, GETS_AT_ONCE, JOINS, LATENCY_WRITES,
-    PODS_PER_CLUSTER, PassWork, RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side,
-    StoreUse, UNRELATED_OBJECTS,
+use kube_bench::{
+    job::{
+        BUNDLES, CLUSTERS, DATABASES, Depth, FLEET_GROUPS, JOINS, LATENCY_WRITES, PODS_PER_CLUSTER, PassWork,
+        RECONCILE_WAIT_MS, RECONCILES, SHARDED_CLUSTERS, SLOW_RECONCILES, Side, StoreUse, UNRELATED_OBJECTS,
+    },
+    operation::{Family, Operation, Size},
 };
 
 use crate::{
@@ -67,8 +69,6 @@ const RESET_COLUMNS: [Column; 4] = [
     ("Next edit, ms", Figure::Delay, 1e-3, 0.5),
     ("Slowest edit, ms", Figure::LongestDelay, 1e-3, 0.5),
 ];
-const CALL_COLUMNS: [Column; 2] =
-    [("CPU each, µs", Figure::Cpu, 1e-6, 0.5), ("Wall each, µs", Figure::Wall, 1e-6, 0.5)];
 const JOIN_COLUMNS: [Column; 1] = [("CPU each, µs", Figure::Cpu, 1e-6, 0.5)];
 const LATENCY_COLUMNS: [Column; 2] =
     [("Median, ms", Figure::Delay, 1e-3, 0.5), ("p99, ms", Figure::Delay, 1e-3, 0.99)];
@@ -83,19 +83,12 @@ pub fn render(results: &Results) -> String {
         (format!("A controller of {pods} pods"), Work::Controller(StoreUse::None), &CACHE_COLUMNS[..4]),
         ("With a `get` in each reconcile".into(), Work::Controller(StoreUse::Get), &CACHE_COLUMNS[..4]),
         ("With `state()` in every 100th".into(), Work::Controller(StoreUse::State), &CACHE_COLUMNS[..4]),
-        ("One `get` after another".into(), Work::Call(Call::Get), &CALL_COLUMNS),
-        (format!("{GETS_AT_ONCE} `get`s at once"), Work::Call(Call::GetsAtOnce), &CALL_COLUMNS),
-        ("A create".into(), Work::Call(Call::Create), &CALL_COLUMNS),
-        ("An apply".into(), Work::Call(Call::Apply), &CALL_COLUMNS),
-        ("An Event".into(), Work::Call(Call::Event), &CALL_COLUMNS),
-        ("Discovery".into(), Work::Call(Call::Discovery), &CALL_COLUMNS),
-        (format!("A list of {pods} pods"), Work::Call(Call::List), &CACHE_COLUMNS[2..4]),
-        ("The same as dynamic objects".into(), Work::Call(Call::ListDynamic), &CACHE_COLUMNS[2..4]),
         (format!("Metadata of {pods} pods"), Work::Fill(Depth::Metadata), &CACHE_COLUMNS),
         (format!("{pods} whole pods"), Work::Fill(Depth::Whole), &CACHE_COLUMNS),
         (format!("{pods} custom resources"), Work::Fill(Depth::Custom), &CACHE_COLUMNS),
         (format!("Metadata of {large} pods"), Work::Large(Depth::Metadata), &CACHE_COLUMNS[..4]),
         (format!("{large} whole pods"), Work::Large(Depth::Whole), &CACHE_COLUMNS[..4]),
+        (format!("A controller of {large} pods"), Work::LargeController, &CACHE_COLUMNS[..4]),
         (format!("{updates} live updates of whole pods"), Work::WholeUpdates, &UPDATE_COLUMNS[..3]),
         (format!("{updates} live metadata updates"), Work::Updates, &UPDATE_COLUMNS),
         (format!("{reconciles} no-op reconciles"), Work::Reconciles, &CACHE_COLUMNS[2..4]),
@@ -135,11 +128,14 @@ pub fn render(results: &Results) -> String {
             &SHARE_COLUMNS,
         ),
         ("A program that lists metadata".into(), Work::Build, &BUILD_COLUMNS),
+        ("Rebuilding the kube-rs operator".into(), Work::Rebuild, &CACHE_COLUMNS[2..3]),
     ];
     let mut tables: Vec<_> = sections
         .into_iter()
         .filter_map(|(title, work, columns)| figures(results, title, work, columns))
         .collect();
+    tables.extend(operations(results, |family| family != Family::Feature));
+    tables.extend(operations(results, |family| family == Family::Feature));
     tables.push(ratios(results));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     tables.push(format!(
@@ -168,6 +164,38 @@ fn figures(results: &Results, title: String, work: Work, columns: &[Column]) -> 
         rows.push(vec!["client-go: not run, Go is not installed".into()]);
     }
     Some(table(&rows))
+}
+
+/// A row for each operation of the chosen families. Columns that no side has filled are left out.
+fn operations(results: &Results, is_chosen: impl Fn(Family) -> bool) -> Option<String> {
+    let chosen = Operation::value_variants().iter().filter(|operation| is_chosen(operation.family()));
+    let is_measured =
+        |&&it: &&_| results.median(Work::Timed(it, Size::Small), Side::Unchanged, Figure::Cpu).is_some();
+    let chosen = Vec::from_iter(chosen.filter(is_measured).copied());
+    let column = |heading: String, cell: &dyn Fn(Operation) -> Option<String>| {
+        let cells = Vec::from_iter(chosen.iter().map(|operation| cell(*operation)));
+        let has_any = cells.iter().any(Option::is_some);
+        has_any.then(|| {
+            Vec::from_iter([heading].into_iter().chain(cells.into_iter().map(Option::unwrap_or_default)))
+        })
+    };
+    let mut columns = vec![column("Each".into(), &|operation| Some(operation.label().into()))?];
+    for (size, heading, unit) in
+        [(Size::Small, "Small: CPU, µs", 1e-6), (Size::Large, "Large: CPU, ms", 1e-3)]
+    {
+        let of = |operation, side, figure| results.median(Work::Timed(operation, size), side, figure);
+        let ratio = |operation, side, figure| {
+            Some(format!("{:.2}", of(operation, side, figure)? / of(operation, Side::KubeDefault, figure)?))
+        };
+        columns.extend(column(heading.into(), &|it| {
+            Some(significant(of(it, Side::Unchanged, Figure::Cpu)? / unit))
+        }));
+        columns.extend(column("CPU ratio".into(), &|it| ratio(it, Side::Unchanged, Figure::Cpu)));
+        columns.extend(column("The floor's".into(), &|it| ratio(it, Side::Hyper, Figure::Cpu)));
+        columns.extend(column("Wall ratio".into(), &|it| ratio(it, Side::Unchanged, Figure::Wall)));
+    }
+    let row = |number: usize| Vec::from_iter(columns.iter().map(|column| column[number].clone()));
+    Some(table(&Vec::from_iter((0..=chosen.len()).map(row))))
 }
 
 fn ratios(results: &Results) -> String {

@@ -6,13 +6,13 @@ use http::{Request, header};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::Pod;
-use kube_bench::{job::Job, meter::time_calls};
+use kube_bench::{job::Job, meter::time};
 use kube_client::{Api, Config, ResourceExt, api::ListParams, client::ConfigExt};
 use secrecy::ExposeSecret;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Job::Calls { call, .. } = Job::parse() else { bail!("this worker only makes calls") };
+    let Job::Time { operation, size, .. } = Job::parse() else { bail!("this worker only makes calls") };
     let config = Config::infer().await?;
     let mut first =
         Api::<Pod>::all(config.clone().try_into()?).list_metadata(&ListParams::default().limit(1)).await?;
@@ -31,7 +31,7 @@ async fn main() -> Result<()> {
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     let client = Client::builder(TokioExecutor::new()).http2_only(true).build(https.wrap_connector(tcp));
-    time_calls(call, move || {
+    time(operation, size, client, move |client| {
         let response = client.request(request.clone());
         async move {
             let response = response.await?;

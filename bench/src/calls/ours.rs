@@ -1,6 +1,7 @@
 //! The calls, on these crates.
 
 mod calls;
+mod sessions;
 
 use kube_client as client;
 use kube_runtime as runtime;

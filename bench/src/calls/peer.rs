@@ -1,6 +1,7 @@
 //! The calls, on kube-rs.
 
 mod calls;
+mod sessions;
 
 use kube_rs::{self as client, runtime};
 

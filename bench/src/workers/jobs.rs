@@ -89,7 +89,7 @@ pub async fn run() -> Result<()> {
         Job::Clusters { side } => clusters(config, side).await,
         Job::Latency { side } => latency(client, side).await,
         Job::Joins { .. }
-        | Job::Calls { .. }
+        | Job::Time { .. }
         | Job::Passes { .. }
         | Job::ShardObjects { .. }
         | Job::ShardClusters { .. }

@@ -1,9 +1,5 @@
-//! The same operator, written plainly on kube-rs. It reads Secrets and ConfigMaps from the server, or from reflectors.
-
-#[path = "../../../../examples/src/bin/database-operator/children.rs"]
-mod children;
-mod database;
-mod reconciler;
+//! The database operator as one writes it on kube-rs, compiled once against that and once against these crates. It reads
+//! Secrets and ConfigMaps from the server, or from reflectors.
 
 use std::{future::ready, sync::Arc, time::Duration};
 
@@ -18,8 +14,11 @@ use kube_bench::{
     job::{self, OPERATOR_NAMESPACE, Side},
     meter::Meter,
 };
-use kube_rs::{
-    Api, Client,
+
+use crate::{
+    client::{Api, Client, Error},
+    database::Database,
+    reconciler::{Caches, Context, OWNER, api, reconcile},
     runtime::{
         Controller, WatchStreamExt,
         controller::{Action, Config},
@@ -28,13 +27,7 @@ use kube_rs::{
     },
 };
 
-use self::{
-    database::Database,
-    reconciler::{Caches, Context, OWNER, api, reconcile},
-};
-
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
+pub async fn run() -> anyhow::Result<()> {
     let side = job::Job::parse().side();
     let client = Client::try_default().await?;
     let mut meter = Meter::start()?;
@@ -66,7 +59,7 @@ async fn operate(client: Client, side: Side) {
     } else {
         (controller.watches(api::<ConfigMap>(&client), all(), readers), None)
     };
-    let retry = |_, error: &kube_rs::Error, _| {
+    let retry = |_, error: &Error, _| {
         eprintln!("{error}");
         Action::requeue(Duration::from_secs(1))
     };

@@ -14,18 +14,21 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube_bench::job::OPERATOR_NAMESPACE;
-use kube_rs::{
-    Api, Client, Resource, ResourceExt, Result,
-    api::{ListParams, Patch, PatchParams},
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use crate::{
+    children,
+    client::{
+        Api, Client, Error, Resource, ResourceExt, Result,
+        api::{ListParams, Patch, PatchParams},
+    },
+    database::Database,
     runtime::{
         controller::Action,
         reflector::{ObjectRef, Store},
     },
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
-
-use crate::{children, database::Database};
 
 /// The label of a child that holds its Database's name.
 pub const OWNER: &str = "db.example.com/owner";
@@ -133,7 +136,7 @@ async fn create_once<K: Child>(client: &Client, cache: Option<&Store<K>>, child:
         return Ok(());
     }
     match api(client).create(&Default::default(), &child).await {
-        Err(kube_rs::Error::Api(status)) if status.code == 409 => Ok(()),
+        Err(Error::Api(status)) if status.code == 409 => Ok(()),
         created => created.map(drop),
     }
 }
