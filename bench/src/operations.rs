@@ -18,8 +18,9 @@ const VALUE_BYTES: usize = 500;
 const LINE_BYTES: usize = 100;
 
 pub fn sides(operation: Operation, size: Size) -> &'static [Side] {
+    use Operation::{Apply, Create, Event, Get, GetsAtOnce};
     match (operation, size) {
-        (Operation::Get | Operation::GetsAtOnce, Size::Small) => {
+        (Get | GetsAtOnce | Create | Apply | Event, Size::Small) => {
             &[Side::Unchanged, Side::KubeDefault, Side::Hyper]
         }
         _ if operation.family() == Family::Feature => &[Side::Unchanged],

@@ -70,8 +70,19 @@ impl DynamicObject {
 
     /// Converts to a typed object.
     pub fn try_parse<K: Resource + DeserializeOwned>(self) -> Result<K, ParseDynamicObjectError> {
-        let value = serde_json::to_value(self).map_err(|error| Mismatch::at_root(&error));
-        value.and_then(|value| redact::from_value(&value)).map_err(ParseDynamicObjectError)
+        redact::from_value(&self).map_err(ParseDynamicObjectError)
+    }
+
+    /// Takes the type out of `data`, which holds all top-level fields but the metadata.
+    #[doc(hidden)]
+    pub fn from_parts(metadata: ObjectMeta, mut data: Map<String, Value>) -> Self {
+        let text = |key| data.get(key).and_then(Value::as_str).map(str::to_owned);
+        let types =
+            text("apiVersion").zip(text("kind")).map(|(api_version, kind)| TypeMeta { api_version, kind });
+        if types.is_some() {
+            data.retain(|key, _| key != "apiVersion" && key != "kind");
+        }
+        Self { types, metadata, data: Value::Object(data) }
     }
 }
 
@@ -125,12 +136,6 @@ impl<'de> Visitor<'de> for ObjectVisitor {
                 data.insert(key, fields.next_value()?);
             }
         }
-        let text = |key| data.get(key).and_then(Value::as_str).map(str::to_owned);
-        let types =
-            text("apiVersion").zip(text("kind")).map(|(api_version, kind)| TypeMeta { api_version, kind });
-        if types.is_some() {
-            data.retain(|key, _| key != "apiVersion" && key != "kind");
-        }
-        Ok(DynamicObject { types, metadata: metadata.unwrap_or_default(), data: Value::Object(data) })
+        Ok(DynamicObject::from_parts(metadata.unwrap_or_default(), data))
     }
 }

@@ -20,6 +20,14 @@ impl<K> Api<K> {
         KeptDecoder::new(self.codec)
     }
 
+    /// The same requests, for frames that [`KeptDecoder::adopt`] gives their type back. Code that handles only those is
+    /// compiled once, and not for each of a program's types.
+    #[doc(hidden)]
+    pub fn untyped(self) -> Api<()> {
+        let codec = self.codec.untyped();
+        self.with_codec(codec)
+    }
+
     /// Like [`watch`](Self::watch), with each object as a frame. Any error ends the stream.
     #[doc(hidden)]
     pub async fn watch_frames(
@@ -27,7 +35,7 @@ impl<K> Api<K> {
         params: &WatchParams,
         version: &str,
     ) -> Result<impl Stream<Item = Result<WatchEvent<Frame<K>>>> + Send + Unpin + use<K>> {
-        let reply = self.send(self.request.watch(params, version), Shape::Object).await?;
+        let reply = self.send(self.request.watch(params, version), Shape::Watch).await?;
         Ok(reply.event_frames(self.codec))
     }
 

@@ -6,6 +6,7 @@ mod frames;
 mod list;
 mod operations;
 pub(crate) mod scope;
+mod shape;
 mod subresource;
 mod unserved;
 mod verbs;
@@ -17,7 +18,7 @@ pub use crate::session::{
     Attach, AttachedInput, AttachedOutput, AttachedProcess, ExecOutput, Execute, Portforward, Portforwarder,
     TerminalSize,
 };
-use http::{HeaderValue, Method, header::ACCEPT};
+use http::Method;
 pub use kube_core::{
     ApiResource, DeserializeGuard, DynamicObject, GroupVersionKind, GroupVersionResource, ListMeta, NotUsed,
     Object, ObjectList, ObjectMeta, PartialObjectMeta, PartialObjectMetaExt, Request, Resource, ResourceExt,
@@ -32,6 +33,7 @@ use kube_core::{
     ClusterResourceScope, DynamicResourceScope, NamespaceResourceScope, NamespaceScope, discovery::Scope,
 };
 
+use self::shape::Shape;
 pub use self::{
     list::ListEvent,
     subresource::{Ephemeral, Evict, Log, Resize},
@@ -42,8 +44,6 @@ use crate::{
     Client, Error, Result,
     decode::{Codec, Kind, body::Reply},
 };
-
-const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf,application/json";
 
 type Built = Result<http::Request<Vec<u8>>, kube_core::request::Error>;
 
@@ -193,31 +193,24 @@ impl<K: Resource> Api<K> {
 impl<K> Api<K> {
     /// The same objects, as metadata alone.
     pub fn metadata(&self) -> Api<PartialObjectMeta<K>> {
-        let Self {
-            client,
-            request,
-            api_version,
-            kind,
-            namespace,
-            ignores_namespace,
-            field_validation,
-            codec,
-            ..
-        } = self.clone();
         let codec = Codec {
             from_metadata: Some(ObjectMeta::into_response_partial),
-            managed_fields: codec.managed_fields,
+            managed_fields: self.codec.managed_fields,
             ..Codec::default()
         };
+        Api { metadata_only: true, ..self.clone().with_codec(codec) }
+    }
+
+    fn with_codec<T>(self, codec: Codec<T>) -> Api<T> {
         Api {
-            client,
-            request,
-            api_version,
-            kind,
-            namespace,
-            ignores_namespace,
-            metadata_only: true,
-            field_validation,
+            client: self.client,
+            request: self.request,
+            api_version: self.api_version,
+            kind: self.kind,
+            namespace: self.namespace,
+            ignores_namespace: self.ignores_namespace,
+            metadata_only: self.metadata_only,
+            field_validation: self.field_validation,
             codec,
         }
     }
@@ -279,62 +272,35 @@ impl<K> Api<K> {
         &self.request
     }
 
-    /// Adds this `Api`'s field validation to a write that has none of its own.
     fn validated(&self, request: Built) -> Result<http::Request<Vec<u8>>> {
-        let mut request = request?;
-        let query = request.uri().query();
-        if let Some(directive) = &self.field_validation
-            && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
-            && !query.is_some_and(|query| query.split('&').any(|pair| pair.starts_with("fieldValidation=")))
-        {
-            let joint = if query.is_some() { '&' } else { '?' };
-            let uri = format!("{}{joint}fieldValidation={}", request.uri(), directive.as_str());
-            *request.uri_mut() = http::Uri::try_from(uri).map_err(|error| Error::HttpError(error.into()))?;
-        }
-        Ok(request)
+        with_validation(request, self.field_validation.as_ref())
     }
 
     /// Sends a request, and asks for no more than a `K` can hold.
     async fn send(&self, request: Built, shape: Shape) -> Result<Reply> {
         let mut request = self.validated(request)?;
         let protobuf = self.codec.reads_protobuf() && self.client.asks_for_protobuf();
-        if self.metadata_only {
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(shape.accept_metadata(protobuf)));
-        } else if protobuf && request.method() == Method::GET {
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
-        }
+        shape.ask_for(request.headers_mut(), self.metadata_only, protobuf);
         self.client.reply(request).await.map_err(|error| self.name_unserved_kind(error, ""))
     }
 }
 
-/// What a request is answered with. A watch counts as objects: the server ends one that asks for a list at once.
-#[derive(Clone, Copy)]
-enum Shape {
-    Object,
-    List,
-    ObjectOrStatus,
-    ListOrStatus,
-}
-
-impl Shape {
-    /// Metadata as protobuf, else as JSON, else whole objects.
-    fn accept_metadata(self, reads_protobuf: bool) -> &'static str {
-        macro_rules! accept {
-            ($kind:literal: $($format:literal),+) => {
-                concat!($("application/", $format, ";as=", $kind, ";g=meta.k8s.io;v=v1,",)+ "application/json")
-            };
-        }
-        match self {
-            Self::Object if reads_protobuf => {
-                accept!("PartialObjectMetadata": "vnd.kubernetes.protobuf", "json")
-            }
-            Self::List if reads_protobuf => {
-                accept!("PartialObjectMetadataList": "vnd.kubernetes.protobuf", "json")
-            }
-            Self::Object | Self::ObjectOrStatus => accept!("PartialObjectMetadata": "json"),
-            Self::List | Self::ListOrStatus => accept!("PartialObjectMetadataList": "json"),
-        }
+/// Adds an `Api`'s field validation to a write that has none of its own.
+fn with_validation(
+    request: Built,
+    directive: Option<&ValidationDirective>,
+) -> Result<http::Request<Vec<u8>>> {
+    let mut request = request?;
+    let query = request.uri().query();
+    if let Some(directive) = directive
+        && matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH)
+        && !query.is_some_and(|query| query.split('&').any(|pair| pair.starts_with("fieldValidation=")))
+    {
+        let joint = if query.is_some() { '&' } else { '?' };
+        let uri = format!("{}{joint}fieldValidation={}", request.uri(), directive.as_str());
+        *request.uri_mut() = http::Uri::try_from(uri).map_err(|error| Error::HttpError(error.into()))?;
     }
+    Ok(request)
 }
 
 impl<K> Clone for Api<K> {

@@ -99,7 +99,7 @@ impl<K: DeserializeOwned> Api<K> {
         params: &WatchParams,
         version: &str,
     ) -> Result<impl Stream<Item = Result<WatchEvent<K>>> + Send + Unpin + use<K>> {
-        Ok(self.send(self.request.watch(params, version), Shape::Object).await?.events(self.codec))
+        Ok(self.send(self.request.watch(params, version), Shape::Watch).await?.events(self.codec))
     }
 }
 

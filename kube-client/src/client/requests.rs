@@ -3,7 +3,7 @@
 use std::io;
 
 use either::Either;
-use futures::{AsyncBufRead, Stream, TryStreamExt};
+use futures::{AsyncBufRead, Stream, TryStreamExt, future::BoxFuture};
 use http::{HeaderValue, Request, Response, header::ACCEPT_ENCODING};
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube_core::{Status, WatchEvent};
@@ -67,17 +67,21 @@ impl Client {
     }
 
     /// Offers gzip, unless the request says what it accepts.
-    pub(crate) async fn reply(&self, mut request: Request<Vec<u8>>) -> Result<Reply> {
-        request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
-        let Some(observer) = writes::current_observer() else {
-            return self.reply_without_offering_gzip(request).await;
-        };
-        // These are boxed, so that they add nothing to the future of a read.
-        match (observer.rehearsal(), Write::of(&request)) {
-            (None, None) => self.reply_without_offering_gzip(request).await,
-            (None, Some(write)) => Box::pin(self.observed_reply(request, &*observer, write)).await,
-            (Some(rehearsal), write) => Box::pin(self.rehearsed_reply(request, &*rehearsal, write)).await,
-        }
+    ///
+    /// The body of an `async fn` is compiled in each crate that awaits it. That of a boxed future is compiled here, once.
+    pub(crate) fn reply(&self, mut request: Request<Vec<u8>>) -> BoxFuture<'_, Result<Reply>> {
+        Box::pin(async move {
+            request.headers_mut().entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("gzip"));
+            let Some(observer) = writes::current_observer() else {
+                return self.reply_without_offering_gzip(request).await;
+            };
+            // These are boxed, so that they add nothing to the future of a read.
+            match (observer.rehearsal(), Write::of(&request)) {
+                (None, None) => self.reply_without_offering_gzip(request).await,
+                (None, Some(write)) => Box::pin(self.observed_reply(request, &*observer, write)).await,
+                (Some(rehearsal), write) => Box::pin(self.rehearsed_reply(request, &*rehearsal, write)).await,
+            }
+        })
     }
 
     async fn rehearsed_reply(

@@ -52,6 +52,17 @@ impl<K> Codec<K> {
         self.from_metadata.is_some() || self.built_in.is_some()
     }
 
+    /// One that cuts out the same frames.
+    pub(crate) fn untyped(self) -> Codec<()> {
+        let Self { built_in, managed_fields, .. } = self;
+        Codec {
+            from_metadata: self.from_metadata.map(|_| drop as _),
+            built_in,
+            managed_fields,
+            ..Codec::default()
+        }
+    }
+
     /// Checks that a `K` can be read from an object's format, and takes the object out of its envelope.
     ///
     /// An envelope that is damaged, or holds another kind, stays on. [`build`](Self::build) then refuses that one

@@ -68,6 +68,11 @@ impl<K> Frame<K> {
         Self { is_deletion, ..Self::listed(codec, span, bytes, None) }
     }
 
+    pub(super) fn with_codec<T>(self, codec: Codec<T>) -> Frame<T> {
+        let Self { bytes, encoding, item_types, is_deletion, .. } = self;
+        Frame { bytes, encoding, codec: Codec { managed_fields: true, ..codec }, item_types, is_deletion }
+    }
+
     /// Reads the object's identity, and skips all else.
     pub fn identity(&self) -> Identity<'_> {
         match &self.encoding {

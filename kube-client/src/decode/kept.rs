@@ -120,6 +120,11 @@ impl<K> KeptDecoder<K> {
         Self { codec, decode }
     }
 
+    /// Gives its type to a frame of the same `Api` in its [untyped](crate::Api::untyped) form.
+    pub fn adopt(&self, frame: Frame<()>) -> Frame<K> {
+        frame.with_codec(self.codec)
+    }
+
     /// `None` only if the type's `Deserialize` refuses what it once accepted, or panics on it.
     pub fn decode(&self, kept: &[u8]) -> Option<K> {
         catch_unwind(|| (self.decode)(self.codec, kept)).ok()?
@@ -131,12 +136,12 @@ fn decode<K: DeserializeOwned>(codec: Codec<K>, kept: &[u8]) -> Option<K> {
     match (format, codec.from_metadata) {
         (PROTOBUF, Some(build)) => protobuf::metadata(bytes, ManagedFields::Build).ok().map(build),
         (PROTOBUF, None) => protobuf::object(codec.built_in?, bytes).ok(),
-        (JSON, Some(build)) => json::parse_without_path(bytes).ok().map(build),
-        (JSON, None) => json::parse_without_path(bytes).ok(),
+        (JSON, Some(build)) => json::parse(bytes).ok().map(build),
+        (JSON, None) => json::parse(bytes).ok(),
         _ => {
             let mut parts = bytes.splitn(3, |byte| *byte == END);
             let (api_version, kind, text) = (parts.next()?, parts.next()?, parts.next()?);
-            let mut object = json::parse_without_path(text).ok()?;
+            let mut object = json::parse(text).ok()?;
             if let Some(types @ None) = (codec.types_of)(&mut object) {
                 let (api_version, kind) = (str::from_utf8(api_version).ok()?, str::from_utf8(kind).ok()?);
                 *types = Some(TypeMeta { api_version: api_version.into(), kind: kind.into() });

@@ -20,12 +20,14 @@ use http::{
 use hyper::{
     body::Incoming,
     client::conn::{http1, http2},
+    rt::Executor,
 };
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tower::BoxError;
 
 use super::{
     dial::{Dialer, Socket},
+    one_task::{self, Spawner},
     preface,
 };
 use crate::{Config, body::Body};
@@ -62,7 +64,7 @@ impl KeepAlive {
 
 enum Sender {
     Http1(tokio::sync::Mutex<http1::SendRequest<Body>>),
-    Http2(http2::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>, Spawner),
 }
 
 /// The socket closes when this is dropped. Each permit holds a reference to it.
@@ -105,7 +107,8 @@ impl Connection {
         keep_alive: KeepAlive,
     ) -> Result<(Self, Driver), BoxError> {
         let (socket, preface) = preface::observe(socket);
-        let (sender, mut driver) = http2::Builder::new(TokioExecutor::new())
+        let (spawner, socket) = one_task::spawn(socket);
+        let (sender, mut driver) = http2::Builder::new(spawner.clone())
             .timer(TokioTimer::new())
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -118,7 +121,7 @@ impl Connection {
         preface.await?;
 
         let capacity = Arc::new(AtomicUsize::new(capacity_for(driver.current_max_send_streams())));
-        let connection = Self::new(Sender::Http2(sender), capacity.clone(), generation);
+        let connection = Self::new(Sender::Http2(sender, spawner), capacity.clone(), generation);
         let driver = poll_fn(move |cx| {
             capacity.store(capacity_for(driver.current_max_send_streams()), Relaxed);
             Pin::new(&mut driver).poll(cx)
@@ -134,6 +137,14 @@ impl Connection {
             recently_used: true.into(),
             retired: false.into(),
             generation,
+        }
+    }
+
+    /// Runs the future that polls the connection's driver.
+    pub(super) fn spawn(&self, driving: impl Future<Output = ()> + Send + 'static) {
+        match &self.sender {
+            Sender::Http1(_) => drop(tokio::spawn(driving)),
+            Sender::Http2(_, spawner) => spawner.execute(driving),
         }
     }
 
@@ -188,7 +199,7 @@ impl StreamPermit {
         dialer: &Dialer,
     ) -> Result<Response<Incoming>, SendError> {
         let sent = match &self.connection.sender {
-            Sender::Http2(sender) => {
+            Sender::Http2(sender, _) => {
                 let response = sender.clone().try_send_request(request);
                 response.await
             }

@@ -10,6 +10,7 @@ mod deadline;
 pub(crate) mod dial;
 pub(crate) mod issuer;
 pub mod middleware;
+mod one_task;
 mod pool;
 mod preface;
 mod proxy;

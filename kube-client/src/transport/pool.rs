@@ -74,7 +74,7 @@ impl Pool {
         let opening = async { Connection::http1(self.dialer().dial(Offer::Http1).await?.0, 0).await };
         let opened = dial::with_timeout(self.state.connect_timeout, "connecting", opening).await;
         let (connection, driver) = opened.map_err(|cause| self.dialer().error(cause))?;
-        tokio::spawn(drive(driver, Weak::new(), Weak::new()));
+        connection.spawn(drive(driver, Weak::new(), Weak::new()));
         Ok(Arc::new(connection).try_acquire().expect("a new connection has room for one request"))
     }
 
@@ -133,7 +133,7 @@ impl PoolState {
         let connection = Arc::new(connection);
         self.is_http1.store(connection.is_http1(), Relaxed);
         self.connections.lock().push(connection.clone());
-        tokio::spawn(drive(driver, Arc::downgrade(&connection), Arc::downgrade(self)));
+        connection.spawn(drive(driver, Arc::downgrade(&connection), Arc::downgrade(self)));
         Ok(connection)
     }
 }

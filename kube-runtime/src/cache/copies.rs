@@ -7,13 +7,15 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, AtomicU16, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use hashbrown::HashMap;
+
+use super::packed::Record;
 
 /// Reads are counted within one period, and a copy is dropped after a whole one without a read.
 pub(super) const PERIOD: Duration = Duration::from_secs(60);
@@ -59,6 +61,13 @@ impl Demand {
     }
 }
 
+pub(super) enum CopyState<K> {
+    Kept(Arc<K>),
+    /// The reader who decodes the object is to leave a copy.
+    Earned,
+    Unearned,
+}
+
 /// By the numbers of the table's slots. The table removes a copy whenever its slot gets another state.
 pub(super) struct Copies<K>(HashMap<usize, DecodedCopy<K>>);
 
@@ -100,5 +109,40 @@ impl<K> Copies<K> {
         let unread = unread.map(|(_, copy)| copy.object).collect();
         self.0.shrink_to_fit();
         unread
+    }
+}
+
+/// The objects that reconciles are holding, which a read of the store need not decode again.
+pub(super) struct Loans<K> {
+    /// By [`Record::address`]. Each entry holds its record, so that no other can get that address.
+    objects: HashMap<usize, (Record, Weak<K>)>,
+    purge_at: usize,
+}
+
+impl<K> Default for Loans<K> {
+    fn default() -> Self {
+        Self { objects: HashMap::new(), purge_at: 0 }
+    }
+}
+
+impl<K> Loans<K> {
+    pub(super) fn get(&self, record: &Record) -> Option<Arc<K>> {
+        self.objects.get(&record.address())?.1.upgrade()
+    }
+
+    pub(super) fn insert(&mut self, record: Record, object: &Arc<K>) {
+        if self.objects.len() >= self.purge_at {
+            self.purge();
+        }
+        self.objects.insert(record.address(), (record, Arc::downgrade(object)));
+    }
+
+    /// Even a weak reference keeps the allocation of an object's outermost struct.
+    pub(super) fn purge(&mut self) {
+        self.objects.retain(|_, (_, object)| object.strong_count() > 0);
+        self.purge_at = 2 * self.objects.len();
+        if self.objects.is_empty() {
+            self.objects.shrink_to_fit();
+        }
     }
 }

@@ -10,13 +10,14 @@
 //! The set of clusters pushes each of these once, and the fleet cache passes it on to its subscribers before it returns.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
 };
 
+use hashbrown::HashMap;
 use kube_client::{Api, Resource};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -66,7 +67,7 @@ impl<K> Drop for WatchView<K> {
 }
 
 /// An informer's share in one watch and its cache.
-pub(crate) struct CachedWatch<K>(WatchHandle<K, WatchView<K>>);
+pub(crate) struct CachedWatch<K>(WatchHandle<WatchView<K>>);
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> CachedWatch<K> {
     /// Joins the watch for this request, or prepares a new one.
@@ -150,13 +151,18 @@ pub(crate) struct FleetCache<K> {
 }
 
 struct FleetState<K> {
-    clusters: BTreeMap<String, ClusterCache<K>>,
+    clusters: HashMap<String, ClusterCache<K>>,
     subscribers: Vec<Weak<Inbox<K>>>,
     /// Where the watches run, once started. A cluster may join on any thread.
     runtime: Option<Handle>,
 }
 
 impl<K> FleetState<K> {
+    /// A `BTreeMap` of the caches would take long to compile for each type.
+    fn by_name(&self) -> impl Iterator<Item = &ClusterCache<K>> {
+        BTreeSet::from_iter(self.clusters.keys()).into_iter().map(|name| &self.clusters[name])
+    }
+
     fn inboxes(&self) -> impl Iterator<Item = Arc<Inbox<K>>> {
         self.subscribers.iter().filter_map(Weak::upgrade)
     }
@@ -165,7 +171,7 @@ impl<K> FleetState<K> {
 impl<K> FleetCache<K> {
     /// Needs no tokio runtime, and makes no request until it is [started](Self::start).
     pub(crate) fn new(open_watches: OpenWatches<K>) -> Self {
-        let state = FleetState { clusters: BTreeMap::new(), subscribers: Vec::new(), runtime: None };
+        let state = FleetState { clusters: HashMap::new(), subscribers: Vec::new(), runtime: None };
         Self { state: Mutex::new(state), union: Store::of_unknown_clusters(), open_watches }
     }
 
@@ -174,7 +180,7 @@ impl<K> FleetCache<K> {
         let mut state = self.state.lock();
         if state.runtime.is_none() {
             let runtime = Handle::current();
-            state.clusters.values().for_each(|cache| cache.start(&runtime));
+            state.by_name().for_each(|cache| cache.start(&runtime));
             state.runtime = Some(runtime);
         }
     }
@@ -246,7 +252,7 @@ impl<K> FleetCache<K> {
     pub(crate) fn subscribe(&self, interest: Interest) -> Subscription<K> {
         let inbox = Inbox::new(interest, false);
         let mut state = self.state.lock();
-        for cache in state.clusters.values() {
+        for cache in state.by_name() {
             inbox.join(cache.id, &cache.cluster, &cache.store, None);
         }
         state.subscribers.retain(|inbox| inbox.strong_count() > 0);
@@ -283,7 +289,7 @@ impl<K> FleetCache<K> {
         let state = self.state.lock();
         let caches: Vec<_> = match only {
             Some(name) => Vec::from_iter(state.clusters.get(name)),
-            None => state.clusters.values().collect(),
+            None => state.by_name().collect(),
         };
         let watches =
             caches.into_iter().flat_map(|cache| cache.watches.iter().map(move |watch| (cache, watch)));

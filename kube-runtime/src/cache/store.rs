@@ -23,10 +23,10 @@ pub struct WriterDropped;
 struct Coverage<K> {
     /// Each once, although clusters on one connection share the cache of a cluster-scoped kind.
     caches: Vec<Arc<WatchCache<K>>>,
-    /// How many clusters use each, by its address.
-    users: HashMap<usize, usize>,
-    /// Empty unless the store spans named clusters.
-    by_cluster: BTreeMap<String, Vec<Arc<WatchCache<K>>>>,
+    /// Each by its address, with how many clusters use it.
+    users: HashMap<usize, (Arc<WatchCache<K>>, usize)>,
+    /// The addresses of each cluster's caches. It is empty unless the store spans named clusters.
+    by_cluster: BTreeMap<String, Vec<usize>>,
     /// Whether all caches that belong here are known.
     complete: bool,
 }
@@ -41,7 +41,7 @@ impl<K> Coverage<K> {
     }
 
     fn add(&mut self, cache: Arc<WatchCache<K>>) {
-        let users = self.users.entry(Arc::as_ptr(&cache).addr()).or_default();
+        let (_, users) = self.users.entry(Arc::as_ptr(&cache).addr()).or_insert((Arc::clone(&cache), 0));
         *users += 1;
         if *users == 1 {
             self.caches.push(cache);
@@ -49,13 +49,12 @@ impl<K> Coverage<K> {
     }
 
     fn remove_cluster(&mut self, name: &str) {
-        for cache in self.by_cluster.remove(name).into_iter().flatten() {
-            let address = Arc::as_ptr(&cache).addr();
-            let Some(users) = self.users.get_mut(&address) else { continue };
+        for address in self.by_cluster.remove(name).into_iter().flatten() {
+            let Some((_, users)) = self.users.get_mut(&address) else { continue };
             *users -= 1;
             if *users == 0 {
                 self.users.remove(&address);
-                self.caches.retain(|other| !Arc::ptr_eq(other, &cache));
+                self.caches.retain(|cache| Arc::as_ptr(cache).addr() != address);
             }
         }
     }
@@ -66,10 +65,11 @@ impl<K> Coverage<K> {
         cluster: Option<&str>,
         find: impl FnMut(&Arc<WatchCache<K>>) -> Option<T>,
     ) -> Option<T> {
+        let cache_at = |address| &self.users[address].0;
         match cluster {
             _ if self.by_cluster.is_empty() => self.caches.iter().find_map(find),
-            Some(name) => self.by_cluster.get(name)?.iter().find_map(find),
-            None => self.by_cluster.values().flatten().find_map(find),
+            Some(name) => self.by_cluster.get(name)?.iter().map(cache_at).find_map(find),
+            None => self.by_cluster.values().flatten().map(cache_at).find_map(find),
         }
     }
 }
@@ -123,7 +123,8 @@ impl<K> Store<K> {
                 *coverage = Coverage::new(coverage.complete);
             } else {
                 coverage.remove_cluster(cluster.name());
-                coverage.by_cluster.insert(cluster.name().to_owned(), caches.clone());
+                let addresses = caches.iter().map(|cache| Arc::as_ptr(cache).addr());
+                coverage.by_cluster.insert(cluster.name().to_owned(), addresses.collect());
             }
             caches.into_iter().for_each(|cache| coverage.add(cache));
         });
@@ -228,6 +229,17 @@ impl<K: Resource> Store<K> {
     /// call to the next.
     pub(crate) fn current(&self, key: ObjectKey<'_>, next_slot: &mut usize) -> Option<Current<K>> {
         self.coverage.borrow().find_map(None, |cache| cache.current(key, next_slot))
+    }
+
+    /// Decodes what [`current`](Self::current) gave, for a reconcile.
+    pub(crate) fn lend(&self, stored: &Stored<K>) -> Option<Arc<K>> {
+        if let Stored::Decoded(object) = stored {
+            return Some(Arc::clone(object));
+        }
+        let holder = self.coverage.borrow().find_map(None, |cache| {
+            cache.read(|table| table.get(stored.key()).is_some()).then(|| Arc::clone(cache))
+        });
+        holder.map_or_else(|| stored.object(), |cache| cache.lend(stored.clone()))
     }
 
     /// The object with this name. A namespace in the key is ignored if the object is cluster-scoped.

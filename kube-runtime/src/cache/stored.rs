@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_client::Resource;
 
-use super::packed::Packed;
+use super::packed::{Packed, Record};
 use crate::{
     clusters::owner::OwnerStamp,
     object::{ObjectKey, ObjectRef, ObjectRefExtra, key_of},
@@ -25,6 +25,15 @@ impl<K> Clone for Stored<K> {
     }
 }
 
+impl<K> Stored<K> {
+    pub(super) fn record(&self) -> Option<&Record> {
+        match self {
+            Self::Decoded(_) => None,
+            Self::Packed(packed) => Some(&packed.record),
+        }
+    }
+}
+
 impl<K: Resource> Stored<K> {
     /// The object. `None` only for a packed type that cannot read what it wrote.
     pub(crate) fn object(&self) -> Option<Arc<K>> {
@@ -37,21 +46,21 @@ impl<K: Resource> Stored<K> {
     pub(crate) fn key(&self) -> ObjectKey<'_> {
         match self {
             Self::Decoded(object) => key_of(object.meta()),
-            Self::Packed(packed) => packed.key(),
+            Self::Packed(packed) => packed.record.key(),
         }
     }
 
     pub(crate) fn uid(&self) -> Option<&str> {
         match self {
             Self::Decoded(object) => object.meta().uid.as_deref(),
-            Self::Packed(packed) => packed.uid(),
+            Self::Packed(packed) => packed.record.uid(),
         }
     }
 
     pub(crate) fn resource_version(&self) -> Option<&str> {
         match self {
             Self::Decoded(object) => object.meta().resource_version.as_deref(),
-            Self::Packed(packed) => packed.resource_version(),
+            Self::Packed(packed) => packed.record.resource_version(),
         }
     }
 
@@ -64,7 +73,7 @@ impl<K: Resource> Stored<K> {
     pub(super) fn is_clone_of(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Decoded(ours), Self::Decoded(theirs)) => Arc::ptr_eq(ours, theirs),
-            (Self::Packed(ours), Self::Packed(theirs)) => ours.is_clone_of(theirs),
+            (Self::Packed(ours), Self::Packed(theirs)) => ours.record.is_clone_of(&theirs.record),
             _ => false,
         }
     }
@@ -72,14 +81,14 @@ impl<K: Resource> Stored<K> {
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
         match self {
             Self::Decoded(object) => object.meta().labels.as_ref()?.get(key).map(String::as_str),
-            Self::Packed(packed) => packed.label(key),
+            Self::Packed(packed) => packed.record.label(key),
         }
     }
 
     pub(crate) fn owners(&self) -> Owners<'_> {
         match self {
             Self::Decoded(object) => Owners::of(object.meta()),
-            Self::Packed(packed) => packed.owners(),
+            Self::Packed(packed) => packed.record.owners(),
         }
     }
 

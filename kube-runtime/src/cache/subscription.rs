@@ -6,7 +6,7 @@
 //! Never call into a cache while holding an inbox's lock: writers take the two the other way round.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -14,6 +14,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use hashbrown::HashMap;
 use kube_client::Resource;
 use parking_lot::Mutex;
 
@@ -52,7 +53,7 @@ pub(super) struct Inbox<K> {
 }
 
 struct InboxState<K> {
-    queues: BTreeMap<CacheId, ClusterQueue<K>>,
+    queues: HashMap<CacheId, ClusterQueue<K>>,
     departures: VecDeque<Departure<K>>,
     /// The clusters that have joined, or whose labels have changed.
     announcements: BTreeSet<CacheId>,
@@ -73,7 +74,7 @@ struct Departure<K> {
 impl<K> Inbox<K> {
     pub(super) fn new(interest: Interest, ends_with_writer: bool) -> Arc<Self> {
         let state = InboxState {
-            queues: BTreeMap::new(),
+            queues: HashMap::new(),
             departures: VecDeque::new(),
             announcements: BTreeSet::new(),
             turns: VecDeque::new(),

@@ -3,15 +3,16 @@
 //! A list works in place, by mark and sweep: it marks each object that it mentions, and its end removes the others. So
 //! there are never two copies of a cache.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kube_client::{Resource, error::DecodeError};
 use slab::Slab;
 
 use super::{
     Stored,
-    copies::{Copies, Demand},
+    copies::{Copies, CopyState, Demand, Read},
     index::{IndexBuild, IndexSource, Postings},
+    packed::{Record, Records},
     slot_index::{KeyHash, SlotIndex},
 };
 use crate::object::{ObjectKey, OwnedKey};
@@ -21,11 +22,10 @@ const SMALL_CAPACITY: usize = 64;
 
 /// A hash of the bytes in which an object arrived. After a restore of the server, another state of an object can have
 /// a resourceVersion that is already cached, and only this tells them apart.
-pub(super) type Checksum = u64;
+pub(super) type Checksum = u32;
 
 struct Slot<K> {
     stored: Stored<K>,
-    hash: KeyHash,
     checksum: Checksum,
     /// Whether the list under way has mentioned the object.
     listed: bool,
@@ -84,10 +84,11 @@ impl<K> Table<K> {
 
     /// What a slot holds, or else its decoded copy, which this counts as read.
     fn readable(&self, id: usize) -> Stored<K> {
-        match self.copies.read(id) {
-            Some(copy) => Stored::Decoded(Arc::clone(copy)),
-            None => self.slots[id].stored.clone(),
-        }
+        self.copy_or_slot(id, self.copies.read(id))
+    }
+
+    fn copy_or_slot(&self, id: usize, copy: Option<&Arc<K>>) -> Stored<K> {
+        copy.cloned().map_or_else(|| self.slots[id].stored.clone(), Stored::Decoded)
     }
 
     /// The objects that pass `filter`, for a program's read.
@@ -101,11 +102,6 @@ impl<K> Table<K> {
 
     pub(super) fn drop_copies(&mut self) {
         self.copies = Copies::default();
-    }
-
-    /// For changing how an object is held. It must stay the same object.
-    pub(super) fn slot_mut(&mut self, id: usize) -> Option<&mut Stored<K>> {
-        self.slots.get_mut(id).map(|slot| &mut slot.stored)
     }
 
     /// What each slot holds.
@@ -136,6 +132,27 @@ impl<K> Table<K> {
     }
 }
 
+impl<K> Records for Table<K> {
+    fn len(&self) -> usize {
+        Table::len(self)
+    }
+
+    fn slot_limit(&self) -> usize {
+        Table::slot_limit(self)
+    }
+
+    fn record(&self, slot: usize) -> Option<&Record> {
+        self.slot(slot)?.record()
+    }
+
+    fn record_mut(&mut self, slot: usize) -> Option<&mut Record> {
+        match &mut self.slots.get_mut(slot)?.stored {
+            Stored::Decoded(_) => None,
+            Stored::Packed(packed) => Some(&mut packed.record),
+        }
+    }
+}
+
 impl<K: Resource> Table<K> {
     fn find(&self, key: ObjectKey<'_>) -> Option<usize> {
         self.find_hashed(self.by_key.hash(key), key)
@@ -159,8 +176,14 @@ impl<K: Resource> Table<K> {
         self.find(stored.key()).filter(|&id| self.slots[id].stored.is_clone_of(stored))
     }
 
-    pub(super) fn read_copy_of(&self, stored: &Stored<K>) -> Option<Arc<K>> {
-        self.copies.read(self.slot_of(stored)?).cloned()
+    /// Counts a program's read of a packed object, and says what the table has for it.
+    pub(super) fn note_read(&self, stored: &Stored<K>, read: Read, age: Duration) -> CopyState<K> {
+        let Some(id) = self.slot_of(stored) else { return CopyState::Unearned };
+        match self.copies.read(id) {
+            Some(copy) => CopyState::Kept(Arc::clone(copy)),
+            None if self.slots[id].demand.note(read, age) => CopyState::Earned,
+            None => CopyState::Unearned,
+        }
     }
 
     /// Makes `object`, or the copy that readers already know, all that is kept of a packed object.
@@ -168,10 +191,6 @@ impl<K: Resource> Table<K> {
         if let Some(id) = self.slot_of(packed) {
             self.slots[id].stored = Stored::Decoded(self.copies.remove(id).unwrap_or(object));
         }
-    }
-
-    pub(super) fn demand_for(&self, stored: &Stored<K>) -> Option<&Demand> {
-        self.slot_of(stored).map(|id| &self.slots[id].demand)
     }
 
     pub(super) fn keep_copy(&mut self, stored: &Stored<K>, object: &Arc<K>) {
@@ -189,10 +208,7 @@ impl<K: Resource> Table<K> {
         let is_next = self.slot(*next_slot).is_some_and(|stored| stored.key() == key);
         let id = if is_next { *next_slot } else { self.find(key)? };
         *next_slot = id + 1;
-        Some(Current::Object(match self.copies.peek(id) {
-            Some(copy) => Stored::Decoded(Arc::clone(copy)),
-            None => self.slots[id].stored.clone(),
-        }))
+        Some(Current::Object(self.copy_or_slot(id, self.copies.peek(id))))
     }
 
     /// Puts an object under its key, and returns its slot and what was there. `decoded` is the same object, if at hand.
@@ -205,7 +221,7 @@ impl<K: Resource> Table<K> {
         let key = stored.key();
         let hash = self.by_key.hash(key);
         let found = self.find_hashed(hash, key);
-        let slot = Slot { stored, hash, checksum, listed: true, demand: Demand::default() };
+        let slot = Slot { stored, checksum, listed: true, demand: Demand::default() };
         let (id, old) = match found {
             Some(id) => {
                 self.copies.remove(id);
@@ -229,8 +245,8 @@ impl<K: Resource> Table<K> {
     }
 
     fn remove_slot(&mut self, id: usize) -> Stored<K> {
-        let Slot { stored, hash, .. } = self.slots.remove(id);
-        self.by_key.remove(hash, id);
+        let Slot { stored, .. } = self.slots.remove(id);
+        self.by_key.remove(self.by_key.hash(stored.key()), id);
         self.copies.remove(id);
         for index in &mut self.indexes {
             index.remove(id);
@@ -249,7 +265,8 @@ impl<K: Resource> Table<K> {
             true
         });
         self.slots.shrink_to_fit();
-        self.by_key.rebuild(self.slots.iter().map(|(id, slot)| (slot.hash, id)));
+        let hashes = self.slots.iter().map(|(id, slot)| (self.by_key.hash(slot.stored.key()), id));
+        self.by_key.rebuild(Vec::from_iter(hashes).into_iter());
         self.indexes.iter_mut().for_each(Postings::shrink_to_fit);
         true
     }

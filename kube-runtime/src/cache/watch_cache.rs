@@ -15,7 +15,7 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     CacheId, Delta, Stored,
     cluster_queue::ClusterQueue,
-    copies::Read,
+    copies::{CopyState, Loans, Read},
     departures::{Departure, DepartureListener},
     followers::Followers,
     index::{IndexBuild, IndexSource},
@@ -53,6 +53,7 @@ pub(crate) struct WatchCache<K> {
     copying_since: Option<Instant>,
     /// Readers that decoded all objects side by side would each hold a whole copy.
     whole_read: Mutex<()>,
+    loans: Mutex<Loans<K>>,
 }
 
 pub(super) struct Contents<K> {
@@ -90,7 +91,7 @@ impl<K> Contents<K> {
     }
 
     /// The subscribers that are left, each with its id for this cache's cluster.
-    fn for_each_subscriber(&mut self, mut visit: impl FnMut(&Inbox<K>, CacheId)) {
+    fn for_each_subscriber(&mut self, visit: &mut dyn FnMut(&Inbox<K>, CacheId)) {
         self.subscribers.retain(|(inbox, id)| {
             let Some(inbox) = inbox.upgrade() else { return false };
             visit(&inbox, *id);
@@ -99,7 +100,7 @@ impl<K> Contents<K> {
     }
 
     fn tell_of_fault(&mut self, mut push: impl FnMut(&mut ClusterQueue<K>)) {
-        self.for_each_subscriber(|inbox, id| {
+        self.for_each_subscriber(&mut |inbox, id| {
             if inbox.interest.faults {
                 inbox.update(id, &mut push);
             }
@@ -137,7 +138,7 @@ impl<K: Resource> Contents<K> {
         {
             self.followers.wake(object.key(), object.uid().filter(|_| change.new.is_none()));
         }
-        self.for_each_subscriber(|inbox, id| {
+        self.for_each_subscriber(&mut |inbox, id| {
             inbox.update(id, |queue| queue.push_change(change.clone(), &inbox.interest));
         });
     }
@@ -166,6 +167,7 @@ impl<K> WatchCache<K> {
             keeps_decoded: AtomicBool::new(false),
             copying_since: keeps_copies.then(Instant::now),
             whole_read: Mutex::new(()),
+            loans: Mutex::default(),
         })
     }
 
@@ -188,7 +190,7 @@ impl<K> WatchCache<K> {
         let Some(mut contents) = self.write() else { return };
         let former = std::mem::replace(&mut contents.serving, serving);
         if former != serving && contents.is_synced() {
-            contents.for_each_subscriber(|inbox, id| inbox.update(id, ClusterQueue::push_serving_changed));
+            contents.for_each_subscriber(&mut |inbox, id| inbox.update(id, ClusterQueue::push_serving_changed));
         }
     }
 
@@ -235,8 +237,15 @@ impl<K> WatchCache<K> {
     pub(super) fn mark_synced(&self, contents: &mut Contents<K>) {
         if !contents.is_synced() {
             self.set_readiness(contents, Readiness { synced: true, closed: false });
-            contents.for_each_subscriber(|inbox, id| inbox.update(id, ClusterQueue::push_synced));
+            contents.for_each_subscriber(&mut |inbox, id| inbox.update(id, ClusterQueue::push_synced));
         }
+    }
+
+    /// Drops the decoded copies that are no longer read.
+    pub(super) fn sweep_copies(&self) {
+        let unread = self.write().map(|mut contents| contents.table.sweep_copies());
+        drop(unread);
+        self.loans.lock().purge();
     }
 
     pub(super) fn close(&self) {
@@ -244,13 +253,14 @@ impl<K> WatchCache<K> {
         contents.table.drop_copies();
         let readiness = Readiness { closed: true, ..contents.readiness };
         self.set_readiness(&mut contents, readiness);
-        contents.for_each_subscriber(|inbox, _| inbox.handle_writer_dropped());
+        contents.for_each_subscriber(&mut |inbox, _| inbox.handle_writer_dropped());
     }
 
     /// Frees the objects, whoever still holds a reader.
     pub(super) fn discard(&self) {
         let mut contents = self.contents.write();
         contents.table = Table::default();
+        *self.loans.lock() = Loans::default();
         self.set_readiness(&mut contents, Readiness { synced: false, closed: true });
     }
 
@@ -318,20 +328,35 @@ impl<K: Resource> WatchCache<K> {
 
     /// Decodes an object of this cache for a program's read, and keeps a copy if it is in demand.
     pub(super) fn decode(&self, stored: Stored<K>, read: Read) -> Option<Arc<K>> {
-        if let Stored::Decoded(object) = stored {
-            return Some(object);
+        let packed = match &stored {
+            Stored::Decoded(object) => return Some(Arc::clone(object)),
+            Stored::Packed(packed) => packed,
+        };
+        // Such a read costs nothing, so it does not count towards a copy.
+        let lent = self.loans.lock().get(&packed.record);
+        if lent.is_some() && read != Read::Whole {
+            return lent;
         }
-        let Some(since) = self.copying_since else { return stored.object() };
-        let (copy, is_in_demand) = self.read(|table| match table.read_copy_of(&stored) {
-            Some(copy) => (Some(copy), false),
-            None => {
-                (None, table.demand_for(&stored).is_some_and(|demand| demand.note(read, since.elapsed())))
+        let Some(since) = self.copying_since else { return lent.or_else(|| stored.object()) };
+        match self.read(|table| table.note_read(&stored, read, since.elapsed())) {
+            CopyState::Kept(copy) => Some(copy),
+            CopyState::Unearned => stored.object(),
+            CopyState::Earned => {
+                let object = lent.or_else(|| stored.object())?;
+                // Only the writer drops copies, so a cache that has lost it makes none.
+                if let Some(mut contents) = self.write() {
+                    contents.table.keep_copy(&stored, &object);
+                }
+                Some(object)
             }
-        });
-        let object = copy.or_else(|| stored.object())?;
-        // Only the writer drops copies, so a cache that has lost it makes none.
-        if is_in_demand && let Some(mut contents) = self.write() {
-            contents.table.keep_copy(&stored, &object);
+        }
+    }
+
+    /// Decodes an object of this cache for a reconcile. While that holds it, readers of the store get the same.
+    pub(super) fn lend(&self, stored: Stored<K>) -> Option<Arc<K>> {
+        let object = stored.object()?;
+        if let Stored::Packed(packed) = stored {
+            self.loans.lock().insert(packed.record, &object);
         }
         Some(object)
     }

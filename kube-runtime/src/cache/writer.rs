@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::{
     Delta, Departure, Packer, Stored, WatchCache, copies,
+    packed::Record,
     table::{Checksum, Table},
     watch_cache::Contents,
 };
@@ -75,8 +76,7 @@ impl<K> CacheWriter<K> {
             return;
         }
         self.next_sweep_of_copies = now + copies::PERIOD;
-        let unread = self.cache.write().map(|mut contents| contents.table.sweep_copies());
-        drop(unread);
+        self.cache.sweep_copies();
     }
 }
 
@@ -168,7 +168,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
             Checked::Metadata(meta) => (meta, None),
         };
         let former = self.former_state(meta, &arrival);
-        let new = match self.packer.as_mut().and_then(|packer| packer.pack(&frame, meta, former)) {
+        let new = match self.packer.as_mut().and_then(|packer| packer.pack(&frame, meta, former.as_ref())) {
             Some(packed) => Stored::Packed(packed),
             None => Stored::Decoded(Arc::new(frame.decode()?)),
         };
@@ -177,7 +177,7 @@ impl<K: Resource + DeserializeOwned> CacheWriter<K> {
     }
 
     fn checksum(&self, frame: &Frame<K>) -> Checksum {
-        self.hasher.hash_one(frame.content())
+        self.hasher.hash_one(frame.content()) as Checksum
     }
 
     /// Whether the cache holds the very state that a frame does. It is then spared from the sweep.
@@ -221,7 +221,11 @@ impl<K: Resource + Clone> CacheWriter<K> {
     fn put_object(&mut self, object: &K, source: Option<Source<K>>, arrival: Arrival) -> Option<Stored<K>> {
         let packed = source.and_then(|Source { frame, decoder }| {
             let former = self.former_state(object.meta(), &arrival);
-            self.packer.get_or_insert_with(|| Packer::new(decoder)).pack(&frame, object.meta(), former)
+            self.packer.get_or_insert_with(|| Packer::new(decoder)).pack(
+                &frame,
+                object.meta(),
+                former.as_ref(),
+            )
         });
         let new = packed.map_or_else(|| Stored::Decoded(Arc::new(object.clone())), Stored::Packed);
         self.put(new, Some(object), Checksum::default(), arrival)
@@ -270,12 +274,12 @@ impl<K: Resource> CacheWriter<K> {
     }
 
     /// The cached state that an arriving object replaces. A first list is spared the lookup.
-    fn former_state(&self, meta: &ObjectMeta, arrival: &Arrival) -> Option<Stored<K>> {
+    fn former_state(&self, meta: &ObjectMeta, arrival: &Arrival) -> Option<Record> {
         let may_be_cached = self.may_hold_listed || matches!(arrival, Arrival::Watched { .. });
         if !may_be_cached {
             return None;
         }
-        self.cache.get(key_of(meta))
+        self.cache.read(|table| table.get(key_of(meta))?.record().cloned())
     }
 
     /// Stores an object, and returns the one of another UID that had its name. `decoded` is the same object, if at hand.
@@ -290,7 +294,7 @@ impl<K: Resource> CacheWriter<K> {
         contents.arrivals += 1;
         let (slot, mut old) = contents.table.put(new.clone(), checksum, decoded);
         if let Some(packer) = &mut self.packer {
-            packer.after_write(&mut contents.table, slot);
+            packer.records.after_write(&mut contents.table, slot);
         }
         let was_undecodable = unmark_undecodable(&mut contents, &new);
         let replaced = old.take_if(|old| old.uid() != new.uid());
@@ -396,8 +400,8 @@ fn unmark_undecodable<K: Resource>(contents: &mut Contents<K>, object: &Stored<K
 fn after_removals<K: Resource>(contents: &mut Contents<K>, packer: Option<&mut Packer<K>>, removed: usize) {
     let has_shrunk = contents.table.compact();
     match packer {
-        Some(packer) if has_shrunk => packer.after_compaction(),
-        Some(packer) => packer.note_removals(removed),
+        Some(packer) if has_shrunk => packer.records.after_compaction(),
+        Some(packer) => packer.records.note_removals(removed),
         None => {}
     }
 }

@@ -97,7 +97,8 @@ impl Recorder {
             return Ok(());
         }
 
-        let events = Api::<api::Event>::namespaced(self.client.clone(), wire::namespace(reference));
+        let events = Api::<api::Event>::namespaced(self.client.clone(), wire::namespace(reference))
+            .without_managed_fields();
         let repeats = (count > 1).then_some(api::EventSeries { count, last_observed_time: MicroTime(now) });
         let patch = Patch::Merge(json!({ "series": repeats }));
         let updated = match repeats {

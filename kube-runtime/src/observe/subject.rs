@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use kube_client::{
     Resource,
     core::{DynamicObject, ObjectMeta},
@@ -38,16 +38,19 @@ impl Subject {
         self.object.metadata().name.as_deref().unwrap_or_default()
     }
 
-    pub(crate) async fn publish(&self, event: Event) {
-        let object = DynamicObject { types: None, metadata: self.object.metadata().clone(), data: ().into() };
-        let record = EventRecord {
-            controller: &self.observers.controller,
-            cluster: &self.cluster,
-            regarding: &object.object_ref(&self.observers.kind),
-            event: &event,
-        };
-        let mut publishing = Vec::new();
-        self.observers.notify(|observer| publishing.extend(observer.publish(&record)));
-        join_all(publishing).await;
+    pub(crate) fn publish(&self, event: Event) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let object =
+                DynamicObject { types: None, metadata: self.object.metadata().clone(), data: ().into() };
+            let record = EventRecord {
+                controller: &self.observers.controller,
+                cluster: &self.cluster,
+                regarding: &object.object_ref(&self.observers.kind),
+                event: &event,
+            };
+            let mut publishing = Vec::new();
+            self.observers.notify(|observer| publishing.extend(observer.publish(&record)));
+            join_all(publishing).await;
+        })
     }
 }

@@ -197,7 +197,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         let pass = &request.pass;
         pass.resume_watches();
         if pass.is_of_deleted_object() {
-            Box::pin(pass.clean_up_after_deletion()).await.map_err(FinalizerError::removing_children)?;
+            pass.clean_up_after_deletion().await.map_err(FinalizerError::removing_children)?;
             return Ok(Done::with(Action::await_change()));
         }
         let result = self.work(reconciler, request, report).await;
@@ -221,11 +221,7 @@ impl<K: Resource + Send + Sync + 'static> LifeCycle<K> {
         match done {
             // A cleanup has seen to the children already.
             Done::Finished(action, _) if report.phase != Phase::Cleanup && pass.holds_deletion() => {
-                Ok(Done::with(
-                    Box::pin(pass.finish_deletion(action))
-                        .await
-                        .map_err(FinalizerError::removing_children)?,
-                ))
+                Ok(Done::with(pass.finish_deletion(action).await.map_err(FinalizerError::removing_children)?))
             }
             done => Ok(done),
         }

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use kube_core::redact::Mismatch;
+use kube_core::redact::{Mismatch, as_text};
 use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, SeqAccess, Visitor},
 };
 
-use super::{MAX_DEPTH, Marks, as_text, too_deep};
+use super::{MAX_DEPTH, Marks, too_deep};
 
 /// Shows `text` to a visitor, within the limit on nesting.
 pub(in crate::decode) fn visit<'de, V: Visitor<'de>>(

@@ -7,6 +7,7 @@ mod skim;
 
 use std::{ops::Range, panic::catch_unwind};
 
+pub(super) use kube_core::redact::from_slice as parse;
 use kube_core::{ObjectMeta, redact::Mismatch};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -20,8 +21,6 @@ use super::{DecodeError, Identity};
 /// serde_json's own limit of 128 is too high: in a debug build, a large recursive type such as a CRD's schema
 /// would overflow a thread's 2 MiB of stack first.
 const MAX_DEPTH: usize = 100;
-/// Tracking the path of a field takes yet more stack.
-const MAX_TRACKED_DEPTH: usize = 64;
 
 /// Decodes a whole object.
 pub(super) fn object<T: DeserializeOwned>(
@@ -30,11 +29,7 @@ pub(super) fn object<T: DeserializeOwned>(
     managed_fields: bool,
 ) -> Result<T, Box<DecodeError>> {
     let bytes = without(bytes, marks.managed_fields.clone().filter(|_| !managed_fields));
-    let parsed = catch_unwind(|| match marks.depth {
-        depth if depth <= MAX_TRACKED_DEPTH => parse(bytes),
-        depth if depth <= MAX_DEPTH => parse_without_path(bytes),
-        _ => Err(too_deep()),
-    });
+    let parsed = catch_unwind(|| if marks.depth <= MAX_DEPTH { parse(bytes) } else { Err(too_deep()) });
     // A user's type that panics on one object must not end the watch of all others. Its message may quote a secret.
     let parsed = parsed.unwrap_or_else(|_| {
         Err(Mismatch { path: String::new(), cause: "its type's `Deserialize` panicked".into() })
@@ -99,26 +94,6 @@ pub(super) fn metadata_text<'a>(bytes: &'a [u8], marks: &Marks) -> Option<&'a [u
 
 fn too_deep() -> Mismatch {
     Mismatch { path: String::new(), cause: format!("it is nested more than {MAX_DEPTH} levels deep") }
-}
-
-/// Checking the whole at once is faster than serde_json's check of each string.
-fn as_text(bytes: &[u8]) -> Result<&str, Mismatch> {
-    str::from_utf8(bytes).map_err(|_| Mismatch { path: String::new(), cause: "it is not UTF-8".into() })
-}
-
-pub(super) fn parse_without_path<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
-    serde_json::from_str(as_text(bytes)?).map_err(|error| Mismatch::at_root(&error))
-}
-
-pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
-    let text = as_text(bytes)?;
-    serde_json::from_str(text).map_err(|error| {
-        // Tracking the path costs an allocation for every key, so only a failure pays for it.
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
-            Err(located) => located.into(),
-            Ok(_) => Mismatch::at_root(&error),
-        }
-    })
 }
 
 /// Reads the identity of an object from its metadata.

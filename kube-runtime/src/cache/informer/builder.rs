@@ -1,6 +1,9 @@
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use kube_client::{Api, Resource};
+use kube_client::{
+    Api, Resource,
+    core::{ApiResource, PartialObjectMeta},
+};
 use serde::de::DeserializeOwned;
 
 use super::{ClusterFollower, Coverage, Informer, Selectors};
@@ -30,6 +33,7 @@ pub struct Builder<K: Resource> {
     form: Form,
     presence: Presence,
     indexes: Vec<Index<K>>,
+    is_cluster_scoped: bool,
 }
 
 impl<K> Builder<K>
@@ -87,10 +91,10 @@ where
     }
 
     fn unstarted(self) -> Informer<K> {
-        let Self { clusters, dyntype, mut config, namespaces, form, presence, indexes } = self;
+        let Self { clusters, dyntype, mut config, namespaces, form, presence, indexes, is_cluster_scoped } = self;
         let coverage = Coverage {
             clusters,
-            namespaces: namespaces.clone().filter(|_| !is_cluster_scoped::<K>()),
+            namespaces: namespaces.clone().filter(|_| !is_cluster_scoped),
             selectors: selectors_of(&config),
         };
         config.managed_fields.get_or_insert(false);
@@ -99,7 +103,7 @@ where
             let Some(client) = cluster.connection() else { return Vec::new() };
             let mut apis: Vec<Api<K>> = wanted(namespaces.as_deref(), cluster.namespace())
                 .into_iter()
-                .map(|namespace| Api::in_scope(client.clone(), namespace, &kind))
+                .map(|namespace| Api::in_scope(client.clone(), namespace.filter(|_| !is_cluster_scoped), &kind))
                 .collect();
             // For a cluster-scoped kind, every namespace gives the same request.
             apis.dedup_by(|a, b| a.resource_url() == b.resource_url());
@@ -166,6 +170,7 @@ where
             form: Form::Adaptive,
             presence: Presence::Required,
             indexes: Vec::new(),
+            is_cluster_scoped: is_cluster_scoped::<K>(),
         }
     }
 
@@ -189,34 +194,6 @@ where
         )
     }
 
-    /// An informer of the places that another covers, which starts when it is first subscribed to.
-    pub(crate) fn covering(
-        Coverage { clusters, namespaces, .. }: Coverage,
-        dyntype: K::DynamicType,
-        config: watcher::Config,
-        presence: Presence,
-    ) -> Self {
-        let builder = Self::builder_with(&clusters, dyntype);
-        Builder { namespaces, config, presence, ..builder }.unstarted()
-    }
-
-    /// An informer of an optional kind, in exactly this namespace of each cluster or in all. The Rust type need not
-    /// know the kind's scope. It starts when it is first subscribed to.
-    pub(crate) fn exactly(
-        clusters: Clusters,
-        namespace: Option<String>,
-        dyntype: K::DynamicType,
-        config: watcher::Config,
-    ) -> Self {
-        let namespaces = namespace.clone().map(|namespace| Arc::new(BTreeSet::from([namespace])));
-        let coverage = Coverage { clusters, namespaces, selectors: selectors_of(&config) };
-        let (config, kind) = (config.without_managed_fields(), dyntype.clone());
-        Self::unstarted(coverage, dyntype, move |cluster| {
-            let api = cluster.connection().map(|client| Api::in_scope(client, namespace.as_deref(), &kind));
-            Vec::from_iter(api.map(|api| CachedWatch::join(api, &config, Form::Adaptive, Presence::Optional)))
-        })
-    }
-
     fn unstarted(
         Coverage { clusters, namespaces, selectors }: Coverage,
         dyntype: K::DynamicType,
@@ -230,6 +207,38 @@ where
     fn started(self) -> Self {
         self.follower.cache.start();
         self
+    }
+}
+
+/// The informers of passes. They have one type for all kinds, so that a program need not compile a cache for each.
+impl Informer<PartialObjectMeta> {
+    /// An informer of the places that another covers, which starts when it is first subscribed to.
+    pub(crate) fn covering(
+        Coverage { clusters, namespaces, .. }: Coverage,
+        dyntype: ApiResource,
+        is_cluster_scoped: bool,
+        config: watcher::Config,
+        presence: Presence,
+    ) -> Self {
+        let builder = Self::builder_with(&clusters, dyntype);
+        Builder { namespaces, config, presence, is_cluster_scoped, ..builder }.unstarted()
+    }
+
+    /// An informer of an optional kind, in exactly this namespace of each cluster or in all. The Rust type need not
+    /// know the kind's scope. It starts when it is first subscribed to.
+    pub(crate) fn exactly(
+        clusters: Clusters,
+        namespace: Option<String>,
+        dyntype: ApiResource,
+        config: watcher::Config,
+    ) -> Self {
+        let namespaces = namespace.clone().map(|namespace| Arc::new(BTreeSet::from([namespace])));
+        let coverage = Coverage { clusters, namespaces, selectors: selectors_of(&config) };
+        let (config, kind) = (config.without_managed_fields(), dyntype.clone());
+        Self::unstarted(coverage, dyntype, move |cluster| {
+            let api = cluster.connection().map(|client| Api::in_scope(client, namespace.as_deref(), &kind));
+            Vec::from_iter(api.map(|api| CachedWatch::join(api, &config, Form::Adaptive, Presence::Optional)))
+        })
     }
 }
 

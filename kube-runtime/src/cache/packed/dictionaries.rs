@@ -6,10 +6,7 @@
 
 use std::sync::{Arc, Weak};
 
-use kube_client::api::KeptDecoder;
-
-use super::{Packed, lz4::IndexedText, siblings::Compressor, workspace::Workspace};
-use crate::cache::{Stored, table::Table};
+use super::{Record, lz4::IndexedText, siblings::Compressor, workspace::Workspace};
 
 /// The dictionaries that a store's objects use. There is one more while an old one is being retired.
 pub(super) const MAX_DICTIONARIES: usize = 4;
@@ -22,17 +19,29 @@ pub(super) const SETTLED_ROUND: usize = 768;
 /// Slots that each write searches for objects of retiring dictionaries.
 const SLOTS_PER_WRITE: usize = 16;
 
-/// All that it takes to get an object back from its record.
-pub(super) struct Dictionary<K> {
+pub(super) struct Dictionary {
     pub(super) content: IndexedText,
-    pub(super) decoder: KeptDecoder<K>,
 }
 
-pub(super) struct Dictionaries<K> {
-    current: Arc<Dictionary<K>>,
+/// The slots of a store's table.
+pub(in crate::cache) trait Records {
+    fn len(&self) -> usize;
+
+    /// No slot's number is this high.
+    fn slot_limit(&self) -> usize;
+
+    /// `None` if the slot is empty, or its object is kept decoded.
+    fn record(&self, slot: usize) -> Option<&Record>;
+
+    /// For changing how an object is packed. It must stay the same object.
+    fn record_mut(&mut self, slot: usize) -> Option<&mut Record>;
+}
+
+pub(super) struct Dictionaries {
+    current: Arc<Dictionary>,
     /// Each is freed with the last object that uses it.
-    former: Vec<Weak<Dictionary<K>>>,
-    retiring: Vec<Weak<Dictionary<K>>>,
+    former: Vec<Weak<Dictionary>>,
+    retiring: Vec<Weak<Dictionary>>,
     /// The next slot to search for objects of `retiring`.
     cursor: usize,
     shortest_round: usize,
@@ -43,10 +52,10 @@ pub(super) struct Dictionaries<K> {
     samples: Vec<usize>,
 }
 
-impl<K> Dictionaries<K> {
-    pub(super) fn new(decoder: KeptDecoder<K>) -> Self {
+impl Dictionaries {
+    pub(super) fn new() -> Self {
         Self {
-            current: Arc::new(Dictionary { content: IndexedText::default(), decoder }),
+            current: Arc::new(Dictionary { content: IndexedText::default() }),
             former: Vec::new(),
             retiring: Vec::new(),
             cursor: 0,
@@ -57,11 +66,11 @@ impl<K> Dictionaries<K> {
         }
     }
 
-    pub(super) fn current(&self) -> &Arc<Dictionary<K>> {
+    pub(super) fn current(&self) -> &Arc<Dictionary> {
         &self.current
     }
 
-    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize, compressor: &mut Compressor<K>) {
+    pub(super) fn after_write(&mut self, table: &mut dyn Records, slot: usize, compressor: &mut Compressor) {
         if !self.retiring.is_empty() {
             self.repack_some(table, compressor);
         } else if sample_in(table, slot).is_none() {
@@ -82,7 +91,7 @@ impl<K> Dictionaries<K> {
         self.cursor = 0;
     }
 
-    fn end_round(&mut self, table: &Table<K>) {
+    fn end_round(&mut self, table: &dyn Records) {
         let mut slots = std::mem::take(&mut self.samples);
         // An object that was sampled twice would compress against its own copy, and flatter the candidate.
         let mut distinct = hashbrown::HashSet::new();
@@ -97,7 +106,7 @@ impl<K> Dictionaries<K> {
         // use it, leaving out the siblings behind each base. The most used ones stay.
         self.former.retain(|dictionary| dictionary.strong_count() > 0);
         self.former.sort_by_cached_key(|dictionary| std::cmp::Reverse(dictionary.strong_count()));
-        let earns_its_keep = |dictionary: &&Weak<Dictionary<K>>| {
+        let earns_its_keep = |dictionary: &&Weak<Dictionary>| {
             dictionary.strong_count() > table.len() / 16
                 && dictionary.upgrade().is_some_and(|dictionary| !dictionary.content.is_empty())
         };
@@ -114,10 +123,10 @@ impl<K> Dictionaries<K> {
     /// A dictionary that is clearly better than the current one for a store of `objects` like `samples`.
     fn improve(
         &self,
-        samples: &[&Packed<K>],
+        samples: &[&Record],
         objects: usize,
         workspace: &mut Workspace,
-    ) -> Option<Arc<Dictionary<K>>> {
+    ) -> Option<Arc<Dictionary>> {
         let (early, late) = samples.split_at(samples.len() * 2 / 3);
         let before: usize = late.iter().map(|sample| sample.size()).sum();
         // What all objects together take now. A dictionary gets a small share of that.
@@ -130,19 +139,18 @@ impl<K> Dictionaries<K> {
                 content.extend_from_slice(&plain[..plain.len().min(room - content.len())]);
             }
         }
-        let candidate =
-            Arc::new(Dictionary { content: IndexedText::new(content.into()), decoder: self.current.decoder });
+        let candidate = Arc::new(Dictionary { content: IndexedText::new(content.into()) });
         let sizes = late.iter().map(|sample| sample.size_with(&candidate, workspace));
         let saved = before.checked_sub(sizes.sum::<Option<usize>>()?)?;
         (saved > before / 8 && saved / late.len() * objects > candidate.content.len()).then_some(candidate)
     }
 
-    fn repack_some(&mut self, table: &mut Table<K>, compressor: &mut Compressor<K>) {
-        let is_retiring = |dictionary: &Arc<Dictionary<K>>| {
+    fn repack_some(&mut self, table: &mut dyn Records, compressor: &mut Compressor) {
+        let is_retiring = |dictionary: &Arc<Dictionary>| {
             self.retiring.iter().any(|old| old.as_ptr() == Arc::as_ptr(dictionary))
         };
         for slot in self.cursor..self.cursor + SLOTS_PER_WRITE {
-            let Some(Stored::Packed(packed)) = table.slot_mut(slot) else { continue };
+            let Some(packed) = table.record_mut(slot) else { continue };
             if let Some(family) = packed.shared().family() {
                 family.forget_base_if(is_retiring);
             }
@@ -160,9 +168,6 @@ impl<K> Dictionaries<K> {
 }
 
 /// The record in a slot, if its size shows how good a dictionary is.
-fn sample_in<K>(table: &Table<K>, slot: usize) -> Option<&Packed<K>> {
-    match table.slot(slot)? {
-        Stored::Packed(packed) if packed.uses_dictionary_alone() => Some(packed),
-        Stored::Packed(_) | Stored::Decoded(_) => None,
-    }
+fn sample_in(table: &dyn Records, slot: usize) -> Option<&Record> {
+    table.record(slot).filter(|record| record.uses_dictionary_alone())
 }

@@ -16,28 +16,28 @@ use crate::cache::Owners;
 const END: char = '\0';
 
 /// Labels are one flat string, so an object whose labels are unique pays for little but their text.
-pub(super) struct SharedMetadata<K> {
+pub(super) struct SharedMetadata {
     labels: Box<str>,
-    ownership: Arc<Ownership<K>>,
+    ownership: Arc<Ownership>,
 }
 
 /// The namespace and the owners, which siblings share even if their labels differ.
-struct Ownership<K> {
+struct Ownership {
     namespace: Option<Box<str>>,
     references: Box<[OwnerReference]>,
     stamp: Option<Box<str>>,
-    family: Family<K>,
+    family: Family,
 }
 
-impl<K> Ownership<K> {
+impl Ownership {
     fn owners(&self) -> Owners<'_> {
         Owners { references: &self.references, stamp: self.stamp.as_deref() }
     }
 }
 
-impl<K> SharedMetadata<K> {
+impl SharedMetadata {
     /// `None` for objects without owners, which have only a namespace in common.
-    pub(super) fn family(&self) -> Option<&Family<K>> {
+    pub(super) fn family(&self) -> Option<&Family> {
         (!self.owners().is_empty()).then_some(&self.ownership.family)
     }
 
@@ -76,24 +76,18 @@ impl<K> SharedMetadata<K> {
     }
 }
 
-pub(super) struct Interner<K> {
+#[derive(Default)]
+pub(super) struct Interner {
     hasher: DefaultHashBuilder,
-    ownerships: WeakSet<Ownership<K>>,
-    shared: WeakSet<SharedMetadata<K>>,
+    ownerships: WeakSet<Ownership>,
+    shared: WeakSet<SharedMetadata>,
     /// New values and removed objects since the sets were last purged. Each may have left one dead entry in them.
     changes: usize,
 }
 
-impl<K> Default for Interner<K> {
-    fn default() -> Self {
-        let (ownerships, shared) = Default::default();
-        Self { hasher: DefaultHashBuilder::default(), ownerships, shared, changes: 0 }
-    }
-}
-
-impl<K> Interner<K> {
+impl Interner {
     /// `None` if a label contains [`END`].
-    pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<SharedMetadata<K>>> {
+    pub(super) fn intern(&mut self, meta: &ObjectMeta) -> Option<Arc<SharedMetadata>> {
         let (namespace, owners) = (meta.namespace.as_deref(), Owners::of(meta));
         let mut hasher = self.hasher.build_hasher();
         (namespace, owners.stamp).hash(&mut hasher);
@@ -181,7 +175,7 @@ mod tests {
 
     #[test]
     fn equal_metadata_is_held_once_and_siblings_share_the_rest() {
-        let mut interner = Interner::<()>::default();
+        let mut interner = Interner::default();
         let [first, twin, sibling] = ["", "", "b"].map(|value| interner.intern(&labelled(value)).unwrap());
         assert!(Arc::ptr_eq(&first, &twin));
         assert!(Arc::ptr_eq(&first.ownership, &sibling.ownership));
@@ -193,7 +187,7 @@ mod tests {
 
     #[test]
     fn unused_values_are_freed_and_their_entries_follow() {
-        let mut interner = Interner::<()>::default();
+        let mut interner = Interner::default();
         let held: Vec<_> = (0..1000).map(|n| interner.intern(&labelled(&n.to_string())).unwrap()).collect();
         let ownership = Arc::downgrade(&held[0].ownership);
         drop(held);

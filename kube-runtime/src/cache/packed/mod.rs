@@ -17,32 +17,58 @@ mod siblings;
 pub(super) mod tests;
 mod workspace;
 
-use std::sync::Arc;
+use std::{any::type_name, sync::Arc};
 
 use kube_client::{
     Resource,
-    api::{Frame, KeptDecoder},
+    api::{Frame, KeptDecoder, Lifted},
     core::ObjectMeta,
 };
 
-pub(crate) use self::record::Packed;
+pub(super) use self::dictionaries::Records;
+pub(crate) use self::record::Record;
 use self::{dictionaries::Dictionaries, interner::Interner, siblings::Compressor, workspace::Workspace};
-use super::{Stored, table::Table};
+
+/// A record, and the means to decode it. Nothing else here knows the type, so packing is compiled once for all.
+pub(crate) struct Packed<K> {
+    pub(super) record: Record,
+    decoder: Arc<KeptDecoder<K>>,
+}
+
+impl<K> Clone for Packed<K> {
+    fn clone(&self) -> Self {
+        Self { record: self.record.clone(), decoder: Arc::clone(&self.decoder) }
+    }
+}
+
+impl<K: Resource> Packed<K> {
+    pub(super) fn unpack(&self) -> Option<K> {
+        let decoded = Workspace::with(|workspace| self.decoder.decode(self.record.plain(workspace)?));
+        let Some(mut object) = decoded else {
+            report_undecodable(type_name::<K>(), &self.record);
+            return None;
+        };
+        // An object without a name had its metadata lifted out, or never had one, and then this changes nothing.
+        if object.meta().name.is_none() {
+            self.record.fill_in(object.meta_mut());
+        }
+        Some(object)
+    }
+}
+
+fn report_undecodable(kind: &str, record: &Record) {
+    tracing::error!(kind, name = record.key().1, "a packed object no longer decodes");
+}
 
 /// Packs the objects of one store.
 pub(crate) struct Packer<K> {
-    dictionaries: Dictionaries<K>,
-    compressor: Compressor<K>,
-    interner: Interner<K>,
+    pub(super) records: RecordPacker,
+    decoder: Arc<KeptDecoder<K>>,
 }
 
-impl<K: Resource> Packer<K> {
+impl<K> Packer<K> {
     pub(crate) fn new(decoder: KeptDecoder<K>) -> Self {
-        Self {
-            dictionaries: Dictionaries::new(decoder),
-            compressor: Compressor::default(),
-            interner: Interner::default(),
-        }
+        Self { records: RecordPacker::new(), decoder: Arc::new(decoder) }
     }
 
     /// Packs a frame that has passed its check and has this metadata. `former` is the object's state before, which
@@ -53,21 +79,48 @@ impl<K: Resource> Packer<K> {
         &mut self,
         frame: &Frame<K>,
         meta: &ObjectMeta,
-        former: Option<Stored<K>>,
+        former: Option<&Record>,
     ) -> Option<Packed<K>> {
-        let shared = match &former {
-            Some(Stored::Packed(former)) if former.shared().is_that_of(meta) => Arc::clone(former.shared()),
+        let record = self.records.pack(&|lifted, out| frame.keep(lifted, out), meta, former)?;
+        Some(Packed { record, decoder: Arc::clone(&self.decoder) })
+    }
+}
+
+pub(super) struct RecordPacker {
+    dictionaries: Dictionaries,
+    compressor: Compressor,
+    interner: Interner,
+}
+
+impl RecordPacker {
+    fn new() -> Self {
+        Self {
+            dictionaries: Dictionaries::new(),
+            compressor: Compressor::default(),
+            interner: Interner::default(),
+        }
+    }
+
+    /// `keep` appends the kept form of the object.
+    fn pack(
+        &mut self,
+        keep: &dyn Fn(Lifted, &mut Vec<u8>),
+        meta: &ObjectMeta,
+        former: Option<&Record>,
+    ) -> Option<Record> {
+        let shared = match former {
+            Some(former) if former.shared().is_that_of(meta) => Arc::clone(former.shared()),
             _ => self.interner.intern(meta)?,
         };
         let dictionary = self.dictionaries.current();
         Workspace::with(|workspace| {
-            frame.keep(lifted::from(meta), workspace.plain_mut());
-            Packed::new(meta, shared, former.is_none(), dictionary, &mut self.compressor, workspace)
+            keep(lifted::from(meta), workspace.plain_mut());
+            Record::new(meta, shared, former.is_none(), dictionary, &mut self.compressor, workspace)
         })
     }
 
     /// Does a bounded share of the upkeep of dictionaries, after `slot` was written.
-    pub(super) fn after_write(&mut self, table: &mut Table<K>, slot: usize) {
+    pub(super) fn after_write(&mut self, table: &mut dyn Records, slot: usize) {
         self.dictionaries.after_write(table, slot, &mut self.compressor);
     }
 

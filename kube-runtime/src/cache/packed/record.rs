@@ -10,7 +10,7 @@
 use std::{num::NonZeroU32, sync::Arc};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube_client::{Resource, core::ObjectMeta};
+use kube_client::core::ObjectMeta;
 
 use super::{
     dictionaries::Dictionary,
@@ -32,16 +32,18 @@ const HEADER_BYTES: usize = CREATED_AT + size_of::<u32>();
 const ABSENT: u16 = u16::MAX;
 
 /// A clone shares its bytes.
-pub(crate) struct Packed<K> {
+#[derive(Clone)]
+pub(crate) struct Record {
     bytes: Arc<[u8]>,
-    shared: Arc<SharedMetadata<K>>,
-    source: Source<K>,
+    shared: Arc<SharedMetadata>,
+    source: Source,
 }
 
 /// The text that a record's block copies from.
-pub(super) enum Source<K> {
-    Dictionary(Arc<Dictionary<K>>),
-    Sibling(Arc<Base<K>>),
+#[derive(Clone)]
+pub(super) enum Source {
+    Dictionary(Arc<Dictionary>),
+    Sibling(Arc<Base>),
 }
 
 /// The last part of a record: the length of the encoded object, and its LZ4 block.
@@ -62,26 +64,16 @@ fn start_of(record: &[u8], field: usize) -> usize {
     HEADER_BYTES + (0..field).filter_map(|earlier| length_of(record, earlier)).sum::<usize>()
 }
 
-impl<K> Clone for Packed<K> {
-    fn clone(&self) -> Self {
-        let source = match &self.source {
-            Source::Dictionary(dictionary) => Source::Dictionary(Arc::clone(dictionary)),
-            Source::Sibling(base) => Source::Sibling(Arc::clone(base)),
-        };
-        Self { bytes: Arc::clone(&self.bytes), shared: Arc::clone(&self.shared), source }
-    }
-}
-
-impl<K> Packed<K> {
+impl Record {
     /// Packs the encoded object that `workspace` holds. `None` if a field is too long for the header.
     ///
     /// `is_new` says that it replaces no earlier state of the object.
     pub(super) fn new(
         meta: &ObjectMeta,
-        shared: Arc<SharedMetadata<K>>,
+        shared: Arc<SharedMetadata>,
         is_new: bool,
-        dictionary: &Arc<Dictionary<K>>,
-        compressor: &mut Compressor<K>,
+        dictionary: &Arc<Dictionary>,
+        compressor: &mut Compressor,
         workspace: &mut Workspace,
     ) -> Option<Self> {
         let fields = [&meta.name, &meta.uid, &meta.resource_version].map(Option::as_deref);
@@ -102,8 +94,8 @@ impl<K> Packed<K> {
     /// The same object with another dictionary. It is not decoded.
     pub(super) fn repack(
         &self,
-        dictionary: &Arc<Dictionary<K>>,
-        compressor: &mut Compressor<K>,
+        dictionary: &Arc<Dictionary>,
+        compressor: &mut Compressor,
         workspace: &mut Workspace,
     ) -> Option<Self> {
         self.plain(workspace)?;
@@ -114,7 +106,7 @@ impl<K> Packed<K> {
     }
 
     /// What [`size`](Self::size) would be with this dictionary alone.
-    pub(super) fn size_with(&self, dictionary: &Dictionary<K>, workspace: &mut Workspace) -> Option<usize> {
+    pub(super) fn size_with(&self, dictionary: &Dictionary, workspace: &mut Workspace) -> Option<usize> {
         self.plain(workspace)?;
         Some(workspace.compress(&[self.header()], &dictionary.content)?.len())
     }
@@ -135,24 +127,8 @@ impl<K> Packed<K> {
         }
     }
 
-    pub(crate) fn unpack(&self) -> Option<K>
-    where
-        K: Resource,
-    {
-        let decoded = Workspace::with(|workspace| self.dictionary().decoder.decode(self.plain(workspace)?));
-        let Some(mut object) = decoded else {
-            let (kind, name) = (std::any::type_name::<K>(), self.key().1);
-            tracing::error!(kind, name, "a packed object no longer decodes");
-            return None;
-        };
-        // An object without a name had its metadata lifted out, or never had one, and then this changes nothing.
-        if object.meta().name.is_none() {
-            self.fill_in(object.meta_mut());
-        }
-        Some(object)
-    }
-
-    fn fill_in(&self, meta: &mut ObjectMeta) {
+    /// Puts back the metadata that was lifted out of the kept form.
+    pub(super) fn fill_in(&self, meta: &mut ObjectMeta) {
         [meta.name, meta.uid, meta.resource_version] =
             [0, 1, 2].map(|field| self.field(field).map(String::from));
         if let Some((name, length)) = meta.name.as_deref().zip(length_of(&self.bytes, PREFIX)) {
@@ -172,12 +148,17 @@ impl<K> Packed<K> {
         Arc::ptr_eq(&self.bytes, &other.bytes)
     }
 
-    pub(super) fn shared(&self) -> &Arc<SharedMetadata<K>> {
+    /// The same for clones, and for no other object that exists at the same time.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.bytes).addr()
+    }
+
+    pub(super) fn shared(&self) -> &Arc<SharedMetadata> {
         &self.shared
     }
 
     /// The dictionary that the record needs, itself or through its base.
-    pub(super) fn dictionary(&self) -> &Arc<Dictionary<K>> {
+    pub(super) fn dictionary(&self) -> &Arc<Dictionary> {
         match &self.source {
             Source::Dictionary(dictionary) => dictionary,
             Source::Sibling(base) => &base.dictionary,

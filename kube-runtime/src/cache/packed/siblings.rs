@@ -25,31 +25,31 @@ use super::{
 const WORTHWHILE_BYTES: RangeInclusive<usize> = 256..=32 << 10;
 
 /// The record of a sibling that others are compressed against.
-pub(super) struct Base<K> {
+pub(super) struct Base {
     /// The whole record, which its own object shares until it changes.
     pub(super) bytes: Arc<[u8]>,
-    pub(super) dictionary: Arc<Dictionary<K>>,
+    pub(super) dictionary: Arc<Dictionary>,
 }
 
 /// What is known of the objects that have the same owners. Only the store's writer takes the lock.
-pub(super) struct Family<K>(Mutex<FamilyState<K>>);
+pub(super) struct Family(Mutex<FamilyState>);
 
-enum FamilyState<K> {
+enum FamilyState {
     Empty,
     /// An only child gains nothing from a base, and would keep an old state of itself alive as one.
     WithoutBase,
-    Based(Arc<Base<K>>),
+    Based(Arc<Base>),
 }
 
-impl<K> Default for Family<K> {
+impl Default for Family {
     fn default() -> Self {
         Self(Mutex::new(FamilyState::Empty))
     }
 }
 
-impl<K> Family<K> {
+impl Family {
     /// Stops offering a base that would keep an unwanted dictionary alive.
-    pub(super) fn forget_base_if(&self, is_unwanted: impl FnOnce(&Arc<Dictionary<K>>) -> bool) {
+    pub(super) fn forget_base_if(&self, is_unwanted: impl FnOnce(&Arc<Dictionary>) -> bool) {
         let mut state = self.0.lock();
         if matches!(&*state, FamilyState::Based(base) if is_unwanted(&base.dictionary)) {
             *state = FamilyState::WithoutBase;
@@ -58,18 +58,13 @@ impl<K> Family<K> {
 }
 
 /// Chooses what each object of a store is compressed against.
-pub(super) struct Compressor<K> {
+#[derive(Default)]
+pub(super) struct Compressor {
     /// The base that was used last, with its text. A list has siblings next to each other, as their names begin alike.
-    latest: Option<(Weak<Base<K>>, IndexedText)>,
+    latest: Option<(Weak<Base>, IndexedText)>,
 }
 
-impl<K> Default for Compressor<K> {
-    fn default() -> Self {
-        Self { latest: None }
-    }
-}
-
-impl<K> Compressor<K> {
+impl Compressor {
     /// The record of `header` and the encoded object in `workspace`, and what it takes to decompress that.
     ///
     /// `family` is `None` for an object without owners. `may_found` says that the object is known not to be an only
@@ -77,12 +72,12 @@ impl<K> Compressor<K> {
     pub(super) fn compress(
         &mut self,
         header: &[&[u8]],
-        family: Option<&Family<K>>,
+        family: Option<&Family>,
         may_found: bool,
-        dictionary: &Arc<Dictionary<K>>,
+        dictionary: &Arc<Dictionary>,
         workspace: &mut Workspace,
-    ) -> Option<(Arc<[u8]>, Source<K>)> {
-        let with_dictionary = |workspace: &mut Workspace| -> Option<(Arc<[u8]>, Source<K>)> {
+    ) -> Option<(Arc<[u8]>, Source)> {
+        let with_dictionary = |workspace: &mut Workspace| -> Option<(Arc<[u8]>, Source)> {
             Some((
                 workspace.compress(header, &dictionary.content)?.into(),
                 Source::Dictionary(Arc::clone(dictionary)),
@@ -122,7 +117,7 @@ impl<K> Compressor<K> {
         Some((bytes, source))
     }
 
-    fn text_of(&mut self, base: &Arc<Base<K>>, workspace: &mut Workspace) -> Option<&IndexedText> {
+    fn text_of(&mut self, base: &Arc<Base>, workspace: &mut Workspace) -> Option<&IndexedText> {
         if self.latest.as_ref().is_none_or(|(latest, _)| latest.as_ptr() != Arc::as_ptr(base)) {
             let text = workspace.decompress_base(Block::of(&base.bytes), base.dictionary.content.text())?;
             self.latest = Some((Arc::downgrade(base), IndexedText::new(text.into())));

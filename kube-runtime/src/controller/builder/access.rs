@@ -57,6 +57,11 @@ impl Access {
         Self { usage, kind, is_cluster_scoped: is_cluster_scoped::<K>(), coverage }
     }
 
+    /// One that covers the same places as the controller's own kind, which may not be known yet.
+    pub(crate) fn beside_primary<K: Resource<DynamicType: Default> + 'static>(usage: Usage) -> Self {
+        Self::new::<K>(usage, &K::DynamicType::default(), None)
+    }
+
     /// Whether the objects come from a stream, so that their cluster and namespaces are unknown.
     pub fn is_stream(&self) -> bool {
         self.coverage.is_none()
@@ -145,8 +150,8 @@ impl Accesses {
         self.placed.push(access);
     }
 
-    pub(crate) fn add_beside_primary<K: Resource<DynamicType: Default> + 'static>(&mut self, usage: Usage) {
-        self.beside_primary.push(Access::new::<K>(usage, &K::DynamicType::default(), None));
+    pub(crate) fn add_beside_primary(&mut self, access: Access) {
+        self.beside_primary.push(access);
     }
 
     pub(crate) fn all(&self, primary: &Coverage) -> impl Iterator<Item = Access> {

@@ -1,10 +1,10 @@
 //! The kinds that a controller's passes may write as children, or read.
 
-use std::{convert::identity, sync::Arc};
+use std::sync::Arc;
 
 use kube_client::{
     Resource,
-    core::{ApiResource, PartialObjectMeta},
+    core::{ApiResource, PartialObjectMeta, PartialObjectMetaExt},
 };
 
 use super::{
@@ -26,7 +26,11 @@ use crate::{
 /// A pass may have read any state, by a selector that matches no other.
 const DETAIL_OF_READS: Detail = Detail::EveryState;
 
-type Metadata<K> = Informer<PartialObjectMeta<K>>;
+type AnyPredicate = Box<dyn Fn(&PartialObjectMeta) -> Option<u64> + Send + Sync>;
+
+fn untyped<K>(predicate: impl Predicate<PartialObjectMeta<K>> + Send + Sync + 'static) -> AnyPredicate {
+    Box::new(move |object| predicate.hash_property(&object.metadata.clone().into_response_partial()))
+}
 
 /// Adds an input once the controller's client and field manager are final.
 type Deferred<K> = Box<dyn FnOnce(Controller<K>) -> Controller<K> + Send>;
@@ -73,7 +77,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.manages_beside_primary::<Child>(Presence::Required, identity)
+        self.declare(Access::beside_primary::<Child>(Usage::Managed), Presence::Required, None)
     }
 
     /// [`manages`](Self::manages) for a kind whose CRD may be missing, come or go. The controller does not wait for it.
@@ -83,7 +87,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.manages_beside_primary::<Child>(Presence::Optional, identity)
+        self.declare(Access::beside_primary::<Child>(Usage::Managed), Presence::Optional, None)
     }
 
     /// [`manages`](Self::manages), where an update of a child reconciles its owner only if it passes one of the
@@ -96,7 +100,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.manages_beside_primary::<Child>(Presence::Required, |children| children.when_changed(predicate))
+        self.declare(Access::beside_primary::<Child>(Usage::Managed), Presence::Required, Some(untyped(predicate)))
     }
 
     /// Lets passes have children of any kind, typed or as `DynamicObject`s, in the controller's clusters.
@@ -141,7 +145,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.reads_beside_primary::<Other>(Presence::Required, identity)
+        self.declare(Access::beside_primary::<Other>(Usage::Read), Presence::Required, None)
     }
 
     /// [`reads`](Self::reads) for a kind whose CRD may be missing, come or go. Without it, the kind has no objects.
@@ -150,7 +154,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.reads_beside_primary::<Other>(Presence::Optional, identity)
+        self.declare(Access::beside_primary::<Other>(Usage::Read), Presence::Optional, None)
     }
 
     /// [`reads`](Self::reads), where an update reconciles the readers only if it passes one of the
@@ -163,7 +167,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.reads_beside_primary::<Other>(Presence::Required, |others| others.when_changed(predicate))
+        self.declare(Access::beside_primary::<Other>(Usage::Read), Presence::Required, Some(untyped(predicate)))
     }
 
     /// Lets passes read any kind, typed or [by its name](crate::pass::Pass::of_kind), in the controller's clusters. A kind
@@ -221,40 +225,26 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
             || self.accesses().iter().any(|access| access.usage == Usage::Managed)
     }
 
-    /// `adapt` may add a filter to the kind's informer.
-    fn manages_beside_primary<Child>(
-        mut self,
-        presence: Presence,
-        adapt: impl FnOnce(Metadata<Child>) -> Metadata<Child> + Send + 'static,
-    ) -> Self
-    where
-        Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
-    {
-        self.declarations.accesses.add_beside_primary::<Child>(Usage::Managed);
+    /// Has a kind watched wherever the controller's own kind is, once that is known.
+    fn declare(mut self, access: Access, presence: Presence, predicate: Option<AnyPredicate>) -> Self {
+        self.declarations.accesses.add_beside_primary(access.clone());
         self.at_start(move |controller| {
-            // Without a field manager, each use of children fails and says why.
-            let Ok(manager) = controller.field_manager() else { return controller };
-            let config = manager.selecting_children();
-            let children =
-                Informer::covering(controller.primary_coverage(), Default::default(), config, presence);
-            controller.manages_informer(&adapt(children))
-        })
-    }
-
-    fn reads_beside_primary<Other>(
-        mut self,
-        presence: Presence,
-        adapt: impl FnOnce(Metadata<Other>) -> Metadata<Other> + Send + 'static,
-    ) -> Self
-    where
-        Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
-    {
-        self.declarations.accesses.add_beside_primary::<Other>(Usage::Read);
-        self.at_start(move |controller| {
-            let config = watcher::Config::default();
-            let others =
-                Informer::covering(controller.primary_coverage(), Default::default(), config, presence);
-            controller.reads_informer(&adapt(others))
+            let config = match (access.usage, controller.field_manager()) {
+                (Usage::Managed, Ok(manager)) => manager.selecting_children(),
+                // Without a field manager, each use of children fails and says why.
+                (Usage::Managed, Err(_)) => return controller,
+                _ => watcher::Config::default(),
+            };
+            let Access { usage, kind, is_cluster_scoped, .. } = access;
+            let mut informer =
+                Informer::covering(controller.primary_coverage(), kind, is_cluster_scoped, config, presence);
+            if let Some(predicate) = predicate {
+                informer = informer.when_changed(predicate);
+            }
+            match usage {
+                Usage::Managed => controller.manages_informer(&informer),
+                _ => controller.reads_informer(&informer),
+            }
         })
     }
 

@@ -82,7 +82,7 @@ where
         let is_of_deleted_object = tombstone.is_some();
         let object = match &current {
             _ if is_of_deleted_object => tombstone,
-            Some(Current::Object(stored)) => stored.object(),
+            Some(Current::Object(stored)) => primary.store.lend(stored),
             Some(Current::Undecodable(_)) | None => None,
         };
         let Some(object) = object else {

@@ -2,11 +2,13 @@
 
 use std::any::{Any, type_name};
 
+use futures::future::BoxFuture;
 use kube_client::{
     Api, Resource,
     core::{ApiResource, DynamicObject, ObjectMeta, StaticKind},
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
     Error, Remembered,
@@ -94,28 +96,30 @@ impl Location {
 
     /// The object in the wanted state if that is remembered, and else in its present state on the server. Passes that
     /// want it at the same time share a request.
-    pub(super) async fn load(
-        &self,
-        wanted: Wanted<'_>,
-        remembered: &Remembered,
-    ) -> Result<Option<DynamicObject>, Error> {
-        let (slot, began) = (self.slot(), Moment::now());
-        if let Some(object) = remembered.recall(slot, &self.resource, wanted) {
-            return Ok(Some(object));
-        }
-        let _turn = remembered.turn_to_fetch(slot).await;
-        let fetched_meanwhile = remembered
-            .recall(slot, &self.resource, wanted)
-            .or_else(|| remembered.asked_after(slot, &self.resource, began));
-        if fetched_meanwhile.is_some() {
-            return Ok(fetched_meanwhile);
-        }
-        let asked = Moment::now();
-        let object = self.get().await?;
-        if let Some(object) = &object {
-            remembered.put(slot, object, asked);
-        }
-        Ok(object)
+    pub(super) fn load<'a>(
+        &'a self,
+        wanted: Wanted<'a>,
+        remembered: &'a Remembered,
+    ) -> BoxFuture<'a, Result<Option<DynamicObject>, Error>> {
+        Box::pin(async move {
+            let (slot, began) = (self.slot(), Moment::now());
+            if let Some(object) = remembered.recall(slot, &self.resource, wanted) {
+                return Ok(Some(object));
+            }
+            let _turn = remembered.turn_to_fetch(slot).await;
+            let fetched_meanwhile = remembered
+                .recall(slot, &self.resource, wanted)
+                .or_else(|| remembered.asked_after(slot, &self.resource, began));
+            if fetched_meanwhile.is_some() {
+                return Ok(fetched_meanwhile);
+            }
+            let asked = Moment::now();
+            let object = self.get().await?;
+            if let Some(object) = &object {
+                remembered.put(slot, object, asked);
+            }
+            Ok(object)
+        })
     }
 
     pub(super) fn parse<K: Resource + DeserializeOwned>(&self, object: DynamicObject) -> Result<K, Error> {
@@ -143,6 +147,13 @@ where
 }
 
 fn through_json<K: Serialize>(object: &K) -> Result<DynamicObject, Error> {
-    let erased = serde_json::to_value(object).and_then(serde_json::from_value);
+    let erased = serde_json::to_value(object).and_then(split_off_metadata);
     erased.map_err(|error| Error::Usage(format!("cannot write a {} as JSON: {error}", type_name::<K>())))
+}
+
+/// Unlike deserializing, this does not build the whole tree again.
+fn split_off_metadata(object: Value) -> serde_json::Result<DynamicObject> {
+    let Value::Object(mut fields) = object else { return serde_json::from_value(object) };
+    let metadata: Option<ObjectMeta> = serde_json::from_value(fields.remove("metadata").unwrap_or_default())?;
+    Ok(DynamicObject::from_parts(metadata.unwrap_or_default(), fields))
 }

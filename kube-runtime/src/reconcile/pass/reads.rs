@@ -1,6 +1,6 @@
 //! Reads that reconcile the reader when their answer changes.
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::BoxFuture};
 use hashbrown::HashSet;
 use kube_client::{
     Resource,
@@ -99,57 +99,59 @@ impl Pass {
 }
 
 /// The whole objects of which `cached` is the metadata, as far as they still exist and match.
-pub(super) async fn load_all(
-    state: &PassState,
-    watch: &Watch,
-    kind: &Kind,
-    namespace: Option<&str>,
-    selector: &Selector,
+pub(super) fn load_all<'a>(
+    state: &'a PassState,
+    watch: &'a Watch,
+    kind: &'a Kind,
+    namespace: Option<&'a str>,
+    selector: &'a Selector,
     cached: Vec<ObjectMeta>,
-) -> Result<Vec<DynamicObject>, Error> {
-    let remembered = &state.declared.remembered;
-    let location_of = |meta: &ObjectMeta| Location::new(&watch.cluster, &kind.resource, key_of(meta));
-    let mut objects = Vec::new();
-    let mut missing = cached;
-    let mut take_remembered = |missing: &mut Vec<ObjectMeta>| {
-        missing.retain(|meta| {
-            let object = remembered.recall(location_of(meta).slot(), &kind.resource, watch.wanting(meta));
-            let is_missing = object.is_none();
-            objects.extend(object);
-            is_missing
-        });
-    };
-    take_remembered(&mut missing);
-
-    let namespace = namespace.or(watch.scope.namespace.as_deref());
-    let collection = Location::new(&watch.cluster, &kind.resource, (namespace, &format!("*{selector}")));
-    let mut turn = None;
-    if missing.len() > MOST_GETS {
-        turn = Some(remembered.turn_to_fetch(collection.slot()).await);
+) -> BoxFuture<'a, Result<Vec<DynamicObject>, Error>> {
+    Box::pin(async move {
+        let remembered = &state.declared.remembered;
+        let location_of = |meta: &ObjectMeta| Location::new(&watch.cluster, &kind.resource, key_of(meta));
+        let mut objects = Vec::new();
+        let mut missing = cached;
+        let mut take_remembered = |missing: &mut Vec<ObjectMeta>| {
+            missing.retain(|meta| {
+                let object = remembered.recall(location_of(meta).slot(), &kind.resource, watch.wanting(meta));
+                let is_missing = object.is_none();
+                objects.extend(object);
+                is_missing
+            });
+        };
         take_remembered(&mut missing);
-    }
-    if missing.len() <= MOST_GETS {
-        drop(turn);
-        for meta in &missing {
-            objects.extend(location_of(meta).load(watch.wanting(meta), remembered).await?);
+
+        let namespace = namespace.or(watch.scope.namespace.as_deref());
+        let collection = Location::new(&watch.cluster, &kind.resource, (namespace, &format!("*{selector}")));
+        let mut turn = None;
+        if missing.len() > MOST_GETS {
+            turn = Some(remembered.turn_to_fetch(collection.slot()).await);
+            take_remembered(&mut missing);
         }
-    } else {
-        let missing: HashSet<_> = missing.iter().map(|meta| OwnedKey::new(key_of(meta))).collect();
-        let (params, asked) = (watch.scope.list_params().labels_from(selector), Moment::now());
-        let mut listed = collection.api().list_stream(&params);
-        while let Some(object) =
-            watch.end_if_unserved(listed.try_next().await).map_err(collection.cannot("list"))?
-        {
-            // What the cache does not hold yet is left out. It may go again in a gap of the watch, and trigger nobody.
-            if missing.contains(&OwnedKey::new(key_of(&object.metadata))) {
-                remembered.put(location_of(&object.metadata).slot(), &object, asked);
-                objects.push(object);
+        if missing.len() <= MOST_GETS {
+            drop(turn);
+            for meta in &missing {
+                objects.extend(location_of(meta).load(watch.wanting(meta), remembered).await?);
+            }
+        } else {
+            let missing: HashSet<_> = missing.iter().map(|meta| OwnedKey::new(key_of(meta))).collect();
+            let (params, asked) = (watch.scope.list_params().labels_from(selector), Moment::now());
+            let mut listed = collection.api().list_stream(&params);
+            while let Some(object) =
+                watch.end_if_unserved(listed.try_next().await).map_err(collection.cannot("list"))?
+            {
+                // What the cache does not hold yet is left out. It may go again in a gap of the watch, and trigger nobody.
+                if missing.contains(&OwnedKey::new(key_of(&object.metadata))) {
+                    remembered.put(location_of(&object.metadata).slot(), &object, asked);
+                    objects.push(object);
+                }
             }
         }
-    }
-    let label = |object: &'_ DynamicObject| {
-        selector.matches_with(|key| object.metadata.labels.as_ref()?.get(key).map(String::as_str))
-    };
-    objects.retain(label);
-    Ok(objects)
+        let label = |object: &'_ DynamicObject| {
+            selector.matches_with(|key| object.metadata.labels.as_ref()?.get(key).map(String::as_str))
+        };
+        objects.retain(label);
+        Ok(objects)
+    })
 }

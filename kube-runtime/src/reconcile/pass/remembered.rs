@@ -59,7 +59,7 @@ pub(super) fn state_of(object: &ObjectMeta) -> u64 {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Form {
     Whole,
-    /// What the server added to an applied child. Each pass brings the rest, however large it is.
+    /// What the server added to an applied child, besides metadata. Each pass brings the rest, however large it is.
     Difference,
 }
 
@@ -112,7 +112,7 @@ impl Remembered {
         stored: &DynamicObject,
         asked: Moment,
     ) {
-        let difference = merge_patch(&json!(sent), &json!(stored)).unwrap_or_else(|| json!({}));
+        let difference = merge_patch(&sent.data, &stored.data).unwrap_or_else(|| json!({}));
         self.put_json((slot, Form::Difference), &stored.metadata, difference.to_string().as_bytes(), asked);
     }
 
@@ -153,18 +153,9 @@ impl Remembered {
         (object.types.as_ref()?.api_version == resource.api_version).then_some(object)
     }
 
-    /// An applied child in the wanted state. `sent` must be what its [`LastWrite`] was of.
-    pub(super) fn recall_applied(
-        &self,
-        slot: Slot,
-        sent: &DynamicObject,
-        wanted: Wanted<'_>,
-    ) -> Option<DynamicObject> {
-        let difference = self.json((slot, Form::Difference), |entry| entry.serves(wanted))?;
-        let difference: Value = serde_json::from_slice(&difference).ok()?;
-        let mut child = json!(sent);
-        json_patch::merge(&mut child, &difference);
-        serde_json::from_value(child).ok()
+    /// The merge patch from the `data` of a child's [`LastWrite`] to that of the wanted state.
+    pub(super) fn recall_difference(&self, slot: Slot, wanted: Wanted<'_>) -> Option<Value> {
+        serde_json::from_slice(&self.json((slot, Form::Difference), |entry| entry.serves(wanted))?).ok()
     }
 
     fn json(&self, key: (Slot, Form), serves: impl Fn(&Entry) -> bool) -> Option<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kube_client::{
     Resource,
     core::{ApiResource, DynamicObject, GroupVersionKind, StaticKind},
@@ -108,14 +109,20 @@ impl Pass {
         self.discover(gvk, if is_in_doubt { Trust::OnlyFresh } else { Trust::Remembered }).await
     }
 
-    async fn discover(&self, gvk: &GroupVersionKind, trust: Trust) -> Result<Option<Kind>, Error> {
-        let state = self.state()?;
-        let kind = Box::pin(discovery::find(&self.cluster_in(state).client(), gvk, trust)).await?;
-        if kind.is_none() {
-            state.ask_for_recheck();
-            self.children().keep_unserved(ApiResource::from_gvk(gvk));
-        }
-        Ok(kind)
+    fn discover<'a>(
+        &'a self,
+        gvk: &'a GroupVersionKind,
+        trust: Trust,
+    ) -> BoxFuture<'a, Result<Option<Kind>, Error>> {
+        Box::pin(async move {
+            let state = self.state()?;
+            let kind = discovery::find(&self.cluster_in(state).client(), gvk, trust).await?;
+            if kind.is_none() {
+                state.ask_for_recheck();
+                self.children().keep_unserved(ApiResource::from_gvk(gvk));
+            }
+            Ok(kind)
+        })
     }
 
     fn watches_of_version(&self, state: &PassState, gvk: &GroupVersionKind) -> Vec<Watch> {

@@ -81,7 +81,7 @@ impl Pass {
             let edited = to_json(&status)?;
             let completed = with_conventions(edited.clone(), &before, object.meta().generation);
             // The type drops what it has no field for. One that refuses unknown fields gets only its conditions completed.
-            let typed = |json: &Value| serde_json::from_value::<Option<K::Status>>(json.clone()).ok();
+            let typed = |json: &Value| redact::from_value::<Option<K::Status>>(json).ok();
             let without_generation = || typed(&without(&completed, GENERATION));
             let after = match typed(&completed).or_else(without_generation) {
                 Some(status) => to_json(&status)?,

@@ -111,7 +111,7 @@ impl Pass {
     pub async fn publish_event(&self, event: impl Into<Event>) {
         let event = event.into();
         if let Some(subject) = self.subject() {
-            Box::pin(subject.publish(event)).await;
+            subject.publish(event).await;
         } else if self.trace.is_recording {
             self.trace.told.lock().events.push(event);
         }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use kube_client::core::{ApiResource, ObjectMeta};
 
 use super::{Error, remembered::Wanted};
@@ -84,20 +85,22 @@ impl Watch {
     }
 
     /// Waits a little for the cache to show all earlier writes, unless its watch is failing.
-    pub(super) async fn catch_up(&self) -> Result<(), Error> {
-        if self.is_caught_up() {
-            return Ok(());
-        }
-        let is_decided = |progress: &Progress| progress.is_caught_up() || progress.is_failing;
-        let decided = tokio::time::timeout(PATIENCE, after_a_list(&*self.cache, is_decided)).await;
-        if decided.is_ok() && self.is_caught_up() {
-            return Ok(());
-        }
-        Err(Error::NotSynced(Box::new(WatchHealth {
-            synced: false,
-            namespace: self.scope.namespace.clone(),
-            selector: self.scope.selectors(),
-            ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
-        })))
+    pub(super) fn catch_up(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            if self.is_caught_up() {
+                return Ok(());
+            }
+            let is_decided = |progress: &Progress| progress.is_caught_up() || progress.is_failing;
+            let decided = tokio::time::timeout(PATIENCE, after_a_list(&*self.cache, is_decided)).await;
+            if decided.is_ok() && self.is_caught_up() {
+                return Ok(());
+            }
+            Err(Error::NotSynced(Box::new(WatchHealth {
+                synced: false,
+                namespace: self.scope.namespace.clone(),
+                selector: self.scope.selectors(),
+                ..self.cache.watch_health(self.cluster.name(), &self.resource.kind)
+            })))
+        })
     }
 }

@@ -49,7 +49,7 @@ fn namespace(api: &Api<ConfigMap>) -> &str {
     api.namespace().unwrap_or(api.client().default_namespace())
 }
 
-fn join_watch(api: Api<ConfigMap>, name: &str) -> WatchHandle<ConfigMap, Arc<Topic>> {
+fn join_watch(api: Api<ConfigMap>, name: &str) -> WatchHandle<Arc<Topic>> {
     let config_map = api.describe(name);
     let config = watcher::Config::default().named(name).without_managed_fields();
     let watch = WatchHandle::join(api, &config, false, Presence::Required, |_| {

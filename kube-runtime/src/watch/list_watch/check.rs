@@ -36,8 +36,8 @@ pub(super) enum Finding {
     Digest(u32),
 }
 
-pub(super) struct Check<K> {
-    pub(super) api: Api<K>,
+pub(super) struct Check {
+    pub(super) api: Api<()>,
     pub(super) config: Config,
     pub(super) hasher: Hasher,
     /// The version at which the objects had `digest`.
@@ -47,7 +47,7 @@ pub(super) struct Check<K> {
     pub(super) newest: Option<Newest>,
 }
 
-impl<K> Check<K> {
+impl Check {
     pub(super) async fn run(self, depth: Depth) -> Result<Finding, Error> {
         if !self.agrees_at_a_glance().await? {
             return Ok(Finding::Diverged);
@@ -78,7 +78,7 @@ impl<K> Check<K> {
             params.limit = None;
         }
         let mut has_other_content = false;
-        let compare = |frame: Frame<K>| {
+        let compare = |frame: Frame<()>| {
             let Some(newest) = &self.newest else { return };
             let object = frame.identity();
             has_other_content |= object.name.as_deref() == Some(&newest.name)
@@ -92,7 +92,7 @@ impl<K> Check<K> {
 
     /// The digest of the objects at a version, or of the latest.
     async fn served_digest(&self, version: Option<&str>) -> Result<u32, Error> {
-        let api = self.api.metadata().without_managed_fields();
+        let api = self.api.metadata().without_managed_fields().untyped();
         let paged =
             ListParams { limit: self.config.page_size.filter(|size| *size > 0), ..self.config.list_params() };
         let mut params = ListParams {
@@ -112,10 +112,10 @@ impl<K> Check<K> {
     }
 }
 
-async fn read_page<K>(
-    api: &Api<K>,
+async fn read_page(
+    api: &Api<()>,
     params: &ListParams,
-    mut on_object: impl FnMut(Frame<K>),
+    mut on_object: impl FnMut(Frame<()>),
 ) -> Result<ListMeta, Error> {
     let read = async {
         let (mut page, mut metadata) = (api.list_frames(params).await?, ListMeta::default());

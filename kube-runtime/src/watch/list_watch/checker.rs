@@ -33,10 +33,10 @@ impl Checker {
     }
 
     /// Is ready when a check has found that the server differs from `summary`.
-    pub(super) fn poll_divergence<K: 'static>(
+    pub(super) fn poll_divergence(
         &mut self,
         cx: &mut Context<'_>,
-        api: &Api<K>,
+        api: &Api<()>,
         machine: &mut Machine,
         summary: &Summary,
     ) -> Poll<()> {
@@ -79,7 +79,7 @@ impl Checker {
         timer.poll_unpin(cx)
     }
 
-    fn start<K: 'static>(&mut self, depth: Depth, api: &Api<K>, machine: &mut Machine, summary: &Summary) {
+    fn start(&mut self, depth: Depth, api: &Api<()>, machine: &mut Machine, summary: &Summary) {
         machine.handle_check_start(depth);
         let check = Check {
             api: api.clone(),

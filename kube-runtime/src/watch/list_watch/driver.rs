@@ -6,13 +6,18 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use kube_client::{
     Api,
     api::{Frame, ListEvent, WatchEvent},
     core::watch::Bookmark,
     error::ResponseError,
 };
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
@@ -28,32 +33,43 @@ use crate::{object::parse_version, watch::moment::Moment};
 const END_MARKER: &str = "k8s.io/initial-events-end";
 
 /// Lists and watches for as long as it is polled. The stream never ends.
-pub(crate) fn steps<K: 'static>(
+pub(crate) fn steps<K: DeserializeOwned>(
     api: Api<K>,
     config: Config,
     control: Arc<ListControl>,
 ) -> impl Stream<Item = WatchStep<K>> + Send + Unpin {
-    // The errors of such a client would only fill the log.
-    let is_offline = api.client().is_offline();
-    let mut driver = Driver::new(api, config, control);
-    futures::stream::poll_fn(
-        move |cx| if is_offline { Poll::Pending } else { driver.poll_step(cx).map(Some) },
-    )
+    let decoder = api.kept_decoder();
+    untyped_steps(api.untyped(), config, control).map(move |step| step.typed(&decoder))
 }
+
+pub(crate) fn untyped_steps(
+    api: Api<()>,
+    config: Config,
+    control: Arc<ListControl>,
+) -> BoxStream<'static, Step> {
+    // The errors of such a client would only fill the log.
+    if api.client().is_offline() {
+        return stream::pending().boxed();
+    }
+    let mut driver = Driver::new(api, config, control);
+    stream::poll_fn(move |cx| driver.poll_step(cx).map(Some)).boxed()
+}
+
+type Step = WatchStep<()>;
 
 /// Where the current request stands.
-enum Exchange<K> {
+enum Exchange {
     Due,
     Opening(BoxFuture<'static, kube_client::Result<Self>>),
-    Page(BoxStream<'static, kube_client::Result<ListEvent<Frame<K>>>>),
-    Watch(BoxStream<'static, kube_client::Result<WatchEvent<Frame<K>>>>),
+    Page(BoxStream<'static, kube_client::Result<ListEvent<Frame<()>>>>),
+    Watch(BoxStream<'static, kube_client::Result<WatchEvent<Frame<()>>>>),
 }
 
-struct Driver<K> {
-    api: Api<K>,
+struct Driver {
+    api: Api<()>,
     machine: Machine,
     control: Arc<ListControl>,
-    exchange: Exchange<K>,
+    exchange: Exchange,
     summary: Summary,
     checker: Checker,
     /// Ends a backoff, or the wait for the server. Moving one timer costs less than starting one for each event.
@@ -68,8 +84,8 @@ struct Driver<K> {
     is_unserved: bool,
 }
 
-impl<K: 'static> Driver<K> {
-    fn new(api: Api<K>, config: Config, control: Arc<ListControl>) -> Self {
+impl Driver {
+    fn new(api: Api<()>, config: Config, control: Arc<ListControl>) -> Self {
         let api = if config.managed_fields == Some(false) { api.without_managed_fields() } else { api };
         Self {
             api,
@@ -86,7 +102,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<WatchStep<K>> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step> {
         if std::mem::take(&mut self.became_watch) {
             return Poll::Ready(WatchStep::Connected);
         }
@@ -102,7 +118,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
+    fn poll_exchange(&mut self, cx: &mut Context<'_>) -> Poll<Option<Step>> {
         self.control.wake_on_wish(cx.waker());
         // Whoever asks may have just installed the kind.
         if self.is_unserved && self.control.take_wish() {
@@ -142,7 +158,7 @@ impl<K: 'static> Driver<K> {
     }
 
     /// Waits for the end of a backoff, for a relist to fall due, or for the patience with the server to run out.
-    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchStep<K>>> {
+    fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<Option<Step>> {
         let next_request = self.machine.not_before().or(self.machine.relist_due());
         let patience = self.machine.patience();
         let deadline = || match self.exchange {
@@ -164,7 +180,7 @@ impl<K: 'static> Driver<K> {
         })
     }
 
-    fn send(&mut self) -> Option<WatchStep<K>> {
+    fn send(&mut self) -> Option<Step> {
         self.is_unserved = false;
         let request = self.machine.next_request(Instant::now());
         let asked = if self.machine.may_be_stale() { Moment::LONG_AGO } else { Moment::now() };
@@ -176,7 +192,7 @@ impl<K: 'static> Driver<K> {
         None
     }
 
-    fn on_open(&mut self, response: Exchange<K>) -> Option<WatchStep<K>> {
+    fn on_open(&mut self, response: Exchange) -> Option<Step> {
         self.exchange = response;
         match self.machine.handle_open(Instant::now()) {
             Start::List => {
@@ -194,7 +210,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn on_divergence(&mut self) -> Option<WatchStep<K>> {
+    fn on_divergence(&mut self) -> Option<Step> {
         tracing::info!(
             url = self.api.resource_url(),
             "the server may have been restored, so it is listed again"
@@ -204,12 +220,12 @@ impl<K: 'static> Driver<K> {
         None
     }
 
-    fn on_listed(&mut self, frame: Frame<K>) -> Option<WatchStep<K>> {
+    fn on_listed(&mut self, frame: Frame<()>) -> Option<Step> {
         self.summary.add(&frame.identity(), |hasher| hasher.of_content(&frame));
         Some(WatchStep::Listed(frame))
     }
 
-    fn on_page_event(&mut self, event: ListEvent<Frame<K>>) -> Option<WatchStep<K>> {
+    fn on_page_event(&mut self, event: ListEvent<Frame<()>>) -> Option<Step> {
         match event {
             ListEvent::Metadata(list) => {
                 self.machine.handle_page_metadata(list.continue_, list.resource_version);
@@ -222,7 +238,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn on_streaming_list_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
+    fn on_streaming_list_event(&mut self, event: WatchEvent<Frame<()>>) -> Option<Step> {
         match event {
             WatchEvent::Added(frame) => self.on_listed(frame),
             WatchEvent::Bookmark(bookmark) if is_end_marker(&bookmark) => {
@@ -241,7 +257,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn on_watch_event(&mut self, event: WatchEvent<Frame<K>>) -> Option<WatchStep<K>> {
+    fn on_watch_event(&mut self, event: WatchEvent<Frame<()>>) -> Option<Step> {
         match event {
             WatchEvent::Added(frame) | WatchEvent::Modified(frame) => self.on_change(frame, false),
             WatchEvent::Deleted(frame) => self.on_change(frame, true),
@@ -262,7 +278,7 @@ impl<K: 'static> Driver<K> {
         }
     }
 
-    fn on_change(&mut self, frame: Frame<K>, is_deletion: bool) -> Option<WatchStep<K>> {
+    fn on_change(&mut self, frame: Frame<()>, is_deletion: bool) -> Option<Step> {
         let (object, content) = (frame.identity(), self.summary.hasher.of_content(&frame));
         let version = object.resource_version.as_deref();
         let seen = version.and_then(parse_version).map(|version| Seen { version, is_deletion, content });
@@ -284,7 +300,7 @@ impl<K: 'static> Driver<K> {
         self.machine.version().map(str::to_owned)
     }
 
-    fn on_end(&mut self) -> Option<WatchStep<K>> {
+    fn on_end(&mut self) -> Option<Step> {
         self.exchange = Exchange::Due;
         let end = self.machine.handle_end(Instant::now());
         if matches!(end, End::Interrupted | End::ClosedEarly) {
@@ -305,7 +321,7 @@ impl<K: 'static> Driver<K> {
         &mut self,
         error: kube_client::Error,
         while_watching: fn(kube_client::Error) -> Error,
-    ) -> Option<WatchStep<K>> {
+    ) -> Option<Step> {
         if self.control.is_optional() && error.status().is_some_and(|status| status.code == 404) {
             return self.on_unserved();
         }
@@ -313,7 +329,7 @@ impl<K: 'static> Driver<K> {
         self.on_fault(Fault::of(&error), wrap(error))
     }
 
-    fn on_unserved(&mut self) -> Option<WatchStep<K>> {
+    fn on_unserved(&mut self) -> Option<Step> {
         self.exchange = Exchange::Due;
         self.is_unserved = self.machine.is_listing();
         self.machine.handle_unserved(Instant::now());
@@ -323,7 +339,7 @@ impl<K: 'static> Driver<K> {
         self.is_unserved.then_some(WatchStep::Unserved)
     }
 
-    fn on_fault(&mut self, fault: Fault, error: Error) -> Option<WatchStep<K>> {
+    fn on_fault(&mut self, fault: Fault, error: Error) -> Option<Step> {
         self.exchange = Exchange::Due;
         self.control.note_interruption();
         if self.machine.resume_suspended_watch(fault, Instant::now()) {
@@ -345,7 +361,7 @@ fn is_end_marker(bookmark: &Bookmark) -> bool {
         && !metadata.resource_version.is_empty()
 }
 
-async fn open<K: 'static>(api: Api<K>, request: Request) -> kube_client::Result<Exchange<K>> {
+async fn open(api: Api<()>, request: Request) -> kube_client::Result<Exchange> {
     Ok(match request {
         Request::Page(params) => Exchange::Page(api.list_frames(&params).await?.boxed()),
         Request::Watch(params, version) => {

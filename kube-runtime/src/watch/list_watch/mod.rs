@@ -25,4 +25,8 @@ pub use self::{
     error::{Error, Result},
     event::Event,
 };
-pub(crate) use self::{control::ListControl, driver::steps, step::WatchStep};
+pub(crate) use self::{
+    control::ListControl,
+    driver::{steps, untyped_steps},
+    step::WatchStep,
+};

@@ -1,4 +1,4 @@
-use kube_client::api::Frame;
+use kube_client::api::{Frame, KeptDecoder};
 use serde::de::DeserializeOwned;
 
 use super::{Error, Event, Result};
@@ -30,6 +30,22 @@ pub(crate) enum WatchStep<K> {
     /// In place of a whole list: the server does not serve the kind, which is [optional](crate::watch::presence).
     Unserved,
     Failed(Error),
+}
+
+impl WatchStep<()> {
+    pub(crate) fn typed<K>(self, decoder: &KeptDecoder<K>) -> WatchStep<K> {
+        match self {
+            Self::ListStarted => WatchStep::ListStarted,
+            Self::Listed(frame) => WatchStep::Listed(decoder.adopt(frame)),
+            Self::ListFinished { version } => WatchStep::ListFinished { version },
+            Self::Connected => WatchStep::Connected,
+            Self::Applied { frame, version } => WatchStep::Applied { frame: decoder.adopt(frame), version },
+            Self::Deleted { frame, version } => WatchStep::Deleted { frame: decoder.adopt(frame), version },
+            Self::Bookmark { version } => WatchStep::Bookmark { version },
+            Self::Unserved => WatchStep::Unserved,
+            Self::Failed(error) => WatchStep::Failed(error),
+        }
+    }
 }
 
 impl<K: DeserializeOwned> WatchStep<K> {

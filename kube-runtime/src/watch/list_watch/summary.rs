@@ -11,7 +11,7 @@ use crate::object::parse_version;
 pub(super) struct Hasher(DefaultHashBuilder);
 
 impl Hasher {
-    pub(super) fn of_content<K>(&self, frame: &Frame<K>) -> u64 {
+    pub(super) fn of_content(&self, frame: &Frame<()>) -> u64 {
         self.0.hash_one(frame.content())
     }
 

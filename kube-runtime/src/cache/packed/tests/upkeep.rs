@@ -15,7 +15,7 @@ use crate::{
     cache::{
         Stored,
         packed::{
-            Packed,
+            Record,
             dictionaries::{Dictionary, MAX_DICTIONARIES, SETTLED_ROUND},
         },
         reflector::{Index, ObjectRef, Store},
@@ -66,9 +66,9 @@ fn write(writer: &mut Writer<Object>, names: Range<usize>, era: u64) {
     names.for_each(|name| writer.apply(&Event::Apply(object(name, &text))));
 }
 
-fn records(store: &Store<Object>) -> impl Iterator<Item = Packed<Object>> {
+fn records(store: &Store<Object>) -> impl Iterator<Item = Record> {
     store.stored(|_| true).into_iter().map(|stored| match stored {
-        Stored::Packed(packed) => packed,
+        Stored::Packed(packed) => packed.record,
         Stored::Decoded(_) => panic!("an object was not packed"),
     })
 }
@@ -78,7 +78,7 @@ fn mean_size(store: &Store<Object>) -> usize {
 }
 
 /// The dictionaries in use that have content.
-fn dictionaries(store: &Store<Object>) -> Vec<Weak<Dictionary<Object>>> {
+fn dictionaries(store: &Store<Object>) -> Vec<Weak<Dictionary>> {
     let with_content = records(store).filter(|record| !record.dictionary().content.is_empty());
     let mut found: Vec<_> = with_content.map(|record| Arc::downgrade(record.dictionary())).collect();
     found.sort_by_key(Weak::as_ptr);

@@ -1,6 +1,8 @@
 //! Server-side apply of a child, unless it is known to change nothing.
 
+use futures::future::BoxFuture;
 use kube_client::core::{DynamicObject, ObjectMeta};
+use serde_json::Value;
 
 use super::{
     Children,
@@ -26,19 +28,21 @@ const VERSION_OF_NO_OBJECT: &str = "1";
 
 impl Children {
     /// Without a `kind`, the object names its own.
-    pub(super) async fn apply_erased(
+    pub(super) fn apply_erased(
         &self,
         kind: Option<Kind>,
         mut wanted: DynamicObject,
-    ) -> Result<(Location, DynamicObject), Error> {
-        let kind = match kind {
-            Some(kind) => kind,
-            None => self.pass.kind_named_by(&wanted).await?,
-        };
-        wish::normalize(&mut wanted, &kind.resource);
-        let mut target = self.target(&kind, &mut wanted.metadata)?;
-        let stored = target.apply(wanted).await?;
-        Ok((target.location, stored))
+    ) -> BoxFuture<'_, Result<(Location, DynamicObject), Error>> {
+        self.in_journal(async move {
+            let kind = match kind {
+                Some(kind) => kind,
+                None => self.pass.kind_named_by(&wanted).await?,
+            };
+            wish::normalize(&mut wanted, &kind.resource);
+            let mut target = self.target(&kind, &mut wanted.metadata)?;
+            let stored = target.apply(wanted).await?;
+            Ok((target.location, stored))
+        })
     }
 }
 
@@ -62,8 +66,15 @@ impl Target<'_> {
             wanted.metadata.clone_from(&unmarked);
             self.mark(&mut wanted.metadata);
             // The marks count too: a successor applies the same wish.
-            let wish = hash_of(&(digest, self.mode.is_exact, serde_json::json!(wanted.metadata)));
+            let wish = hash_of(&(digest, self.mode.is_exact, serde_json::to_vec(&wanted.metadata).ok()));
 
+            if let Some(difference) =
+                present.as_ref().and_then(|present| self.known_difference(present, wish))
+            {
+                json_patch::merge(&mut wanted.data, &difference);
+                wanted.metadata = ObjectMeta { managed_fields: None, ..present.unwrap_or_default() };
+                return Ok(wanted);
+            }
             let written = match &present {
                 None => match self.send_apply(&wanted, None, false).await {
                     Ok(written) => {
@@ -162,6 +173,15 @@ impl Target<'_> {
         self.become_sole_owner(written, is_adoption).await.map(Some)
     }
 
+    /// What the server has added to the child, if the same was last applied to it and it has not changed since.
+    fn known_difference(&self, present: &ObjectMeta, wish: u64) -> Option<Value> {
+        let (remembered, slot) = (&self.state.declared.remembered, self.location.slot());
+        remembered
+            .last_write(slot, present)
+            .filter(|last| last.wish == wish && last.state == state_of(present))?;
+        remembered.recall_difference(slot, self.watch.wanting(present))
+    }
+
     /// The child, if the same was last applied to it and nothing but its status has changed since.
     async fn as_last_applied(
         &self,
@@ -173,13 +193,9 @@ impl Target<'_> {
         let Some(last) = remembered.last_write(slot, present).filter(|last| last.wish == wish) else {
             return Ok(None);
         };
-        if last.state == state_of(present) {
-            if let Some(child) = remembered.recall_applied(slot, wanted, self.watch.wanting(present)) {
-                return Ok(Some(child));
-            }
-        } else if !last.has_status {
-            // Most changes to a child with a status are its own controller's reports, for which a read is enough. Any
-            // change to another child is drift.
+        // Most changes to a child with a status are its own controller's reports, for which a read is enough. Any change
+        // to another child is drift.
+        if last.state != state_of(present) && !last.has_status {
             return Ok(None);
         }
         let asked = Moment::now();

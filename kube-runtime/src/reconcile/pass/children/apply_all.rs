@@ -3,6 +3,7 @@
 //! All of a batch is checked before any of it is written. From the call until its last step has been written, the batch is
 //! unfinished and nothing is pruned in its cluster: an old child may still serve one that has not been updated yet.
 
+use futures::future::BoxFuture;
 use hashbrown::{HashMap, HashSet};
 use kube_client::core::{
     ApiResource, DynamicObject, GroupVersionKind,
@@ -31,34 +32,36 @@ struct Planned<'a> {
 }
 
 impl Children {
-    pub(super) async fn apply_batch(&self, batch: Batch) -> Result<Applied, Error> {
-        let state = self.pass.state()?;
-        let call = state.named().begin_batch(self.pass.cluster_in(state));
-        let plan = self.plan(batch).await?;
-        self.record(&plan).await?;
+    pub(super) fn apply_batch(&self, batch: Batch) -> BoxFuture<'_, Result<Applied, Error>> {
+        self.in_journal(async move {
+            let state = self.pass.state()?;
+            let call = state.named().begin_batch(self.pass.cluster_in(state));
+            let plan = self.plan(batch).await?;
+            self.record(&plan).await?;
 
-        let mut applied = Applied::default();
-        // kstatus counts a running Job as current, and it may need the rest of its stage. A later stage needs its result.
-        let mut running_jobs = Vec::new();
-        let mut plan = plan.into_iter().peekable();
-        let mut stage = None;
-        while let Some(step) = plan.peek().map(|child| child.position.apply_step()) {
-            if stage.replace(step.stage) != Some(step.stage) {
-                applied.unready.append(&mut running_jobs);
+            let mut applied = Applied::default();
+            // kstatus counts a running Job as current, and it may need the rest of its stage. A later stage needs its result.
+            let mut running_jobs = Vec::new();
+            let mut plan = plan.into_iter().peekable();
+            let mut stage = None;
+            while let Some(step) = plan.peek().map(|child| child.position.apply_step()) {
+                if stage.replace(step.stage) != Some(step.stage) {
+                    applied.unready.append(&mut running_jobs);
+                }
+                if let Some(unready) = applied.unready.first() {
+                    state.note_wait(|| unready.description.clone());
+                    return Ok(applied);
+                }
+                // One child that is refused does not keep the others of its step from being repaired.
+                let mut result = Ok(());
+                while let Some(child) = plan.next_if(|child| child.position.apply_step() == step) {
+                    result = result.and(child.apply(&mut applied, &mut running_jobs).await);
+                }
+                result?;
             }
-            if let Some(unready) = applied.unready.first() {
-                state.note_wait(|| unready.description.clone());
-                return Ok(applied);
-            }
-            // One child that is refused does not keep the others of its step from being repaired.
-            let mut result = Ok(());
-            while let Some(child) = plan.next_if(|child| child.position.apply_step() == step) {
-                result = result.and(child.apply(&mut applied, &mut running_jobs).await);
-            }
-            result?;
-        }
-        state.named().end_batch(call);
-        Ok(applied)
+            state.named().end_batch(call);
+            Ok(applied)
+        })
     }
 
     /// The children in the order of their writes.

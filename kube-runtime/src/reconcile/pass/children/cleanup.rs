@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kube_client::core::{ObjectMeta, Status, error_chain};
 
 use super::{
+    Children,
     marks::{OWNER_UID, annotation},
     propagation::{Propagation, is_being_collected},
     prune::{Purpose, Remaining},
@@ -28,15 +30,7 @@ impl Pass {
         if !state.declared.has_children() {
             return Ok(());
         }
-        let finish = async {
-            let is_live = state.owner_meta().deletion_timestamp.is_none() && !state.has_met_deletion();
-            let kept_up = if is_live { state.keep_up_unnamed().await } else { Ok(()) };
-            state.save_record_if_permitted().await?;
-            kept_up.or_else(
-                |error| if matches!(error, Error::OwnerDeleted { .. }) { Ok(()) } else { Err(error) },
-            )
-        };
-        state.journal.clone().scope(Box::pin(finish)).await
+        self.children().keep_up(state).await
     }
 
     /// Whether a reconciler has failed only because its object, or that object's namespace, is being deleted. The
@@ -86,12 +80,14 @@ impl Pass {
 
     /// If the object is being deleted, removes the children that garbage collection cannot reach, and then the record of
     /// them. Returns the action with which to wait for them, if they go in steps or the deletion is in the foreground.
-    pub(crate) async fn remove_children(&self) -> Result<Option<Action>, Error> {
-        let state = self.state()?;
-        if state.owner_meta().deletion_timestamp.is_none() || !state.can_clean_up() {
-            return Ok(None);
-        }
-        state.journal.clone().scope(Box::pin(state.clean_up())).await
+    pub(crate) fn remove_children(&self) -> BoxFuture<'_, Result<Option<Action>, Error>> {
+        Box::pin(async move {
+            let state = self.state()?;
+            if state.owner_meta().deletion_timestamp.is_none() || !state.can_clean_up() {
+                return Ok(None);
+            }
+            state.journal.clone().scope(state.clean_up()).await
+        })
     }
 
     /// Whether the object is being deleted, and the library's finalizer holds that up.
@@ -111,23 +107,40 @@ impl Pass {
 
     /// For an object whose deletion the library [holds up](Self::holds_deletion). Like garbage collection, it removes the
     /// children only when all other finalizers have gone. Returns what follows the pass, in place of `action`.
-    pub(crate) async fn finish_deletion(&self, action: Action) -> Result<Action, Error> {
-        if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
-            return Ok(self.remove_children().await?.unwrap_or_else(Action::await_change));
-        }
-        Ok(Action::requeue(action.requeue_after().map_or(RECHECK, |delay| delay.min(RECHECK))))
+    pub(crate) fn finish_deletion(&self, action: Action) -> BoxFuture<'_, Result<Action, Error>> {
+        Box::pin(async move {
+            if has_only_library_finalizers(&self.state()?.latest_owner_meta().await) {
+                return Ok(self.remove_children().await?.unwrap_or_else(Action::await_change));
+            }
+            Ok(Action::requeue(action.requeue_after().map_or(RECHECK, |delay| delay.min(RECHECK))))
+        })
     }
 
     /// For the final state of an object that [seems to have been deleted past its finalizer](OwnerGuard::was_passed_over).
-    pub(crate) async fn clean_up_after_deletion(&self) -> Result<(), Error> {
-        let state = self.state()?;
-        // The same event comes for an object that has only left the watch's selectors.
-        let latest = state.owner_location().get_metadata().await?;
-        if latest.is_some_and(|latest| latest.uid == state.owner_meta().uid) {
-            return Ok(());
-        }
-        // The server gives an object a finalizer for any other policy, and so cannot delete it at once.
-        state.remove(&Purpose::Cleanup(Propagation::Background)).await.map(drop)
+    pub(crate) fn clean_up_after_deletion(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move {
+            let state = self.state()?;
+            // The same event comes for an object that has only left the watch's selectors.
+            let latest = state.owner_location().get_metadata().await?;
+            if latest.is_some_and(|latest| latest.uid == state.owner_meta().uid) {
+                return Ok(());
+            }
+            // The server gives an object a finalizer for any other policy, and so cannot delete it at once.
+            state.remove(&Purpose::Cleanup(Propagation::Background)).await.map(drop)
+        })
+    }
+}
+
+impl Children {
+    fn keep_up<'a>(&self, state: &'a PassState) -> BoxFuture<'a, Result<(), Error>> {
+        self.in_journal(async {
+            let is_live = state.owner_meta().deletion_timestamp.is_none() && !state.has_met_deletion();
+            let kept_up = if is_live { state.keep_up_unnamed().await } else { Ok(()) };
+            state.save_record_if_permitted().await?;
+            kept_up.or_else(
+                |error| if matches!(error, Error::OwnerDeleted { .. }) { Ok(()) } else { Err(error) },
+            )
+        })
     }
 }
 

@@ -43,7 +43,7 @@ mod wish;
 
 use std::sync::Arc;
 
-use futures::future::Either;
+use futures::future::BoxFuture;
 use k8s_openapi::api::batch::v1::Job;
 use kube_client::{
     Resource,
@@ -148,7 +148,7 @@ impl Children {
         K: Resource<DynamicType: StaticKind> + Serialize + DeserializeOwned + 'static,
     {
         let (kind, wanted) = (Kind::of::<K>(), into_dynamic(child)?);
-        let (location, stored) = self.in_journal(self.apply_erased(kind, wanted)).await?;
+        let (location, stored) = self.apply_erased(kind, wanted).await?;
         location.parse(stored)
     }
 
@@ -183,7 +183,7 @@ impl Children {
     /// server refuses a child, the rest of its step is applied all the same.
     pub async fn apply_all(&self, children: impl Into<Batch>) -> Result<Applied, Error> {
         let batch = children.into();
-        self.in_journal(self.apply_batch(batch)).await
+        self.apply_batch(batch).await
     }
 
     /// Makes a child once, and from then on returns it as it is. `make` is called only if the child is not found by its
@@ -225,11 +225,11 @@ impl Children {
         K: Resource<DynamicType: StaticKind> + Serialize + 'static,
     {
         let kind = self.pass.kind::<K>()?;
-        if let Some(found) = self.in_journal(self.find_by_key(&kind, key)).await? {
+        if let Some(found) = self.find_by_key(&kind, key).await? {
             return Ok(found);
         }
         let wanted = erase(&make(), &kind.resource)?;
-        self.in_journal(self.create_with_key(&kind, key, wanted)).await
+        self.create_with_key(&kind, key, wanted).await
     }
 
     /// Has the owner forget a key of [`create_once`](Self::create_once) or [`run_job`](Self::run_job) in this view's
@@ -289,7 +289,7 @@ impl Children {
             let after = json!(erase(&child, &kind.resource)?);
             erase(&kube_client::core::edit::apply(&raw, &before, &after), &kind.resource)
         };
-        let (location, stored) = self.in_journal(self.update_erased(&kind, name, &edit_erased)).await?;
+        let (location, stored) = self.update_erased(&kind, name, &edit_erased).await?;
         location.parse(stored)
     }
 
@@ -300,7 +300,7 @@ impl Children {
         K: Resource<DynamicType: StaticKind> + DeserializeOwned + 'static,
     {
         let (kind, from_metadata) = (self.pass.kind::<K>()?, K::from_metadata());
-        let children = self.in_journal(self.list_erased(&kind, from_metadata.is_some())).await?;
+        let children = self.list_erased(&kind, from_metadata.is_some()).await?;
         let typed = |(location, child): (Location, DynamicObject)| match from_metadata {
             Some(from_metadata) => Ok(from_metadata(child.metadata)),
             None => location.parse(child),
@@ -315,7 +315,7 @@ impl Children {
     where
         K: Resource<DynamicType: StaticKind> + 'static,
     {
-        self.in_journal(self.part_with(&self.pass.kind::<K>()?, name, Parting::Delete)).await
+        self.part_with(&self.pass.kind::<K>()?, name, Parting::Delete).await
     }
 
     /// Lets one child outlive its owner. It loses its marks and its owner reference, and is never adopted again. If the
@@ -324,7 +324,7 @@ impl Children {
     where
         K: Resource<DynamicType: StaticKind> + 'static,
     {
-        self.in_journal(self.part_with(&self.pass.kind::<K>()?, name, Parting::Release)).await
+        self.part_with(&self.pass.kind::<K>()?, name, Parting::Release).await
     }
 
     /// Spares children of a kind from [`prune`](Self::prune) if their metadata passes `spares`, and leaves them as they are.
@@ -381,7 +381,11 @@ impl Children {
     /// If a delete fails, or a cluster that holds unwanted children cannot be reached within 5 s. The other clusters
     /// are pruned all the same.
     pub async fn prune(&self) -> Result<(), Error> {
-        self.in_journal(self.pass.state()?.prune(self.reach())).await
+        self.prune_in_reach().await
+    }
+
+    fn prune_in_reach(&self) -> BoxFuture<'_, Result<(), Error>> {
+        self.in_journal(async { self.pass.state()?.prune(self.reach()).await })
     }
 
     /// Says that every object with the owner's [stamp](crate::owner) in the clusters of these names is a child. It is for
@@ -425,11 +429,12 @@ impl Children {
 
     /// Skipping a write is safe only if the next pass sees this one's writes, also those of a task that it spawned.
     ///
-    /// The work is boxed, or every reconciler's future would be as large as the largest of these operations.
-    fn in_journal<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+    /// The work is boxed, or every reconciler's future would be as large as the largest of these operations. The callers are
+    /// neither generic nor `async`, so that it is compiled here and not in each program.
+    fn in_journal<'a, T>(&self, work: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
         match &self.pass.state {
-            Some(state) => Either::Left(Arc::clone(&state.journal).scope(Box::pin(work))),
-            None => Either::Right(Box::pin(work)),
+            Some(state) => Box::pin(Arc::clone(&state.journal).scope(work)),
+            None => Box::pin(work),
         }
     }
 }

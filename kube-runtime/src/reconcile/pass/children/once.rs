@@ -1,5 +1,6 @@
 //! Children that are made once, and found again by their key.
 
+use futures::future::BoxFuture;
 use hashbrown::HashMap;
 use kube_client::{
     api::ListParams,
@@ -41,16 +42,22 @@ struct Candidates {
 
 impl Children {
     /// The child of this key, if it can be found without its name.
-    pub(super) async fn find_by_key(&self, kind: &Kind, key: &str) -> Result<Option<Fulfilled>, Error> {
-        let label = key_label(key);
-        let found = async {
-            let namespace = self.pass.namespace(self.pass.state()?);
-            match self.candidates(kind, namespace, &label).await?.child {
-                Some(child) => self.existing(kind, &child, &label).await,
-                None => Ok(None),
-            }
-        };
-        self.keeping_on_error(kind, &label, found.await)
+    pub(super) fn find_by_key<'a>(
+        &'a self,
+        kind: &'a Kind,
+        key: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Fulfilled>, Error>> {
+        self.in_journal(async move {
+            let label = key_label(key);
+            let found = async {
+                let namespace = self.pass.namespace(self.pass.state()?);
+                match self.candidates(kind, namespace, &label).await?.child {
+                    Some(child) => self.existing(kind, &child, &label).await,
+                    None => Ok(None),
+                }
+            };
+            self.keeping_on_error(kind, &label, found.await)
+        })
     }
 
     /// The child's name may be unknown, and yet it counts as named.
@@ -66,15 +73,17 @@ impl Children {
     }
 
     /// Creates the child, unless it exists after all, or has existed.
-    pub(super) async fn create_with_key(
-        &self,
-        kind: &Kind,
-        key: &str,
+    pub(super) fn create_with_key<'a>(
+        &'a self,
+        kind: &'a Kind,
+        key: &'a str,
         wanted: DynamicObject,
-    ) -> Result<Fulfilled, Error> {
-        let label = key_label(key);
-        let fulfilled = self.try_create_with_key(kind, key, &label, wanted).await;
-        self.keeping_on_error(kind, &label, fulfilled)
+    ) -> BoxFuture<'a, Result<Fulfilled, Error>> {
+        self.in_journal(async move {
+            let label = key_label(key);
+            let fulfilled = self.try_create_with_key(kind, key, &label, wanted).await;
+            self.keeping_on_error(kind, &label, fulfilled)
+        })
     }
 
     async fn try_create_with_key(

@@ -4,6 +4,7 @@
 //! is watched on demand, is saved before the first write to it, so that after a crash it is known where to look. A key is forgotten before its child is
 //! deleted, so that a crash cannot make the program's own delete look like a loss.
 
+use futures::future::BoxFuture;
 use kube_client::core::ObjectMeta;
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use serde_json::{Value, json};
@@ -211,8 +212,8 @@ impl PassState {
     }
 
     /// Writes the pass's changes, if there are any, with the finalizer and the witness that they call for.
-    pub(super) async fn save_record(&self) -> Result<(), Error> {
-        self.write_record(false).await
+    pub(super) fn save_record(&self) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move { self.write_record(false).await })
     }
 
     /// Drops all clusters, and with them the library's finalizer.

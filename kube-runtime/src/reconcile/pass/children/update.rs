@@ -1,5 +1,6 @@
 //! Children that are read, edited and written whole.
 
+use futures::future::BoxFuture;
 use kube_client::core::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
@@ -17,54 +18,59 @@ pub(super) type Edit<'a> =
     dyn Fn(Option<DynamicObject>, &Location) -> Result<DynamicObject, Error> + Sync + 'a;
 
 impl Children {
-    pub(super) async fn update_erased(
-        &self,
-        kind: &Kind,
-        name: &str,
-        edit: &Edit<'_>,
-    ) -> Result<(Location, DynamicObject), Error> {
-        let state = self.pass.state()?;
-        let by_default =
-            Location::new(self.pass.cluster_in(state), &kind.resource, (self.pass.namespace(state), name));
-        let mut new = edit(None, &by_default)?;
-        new.metadata.name = Some(name.to_owned());
-        wish::normalize(&mut new, &kind.resource);
-        let mut target = self.target(kind, &mut new.metadata)?;
-        target.wish_for(&new);
-        let unmarked = new.metadata.clone();
-        loop {
-            new.metadata.clone_from(&unmarked);
-            target.mark(&mut new.metadata);
-            let Some(present) = target.present().await? else {
-                match target.create(&new).await? {
-                    Some(created) => return target.settle(created, &new, edit),
-                    None => continue,
-                }
-            };
-            let Some(child) = target.load(&present).await? else {
-                target.count_race()?;
-                continue;
-            };
-            // It may be in a later state than the cache shows.
-            target.prepare_update(&child.metadata, Some(&unmarked)).await?;
+    pub(super) fn update_erased<'a>(
+        &'a self,
+        kind: &'a Kind,
+        name: &'a str,
+        edit: &'a Edit<'a>,
+    ) -> BoxFuture<'a, Result<(Location, DynamicObject), Error>> {
+        self.in_journal(async move {
+            let state = self.pass.state()?;
+            let by_default = Location::new(
+                self.pass.cluster_in(state),
+                &kind.resource,
+                (self.pass.namespace(state), name),
+            );
+            let mut new = edit(None, &by_default)?;
+            new.metadata.name = Some(name.to_owned());
+            wish::normalize(&mut new, &kind.resource);
+            let mut target = self.target(kind, &mut new.metadata)?;
+            target.wish_for(&new);
+            let unmarked = new.metadata.clone();
+            loop {
+                new.metadata.clone_from(&unmarked);
+                target.mark(&mut new.metadata);
+                let Some(present) = target.present().await? else {
+                    match target.create(&new).await? {
+                        Some(created) => return target.settle(created, &new, edit),
+                        None => continue,
+                    }
+                };
+                let Some(child) = target.load(&present).await? else {
+                    target.count_race()?;
+                    continue;
+                };
+                // It may be in a later state than the cache shows.
+                target.prepare_update(&child.metadata, Some(&unmarked)).await?;
 
-            let mut after = target.edited(&child, edit)?;
-            let last = state.declared.remembered.last_write(target.location.slot(), &child.metadata);
-            let is_settled = || {
-                last.is_some_and(|last| {
-                    last.wish == hash_of_content(&after) && last.content == hash_of_content(&child)
-                })
-            };
-            if after == child || is_settled() {
-                return Ok((target.location, child));
+                let mut after = target.edited(&child, edit)?;
+                let last = state.declared.remembered.last_write(target.location.slot(), &child.metadata);
+                let is_settled = || {
+                    last.is_some_and(|last| {
+                        last.wish == hash_of_content(&after) && last.content == hash_of_content(&child)
+                    })
+                };
+                if after == child || is_settled() {
+                    return Ok((target.location, child));
+                }
+                target.mark(&mut after.metadata);
+                match Box::pin(target.update(&child.metadata, &after, &new)).await {
+                    Ok(Some(updated)) => return target.settle(updated, &after, edit),
+                    Ok(None) => {}
+                    Err(error) => target.retry_after(error)?,
+                }
             }
-            target.mark(&mut after.metadata);
-            match Box::pin(target.update(&child.metadata, &after, &new)).await {
-                Ok(Some(updated)) => return target.settle(updated, &after, edit),
-                Ok(None) => {}
-                Err(error) => target.retry_after(error)?,
-            }
-        }
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use kube_client::core::{ApiResource, DynamicObject, ObjectMeta, TypeMeta};
-use ring::digest::{Context, SHA256};
+use ring::digest::SHA256;
 use serde_json::{Value, json};
 
 use super::marks::{FORMER_MARK, KEY, MANAGED_BY, MARK, OWNER_UID, RELEASED};
@@ -172,41 +172,43 @@ pub(super) fn is_secret(kind: &ApiResource) -> bool {
 
 /// A hash of a [normalized](normalize) wish, without the name and the namespace, that is the same in every process and release.
 pub(super) fn digest(wanted: &DynamicObject) -> u64 {
-    let mut context = Context::new(&SHA256);
-    feed(&mut context, &json!(ObjectMeta { name: None, namespace: None, ..wanted.metadata.clone() }));
-    feed(&mut context, &wanted.data);
+    let mut canonical = Vec::with_capacity(1024);
+    append(&mut canonical, &json!(ObjectMeta { name: None, namespace: None, ..wanted.metadata.clone() }));
+    append(&mut canonical, &wanted.data);
     let mut bytes = [0; 8];
-    bytes.copy_from_slice(&context.finish().as_ref()[..8]);
+    bytes.copy_from_slice(&ring::digest::digest(&SHA256, &canonical).as_ref()[..8]);
     u64::from_be_bytes(bytes)
 }
 
-fn feed(context: &mut Context, value: &Value) {
+fn append(canonical: &mut Vec<u8>, value: &Value) {
     let mut begin = |tag: u8, length: usize| {
-        context.update(&[tag]);
-        context.update(&(length as u64).to_be_bytes());
+        canonical.push(tag);
+        canonical.extend((length as u64).to_be_bytes());
     };
     match value {
         Value::Object(fields) => {
             begin(b'{', fields.len());
             // A feature of serde_json keeps the keys in the order of a program's `HashMap`.
-            for (key, field) in BTreeMap::from_iter(fields) {
-                context.update(key.as_bytes());
-                context.update(&[0]);
-                feed(context, field);
+            let mut fields = Vec::from_iter(fields);
+            fields.sort_by_key(|(key, _)| *key);
+            for (key, field) in fields {
+                canonical.extend(key.as_bytes());
+                canonical.push(0);
+                append(canonical, field);
             }
         }
         Value::Array(items) => {
             begin(b'[', items.len());
-            items.iter().for_each(|item| feed(context, item));
+            items.iter().for_each(|item| append(canonical, item));
         }
         Value::String(text) => {
             begin(b'"', text.len());
-            context.update(text.as_bytes());
+            canonical.extend(text.as_bytes());
         }
         Value::Null | Value::Bool(_) | Value::Number(_) => {
             let text = value.to_string();
             begin(b'=', text.len());
-            context.update(text.as_bytes());
+            canonical.extend(text.as_bytes());
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Says why JSON does not fit a type without quoting it, since it may be a Secret. Shared with the other crates.
 
+mod path;
+
 use std::fmt;
 
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// Where and why a value did not fit.
 #[derive(Clone, Debug)]
@@ -21,13 +22,6 @@ impl Mismatch {
     }
 }
 
-impl From<serde_path_to_error::Error<serde_json::Error>> for Mismatch {
-    fn from(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
-        let path = if error.path().iter().len() == 0 { String::new() } else { error.path().to_string() };
-        Self { path, cause: describe(error.inner()) }
-    }
-}
-
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.path.as_str() {
@@ -37,17 +31,24 @@ impl fmt::Display for Mismatch {
     }
 }
 
-pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Mismatch> {
-    // Tracking the path costs an allocation for every key, so only a failure pays for it.
-    T::deserialize(value).or_else(|_| Ok(serde_path_to_error::deserialize(value)?))
+/// Reads a `T` from the JSON of `value`. It goes by way of text, so that a program compiles one parser for each type.
+pub fn from_value<T: DeserializeOwned>(value: &impl Serialize) -> Result<T, Mismatch> {
+    from_str(&serde_json::to_string(value).map_err(|error| Mismatch::at_root(&error))?)
 }
 
 pub fn from_slice<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Mismatch> {
-    serde_json::from_slice(json).map_err(|error| {
-        let tracked =
-            serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));
-        // The second pass does not look at what follows the value.
-        tracked.map_or_else(Mismatch::from, |_| Mismatch::at_root(&error))
+    from_str(as_text(json)?)
+}
+
+/// Checking the whole at once is faster than serde_json's check of each string.
+pub fn as_text(json: &[u8]) -> Result<&str, Mismatch> {
+    str::from_utf8(json).map_err(|_| Mismatch { path: String::new(), cause: "it is not UTF-8".into() })
+}
+
+fn from_str<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Mismatch> {
+    serde_json::from_str(json).map_err(|error| {
+        let fails_within = |end| serde_json::from_str::<T>(&json[..end]).is_err_and(|error| error.is_data());
+        Mismatch { path: path::of_error(json, &error, &fails_within), cause: describe(&error) }
     })
 }
 
