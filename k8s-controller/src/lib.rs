@@ -35,8 +35,7 @@
 //! ```
 //!
 //! The feature `prometheus` adds `PrometheusMetrics`, and the manager's `/metrics`. The feature `webhook` adds the
-//! module of that name. It also turns on serde_json's `float_roundtrip`, so that a conversion changes no number. The
-//! feature `cli` adds the module of that name, with a `main` for an operator.
+//! module of that name. The feature `cli` adds the module of that name, with a `main` for an operator.
 
 #[cfg(feature = "cli")]
 pub mod cli;

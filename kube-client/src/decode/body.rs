@@ -186,6 +186,9 @@ impl Reply {
                 if available > 0 {
                     return Poll::Ready(Some(Ok(Bytes::copy_from_slice(reply.buffer.consume(available)))));
                 }
+                if let Some(plain) = reply.buffer.take_plain() {
+                    return Poll::Ready(Some(Ok(plain)));
+                }
                 let filled = ready!(reply.poll_fill(cx));
                 if !matches!(filled, Ok(true)) {
                     open = None;

@@ -40,6 +40,12 @@ impl Buffer {
         &mut self.bytes[self.consumed - count..self.consumed]
     }
 
+    /// A bounded piece of the pending chunk, without a copy, if it needs no inflating. All earlier bytes must be consumed.
+    pub(super) fn take_plain(&mut self) -> Option<Bytes> {
+        let count = self.pending.len().min(STEP);
+        (!self.gzip && count > 0).then(|| self.pending.split_to(count))
+    }
+
     /// Does one bounded step of work on the pending chunk. False means that another chunk is needed.
     pub(super) fn fill(&mut self) -> Result<bool> {
         if self.pending.is_empty() {

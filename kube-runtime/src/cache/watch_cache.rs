@@ -190,7 +190,8 @@ impl<K> WatchCache<K> {
         let Some(mut contents) = self.write() else { return };
         let former = std::mem::replace(&mut contents.serving, serving);
         if former != serving && contents.is_synced() {
-            contents.for_each_subscriber(&mut |inbox, id| inbox.update(id, ClusterQueue::push_serving_changed));
+            contents
+                .for_each_subscriber(&mut |inbox, id| inbox.update(id, ClusterQueue::push_serving_changed));
         }
     }
 

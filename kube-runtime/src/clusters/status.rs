@@ -12,11 +12,8 @@ pub struct ClusterSetStatus {
 
 impl ClusterSetStatus {
     /// Whether the inventory of every provider has been complete. Unreachable clusters do not count.
-    ///
-    /// # Errors
-    ///
-    /// Names the first provider that is not synced.
-    pub fn check_synced(&self) -> Result<(), NotSynced> {
+    /// The error names the first provider that is not synced.
+    pub(crate) fn check_synced(&self) -> Result<(), NotSynced> {
         self.providers.iter().try_for_each(ProviderStatus::check_synced)
     }
 }

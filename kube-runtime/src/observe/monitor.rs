@@ -70,6 +70,7 @@ pub enum NotReady {
 
 /// Whether a controller could reconcile, if its replica led.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[doc(hidden)]
 pub enum Ability {
     /// Its watches fail in a way that keeps it from all work.
     Unable,
@@ -153,6 +154,7 @@ impl Monitor {
     /// Asks the controller what objects wait for. `None` if it has stopped.
     ///
     /// The controller answers between two rounds of its work, so this waits for as long as its stream is not polled.
+    #[doc(hidden)]
     pub async fn query(&self, query: DebugQuery) -> Option<Vec<QueueState>> {
         let queries = self.0.lock().queries.clone()?;
         let (answer, answered) = oneshot::channel();
@@ -191,6 +193,7 @@ impl Monitor {
     }
 
     /// Whether the controller could reconcile, if its replica led.
+    #[doc(hidden)]
     pub fn ability(&self) -> Ability {
         let sources = self.sources();
         let Some(primary) = sources.first() else { return Ability::Unable };

@@ -13,6 +13,7 @@ pub(super) const PENDING_QUERIES: usize = 8;
 /// What keeps an object from its next run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Wait {
     /// Nothing is planned.
     Trigger,
@@ -54,6 +55,7 @@ pub enum Wait {
 /// Where one object stands.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct QueueState {
     /// The name of its cluster.
     pub cluster: String,
@@ -69,6 +71,7 @@ pub struct QueueState {
 
 /// Which objects a [query](super::Monitor::query) is about.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub enum DebugQuery {
     /// The object of this namespace and name, in each cluster that holds it.
     Object(Option<String>, String),

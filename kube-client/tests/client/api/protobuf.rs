@@ -174,17 +174,17 @@ async fn every_kind_that_the_server_serves_reads_the_same_in_both_formats() -> O
 }
 
 #[tokio::test]
-async fn other_types_and_all_writes_stay_on_json_and_one_setting_turns_protobuf_off() -> Outcome {
+async fn other_types_stay_on_json_and_one_setting_turns_protobuf_off() -> Outcome {
     #[derive(Debug, Deserialize, kube_core::Resource)]
     #[resource(inherit = ConfigMap)]
     struct OwnConfigMap {
         metadata: ObjectMeta,
     }
 
-    let (_, namespace) = sandbox().await?;
+    let (direct, namespace) = sandbox().await?;
+    Api::namespaced(direct, &namespace).create(&Default::default(), &config_map("a")).await?;
     let proxy = FaultProxy::start(&ControlPlane::shared().await?).await?;
     let (client, all) = (proxy.client().await?, ListParams::default());
-    Api::namespaced(client.clone(), &namespace).create(&Default::default(), &config_map("a")).await?;
     Api::<OwnConfigMap>::namespaced(client.clone(), &namespace).get("a").await?;
     Api::<DeserializeGuard<ConfigMap>>::namespaced(client.clone(), &namespace).get("a").await?;
     let resource = ApiResource::erase::<ConfigMap>(&());
@@ -201,7 +201,45 @@ async fn other_types_and_all_writes_stay_on_json_and_one_setting_turns_protobuf_
         assert_eq!(maps.list_metadata(&all.clone().fields(super::OWN_OBJECTS)).await?.items.len(), 1);
     }
     let requests = proxy.requests();
-    assert!(requests.len() >= 10);
+    assert!(requests.len() >= 9);
     assert!(requests.iter().all(|request| !request.accept.contains(PROTOBUF)), "{requests:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn writes_are_answered_in_protobuf_with_the_object_that_json_gives() -> Outcome {
+    let (_, namespace) = sandbox().await?;
+    let cluster = ControlPlane::shared().await?;
+    let mut without_protobuf = cluster.config().await?;
+    without_protobuf.disable_protobuf = true;
+    let json = Api::<ConfigMap>::namespaced(without_protobuf.try_into()?, &namespace);
+    let proxy = FaultProxy::start(&cluster).await?;
+    let protobuf = Api::<ConfigMap>::namespaced(proxy.client().await?, &namespace);
+
+    let mut created = protobuf.create(&Default::default(), &config_map("a")).await?;
+    assert_eq!(created, json.get("a").await?);
+    created.labels_mut().insert(LABEL.into(), "replaced".into());
+    assert_eq!(protobuf.replace("a", &Default::default(), &created).await?, json.get("a").await?);
+    let patch = Patch::Merge(json!({ "data": { "patched": "yes" } }));
+    assert_eq!(protobuf.patch("a", &Default::default(), &patch).await?, json.get("a").await?);
+
+    let requests = proxy.requests();
+    assert_eq!(requests.len(), 3);
+    assert!(requests.iter().all(|request| request.content_type.starts_with(PROTOBUF)), "{requests:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_large_list_is_compressed_and_a_large_object_is_not() -> Outcome {
+    let (_, namespace) = sandbox().await?;
+    let proxy = FaultProxy::start(&ControlPlane::shared().await?).await?;
+    let maps = Api::<ConfigMap>::namespaced(proxy.client().await?, &namespace);
+    // The server compresses only an answer of more than 128 KiB.
+    let large = ConfigMap { data: Some([("text".into(), "soup".repeat(100_000))].into()), ..config_map("a") };
+    maps.create(&Default::default(), &large).await?;
+    maps.get("a").await?;
+    maps.list(&Default::default()).await?;
+    let encodings: Vec<_> = proxy.requests().into_iter().map(|request| request.content_encoding).collect();
+    assert_eq!(encodings, ["", "", "gzip"]);
     Ok(())
 }

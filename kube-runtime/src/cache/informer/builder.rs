@@ -91,7 +91,8 @@ where
     }
 
     fn unstarted(self) -> Informer<K> {
-        let Self { clusters, dyntype, mut config, namespaces, form, presence, indexes, is_cluster_scoped } = self;
+        let Self { clusters, dyntype, mut config, namespaces, form, presence, indexes, is_cluster_scoped } =
+            self;
         let coverage = Coverage {
             clusters,
             namespaces: namespaces.clone().filter(|_| !is_cluster_scoped),
@@ -103,7 +104,9 @@ where
             let Some(client) = cluster.connection() else { return Vec::new() };
             let mut apis: Vec<Api<K>> = wanted(namespaces.as_deref(), cluster.namespace())
                 .into_iter()
-                .map(|namespace| Api::in_scope(client.clone(), namespace.filter(|_| !is_cluster_scoped), &kind))
+                .map(|namespace| {
+                    Api::in_scope(client.clone(), namespace.filter(|_| !is_cluster_scoped), &kind)
+                })
                 .collect();
             // For a cluster-scoped kind, every namespace gives the same request.
             apis.dedup_by(|a, b| a.resource_url() == b.resource_url());

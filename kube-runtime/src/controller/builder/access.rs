@@ -18,6 +18,7 @@ use crate::{
 
 /// What a controller does with a kind, besides watching it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Usage {
     /// It is the controller's own kind.
     Reconciled,
@@ -31,6 +32,7 @@ pub enum Usage {
 
 /// One use of a kind.
 #[derive(Clone)]
+#[doc(hidden)]
 pub struct Access {
     /// What is done with it.
     pub usage: Usage,

@@ -100,7 +100,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Child: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.declare(Access::beside_primary::<Child>(Usage::Managed), Presence::Required, Some(untyped(predicate)))
+        self.declare(
+            Access::beside_primary::<Child>(Usage::Managed),
+            Presence::Required,
+            Some(untyped(predicate)),
+        )
     }
 
     /// Lets passes have children of any kind, typed or as `DynamicObject`s, in the controller's clusters.
@@ -167,7 +171,11 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     where
         Other: Resource<DynamicType: Clone + Default> + Send + Sync + 'static,
     {
-        self.declare(Access::beside_primary::<Other>(Usage::Read), Presence::Required, Some(untyped(predicate)))
+        self.declare(
+            Access::beside_primary::<Other>(Usage::Read),
+            Presence::Required,
+            Some(untyped(predicate)),
+        )
     }
 
     /// Lets passes read any kind, typed or [by its name](crate::pass::Pass::of_kind), in the controller's clusters. A kind
@@ -212,6 +220,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     }
 
     /// The kinds that the controller uses, its own first. The permissions that it needs follow from them.
+    #[doc(hidden)]
     pub fn accesses(&self) -> Vec<Access> {
         let coverage = self.primary_coverage();
         let known = matches!(self.primary, Primary::Informer { .. }).then(|| coverage.clone());
@@ -220,6 +229,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     }
 
     /// Whether any kind of children is declared.
+    #[doc(hidden)]
     pub fn manages_children(&self) -> bool {
         self.declarations.accesses.has_any_children
             || self.accesses().iter().any(|access| access.usage == Usage::Managed)
@@ -279,6 +289,7 @@ impl<K: Resource<DynamicType: Clone> + Send + Sync + 'static> Controller<K> {
     }
 
     /// The name under which the controller writes children, if it has a valid one.
+    #[doc(hidden)]
     pub fn field_manager_name(&self) -> Option<String> {
         Some(self.field_manager().ok()?.as_str().to_owned())
     }

@@ -12,6 +12,7 @@ use futures::{
 /// # Errors
 ///
 /// If the process cannot listen for them.
+#[doc(hidden)]
 pub fn termination_signals() -> io::Result<BoxStream<'static, ()>> {
     #[cfg(unix)]
     let listeners = {

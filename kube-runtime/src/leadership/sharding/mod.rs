@@ -154,6 +154,7 @@ impl Sharding {
     }
 
     /// The fence that is open on one replica at a time.
+    #[doc(hidden)]
     pub fn leader_fence(&self) -> &Fence {
         self.buckets.fence(layout::Bucket::Leader)
     }

@@ -11,6 +11,7 @@ use std::{
 use clru::CLruCache;
 use hashbrown::HashMap;
 use kube_client::core::{ApiResource, DynamicObject, ObjectMeta};
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -27,15 +28,25 @@ use crate::{
 const OBJECT_BYTES: NonZeroUsize = NonZeroUsize::new(64 << 20).unwrap();
 const LAST_WRITES: NonZeroUsize = NonZeroUsize::new(1 << 19).unwrap();
 /// What an entry costs besides its object.
-const ENTRY_BYTES: usize = 128;
+const ENTRY_BYTES: usize = 160;
+/// How much of one object serves as the dictionary for others. It is indexed anew for each.
+const DICTIONARY_BYTES: usize = 2 << 10;
 
-/// The hash of an object's server, kind and name. If two objects share one, they only push each other out.
+/// Where an object is remembered. If two objects share one, they only push each other out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Slot(u64);
+pub(crate) struct Slot {
+    /// The hash of its kind.
+    kind: u64,
+    /// The hash of its server, namespace and name.
+    key: u64,
+}
 
 impl Slot {
     pub(super) fn of(cluster: &Cluster, resource: &ApiResource, key: ObjectKey<'_>) -> Self {
-        Self(hash_of(&(cluster.server_id(), &resource.group, &resource.plural, key)))
+        Self {
+            kind: hash_of(&(&resource.group, &resource.plural)),
+            key: hash_of(&(cluster.server_id(), key)),
+        }
     }
 }
 
@@ -63,11 +74,13 @@ enum Form {
     Difference,
 }
 
+#[derive(Clone)]
 struct Entry {
     state: u64,
     /// When the request was sent.
     asked: Moment,
     compressed_json: Arc<[u8]>,
+    dictionary: Arc<[u8]>,
 }
 
 /// The state of an object that a pass is after.
@@ -78,12 +91,15 @@ pub(super) struct Wanted<'a> {
     pub(super) asked_after: Moment,
 }
 
+type Dictionaries = HashMap<(u64, Form), Weak<[u8]>>;
 type Turn = tokio::sync::Mutex<()>;
 
 pub(crate) struct Remembered {
     objects: Mutex<SizedCache<(Slot, Form), Entry>>,
     /// Each with the hash of the child's UID.
     last_writes: Mutex<CLruCache<Slot, (u64, LastWrite)>>,
+    /// The children of a kind are much alike, so the start of one is the dictionary of all that are remembered with it.
+    dictionaries: Mutex<Dictionaries>,
     fetches: Mutex<HashMap<Slot, Weak<Turn>>>,
 }
 
@@ -92,6 +108,7 @@ impl Default for Remembered {
         Self {
             objects: Mutex::new(sized_cache(OBJECT_BYTES)),
             last_writes: Mutex::new(CLruCache::new(LAST_WRITES)),
+            dictionaries: Mutex::default(),
             fetches: Mutex::default(),
         }
     }
@@ -117,10 +134,21 @@ impl Remembered {
     }
 
     fn put_json(&self, key: (Slot, Form), metadata: &ObjectMeta, json: &[u8], asked: Moment) {
-        let compressed_json: Arc<[u8]> = lz4_flex::compress_prepend_size(json).into();
-        let entry = Entry { state: state_of(metadata), asked, compressed_json };
+        let dictionary = self.dictionary_for(key, json);
+        let compressed_json = compress_prepend_size_with_dict(json, &dictionary).into();
+        let entry = Entry { state: state_of(metadata), asked, compressed_json, dictionary };
         // It fails only for an object that is larger than the whole budget.
         let _ = self.objects.lock().put_with_weight(key, entry);
+    }
+
+    fn dictionary_for(&self, (slot, form): (Slot, Form), json: &[u8]) -> Arc<[u8]> {
+        let mut dictionaries = self.dictionaries.lock();
+        dictionaries.get(&(slot.kind, form)).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let dictionary = Arc::from(&json[..json.len().min(DICTIONARY_BYTES)]);
+            dictionaries.retain(|_, dictionary| dictionary.strong_count() > 0);
+            dictionaries.insert((slot.kind, form), Arc::downgrade(&dictionary));
+            dictionary
+        })
     }
 
     /// The object in the wanted state, and in the version of the API that `resource` names.
@@ -159,9 +187,8 @@ impl Remembered {
     }
 
     fn json(&self, key: (Slot, Form), serves: impl Fn(&Entry) -> bool) -> Option<Vec<u8>> {
-        let compressed_json =
-            Arc::clone(&self.objects.lock().get(&key).filter(|entry| serves(entry))?.compressed_json);
-        lz4_flex::decompress_size_prepended(&compressed_json).ok()
+        let entry = self.objects.lock().get(&key).filter(|entry| serves(entry))?.clone();
+        decompress_size_prepended_with_dict(&entry.compressed_json, &entry.dictionary).ok()
     }
 
     pub(super) fn note_write(&self, slot: Slot, child: &ObjectMeta, write: LastWrite) {
@@ -226,6 +253,8 @@ mod tests {
 
     use super::*;
 
+    const SLOT: Slot = Slot { kind: 0, key: 0 };
+
     fn config_map(uid: &str, version: &str, text: &str) -> DynamicObject {
         let mut object = DynamicObject::new("a", &ApiResource::erase::<ConfigMap>(&()));
         object.metadata.uid = Some(uid.into());
@@ -241,14 +270,28 @@ mod tests {
     fn only_the_exact_state_is_recalled() {
         let (remembered, kind) = (Remembered::default(), ApiResource::erase::<ConfigMap>(&()));
         let object = config_map("u", "1", "soup");
-        remembered.put(Slot(0), &object, Moment::now());
-        assert_eq!(remembered.recall(Slot(0), &kind, wanted(&object)).as_ref(), Some(&object));
+        remembered.put(SLOT, &object, Moment::now());
+        assert_eq!(remembered.recall(SLOT, &kind, wanted(&object)).as_ref(), Some(&object));
         for other in [config_map("u", "2", ""), config_map("v", "1", "")] {
-            assert_eq!(remembered.recall(Slot(0), &kind, wanted(&other)), None);
+            assert_eq!(remembered.recall(SLOT, &kind, wanted(&other)), None);
         }
         let after_a_restart = Wanted { asked_after: Moment::now(), ..wanted(&object) };
-        assert_eq!(remembered.recall(Slot(0), &kind, after_a_restart), None);
+        assert_eq!(remembered.recall(SLOT, &kind, after_a_restart), None);
         let other_version = ApiResource { api_version: "v2".into(), ..kind };
-        assert_eq!(remembered.recall(Slot(0), &other_version, wanted(&object)), None);
+        assert_eq!(remembered.recall(SLOT, &other_version, wanted(&object)), None);
+    }
+
+    #[test]
+    fn an_object_like_an_earlier_one_takes_little_room_and_outlives_it() {
+        let (remembered, kind) = (Remembered::default(), ApiResource::erase::<ConfigMap>(&()));
+        let mut dice = fastrand::Rng::with_seed(0);
+        let text: String = std::iter::repeat_with(|| dice.alphanumeric()).take(1000).collect();
+        let (first, second, other_slot) =
+            (config_map("u", "1", &text), config_map("v", "2", &text), Slot { key: 1, ..SLOT });
+        remembered.put(SLOT, &first, Moment::now());
+        remembered.put(other_slot, &second, Moment::now());
+        remembered.objects.lock().pop(&(SLOT, Form::Whole));
+        assert!(remembered.objects.lock().weight() < ENTRY_BYTES + 100);
+        assert_eq!(remembered.recall(other_slot, &kind, wanted(&second)).as_ref(), Some(&second));
     }
 }

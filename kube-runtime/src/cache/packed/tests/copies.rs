@@ -79,3 +79,17 @@ fn a_copy_is_the_one_that_stays_decoded_and_none_outlives_the_writer() {
     drop(writer);
     assert!(!before.iter().chain(&store.state()).any(is_kept));
 }
+
+#[test]
+fn readers_get_the_object_that_a_reconcile_holds_until_it_changes_and_nothing_keeps_it() {
+    let (store, mut writer) = filled();
+    let lend = || store.lend(&store.get_stored((None, "a")).unwrap()).unwrap();
+    let held = lend();
+    assert!((0..10).all(|_| Arc::ptr_eq(&held, &get(&store, "a"))));
+    assert!(!is_kept(&held));
+
+    writer.apply(&Event::Apply(thing("a", 2)));
+    assert_eq!((held.spec, get(&store, "a").spec), (1, 2));
+    drop(lend());
+    assert_eq!(get(&store, "a").spec, 2);
+}
