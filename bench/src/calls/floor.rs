@@ -7,7 +7,11 @@ use http::{Method, Request, header};
 use http_body_util::{BodyExt, Full};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use k8s_openapi::api::core::v1::Pod;
-use kube_bench::{job::{FLEET_NAMESPACE, Job}, meter::time, operation::Operation};
+use kube_bench::{
+    job::{FLEET_NAMESPACE, Job},
+    meter::time,
+    operation::Operation,
+};
 use kube_client::{Api, Config, ResourceExt, api::ListParams, client::ConfigExt};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -49,14 +53,18 @@ async fn main() -> Result<()> {
 
 /// The method, the path, the media type and the body.
 fn call(operation: Operation, pod: &Pod) -> (Method, String, &'static str, Option<Value>) {
-    let (pods, json) = (format!("api/v1/namespaces/{}/pods", pod.namespace().unwrap_or_default()), "application/json");
+    let (pods, json) =
+        (format!("api/v1/namespaces/{}/pods", pod.namespace().unwrap_or_default()), "application/json");
     let metadata = json!({ "name": "draft", "labels": pod.labels() });
     let draft = Some(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod.spec }));
     match operation {
         Operation::Create => (Method::POST, format!("{pods}?dryRun=All"), json, draft),
-        Operation::Apply => {
-            (Method::PATCH, format!("{pods}/draft?dryRun=All&fieldManager=bench"), "application/apply-patch+yaml", draft)
-        }
+        Operation::Apply => (
+            Method::PATCH,
+            format!("{pods}/draft?dryRun=All&fieldManager=bench"),
+            "application/apply-patch+yaml",
+            draft,
+        ),
         Operation::Event => {
             let event = json!({
                 "metadata": { "generateName": "object-" },
@@ -69,7 +77,12 @@ fn call(operation: Operation, pod: &Pod) -> (Method, String, &'static str, Optio
                 "reportingController": "bench",
                 "reportingInstance": "bench",
             });
-            (Method::POST, format!("apis/events.k8s.io/v1/namespaces/{FLEET_NAMESPACE}/events"), json, Some(event))
+            (
+                Method::POST,
+                format!("apis/events.k8s.io/v1/namespaces/{FLEET_NAMESPACE}/events"),
+                json,
+                Some(event),
+            )
         }
         _ => (Method::GET, format!("{pods}/{}", pod.name_any()), json, None),
     }
