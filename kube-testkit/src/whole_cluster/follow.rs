@@ -36,8 +36,9 @@ async fn follow_one_watch<Fut>(
 where
     Fut: Future<Output = kube_client::Result<()>>,
 {
-    // A watch from no version begins with all that exist. With bookmarks, a server on an old etcd would refuse it.
-    let mut events = api.watch(&WatchParams::default().disable_bookmarks(), "").await?;
+    // A watch from version 0 begins with all that the server has cached. From no version it would wait for that cache to
+    // reach the newest write of any kind, which on an old etcd can take minutes. With bookmarks it would be refused there.
+    let mut events = api.watch(&WatchParams::default().disable_bookmarks(), "0").await?;
     let mut patience = Duration::MAX;
     while let Ok(event) = timeout(patience, events.try_next()).await {
         let object = match event? {

@@ -131,6 +131,16 @@ async fn jobs_end_as_their_pods_do(site: &Site) {
     site.shows("Pod", "app=bad", "/status/containerStatuses/0/state/terminated/exitCode", json!([3])).await;
 }
 
+/// On an old etcd, the server's cache of pods then stays behind the newest write, which is of another kind.
+async fn a_new_behavior_reaches_a_pod_while_no_other_pod_changes(site: &Site) {
+    site.0.pods(Pods::with_image("held"), Behavior::never_ready());
+    site.put("Job", "held", "held", json!({})).await;
+    site.shows("Pod", "app=held", "/status/phase", json!(["Running"])).await;
+    site.apply("Service", "v1", "later", json!({ "ports": [{ "port": 80 }] })).await;
+    site.0.pods(Pods::with_image("held"), Behavior::exiting(0));
+    site.shows("Job", "name=held", "/status/succeeded", json!([1])).await;
+}
+
 #[tokio::test]
 async fn workloads_run() {
     let start = std::time::Instant::now();
@@ -143,6 +153,7 @@ async fn workloads_run() {
         a_stateful_set_comes_up_in_order_with_its_volumes(&site),
         jobs_end_as_their_pods_do(&site),
     );
+    a_new_behavior_reaches_a_pod_while_no_other_pod_changes(&site).await;
 }
 
 #[tokio::test]
