@@ -32,7 +32,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::results::Results;
+use crate::measure::Bench;
 
 #[derive(Parser)]
 #[command(about, args_conflicts_with_subcommands = true)]
@@ -125,9 +125,11 @@ async fn main() -> Result<()> {
     match command {
         Some(Command::Serve(workload)) => server::serve(workload).await,
         None => {
-            let results = Results::measure(&options).await?;
-            println!("{}", tables::render(&results));
-            if let Some(svg) = chart::draw(&results) {
+            let mut bench = Bench::open(&options).await?;
+            let outcome = bench.measure(&options).await;
+            println!("{}", tables::render(&bench.results));
+            outcome.context("a part failed, so the tables are incomplete")?;
+            if let Some(svg) = chart::draw(&bench.results) {
                 let path = &options.chart;
                 std::fs::create_dir_all(path.parent().unwrap_or(path))
                     .and_then(|()| std::fs::write(path, svg))

@@ -39,7 +39,7 @@ impl Shards {
     /// The reconciles of all replicas, over the time that the slowest takes.
     pub async fn throughput(&self, side: Side, run: usize) -> Result<[(Figure, f64); 1]> {
         let readings = self.work(Job::ShardObjects { side, run }, 2, SLOW_RECONCILES).await?;
-        let slowest = readings.iter().map(|reading| reading.checkpoint.wall).fold(0.0, f64::max);
+        let slowest = readings.iter().flat_map(|it| &it.checkpoint.timings).copied().fold(0.0, f64::max);
         Ok([(Figure::Rate, SLOW_RECONCILES as f64 / slowest)])
     }
 

@@ -24,109 +24,105 @@ use crate::{
     server::Server,
 };
 
-impl Results {
-    pub async fn measure(options: &Options) -> Result<Self> {
+pub struct Bench {
+    server: Server,
+    go: Option<PathBuf>,
+    pub results: Results,
+}
+
+impl Bench {
+    pub async fn open(options: &Options) -> Result<Self> {
         let go = go::build().await?;
         let server = Server::open(options.kubeconfig.as_deref(), options.workload).await?;
         let pods = server.digest(Depth::Metadata).await?.objects;
-        let results = Self {
+        let results = Results {
             pods,
             updates: 2 * pods,
             runs: options.runs,
             has_go: go.is_some(),
             server_version: server.client.apiserver_version().await?.git_version,
-            ..Self::default()
+            ..Results::default()
         };
-        let mut bench = Bench { server, go, results };
+        Ok(Self { server, go, results })
+    }
+
+    /// Stops at the first part that fails, and keeps the results so far.
+    pub async fn measure(&mut self, options: &Options) -> Result<()> {
         for (part, depth) in [(Part::Metadata, Depth::Metadata), (Part::Pods, Depth::Whole)] {
             if options.wants(part) {
-                bench.caches(depth).await?;
+                self.caches(depth).await?;
             }
         }
         if options.wants(Part::Controller) {
             for &store in StoreUse::value_variants() {
-                bench.controller(store).await?;
+                self.controller(store).await?;
             }
         }
         if options.wants(Part::Calls) {
-            operations::store_large_object(&bench.server.client).await?;
+            operations::store_large_object(&self.server.client).await?;
             let families = [Family::ObjectCall, Family::CollectionCall, Family::OtherCall];
-            bench.operations(&families, None).await?;
+            self.operations(&families, None).await?;
         }
         if options.wants(Part::Sessions) {
-            bench.operations(&[Family::Session], Some(Sessions::start().await?.kubeconfig())).await?;
+            self.operations(&[Family::Session], Some(Sessions::start().await?.kubeconfig())).await?;
         }
         if options.wants(Part::Features) {
-            bench.operations(&[Family::Feature], None).await?;
+            self.operations(&[Family::Feature], None).await?;
         }
         if options.wants(Part::Custom) {
-            bench.server.copy_pods().await?;
-            bench.caches(Depth::Custom).await?;
+            self.server.copy_pods().await?;
+            self.caches(Depth::Custom).await?;
         }
         if options.wants(Part::Reconciles) {
-            bench.reconciles().await?;
+            self.reconciles().await?;
         }
         if options.wants(Part::Clusters) {
-            bench.clusters().await?;
+            self.clusters().await?;
         }
         if options.wants(Part::Joins) {
-            bench.joins().await?;
+            self.joins().await?;
         }
         if options.wants(Part::Latency) {
-            bench.latency().await?;
+            self.latency().await?;
         }
         if options.wants(Part::Resets) {
-            bench.resets().await?;
+            self.resets().await?;
         }
         if options.wants(Part::Updates) {
-            bench.updates().await?;
+            self.updates().await?;
         }
         if options.wants(Part::WholeUpdates) {
-            bench.whole_updates().await?;
+            self.whole_updates().await?;
         }
         if options.wants(Part::Operator) {
-            bench.operator().await?;
+            self.operator().await?;
         }
         if options.wants(Part::Bundles) {
-            bench.bundles().await?;
+            self.bundles().await?;
         }
         if options.wants(Part::Passes) {
-            bench.passes().await?;
+            self.passes().await?;
         }
         if options.wants(Part::Webhooks) {
-            bench.webhooks().await?;
+            self.webhooks().await?;
         }
         if options.wants(Part::Sharding) {
-            bench.sharding().await?;
+            self.sharding().await?;
         }
         if options.wants(Part::Builds) {
-            bench.builds().await?;
+            self.builds().await?;
         }
         if options.wants(Part::Rebuilds) {
-            bench.rebuilds().await?;
+            self.rebuilds().await?;
         }
         if options.large || options.large_kubeconfig.is_some() {
-            let Bench { server, go, results } = bench;
-            drop(server);
-            let workload = Workload { pods: 15 * pods, ..options.workload };
-            bench = Bench {
-                server: Server::open(options.large_kubeconfig.as_deref(), workload).await?,
-                go,
-                results,
-            };
-            bench.large().await?;
+            let workload = Workload { pods: 15 * self.results.pods, ..options.workload };
+            self.server = Server::open(options.large_kubeconfig.as_deref(), workload).await?;
+            self.large().await?;
         }
-        Ok(bench.results)
+        Ok(())
     }
-}
 
-struct Bench {
-    server: Server,
-    go: Option<PathBuf>,
-    results: Results,
-}
-
-impl Bench {
     async fn start(&self, job: Job) -> Result<Worker> {
         self.start_with(job, self.server.cluster.kubeconfig_path()).await
     }

@@ -66,6 +66,18 @@ impl Replica {
         self.work.done.load(SeqCst) > 0 && queue.live + queue.background + queue.running == 0
     }
 
+    /// From the start of its first reconcile to the end of its last.
+    async fn time_next_round(&self) -> Duration {
+        while self.monitor.queue().running == 0 {
+            sleep(POLL).await;
+        }
+        let start = Instant::now();
+        while !self.is_idle() {
+            sleep(POLL).await;
+        }
+        start.elapsed()
+    }
+
     async fn come_to_rest(&self) {
         let (mut since, mut former) = (Instant::now(), (0, 0));
         while since.elapsed() < QUIET {
@@ -101,15 +113,16 @@ async fn main() -> Result<()> {
             let controller = Controller::new(maps, Default::default()).reconcile_all_on(triggers);
             let replica = Replica::start(side, sharding(ShardBy::Object, run), controller);
             replica.come_to_rest().await;
-            meter.pass()?;
-
             replica.work.is_slow.store(true, SeqCst);
             replica.work.done.store(0, SeqCst);
-            trigger.unbounded_send(())?;
-            while !replica.is_idle() {
-                sleep(POLL).await;
+            meter.pass()?;
+
+            // The trigger is relayed to the others, so one in each replica would reconcile some objects again.
+            if replica.sharding.status().is_leader {
+                trigger.unbounded_send(())?;
             }
-            meter.report(count(replica.work.done.load(SeqCst)))
+            let timings = vec![replica.time_next_round().await.as_secs_f64()];
+            meter.report(Checkpoint { timings, ..count(replica.work.done.load(SeqCst)) })
         }
         Job::ShardClusters { side, run } => {
             let provider = ManualProvider::new();
