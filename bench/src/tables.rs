@@ -139,7 +139,7 @@ pub fn render(results: &Results) -> String {
     tables.push(ratios(results));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     tables.push(format!(
-        "kube-apiserver {}, {cores} cores, runs of each side: {}. Every cache of pods matched the server.",
+        "kube-apiserver {}, {cores} cores, runs of each side: {}.",
         results.server_version, results.runs
     ));
     tables.join("\n\n")
