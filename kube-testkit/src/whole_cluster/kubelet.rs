@@ -89,7 +89,8 @@ impl Kubelet {
         let (pods, name) =
             (Api::<Pod>::namespaced(self.client.clone(), text("namespace")).metadata(), text("name"));
         if pod_status::has_ended(&pod) {
-            if pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|seconds| seconds > 0) {
+            // Even if its grace period is 0 already: a deletion that was cancelled can have set that, and left the pod.
+            if !pod["metadata"]["deletionTimestamp"].is_null() {
                 let same_pod = Preconditions { uid: Some(text("uid").to_owned()), resource_version: None };
                 pods.delete(name, &DeleteParams::default().grace_period(0).preconditions(same_pod)).await?;
             }

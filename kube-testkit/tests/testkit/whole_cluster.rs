@@ -1,8 +1,9 @@
 //! Workloads under Kubernetes' own controllers.
 
+use futures::StreamExt;
 use kube_client::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, LogParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, LogParams, WatchParams},
 };
 use kube_testkit::{Behavior, ControlPlane, Pods, WholeCluster, eventually};
 use serde_json::{Value, json};
@@ -141,6 +142,21 @@ async fn a_new_behavior_reaches_a_pod_while_no_other_pod_changes(site: &Site) {
     site.shows("Job", "name=held", "/status/succeeded", json!([1])).await;
 }
 
+/// Each new rule cancels the request that the nodes are making.
+async fn pods_go_although_rules_change_during_their_deletion(site: &Site) {
+    const PODS: usize = 30;
+    site.put("Deployment", "many", "many", json!({ "replicas": PODS })).await;
+    site.shows("Deployment", "name=many", "/status/availableReplicas", json!([PODS])).await;
+    let params = WatchParams::default().labels("app=many").disable_bookmarks();
+    let events = site.api("Pod").watch(&params, "0").await.unwrap();
+    site.api("Deployment").delete("many", &DeleteParams::background()).await.unwrap();
+    let change_rules = events.for_each(async |_| site.0.pods(Pods::with_image("other"), Behavior::ready()));
+    tokio::select! {
+        () = change_rules => panic!("the watch has ended"),
+        () = site.shows("Pod", "app=many", "", json!([])) => {}
+    }
+}
+
 #[tokio::test]
 async fn workloads_run() {
     let start = std::time::Instant::now();
@@ -154,6 +170,7 @@ async fn workloads_run() {
         jobs_end_as_their_pods_do(&site),
     );
     a_new_behavior_reaches_a_pod_while_no_other_pod_changes(&site).await;
+    pods_go_although_rules_change_during_their_deletion(&site).await;
 }
 
 #[tokio::test]
