@@ -60,7 +60,8 @@ pub(in crate::webhook) async fn answer(
     let mut response = AdmissionResponse::allowing(TypeMeta::default(), request.uid.clone());
     let scaled;
     let objects = if request.sub_resource.as_deref() == Some("scale") {
-        scaled = scaled_parent(hook, &request, client)
+        // It is boxed, since its future is large, and every call's would be as large on the stack of its thread.
+        scaled = Box::pin(scaled_parent(hook, &request, client))
             .await
             .map_err(|error| Refusal::failure(ErrorChain(&*error)))?;
         request.kind = GroupVersionKind::gvk(&hook.kind.group, &hook.kind.version, &hook.kind.kind);
