@@ -96,15 +96,21 @@ async fn objects_move_to_the_storage_version_through_crashes_refusals_and_edits(
         }
     };
     let migrate = async {
-        let writes = || proxy.requests().iter().filter(|request| request.method == Method::PATCH).count();
+        // It has a proxy of its own, or a write that is under way at the crash could use up the refusal below.
+        let before_crash = FaultProxy::start(&server).await?;
+        let crashing =
+            StorageMigration::to_kind(before_crash.client().await?, kind("v1")).writes_per_second(pace);
+        let writes =
+            || before_crash.requests().iter().filter(|request| request.method == Method::PATCH).count();
         tokio::select! {
-            ended = migration.run() => panic!("it ended before the crash: {ended:?}"),
+            ended = crashing.run() => panic!("it ended before the crash: {ended:?}"),
             () = eventually("some writes", || async { writes() > 20 }) => {}
         }
         assert_eq!(stored_versions().await?, json!(["v1beta1", "v1"]));
 
         proxy.inject(Match::any().method(Method::PATCH).times(1), Fault::status(403));
-        assert!(matches!(migration.run().await, Err(Error::Objects { count: 1, .. })));
+        let refused = migration.run().await;
+        assert!(matches!(refused, Err(Error::Objects { count: 1, .. })), "{refused:?}");
         assert_eq!(stored_versions().await?, json!(["v1beta1", "v1"]));
 
         let start = Instant::now();
